@@ -1,0 +1,5 @@
+name: recommender
+script: train.py
+args: --seed {seed}
+metrics:
+  rmse: {pattern: 'RMSE: (\S+)'}

@@ -1,0 +1,1 @@
+"""Pure functions from finished runs to agreement, cost, findings and a verdict."""

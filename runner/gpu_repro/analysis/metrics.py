@@ -1,0 +1,77 @@
+"""Metrics across runs: their steps, their deltas, and whether a tolerance covers them."""
+
+import bisect
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpu_repro.report.model import MetricReport
+from gpu_repro.results import Result
+from gpu_repro.spec.model import LOSS, Spec, Tolerance
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One metric over the repeats of one seed."""
+
+    delta: float  # infinite if the runs differ in whether it is finite
+    finite: bool
+    covered: bool
+    last_values: tuple[float, ...]
+    step: int
+
+
+def metric_names(spec: Spec, results: Sequence[Result]) -> list[str]:
+    declared = [metric.name for metric in spec.metrics]
+    has_loss = all(any(process.has_loss for process in result.trainers) for result in results)
+    return [LOSS, *declared] if has_loss and LOSS not in declared else declared
+
+
+def step_of(result: Result, name: str) -> int:
+    """How many steps were done when the run wrote this metric."""
+    if name not in result.readings:
+        return result.step_count
+    reading, curves = result.readings[name], [process.curves for process in result.trainers]
+    if reading.log_offset is not None:
+        return max(bisect.bisect_left(curve.log_size, reading.log_offset) for curve in curves)
+    return max(bisect.bisect_right(curve.clock, reading.written or 0) for curve in curves)
+
+
+def _series(result: Result, name: str) -> list[Sequence[float]] | None:
+    """A declared metric is its last value. The probe's loss is every step of every rank."""
+    if name not in result.readings:
+        return [process.curves.loss for process in result.trainers if process.has_loss]
+    value = result.readings[name].value
+    return None if value is None else [[value]]
+
+
+def spread_of(name: str, repeats: Sequence[Result], tolerance: Tolerance) -> Spread | None:
+    """None if a run lacks the metric."""
+    series = [found for result in repeats if (found := _series(result, name))]
+    if len(series) < len(repeats):
+        return None
+    delta, finite, covered = 0.0, True, True
+    for curves in zip(*series, strict=False):
+        for values in zip(*curves, strict=False):
+            if all(map(math.isfinite, values)):
+                low, high = min(values), max(values)
+                delta, covered = max(delta, high - low), covered and tolerance.covers(low, high)
+            else:
+                finite = False
+                delta = delta if len(set(map(repr, values))) == 1 else math.inf
+    step = min(step_of(result, name) for result in repeats)
+    return Spread(delta, finite, covered and finite, tuple(curves[0][-1] for curves in series), step)
+
+
+def summarise(spreads: Sequence[Spread]) -> MetricReport:
+    """Over the seeds."""
+    delta = max(spread.delta for spread in spreads)
+    usable = all(math.isfinite(value) for spread in spreads for value in spread.last_values)
+    means = [statistics.mean(spread.last_values) for spread in spreads] if usable else []
+    return MetricReport(
+        max_delta=delta if math.isfinite(delta) else None,
+        seed_mean=statistics.mean(means) if means else None,
+        seed_std=statistics.stdev(means) if len(means) > 1 else None,
+        step=min(spread.step for spread in spreads),
+    )

@@ -1,0 +1,108 @@
+"""Findings that the planned runs show by themselves, with no experiment."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from gpu_repro.analysis.agreement import by_seed
+from gpu_repro.analysis.compare import compare
+from gpu_repro.modes import FLAGS, VARIABLES
+from gpu_repro.probe.settings import Site
+from gpu_repro.probe.switches import STRICT
+from gpu_repro.records import Note
+from gpu_repro.report.model import ERROR, WARNING, Finding, Fix, MetricReport
+from gpu_repro.results import Result
+
+
+def at(site: Site | None) -> dict[str, Any]:
+    """A finding's place, as keyword arguments."""
+    return {"file": site.file, "line": site.line} if site else {}
+
+
+def non_finite(results: Sequence[Result], severity: str) -> Iterator[Finding]:
+    seen = [(p.non_finite, result.run) for result in results for p in result.trainers if p.non_finite]
+    if seen:
+        (step, name), run = min(seen, key=lambda pair: pair[0][0])
+        when = f"at step {step}" if step else "from the start"
+        yield Finding(
+            "non-finite",
+            severity,
+            f"{name} is NaN or infinite {when}",
+            evidence=(f"Seen in {run.mode} mode with seed {run.seed}. Runs that break down alike prove nothing.",),
+            fix=Fix("Lower the learning rate, or look for a division by zero or a tensor that is never initialised."),
+        )
+
+
+def seed_ignored(results: Sequence[Result]) -> Iterator[Finding]:
+    firsts = [repeats[0] for repeats in by_seed(results).values()]
+    for one, other in itertools.combinations(firsts, 2):
+        same_metrics = [r.value for r in one.readings.values()] == [r.value for r in other.readings.values()]
+        same_loss = one.trainers[0].curves.loss.tobytes() == other.trainers[0].curves.loss.tobytes()
+        if same_metrics and same_loss and compare(one, other).first is None:
+            yield _seed_finding(one, other)
+            return
+
+
+def _seed_finding(one: Result, other: Result) -> Finding:
+    theirs = {(note.site, note.what, note.value) for note in other.notes("seed")}
+    calls = [note for note in one.notes("seed") if note.site]
+    fixed = [note for note in calls if (note.site, note.what, note.value) in theirs]
+    # The call that has the last word, on the generator that initialises the weights.
+    culprit = max(reversed(fixed), key=lambda note: (note.what == "torch", -note.step), default=None)
+    if culprit is None:
+        evidence, advice = "No call sets a fixed seed: nothing random reaches the model.", "Declare one seed."
+        if not calls:
+            evidence = "The script seeds nothing, and nothing random reaches the model."
+    else:
+        evidence = f"This line seeds {culprit.what} with {culprit.value}, whichever seed is declared."
+        advice = "Use the declared seed here: pass {seed} in `args`, or read GPU_REPRO_SEED."
+        if len(fixed) < len(calls):
+            advice = "Remove this call, or give the code that needs a fixed seed a generator of its own."
+    return Finding(
+        "seed-ignored",
+        ERROR,
+        f"seeds {one.run.seed} and {other.run.seed} give the same run, bit for bit",
+        evidence=(evidence,),
+        fix=Fix(advice),
+        **at(culprit.site if culprit else None),
+    )
+
+
+def flags_overridden(results: Sequence[Result]) -> Iterator[Finding]:
+    notes = (note for result in results for note in result.notes("flag") if note.detail["held"])
+    for note in {(note.site, note.what): note for note in notes}.values():
+        yield Finding(
+            "flag-overridden",
+            WARNING,
+            f"the script {_what_it_sets(note)}",
+            evidence=("Deterministic mode held the switch against this line.",),
+            fix=Fix("Change this line, or the option that leads to it, so that it has this effect:", (_undo(note),)),
+            **at(note.site),
+        )
+
+
+def _what_it_sets(note: Note) -> str:
+    if note.what != STRICT:
+        return f"sets {note.what} to {note.value}"
+    if note.value == "warn_only":
+        return "sets warn_only=True, which leaves attention and refused ops nondeterministic"
+    return "turns deterministic algorithms off"
+
+
+def _undo(note: Note) -> str:
+    if note.what == STRICT:
+        return "torch.use_deterministic_algorithms(True)"
+    if note.detail.get("variable"):
+        return f'os.environ["{note.what}"] = "{VARIABLES[note.what]}"'
+    return f"torch.backends.{note.what} = {FLAGS[note.what]}"
+
+
+def early_metrics(metrics: Mapping[str, MetricReport]) -> Iterator[Finding]:
+    if early := [name for name, metric in metrics.items() if metric.step == 0]:
+        yield Finding(
+            "early-metric",
+            WARNING,
+            f"{', '.join(early)} was taken only before the first update",
+            evidence=("It says nothing about what training does.",),
+            fix=Fix("Evaluate after training too, or raise `steps` past the first evaluation."),
+        )

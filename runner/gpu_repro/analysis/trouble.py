@@ -1,0 +1,57 @@
+"""Why a run cannot be used as evidence, if it cannot."""
+
+import signal
+
+from gpu_repro.report.model import Problem
+from gpu_repro.results import Result
+
+REFUSAL = "does not have a deterministic implementation"
+
+HINTS = {
+    "No module named 'torch'": "Activate the environment that has PyTorch, or name its Python in the command.",
+    "invalid device ordinal": "If the script uses several GPUs, set `gpus_per_run` in the spec.",
+    "CUDA out of memory": "The GPU ran out of memory. Lower the batch size, or free the card.",
+    "No space left on device": "The disk is full. Free some space, or point TMPDIR at a larger disk.",
+    "FileNotFoundError": "Runs start in a copy of the project. List what lies outside it under `data`.",
+}
+
+
+def trouble_with(result: Result) -> Problem | None:
+    name = f"The {result.run.mode} run"
+    whole_log = f"The whole log is {result.folder}/log.txt."
+    if fault := next((process.fault for process in result.processes if process.fault), None):
+        advice = "The script itself was not affected. Please report this as a bug in gpu-repro."
+        return Problem(f"{name} could not be observed: the probe failed.", advice, fault)
+    if result.timed_out:
+        advice = "Stop it sooner with `steps` (--steps), or raise `timeout`."
+        return Problem(f"{name} timed out after {result.step_count} steps.", advice, result.log_tail)
+    unfinished = any(not process.ended for process in result.trainers)
+    crashed = any(note.kind == "crash" for p in result.trainers if not p.stopped for note in p.notes)
+    # Once we have stopped the training, whatever was to follow it may fail.
+    if result.exit_code and (unfinished or crashed or not result.stopped):
+        hint = next((hint for text, hint in HINTS.items() if text in result.log_tail), "")
+        return Problem(f"{name} {_death(result.exit_code)}.", f"{hint} {whole_log}".strip(), result.log_tail)
+    if unfinished or crashed:
+        return Problem(f"{name} had a training process that did not finish.", whole_log, result.log_tail)
+    if not result.trainers:
+        return Problem(f"{name} took no step that we could see.", _why_unseen(result), result.log_tail)
+    return None
+
+
+def _death(exit_code: int) -> str:
+    if -exit_code not in set(signal.Signals):
+        return f"crashed with exit code {exit_code}"
+    name = signal.Signals(-exit_code).name
+    return f"was killed by {name}" + (", as happens when memory runs out" if name == "SIGKILL" else "")
+
+
+def _why_unseen(result: Result) -> str:
+    if any(result.notes("torch")):
+        return (
+            "It imported torch, but called no module, backward pass or optimizer. If it resumed from a "
+            "finished checkpoint, give it an empty output folder with {out}."
+        )
+    return (
+        "No process imported torch with the probe loaded. The probe enters through PYTHONPATH, so avoid "
+        "python -I, -E and -S, and extend PYTHONPATH instead of replacing it."
+    )

@@ -1,0 +1,111 @@
+"""Every finding's code, and the one text that explains it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Code:
+    meaning: str
+    method: str
+    remedy: str
+
+
+NEVER_ALLOWED = ("non-finite", "unexplained")
+
+CODES = {
+    "unseeded-rng": Code(
+        "A random generator whose state differs between runs reaches the model. The line is the first use of "
+        "a global generator, the creation of a private one, or the call that seeds it with a varying value.",
+        "All suspect generators are seeded from outside until the runs agree, and then let go one at a time. "
+        "A generator that changes nothing, such as one that names the run, is not reported.",
+        "Seed it before its first use. Global seeds do not reach a generator made by `default_rng()` or "
+        "`Random()`, and a spawned process or another rank does not inherit them.",
+    ),
+    "hash-order": Code(
+        "The result depends on `PYTHONHASHSEED`: the script iterates over a set of strings, or uses `hash()` of one.",
+        "A run that agrees with itself is repeated with another hash seed and nothing else changed.",
+        "Sort the set before using it, or export `PYTHONHASHSEED=0` before Python starts.",
+    ),
+    "data-order": Code(
+        "The same batches arrive in another order.",
+        "A `DataLoader` with `in_order=False` is tried with `in_order=True`. For other sources, the batches "
+        "of two runs are compared without regard to order.",
+        "Take results in the order in which they were asked for: `in_order=True`, `imap` for "
+        "`imap_unordered`, `map` for `as_completed`.",
+    ),
+    "listing-order": Code(
+        "The result depends on the order in which a directory is listed. That order is stable on one disk "
+        "and different on the next, so this is always a warning.",
+        "A script that lists a directory is run again with the listings reversed and shuffled.",
+        "Put `sorted()` around `os.listdir`, `glob`, `iterdir` and the lists from `os.walk`.",
+    ),
+    "outside-file": Code(
+        "A run read a file outside the project that an earlier run of the same check had written. A cache "
+        "like that can hide unseeded preprocessing: the runs agree here, and not on another machine. Always "
+        "a warning.",
+        "The time of writing is checked on each file that Python opens for reading. Download caches are left out.",
+        "Keep the file inside the project or under `{out}`, where each run has its own, and check again.",
+    ),
+    "uninitialized-memory": Code(
+        "Memory is read before it is written. Deterministic mode fills new memory with NaN, which often "
+        "shows as `non-finite` too.",
+        "Memory from `torch.empty`, `numpy.empty` and their kin is filled with zeros, and then with another "
+        "value, one line at a time.",
+        "Initialise the tensor, or create it with `zeros`.",
+    ),
+    "nondeterministic-op": Code(
+        "An op, a Triton kernel or a compiled region gives different outputs on equal inputs, usually "
+        "because it adds with atomics. For a backward op, the line is the forward line that created it.",
+        "Ops and kernels are run twice on equal inputs, and every bit of the outputs is compared.",
+        "Call `torch.use_deterministic_algorithms(True)`. If it differs even then, compute it another way: "
+        "PyTorch's flag does not reach custom kernels, and misses a few ops of its own.",
+    ),
+    "no-deterministic-kernel": Code(
+        "Strict mode refuses the op, because PyTorch has no deterministic version of it.",
+        "One more run keeps strict mode on but lets each refused op through, so that all of them are listed. "
+        "Each is run twice to see whether it really differs.",
+        "Use another op, or run this one on the CPU. If it cannot affect the result, list it under `allow`: "
+        "it then runs natively while everything else stays strict.",
+    ),
+    "autotuning": Code(
+        "Kernels are chosen by timing, and the choice changed the result.",
+        "The runs are repeated with the choice fixed, and compared with runs in which it is free.",
+        "Set `torch.backends.cudnn.benchmark = False`, or give the Triton kernel a single configuration.",
+    ),
+    "flag-overridden": Code(
+        "The script turns off a determinism switch. Deterministic mode held the switch against it, so that "
+        "mode's result is not what the script gives by itself.",
+        "Calls that set a switch are noted with their line.",
+        "Change or remove that line. `warn_only=True` counts, because it leaves attention nondeterministic.",
+    ),
+    "env-set-late": Code(
+        "The script sets a variable after it was read: `PYTHONHASHSEED` once Python runs, or "
+        "`CUBLAS_WORKSPACE_CONFIG` once CUDA does. It is only a note unless the result depends on it.",
+        "Writes to `os.environ` are noted with their line.",
+        "Export the variable before the process starts.",
+    ),
+    "seed-ignored": Code(
+        "Two declared seeds give the same run, so a spread over seeds would mean nothing. An error.",
+        "Runs with different seeds are compared bit by bit. The line is the last call that sets the same seed in both.",
+        "Pass `{seed}` to the script and remove fixed seeds, or set `seeding: override` in the spec.",
+    ),
+    "non-finite": Code(
+        "Trained parameters became NaN or infinite. Runs that break down in the same way agree, and prove "
+        "nothing, so this is an error. Buffers, and parameters that start with an infinite mask, may be infinite.",
+        "The fingerprint of each parameter says whether all its values are finite.",
+        "Lower the learning rate, or look for a division by zero or for memory that is never initialised.",
+    ),
+    "early-metric": Code(
+        "A metric was written only before the first update, so it says nothing about training and cannot "
+        "support a tolerance.",
+        "Each metric carries the step at which it was written.",
+        "Evaluate after training too, or raise `steps` past the first evaluation.",
+    ),
+    "unexplained": Code(
+        "The runs part, and no cause was confirmed. The source is out of sight: a C++ extension, another "
+        "array library, the clock or a thread.",
+        "Two runs fingerprint the inputs and outputs of every op in the step where they part. The finding "
+        "names the first tensor that differs, and the lines between which it came to differ.",
+        "Look at what runs between those two lines.",
+    ),
+}

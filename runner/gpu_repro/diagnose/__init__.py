@@ -1,0 +1,1 @@
+"""Follow-up runs: experiments that find out why the planned runs went as they did."""

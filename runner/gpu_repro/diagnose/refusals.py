@@ -1,0 +1,63 @@
+"""List every op that strict mode refuses, where one crash names only the first."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from gpu_repro.analysis.observed import at
+from gpu_repro.analysis.trouble import REFUSAL, trouble_with
+from gpu_repro.plan import Run
+from gpu_repro.report.model import Finding, Fix
+from gpu_repro.results import Result
+
+CODE = "no-deterministic-kernel"
+IN_BACKWARD = ", in the backward pass of this line"
+ADVICE = "Use another op, or run this one on the CPU. If it cannot affect the result, list it under `allow`."
+
+
+def may_have_refused(strict: Result, as_written: Sequence[Result]) -> bool:
+    """A script can catch the refusal and skip the step, so a short run is as suspect as a crash."""
+    if REFUSAL in strict.log_tail:
+        return True
+    sound = [r for r in as_written if r.run.seed == strict.run.seed and not trouble_with(r)]
+    if not sound or strict.timed_out:
+        return False
+    units = {result.trainers[0].unit for result in (*sound, strict) if result.trainers}
+    return bool(trouble_with(strict)) or len(units) > 1 or strict.step_count < min(r.step_count for r in sound)
+
+
+def permitting(run: Run, purpose: str) -> Run:
+    return replace(run, purpose=purpose, changes=replace(run.changes, permit_refused=True))
+
+
+def survey(strict: Result, execute: Callable[[Run], Result], severity: str) -> list[Finding]:
+    surveyed = execute(permitting(strict.run, "list refused ops"))
+    return refused_in([surveyed], severity) or _from_crash(strict, severity)
+
+
+def refused_in(results: Sequence[Result], severity: str) -> list[Finding]:
+    return [
+        Finding(
+            CODE,
+            severity,
+            f"{note.what} has no deterministic version",
+            op=note.what,
+            module=note.detail["module"],
+            evidence=(f"Strict mode refuses {note.value}{IN_BACKWARD if note.detail['backward'] else ''}.",),
+            fix=Fix(ADVICE),
+            **at(note.site),
+        )
+        for result in results
+        for note in result.notes("refused")
+    ]
+
+
+def _from_crash(strict: Result, severity: str) -> list[Finding]:
+    """For a refusal that the dispatcher does not see, as one from inside an extension."""
+    match = re.search(rf"RuntimeError: (.+?) {REFUSAL}", strict.log_tail)
+    if match is None:
+        return []
+    site = next((note.site for note in strict.notes("crash")), None)
+    evidence = "The line is where the error was raised. Later ops may be refused too."
+    message = f"{match[1]} has no deterministic version"
+    return [Finding(CODE, severity, message, op=match[1], evidence=(evidence,), fix=Fix(ADVICE), **at(site))]

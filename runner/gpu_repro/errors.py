@@ -1,0 +1,27 @@
+"""The one kind of exception that reaches the user: a cause and a next step, never a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Something that the user can put right. The command exits with 2."""
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(f"{cause}\n{advice}" if advice else cause)
+        self.cause = cause
+        self.advice = advice
+
+
+def closest(word: str, known: Iterable[str]) -> str | None:
+    """The known word that `word` is most likely a misspelling of."""
+    by_lower = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(word.lower().replace("-", "_"), by_lower, n=1, cutoff=0.6)
+    return by_lower[matches[0]] if matches else None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Advice for an unknown word: the nearest known one, or else all of them."""
+    names = list(known)
+    match = closest(word, names)
+    return f"Did you mean '{match}'?" if match else f"Choose from: {', '.join(names)}."

@@ -1,0 +1,26 @@
+"""Which cards a run may see."""
+
+import os
+
+from gpu_repro.errors import UserError
+from gpu_repro.spec.model import Spec
+
+
+def choose_gpus(spec: Spec, allowed: str | None) -> tuple[str, ...] | None:
+    """`allowed` is what --gpus said. None means all cards."""
+    if spec.device == "cpu":
+        return ()
+    listed = allowed if allowed not in (None, "all") else os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return None if spec.gpus_per_run is None else tuple(map(str, range(spec.gpus_per_run)))
+    cards = tuple(filter(None, map(str.strip, listed.split(","))))
+    if spec.gpus_per_run and 0 < len(cards) < spec.gpus_per_run:
+        raise UserError(
+            f"The spec needs {spec.gpus_per_run} GPUs for a run, and only these may be used: {listed}.",
+            "Name more cards with --gpus, or lower `gpus_per_run`.",
+        )
+    return cards[: spec.gpus_per_run]
+
+
+def needs_gpu(spec: Spec, allowed: str | None) -> bool:
+    return spec.device == "cuda" or (spec.device == "auto" and allowed is not None)

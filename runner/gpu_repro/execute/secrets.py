@@ -1,0 +1,63 @@
+"""Keep the GitHub token out of runs, and every secret out of what we write."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "ACTIONS_RUNTIME_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
+# Through these files a script could give orders to the later steps of the job.
+RUNNER_FILES = ("GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
+SHORTEST_SECRET = 4  # hiding every "1" would ruin a log and protect nothing
+HIDDEN = b"***"
+CHUNK = 1 << 22
+
+
+def _tokens(environment: Mapping[str, str]) -> list[str]:
+    return [environment[name] for name in TOKENS if len(environment.get(name, "")) >= SHORTEST_SECRET]
+
+
+def without_tokens(environment: Mapping[str, str]) -> dict[str, str]:
+    """Also without copies of a token under other names."""
+    tokens = _tokens(environment)
+    return {
+        name: value
+        for name, value in environment.items()
+        if name not in TOKENS + RUNNER_FILES and not any(token in value for token in tokens)
+    }
+
+
+def forwarded(names: Iterable[str]) -> dict[str, str]:
+    """A secret that is not set is left out, as on a pull request from a fork."""
+    allowed = without_tokens(os.environ)
+    return {name: allowed[name] for name in names if name in allowed}
+
+
+class Redactor:
+    def __init__(self, names: Iterable[str]) -> None:
+        values = [*_tokens(os.environ), *(os.environ.get(name, "") for name in names)]
+        lines = {os.fsencode(line.strip()) for value in values for line in value.splitlines()}
+        secrets = sorted((line for line in lines if len(line) >= SHORTEST_SECRET), key=len, reverse=True)
+        self._pattern = re.compile(b"|".join(map(re.escape, secrets))) if secrets else None
+        self._longest = len(secrets[0]) if secrets else 0
+
+    def text(self, text: str) -> str:
+        if self._pattern is None:
+            return text
+        return self._pattern.sub(HIDDEN, text.encode(errors="replace")).decode(errors="replace")
+
+    def copy(self, source: Path, target: Path) -> None:
+        with source.open("rb") as reader, target.open("wb") as writer:
+            held = b""
+            while chunk := reader.read(CHUNK):
+                data = held + chunk
+                # A secret may straddle two chunks, so the end of each waits for the next.
+                cut = max(len(data) - self._longest, 0)
+                matches = self._pattern.finditer(data, max(cut - self._longest, 0)) if self._pattern else ()
+                cut = min([cut, *(match.start() for match in matches if match.end() > cut)])
+                writer.write(self._bytes(data[:cut]))
+                held = data[cut:]
+            writer.write(self._bytes(held))
+
+    def _bytes(self, data: bytes) -> bytes:
+        return self._pattern.sub(HIDDEN, data) if self._pattern else data

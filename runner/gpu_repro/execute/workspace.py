@@ -1,0 +1,126 @@
+"""The scratch folder of one check: a snapshot of the project, and a private view for each run."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_repro.errors import UserError
+from gpu_repro.execute.project import Tree, copy_git, copy_tree, project_root, scan
+from gpu_repro.spec.model import Spec
+
+
+@dataclass(frozen=True)
+class View:
+    """All that is private to one run."""
+
+    folder: Path
+    project: Path
+    cwd: Path
+
+    @property
+    def out(self) -> Path:
+        return self.folder / "out"
+
+    @property
+    def temp(self) -> Path:
+        return self.folder / "tmp"
+
+    @property
+    def records(self) -> Path:
+        return self.folder / "records"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+
+class Workspace:
+    def __init__(self, spec: Spec, scratch: Path, out: Path) -> None:
+        self.root = project_root(spec)
+        self.scratch = scratch
+        self._spec = spec
+        self._data = [path.parent.resolve() / path.name for path in spec.data]
+        self._tree: Tree = scan(self.root, self._data, [scratch, out, out / "runs"], spec.workdir)
+        self._made = 0
+
+    def shared_paths(self) -> list[Path]:
+        """What runs reach outside the scratch folder."""
+        return [self.root / name for name in self._tree.shared] + self._data
+
+    def new_view(self) -> View:
+        self._made += 1
+        folder = self.scratch / str(self._made)  # short, because socket paths under TMPDIR have a limit
+        project = folder / "p" / (self.root.name or "project")
+        view = View(folder, project, project / self._spec.workdir.relative_to(self.root))
+        copy_tree(self._tree, project)
+        copy_git(self.root, project)
+        for path in (view.out, view.temp, view.records):
+            path.mkdir()
+        for path in self._data:  # so that ../data still leads there
+            link = Path(os.path.normpath(project / os.path.relpath(path, self.root)))
+            if link.is_relative_to(folder / "p") and not os.path.lexists(link) and path.exists():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(path)
+        return view
+
+    def adopt(self, view: View) -> None:
+        """Start later views from this one, in which `setup` has run."""
+        inside = [path for path in self._data if path.is_relative_to(self.root)]
+        data = [view.project / path.relative_to(self.root) for path in inside]
+        self._tree = scan(view.project, data, [], view.cwd)
+        self._data = [path for path in self._data if path not in inside] + [path.resolve() for path in data]
+
+    def redirect(self, text: str, view: View) -> str:
+        """Turn absolute paths into the project into paths into the view."""
+        if self.root == self.root.parent:
+            return text
+        kept = "|".join(re.escape(f"/{name}") + r"(?![\w.-])" for name in self._tree.shared) or "(?!)"
+        pattern = rf"(?<![\w./-]){re.escape(str(self.root))}(?!{kept})(?![\w.-])"
+        if view.folder.is_relative_to(self.root):
+            pattern = rf"(?!{re.escape(str(self.scratch))}){pattern}"
+        return re.sub(pattern, lambda _: str(view.project), text)
+
+    def data_state(self) -> dict[Path, bytes]:
+        for path in self._data:
+            if not path.exists():
+                advice = "Paths under `data` are relative to `workdir`. `setup` may create them."
+                raise UserError(f"The data path {path} does not exist.", advice)
+        return {path: _state(path) for path in self._data}
+
+
+def _state(path: Path) -> bytes:
+    digest = hashlib.sha256()
+    for folder, folders, names in os.walk(path) if path.is_dir() else [(str(path.parent), [], [path.name])]:
+        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        for name in sorted(names):
+            with contextlib.suppress(OSError):
+                status = os.stat(os.path.join(folder, name))
+                digest.update(ascii((folder, name, status.st_size, status.st_mtime_ns)).encode())
+    return digest.digest()
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="gpu-repro-")).resolve()
+    try:
+        yield folder
+    finally:
+        remove_tree(folder)
+
+
+def remove_tree(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # the script made something read-only
+        for parent, folders, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in folders):
+                if not os.path.islink(path):
+                    with contextlib.suppress(OSError):
+                        os.chmod(path, stat.S_IRWXU)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""The pull request: finding it, and keeping one comment on it."""

@@ -1,0 +1,61 @@
+"""The output folder. We delete only what an earlier check wrote there."""
+
+import contextlib
+import fcntl
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpu_repro.errors import UserError
+from gpu_repro.execute.project import RESULTS_MARKER
+from gpu_repro.report.markdown import render_markdown
+from gpu_repro.report.model import Report
+from gpu_repro.report.serial import to_json
+
+REPORTS = ("report.json", "report.md")
+RUN_FILE = re.compile(r"log\.txt|\d+-\d+\.(jsonl|bin)")
+
+
+def is_ours(folder: Path) -> bool:
+    return (folder / RESULTS_MARKER).is_file()
+
+
+@contextlib.contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Hold the folder for one check, cleared of the last one's results."""
+    taken = [name for name in (*REPORTS, "runs") if (folder / name).exists()]
+    if taken and not is_ours(folder):
+        raise UserError(f"{folder} already has a '{taken[0]}' that we did not write.", "Choose another --out.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not any(folder.iterdir()):
+            (folder / ".gitignore").write_text("*\n")
+        marker = (folder / RESULTS_MARKER).open("w")
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.", "Choose another --out.") from None
+    with marker:
+        try:
+            fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"Another check is writing to {folder}.", "Wait, or choose another --out.") from None
+        _clear(folder)
+        yield
+
+
+def _clear(folder: Path) -> None:
+    for name in REPORTS:
+        (folder / name).unlink(missing_ok=True)
+    for path in sorted((folder / "runs").rglob("*"), reverse=True):
+        if path.is_dir():
+            with contextlib.suppress(OSError):
+                path.rmdir()
+        elif RUN_FILE.fullmatch(path.name):
+            path.unlink()
+
+
+def write_report(report: Report, folder: Path) -> None:
+    try:
+        for name, text in zip(REPORTS, (to_json(report), render_markdown(report)), strict=True):
+            (folder / name).write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise UserError(f"Cannot write the report to {folder}: {error.strerror}.", "Free some space.") from None

@@ -1,0 +1,35 @@
+"""Python runs this at start-up because its folder is on PYTHONPATH. Nothing else may live here."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+PACKAGE = "_gpu_repro_probe"
+BOOT = os.path.dirname(os.path.abspath(__file__))
+
+
+def _execute(spec: importlib.machinery.ModuleSpec | None) -> None:
+    if spec is not None and spec.loader is not None:
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+def _start_probe() -> None:
+    folder = os.path.dirname(BOOT)
+    init = os.path.join(folder, "__init__.py")
+    _execute(importlib.util.spec_from_file_location(PACKAGE, init, submodule_search_locations=[folder]))
+    importlib.import_module(f"{PACKAGE}.start").start()
+
+
+def _run_hidden_sitecustomize() -> None:
+    others = [entry for entry in sys.path if os.path.abspath(entry) != BOOT]
+    _execute(importlib.machinery.PathFinder.find_spec("sitecustomize", others))
+
+
+try:
+    if os.environ.get("GPU_REPRO_PROBE") and PACKAGE not in sys.modules:
+        _start_probe()
+finally:
+    _run_hidden_sitecustomize()

@@ -1,0 +1,26 @@
+"""What every part of the probe shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import ModuleType
+
+from .patching import after_import
+from .record import Record
+from .settings import Settings, Site, pin_name
+from .sites import Sites
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    record: Record
+    sites: Sites
+    after_step: list[Callable[[], None]] = field(default_factory=list)
+    before_exit: list[Callable[[], None]] = field(default_factory=list)
+
+    def after_import(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+        after_import(name, self.record.safely(callback))
+
+    def pinned(self, kind: str, what: Site | str | None) -> bool:
+        pins = self.settings.changes.pins
+        return bool(pins) and pin_name(kind, what) in pins

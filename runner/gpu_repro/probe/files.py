@@ -1,0 +1,120 @@
+"""Note what ties a script to this disk: directory listings, and files left by an earlier run."""
+
+import builtins
+import io
+import os
+import random
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .context import Context
+from .patching import Function, around
+from .settings import pin_name
+from .sites import calling_modules
+
+# The order in which these walk a folder cannot reach a model.
+HOUSEKEEPING = ("shutil", "tempfile", "importlib", "pkgutil", "pkg_resources", "psutil", "torch.", "triton")
+LISTERS = ("os", "glob", "pathlib")
+SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/log/")
+# Downloads and settings, which runs are meant to share.
+SHARED = ("/huggingface/hub/", "/torch/hub/", "/.config/", "/matplotlib/", "/site-packages/", "/.triton/", "/.nv/")
+SHARED_VARIABLES = ("HF_HUB_CACHE", "TORCH_HOME")
+
+
+def install(context: Context) -> None:
+    _watch_listings(context)
+    _watch_reads(context)
+
+
+class _Entries:
+    """What `os.scandir` returns, in an order of our choosing."""
+
+    def __init__(self, entries: list[os.DirEntry[Any]]) -> None:
+        self._entries = iter(entries)
+
+    def __iter__(self) -> Iterator[os.DirEntry[Any]]:
+        return self
+
+    def __next__(self) -> os.DirEntry[Any]:
+        return next(self._entries)
+
+    def __enter__(self) -> "_Entries":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._entries = iter(())
+
+
+def _is_data_folder(context: Context, path: object) -> bool:
+    if isinstance(path, int):
+        return False
+    folder = os.path.join(os.path.abspath(os.fsdecode(path or ".")), "")  # type: ignore[arg-type]
+    if folder.startswith((*SYSTEM, os.path.join(sys.prefix, "lib"))):
+        return False
+    caller = next((name for name in calling_modules() if name.split(".")[0] not in LISTERS), "")
+    return not caller.startswith(HOUSEKEEPING) and not context.sites.importing_library()
+
+
+def _watch_listings(context: Context) -> None:
+    changes = context.settings.changes
+
+    def reorder(entries: list[Any], name_of: Callable[[Any], Any]) -> list[Any]:
+        site = context.sites.here()
+        if context.pinned("listing", site):
+            return sorted(entries, key=name_of)
+        if pin_name("listing", site) not in changes.shuffle:
+            return entries
+        # Seed 0 reverses, which moves the first entry of any listing. The others shuffle.
+        order = random.Random.__new__(random.Random)
+        super(random.Random, order).seed(changes.shuffle_seed)
+        return order.sample(entries, len(entries)) if changes.shuffle_seed else entries[::-1]
+
+    def listdir(original: Function, path: object = None) -> Any:
+        names = original(path)
+        if len(names) < 2 or not _is_data_folder(context, path):
+            return names
+        context.record.note("listing", context.sites.here())
+        return reorder(names, lambda name: name)
+
+    def scandir(original: Function, path: object = None) -> Any:
+        entries = original(path)
+        if not _is_data_folder(context, path):
+            return entries
+        context.record.note("listing", context.sites.here())
+        if not (changes.shuffle or changes.pins):
+            return entries
+        with entries:
+            return _Entries(reorder(list(entries), lambda entry: entry.name))
+
+    for name, wrapper in (("listdir", listdir), ("scandir", scandir)):
+        os.supports_fd.add(around(os, name, wrapper))
+
+
+def _watch_reads(context: Context) -> None:
+    settings = context.settings
+    ours = (settings.scratch, *settings.roots, *filter(None, map(os.environ.get, SHARED_VARIABLES)))
+    ignored = (*SYSTEM, *(os.path.join(folder, "") for folder in ours))
+
+    def note_if_left_over(file: Any, name: Any) -> None:
+        # Going by the time of writing also catches files that C code wrote, as torch.save does.
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode) and settings.check_started <= status.st_mtime < settings.run_started:
+            path = os.path.realpath(os.fsdecode(name))
+            shared = path.startswith(ignored) or any(part in path for part in SHARED)
+            if status.st_size and not shared and not context.sites.importing_library():
+                context.record.note("outside-file", context.sites.here(), value=path)
+
+    inspect = context.record.safely(note_if_left_over)
+
+    def open_file(original: Function, file: object, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        opened = original(file, mode, *args, **kwargs)
+        if "r" in mode and not isinstance(file, int):
+            inspect(opened, file)
+        return opened
+
+    builtins.open = around(io, "open", open_file)

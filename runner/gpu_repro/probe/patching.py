@@ -1,0 +1,92 @@
+"""Ways into code that we do not own: run after a module is imported, and replace a function."""
+
+import functools
+import importlib.machinery
+import sys
+from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType, MethodType, ModuleType
+from typing import Any
+
+Function = Callable[..., Any]
+
+
+class _ImportWatcher:
+    def __init__(self) -> None:
+        self.waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
+        self._searching: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name not in self.waiting or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            found = (f.find_spec(name, path, target) for f in sys.meta_path if hasattr(f, "find_spec"))
+            spec = next(filter(None, found), None)
+        finally:
+            self._searching.discard(name)
+        if spec is not None and spec.loader is not None:
+            self._follow(name, spec.loader)
+        return spec
+
+    def _follow(self, name: str, loader: Any) -> None:
+        execute = loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            execute(module)
+            if module.__name__ == name:
+                for callback in self.waiting.pop(name, []):
+                    callback(module)
+
+        loader.exec_module = exec_module
+
+
+_watcher = _ImportWatcher()
+
+
+def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
+    """Call back once the script has imported `name`. We never import it early ourselves."""
+    if name in sys.modules:
+        callback(sys.modules[name])
+        return
+    if _watcher not in sys.meta_path:
+        sys.meta_path.insert(0, _watcher)
+    _watcher.waiting.setdefault(name, []).append(callback)
+
+
+class _Unbound:
+    """Like a built-in function, it does not become a method when it is stored on a class."""
+
+    __name__: str
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def replace(owner: Any, name: str, function: Function) -> Function:
+    """Put `function` in the place of `owner.name`, looking like what was there. Returns it."""
+    original = getattr(owner, name)
+    if isinstance(original, BuiltinFunctionType | MethodType):
+        function = _Unbound(function)
+    functools.update_wrapper(function, original)
+    if isinstance(owner, ModuleType):  # pickle finds a function by these, as spawned workers need
+        function.__module__, function.__qualname__ = owner.__name__, name
+    setattr(owner, name, function)
+    return function
+
+
+def around(owner: Any, name: str, wrapper: Function) -> Function:
+    """Route calls of `owner.name` through `wrapper(original, *args, **kwargs)`."""
+    original = getattr(owner, name)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    return replace(owner, name, call)

@@ -1,0 +1,59 @@
+"""Install the probe in a process that has only just started."""
+
+import atexit
+import os
+import sys
+from types import ModuleType, TracebackType
+from typing import Any
+
+from . import entropy, files, switches
+from .context import Context
+from .patching import Function, around
+from .record import Record
+from .settings import VARIABLE, Settings, Site
+from .sites import Sites
+
+
+def start() -> None:
+    settings = Settings.load(os.environ[VARIABLE])
+    context = Context(settings, Record(settings.records), Sites(settings.roots))
+    for install in (_watch_exit, _watch_crash, switches.install, entropy.install, files.install):
+        context.record.safely(install)(context)
+    context.after_import("torch", lambda torch: _watch_torch(context, torch))
+
+
+def _watch_torch(context: Context, torch: ModuleType) -> None:
+    from . import hooks, shield, trace
+
+    context.record.note("torch", None, value=str(torch.__version__))
+    observer = hooks.install(context)
+    trace.install(context, observer)
+    context.after_import("torch._dynamo", lambda _: shield.hide_from_compiler())
+
+
+def _watch_exit(context: Context) -> None:
+    def finish() -> None:
+        for callback in context.before_exit:
+            context.record.safely(callback)()
+
+    def exit_now(original: Function, *args: Any, **kwargs: Any) -> None:
+        finish()
+        original(*args, **kwargs)
+
+    atexit.register(finish)  # registered first, so it runs after the script's own handlers
+    around(os, "_exit", exit_now)  # how forked children leave
+
+
+def _watch_crash(context: Context) -> None:
+    show = sys.excepthook
+
+    def excepthook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        site, entry = None, trace
+        while entry is not None:
+            if name := context.sites[entry.tb_frame.f_code.co_filename]:
+                site = Site(name, entry.tb_lineno)
+            entry = entry.tb_next
+        context.record.note("crash", site, kind.__name__)
+        show(kind, error, trace)
+
+    sys.excepthook = excepthook

@@ -1,0 +1,90 @@
+"""Find the tensors in whatever a script passes around, and the dense memory behind each."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+PLAIN = {torch.Tensor, torch.nn.Parameter}
+SCALARS = (str, bytes, int, float, type(None))
+MAX_DEPTH = 8
+
+
+def tensors_in(value: Any, depth: int = 0) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, SCALARS) or depth > MAX_DEPTH:
+        return []
+    if isinstance(value, list | tuple):
+        items = list(value)
+    elif isinstance(value, Mapping):
+        items = [value[key] for key in sorted(value, key=str)]  # the order of keys decides nothing
+    elif dataclasses.is_dataclass(value):
+        items = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    elif type(value).__module__.startswith("torch_geometric") and hasattr(value, "to_dict"):
+        items = [value.to_dict()]
+    else:
+        return []
+    return [found for item in items if not isinstance(item, SCALARS) for found in tensors_in(item, depth + 1)]
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether the values fill one stretch of memory. We then read them in the order they lie."""
+    return bool(
+        tensor.is_contiguous()
+        or tensor.is_contiguous(memory_format=torch.channels_last)
+        or tensor.is_contiguous(memory_format=torch.channels_last_3d)
+    )
+
+
+def has_memory(tensor: torch.Tensor) -> bool:
+    """FSDP frees a parameter's memory and keeps its shape."""
+    return bool(tensor.numel() and tensor.untyped_storage().nbytes() and tensor.data_ptr())
+
+
+def pieces(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """Dense tensors that hold all of this one's values; none if it has no values."""
+    if type(tensor) not in PLAIN:
+        if torch.nn.parameter.is_lazy(tensor) or type(tensor).__name__ == "AsyncCollectiveTensor":
+            return []
+        if hasattr(tensor, "__tensor_flatten__"):
+            inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+            return [piece for part in tensors_in(inner) for piece in pieces(part)]
+        if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
+            return []
+    if tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor) or tensor._is_zerotensor():
+        return []
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+        return [piece for part in _parts(tensor.detach()) for piece in pieces(part)]
+    if not has_memory(tensor):
+        return []
+    if not (tensor.is_cuda or tensor.is_cpu):
+        tensor = tensor.detach().cpu()
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.detach())
+    if not is_dense(tensor):
+        tensor = _compact(tensor.detach())
+    return [tensor.detach().clone() if tensor.data_ptr() % 4 and tensor.is_cuda else tensor]
+
+
+def _compact(tensor: torch.Tensor) -> torch.Tensor:
+    # An expanded mask can be thousands of times larger than its memory: take each value once.
+    shape = [1 if stride == 0 else size for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
+    return tensor.as_strided(shape, tensor.stride()).contiguous()
+
+
+def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    if tensor.is_nested:
+        return list(tensor.unbind())
+    if tensor.is_quantized:
+        return [tensor.dequantize()]
+    if tensor.layout is torch.sparse_coo:
+        return [tensor._indices(), tensor._values()]  # coalescing would wait for the device
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    return [tensor.to_dense()]

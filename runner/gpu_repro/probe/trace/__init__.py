@@ -1,0 +1,12 @@
+"""Op-level work for follow-up runs. Ordinary runs never enter a dispatch mode."""
+
+from ..context import Context
+from ..observer import Observer
+
+
+def install(context: Context, observer: Observer) -> None:
+    changes = context.settings.changes
+    if changes.permit_refused:
+        from .mode import start_tracing
+
+        start_tracing(context, observer)

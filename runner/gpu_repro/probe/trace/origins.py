@@ -1,0 +1,76 @@
+"""Where an op comes from: the user's line and the module; for a backward op, those of its forward op."""
+
+import sys
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from ..context import Context
+from ..observer import Observer
+from ..patching import replace
+from ..settings import Site
+
+REMEMBERED_NODES = 500_000
+
+_next_node = torch._C._autograd._get_sequence_nr
+_running_node = torch._C._current_autograd_node
+ENGINE_CALL = "_engine_run_backward"
+
+
+class Origin(NamedTuple):
+    site: Site | None
+    module: int | None  # its id, so that we keep no module alive
+    backward: bool = False
+
+
+class Origins:
+    def __init__(self, context: Context, observer: Observer) -> None:
+        self._context = context
+        self._sites = context.sites
+        self._observer = observer
+        self._modules: list[int | None] = [None]
+        self._by_node: dict[int, Origin] = {}
+        self._last_node = -1
+        self._follow_modules()
+
+    def _follow_modules(self) -> None:
+        original, stack = torch.nn.Module.__call__, self._modules
+
+        def call(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if is_dynamo_compiling():
+                return original(self, *args, **kwargs)
+            stack.append(id(self))
+            try:
+                return original(self, *args, **kwargs)
+            finally:
+                stack.pop()
+
+        replace(torch.nn.Module, "__call__", call)
+
+    def mark(self) -> None:
+        """Call at every op. Autograd numbers a node just before it dispatches the op that made it."""
+        node = _next_node() - 1
+        if node != self._last_node and _running_node() is None:
+            self._last_node = node
+            if len(self._by_node) >= REMEMBERED_NODES:
+                self._by_node = {n: o for n, o in self._by_node.items() if n > node - REMEMBERED_NODES // 2}
+            self._by_node.setdefault(node, Origin(self._sites.innermost(sys._getframe(1)), self._modules[-1], True))
+
+    def here(self) -> Origin:
+        node = _running_node()
+        if node is None:
+            return Origin(self._sites.innermost(sys._getframe(1)), self._modules[-1])
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame.f_code.co_name != ENGINE_CALL:
+            if self._sites[frame.f_code.co_filename] is not None:  # the user wrote this backward pass
+                return Origin(self._sites.innermost(frame), self._modules[-1], True)
+            frame = frame.f_back
+        # For an in-place op on a view, the node that runs wraps the one made just before it.
+        number = node._sequence_nr() - (type(node).__name__ == "CopySlices")
+        return self._by_node.get(number, Origin(None, None, True))
+
+    def note(self, kind: str, op: str, origin: Origin, value: str = "", **detail: Any) -> None:
+        module = self._observer.weights.module_names.get(origin.module or 0)
+        self._context.record.note(kind, origin.site, op, value, module=module, backward=origin.backward, **detail)

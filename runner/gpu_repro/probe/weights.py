@@ -1,0 +1,174 @@
+"""Which tensors are the weights, and what they are called.
+
+They are the state of live modules, optimizers' parameters and the leaves of a backward pass. A
+module's or optimizer's tensors are held only while it lives, so memory is freed when it would be.
+"""
+
+import gc
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+Slot = tuple[str, Any, Any]  # name, container, key: a buffer may be replaced at any time
+Named = tuple[tuple[str, ...], list[torch.Tensor]]
+
+
+@dataclass
+class _Owner:
+    label: str
+    ref: weakref.ref[Any]
+    slots: list[Slot] = field(default_factory=list)
+
+
+class Weights:
+    def __init__(self, on_death: Callable[[], None]) -> None:
+        self._on_death = on_death
+        self._holders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._changed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._leaves: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
+        self._leaf_names: dict[int, str] = {}
+        self._owners: dict[int, _Owner] = {}
+        self._dead: list[_Owner] = []
+        self._labels: Counter[str] = Counter()
+        self._slots: list[Slot] = []
+        self._names: tuple[str, ...] = ()
+        self._group_sizes: dict[int, int] = {}
+        self._stale = True
+        self.module_names: dict[int, str] = {}
+
+    def notice(self, holder: Any, changed: bool = True) -> None:
+        """A module or an optimizer that is new, or has a new member."""
+        if changed or id(holder) not in self._holders:
+            self._holders[id(holder)] = self._changed[id(holder)] = holder
+
+    def notice_optimizer(self, optimizer: Any) -> None:
+        size = sum(len(group["params"]) for group in optimizer.param_groups)
+        self.notice(optimizer, changed=self._group_sizes.get(id(optimizer)) != size)
+        self._group_sizes[id(optimizer)] = size
+
+    def notice_leaves(self, leaves: Iterable[torch.Tensor]) -> None:
+        known = set(map(id, self.current()[1]))
+        for leaf in leaves:
+            if id(leaf) not in known:
+                self._leaves[id(leaf)] = leaf
+                self._leaf_names[id(leaf)] = self._label(leaf, "tensor")
+        self._leaf_names = {key: self._leaf_names[key] for key in self._leaves}
+
+    def current(self) -> Named:
+        if self._stale or self._changed:
+            self._refresh()
+        try:
+            tensors = [container[key] for _, container, key in self._slots]
+        except LookupError:
+            self._stale = True
+            return self.current()
+        names = self._names
+        if any(tensor is None for tensor in tensors):
+            names, tensors = _present(self._slots)
+        if leaves := list(self._leaves.items()):
+            names += tuple(self._leaf_names[key] for key, _ in leaves)
+            tensors += [leaf for _, leaf in leaves]
+        return names, tensors
+
+    def take_dead(self) -> Named:
+        """The last state of what has been deleted since. We let go of it here."""
+        dead, self._dead = self._dead, []
+        if dead:
+            self._slots, self._stale = [], True
+        return _present([slot for owner in dead for slot in owner.slots])
+
+    def _refresh(self) -> None:
+        if not self._labels:
+            gc.collect()  # garbage must not count in one run and be gone in the next
+        self._stale = False
+        self._changed.clear()
+        live = [holder for holder in self._holders.values() if hasattr(holder, "__dict__")]
+        modules = [holder for holder in live if "_modules" in vars(holder)]
+        nested = {id(child) for module in modules for _, child in module._modules.items()}
+        roots = [module for module in modules if id(module) not in nested and not _made_by_compiler(module)]
+        optimizers = [holder for holder in live if not isinstance(holder, torch.nn.Module)]
+        seen: set[int] = set()
+        before, self._owners, self.module_names = self._owners, {}, {}
+        for holder in roots + optimizers:
+            is_module = isinstance(holder, torch.nn.Module)
+            slots = [slot for slot in (_module_slots if is_module else _group_slots)(holder) if _first(slot, seen)]
+            if not slots:
+                continue
+            owner = before.get(id(holder)) or self._adopt(holder)
+            owner.slots = [(_variable_name(c[k]) or f"{owner.label}.{name}", c, k) for name, c, k in slots]
+            self._owners[id(holder)] = owner
+            if is_module:
+                self.module_names |= {id(m): name for name, m in holder.named_modules(prefix=owner.label)}
+        self._slots = [slot for owner in self._owners.values() for slot in owner.slots]
+        self._names = tuple(name for name, _, _ in self._slots)
+        for key in seen & set(self._leaves):
+            del self._leaves[key]
+
+    def _adopt(self, holder: Any) -> _Owner:
+        key = id(holder)
+
+        def died(_: object) -> None:
+            if (owner := self._owners.pop(key, None)) is not None:
+                self._dead.append(owner)
+                self._on_death()
+
+        return _Owner(self._label(holder, type(holder).__name__), weakref.ref(holder, died))
+
+    def _label(self, value: object, fallback: str) -> str:
+        label = _variable_name(value) or fallback
+        self._labels[label] += 1
+        return label if self._labels[label] == 1 else f"{label}#{self._labels[label]}"
+
+
+def _variable_name(value: object) -> str | None:
+    if value is None:
+        return None
+    script = vars(sys.modules["__main__"])
+    return next((name for name, other in list(script.items()) if other is value), None)
+
+
+def _made_by_compiler(module: torch.nn.Module) -> bool:
+    return isinstance(module, torch.fx.GraphModule) and "_param_name_to_source" in vars(module)
+
+
+def _module_slots(root: torch.nn.Module) -> list[Slot]:
+    return [
+        (f"{path}.{key}".lstrip("."), container, key)
+        for path, module in root.named_modules()
+        for container in (module._parameters, module._buffers)
+        for key, tensor in container.items()
+        if tensor is not None or container is module._buffers
+    ]
+
+
+def _group_slots(optimizer: Any) -> list[Slot]:
+    return [
+        (f"param_groups[{number}][{index}]", group["params"], index)
+        for number, group in enumerate(optimizer.param_groups)
+        for index in range(len(group["params"]))
+    ]
+
+
+def _first(slot: Slot, seen: set[int]) -> bool:
+    tensor = slot[1][slot[2]]
+    if tensor is None:
+        return True
+    fresh = id(tensor) not in seen
+    seen.add(id(tensor))
+    return fresh
+
+
+def _present(slots: list[Slot]) -> Named:
+    found = {}
+    for name, container, key in slots:
+        try:
+            if container[key] is not None:
+                found[name] = container[key]
+        except LookupError:
+            continue
+    return tuple(found), list(found.values())

@@ -1,0 +1,178 @@
+"""Read what the probe wrote. Steps are streamed from disk, so long runs take little memory."""
+
+import json
+import math
+from array import array
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gpu_repro.probe.settings import UNITS, Site
+
+FINGERPRINTED = {"initial", "batch", "input", "output", "loss", "gradients", "weights", "final"}
+
+
+@dataclass(frozen=True)
+class Note:
+    kind: str
+    site: Site | None
+    what: str
+    value: str
+    step: int
+    detail: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    digest: str
+    names: tuple[str, ...] = ()
+    at: int = 0  # where the named tensors' own fingerprints begin
+    value: float | None = None
+    non_finite: str | None = None
+
+
+@dataclass
+class Step:
+    """Step 0 holds the initial weights. One more step after the last holds the state at exit."""
+
+    entries: list[Entry] = field(default_factory=list)
+    loader: list[str] = field(default_factory=list)
+    closing: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One value for each step, from step 1. NaN where a step has none."""
+
+    loss: "array[float]" = field(default_factory=lambda: array("d"))
+    milliseconds: "array[float]" = field(default_factory=lambda: array("d"))
+    clock: "array[float]" = field(default_factory=lambda: array("d"))
+    log_size: "array[int]" = field(default_factory=lambda: array("q"))
+
+
+@dataclass(frozen=True)
+class Process:
+    path: Path
+    started: float = 0.0
+    unit: str | None = None
+    role: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[Note, ...] = ()
+    versions: Mapping[str, str] = field(default_factory=dict)
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    ended: bool = False
+    stopped: bool = False
+    fault: str | None = None
+    has_loss: bool = False
+    non_finite: tuple[int, str] | None = None
+    curves: Curves = field(default_factory=Curves)
+
+    @property
+    def step_count(self) -> int:
+        return len(self.curves.clock)
+
+    def steps(self) -> Iterator[Step]:
+        return _assemble(_lines(self.path), self.unit)
+
+    def fingerprints(self, entry: Entry) -> dict[str, int]:
+        values = array("I")
+        with self.path.with_suffix(".bin").open("rb") as file:
+            file.seek(entry.at)
+            values.frombytes(file.read(values.itemsize * len(entry.names)))
+        return dict(zip(entry.names, values, strict=True))
+
+
+def read_processes(folder: Path) -> list[Process]:
+    return [_read_process(path) for path in sorted(folder.glob("*.jsonl"))]
+
+
+def _read_process(path: Path) -> Process:
+    try:
+        return _with_curves(_summary(path))
+    except (ValueError, LookupError, TypeError, AttributeError, OSError) as error:
+        return Process(path, fault=f"The record {path.name} is damaged: {error!r}")
+
+
+def _lines(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open("rb") as file:
+        for line in file:
+            if line.endswith(b"\n"):  # a killed process may leave half a line; it then has no end either
+                yield json.loads(line)
+
+
+def _summary(path: Path) -> Process:
+    fields: dict[str, Any] = {}
+    notes, units, tensor_bytes = [], set(), 0
+    layouts: dict[int, int] = {}
+    for line in _lines(path):
+        match line["t"]:
+            case "step":
+                units.add(UNITS.index(line["unit"]))
+            case "note":
+                site = Site(*line["site"]) if line["site"] else None
+                notes.append(Note(line["kind"], site, line["what"], line["value"], line["step"], line["detail"]))
+            case "names":
+                layouts[line["id"]] = len(line["names"])
+            case "process":
+                fields["started"] = line["started"]
+            case "role":
+                fields["role"] = line
+            case "versions" | "flags" as kind:
+                fields[kind] = line[kind]
+            case "end":
+                fields.update(ended=True, stopped=line["stopped"])
+            case "fault":
+                fields["fault"] = line["text"]
+        if "at" in line:
+            tensor_bytes = max(tensor_bytes, line["at"] + 4 * layouts[line["names"]])
+    if tensor_bytes and path.with_suffix(".bin").stat().st_size < tensor_bytes:
+        raise ValueError("its fingerprints are cut short")
+    return Process(path, unit=UNITS[max(units)] if units else None, notes=tuple(notes), **fields)
+
+
+def _with_curves(process: Process) -> Process:
+    if process.unit is None:
+        return process
+    curves, has_loss, non_finite = Curves(), False, None
+    for number, step in enumerate(process.steps()):
+        if non_finite is None and (name := next((e.non_finite for e in step.entries if e.non_finite), None)):
+            non_finite = (number if step.closing else len(curves.clock), name)
+        if step.closing:
+            losses = [entry.value for entry in step.entries if entry.value is not None]
+            has_loss = has_loss or bool(losses)
+            curves.loss.append(sum(losses))
+            curves.milliseconds.append(math.nan if step.closing["ms"] is None else step.closing["ms"])
+            curves.clock.append(step.closing["clock"])
+            curves.log_size.append(step.closing["log"])
+    return replace(process, curves=curves, has_loss=has_loss, non_finite=non_finite)
+
+
+def _assemble(lines: Iterator[dict[str, Any]], unit: str | None) -> Iterator[Step]:
+    """Group lines into steps of `unit`. The probe cannot: it learns the unit only as it goes."""
+    names: dict[int, tuple[str, ...]] = {}
+    previous, current, final = Step(), Step(), []
+    for line in lines:
+        kind = line["t"]
+        if kind == "names":
+            names[line["id"]] = tuple(line["names"])
+        elif kind == "loader":
+            current.loader.append(line["digest"])
+        elif kind == "step" and line["unit"] == unit:
+            yield previous
+            current.closing = line
+            previous, current = current, Step()
+        elif kind in FINGERPRINTED and line.get("only", unit) == unit:
+            if kind == "input":  # of a call without gradients: data for inference, else part of evaluating
+                kind = "batch" if unit == UNITS[0] else "output"
+            layout = names[line["names"]] if "names" in line else ()
+            entry = Entry(kind, line["digest"], layout, line.get("at", 0), line.get("value"), line.get("non_finite"))
+            if kind == "final":
+                final.append(entry)
+            elif line.get("late") or (kind == "initial" and not previous.closing):
+                previous.entries.append(entry)
+            else:
+                current.entries.append(entry)
+    yield previous
+    current.entries += final
+    yield current

@@ -1,0 +1,78 @@
+"""report.json, written and read back."""
+
+import dataclasses
+import json
+import typing
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import UnionType
+from typing import Any, TypeVar
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+
+from gpu_repro.errors import UserError
+from gpu_repro.report.model import SCHEMA_VERSION, Report
+from gpu_repro.schema import load_schema
+
+T = TypeVar("T")
+MAX_BYTES = 50 << 20
+
+
+def to_json(report: Report) -> str:
+    return json.dumps(dataclasses.asdict(report), indent=1, allow_nan=False) + "\n"
+
+
+def read_report(folder: Path) -> Report:
+    path = folder / "report.json"
+    advice = "Name the output folder of `gpu-repro check`."
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path} is larger than {MAX_BYTES >> 20} MiB.", advice)
+        data = json.loads(path.read_bytes(), parse_constant=_refuse)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.", advice) from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}.", "Run the check again.") from None
+    version = data.get("schema_version") if isinstance(data, dict) else None
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise UserError(f"{path} comes from a newer gpu-repro.", "Upgrade gpu-repro to read it.")
+    if mismatch := best_match(Draft202012Validator(load_schema("report")).iter_errors(data)):
+        raise UserError(f"{path} is not a report: {mismatch.json_path}: {mismatch.message[:200]}", advice)
+    report: Report = _build(Report, data)
+    return report
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a number")
+
+
+def _build(kind: Any, value: Any) -> Any:
+    """Turn validated JSON into the dataclass that `kind` names. Fields of later releases are skipped."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if value is None:
+        return None
+    if origin is UnionType:
+        return _build(arguments[0], value)
+    if origin is tuple:
+        return tuple(_build(arguments[0], item) for item in value)
+    if origin is Mapping:
+        return {key: _build(arguments[1], item) for key, item in value.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return kind(**{f.name: _build(f.type, value[f.name]) for f in dataclasses.fields(kind) if f.name in value})
+    return value
+
+
+def map_text(value: T, change: Callable[[str], str]) -> T:
+    """A copy of a report, or of a part of one, with every text changed."""
+    changed: Any = value
+    if isinstance(value, str):
+        changed = change(value)
+    elif isinstance(value, tuple):
+        changed = tuple(map_text(item, change) for item in value)
+    elif isinstance(value, Mapping):
+        changed = {key: map_text(item, change) for key, item in value.items()}
+    elif dataclasses.is_dataclass(value):
+        kind: Any = type(value)
+        changed = kind(**{f.name: map_text(getattr(value, f.name), change) for f in dataclasses.fields(value)})
+    return typing.cast(T, changed)

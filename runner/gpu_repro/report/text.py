@@ -1,0 +1,71 @@
+"""Keep users' text as text, on a terminal and in Markdown."""
+
+import re
+
+ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
+# Controls, the characters that reverse text, and halves of surrogate pairs.
+UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# A GitHub runner obeys `::name::` at the start of a line, and `##[name]` anywhere in one.
+WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[)", re.MULTILINE)
+MARKDOWN = re.compile(r"[\\*\[\]<>|~&$!`]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+# What GitHub would link or notify: mentions, references, addresses, emoji.
+ACTIVE_WORD = re.compile(r"[^\s`]*(?:@|#\w|://|www\.|GH-\d|:[\w+-]+:)[^\s`]*", re.IGNORECASE)
+CODE_SPAN = re.compile(r"`([^`]+)`")
+
+
+def printable(text: str) -> str:
+    text = UNPRINTABLE.sub("", ESCAPE_SEQUENCE.sub("", text.replace("\r\n", "\n").replace("\r", "\n")))
+    return WORKFLOW_COMMAND.sub(lambda match: f"{match[0]} ", text)
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(printable(text).split()))
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def _ticks(text: str, fewest: int) -> str:
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def code(text: str, in_table: bool = False) -> str:
+    """An inline code span."""
+    text = _no_comment(shorten(one_line(text), 300)) or " "
+    if in_table:
+        text = text.replace("\\|", "\\ |").replace("|", "\\|")
+    ticks = _ticks(text, 1)
+    return f"{ticks} {text} {ticks}" if "`" in text or text.endswith("\\") else f"{ticks}{text}{ticks}"
+
+
+def fenced(text: str, language: str = "text") -> str:
+    text = _no_comment(printable(text))
+    ticks = _ticks(text, 3)
+    return f"{ticks}{language}\n{text}\n{ticks}"
+
+
+def prose(text: str) -> str:
+    """A sentence of ours that may hold users' text. Its `code spans` stay, and nothing else is markup."""
+    parts = CODE_SPAN.split(shorten(one_line(text), 1000))
+    pieces = []
+    for index, part in enumerate(parts):
+        pieces += [code(part)] if index % 2 else _inert(part)
+    # Two spans that touch would read as one run of backticks.
+    joined = ""
+    for piece in pieces:
+        joined += " " + piece if joined.endswith("`") and piece.startswith("`") else piece
+    return re.sub(r"^(\d*)([#+=.)-])", r"\1\\\2", joined)
+
+
+def _inert(text: str) -> list[str]:
+    pieces, start = [], 0
+    for match in ACTIVE_WORD.finditer(text):
+        pieces += [MARKDOWN.sub(r"\\\g<0>", text[start : match.start()]), code(match[0])]
+        start = match.end()
+    return [*pieces, MARKDOWN.sub(r"\\\g<0>", text[start:])]
+
+
+def _no_comment(text: str) -> str:
+    """Our comment is found by a marker in an HTML comment, which no script may imitate."""
+    return text.replace("<!--", "<! --")

@@ -1,0 +1,1 @@
+"""From YAML, or from a bare command, to a frozen and validated `Spec`."""

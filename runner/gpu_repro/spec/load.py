@@ -1,0 +1,253 @@
+"""Build a `Spec` from a file or a bare command, with the checks that a schema cannot express."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gpu_repro.codes import CODES, NEVER_ALLOWED
+from gpu_repro.errors import UserError, closest, suggest
+from gpu_repro.schema import load_schema
+from gpu_repro.spec.commands import Command, parse_command, split_words
+from gpu_repro.spec.document import Document, KeyPath, read_document
+from gpu_repro.spec.matrix import expand_matrix
+from gpu_repro.spec.model import LOSS, Allowance, Metric, Spec, Tolerance
+from gpu_repro.spec.placeholders import BUILT_IN, fill, names_in
+from gpu_repro.spec.validate import validate
+
+DEFAULT_SPEC = Path("gpu-repro.yml")
+AS_WRITTEN_REPEATS = 3  # without strict mode, two runs agree by luck too often
+SECONDS = {"h": 3600, "m": 60, "s": 1}
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line says. It wins over the spec."""
+
+    command: tuple[str, ...] = ()
+    steps: int | None = None
+    seeds: tuple[int, ...] | None = None
+    repeats: int | None = None
+    data: tuple[str, ...] = ()
+
+
+def load_spec(path: Path | None, overrides: Overrides) -> Spec:
+    """Read the spec at `path`, or the default one. A command without a path needs no file."""
+    if path is None and overrides.command:
+        document = Document("command line", {})
+    else:
+        path = _find(path)
+        document = read_document(path)
+        validate(document)
+    if overrides.command:
+        document = _with_command(document, overrides.command)
+    spec = _build(document, Path(os.path.abspath(path)) if path else None)
+    _check_placeholders(document, spec)
+    _check_script(document, spec)
+    return replace(
+        spec,
+        steps=overrides.steps or spec.steps,
+        seeds=overrides.seeds or spec.seeds,
+        repeats=overrides.repeats or spec.repeats,
+        data=spec.data + tuple(_absolute(Path.cwd(), entry) for entry in overrides.data),
+    )
+
+
+def name_in(path: Path | None) -> str:
+    """The name of a spec that may be invalid, so that its error reaches the right comment."""
+    try:
+        document = read_document(_find(path))
+    except UserError:
+        document = Document("", {})
+    return document.typed.get(("name",)) or str(_defaults(load_schema("spec"))["name"])
+
+
+def _find(path: Path | None) -> Path:
+    if path is not None and not path.is_dir():
+        return path
+    usual = (path or Path()) / DEFAULT_SPEC
+    other = usual.with_suffix(".yaml")
+    return other if other.exists() and not usual.exists() else usual
+
+
+def _with_command(document: Document, words: Sequence[str]) -> Document:
+    replaced = ("script", "command", "args")
+    data = {key: value for key, value in document.data.items() if key not in replaced}
+    return Document(
+        document.name,
+        data | {"command": list(words)},
+        {path: line for path, line in document.lines.items() if not path or path[0] not in replaced},
+        {path: text for path, text in document.typed.items() if path[0] not in replaced},
+    )
+
+
+def _defaults(schema: dict[str, Any]) -> dict[str, Any]:
+    return {key: entry["default"] for key, entry in schema["properties"].items() if "default" in entry}
+
+
+def _absolute(base: Path, entry: str) -> Path:
+    return Path(os.path.abspath(base / os.path.expanduser(entry)))
+
+
+def _build(given: Document, path: Path | None) -> Spec:
+    schema = load_schema("spec")
+    document = replace(given, data=_defaults(schema) | given.data)
+    data = document.data
+    workdir = _absolute(path.parent if path else Path.cwd(), document.text(("workdir",))).resolve()
+    if not workdir.is_dir():
+        raise document.error(("workdir",), f"{workdir} is not a folder.", "It is relative to the spec.")
+    metrics = tuple(_metric(document, name) for name in data["metrics"])
+    as_written_default = data["require"] == "as-written" and "repeats" not in given.data
+    return Spec(
+        path=path,
+        name=document.text(("name",)),
+        workdir=workdir,
+        setup=_command(document, "setup") if "setup" in data else None,
+        command=_run_command(document),
+        is_script="script" in data,
+        env={name: document.text(("env", name)) for name in data["env"]},
+        secrets=_texts(document, "secrets"),
+        data=tuple(_absolute(workdir, entry) for entry in _texts(document, "data")),
+        seeds=tuple(int(seed) for seed in data["seeds"]),
+        seeding=data["seeding"],
+        repeats=AS_WRITTEN_REPEATS if as_written_default else int(data["repeats"]),
+        steps=data["steps"] and int(data["steps"]),
+        timeout=_seconds(document),
+        device=data["device"],
+        gpus_per_run=int(data["gpus_per_run"]) if path else None,
+        tolerance=_tolerance(document, [LOSS, *(metric.name for metric in metrics)]),
+        metrics=metrics,
+        cases=tuple(expand_matrix(document)),
+        warmup=int((_defaults(schema["properties"]["benchmark"]) | data["benchmark"])["warmup"]),
+        require=data["require"],
+        allow=tuple(_allowance(document, index) for index in range(len(data["allow"]))),
+    )
+
+
+def _texts(document: Document, key: str) -> tuple[str, ...]:
+    value = document.data[key]
+    if isinstance(value, list):
+        return tuple(document.text((key, index)) for index in range(len(value)))
+    return (document.text((key,)),)
+
+
+def _command(document: Document, key: str) -> Command:
+    if isinstance(document.data[key], list):
+        return Command(_texts(document, key))
+    try:
+        line = document.text((key,))
+        return Command(split_words(line)) if key == "args" else parse_command(line)
+    except ValueError as error:
+        advice = "Check the quotes, or give the words as a list."
+        raise document.error((key,), f"{str(error).lower()}.", advice) from None
+
+
+def _run_command(document: Document) -> Command:
+    data = document.data
+    if "script" in data and "command" in data:
+        raise document.error(("command",), "cannot be given together with `script`.", "Keep one of them.")
+    if "script" not in data and "command" not in data:
+        raise document.error((), "says nothing to run.", "Add `script: train.py` or a `command`.")
+    start = Command(_texts(document, "script")) if "script" in data else _command(document, "command")
+    return start.with_args(_command(document, "args").words) if "args" in data else start
+
+
+def _seconds(document: Document) -> float:
+    timeout = document.data["timeout"]
+    if not isinstance(timeout, str):
+        return float(timeout)
+    parts = re.findall(r"([0-9.]+) *([hms])", timeout.lower())
+    total = sum(float(amount) * SECONDS[unit] for amount, unit in parts)
+    if total <= 0:
+        raise document.error(("timeout",), "must be more than 0.", "For example: 20m")
+    return total
+
+
+def _metric(document: Document, name: str) -> Metric:
+    path = ("metrics", name)
+    metric = Metric(name, **{key: document.text((*path, key)) for key in document.value(path)})
+    if metric.key is not None and (metric.pattern is not None or metric.file is None):
+        raise document.error((*path, "key"), "belongs to a JSON `file`.", "Give `file` and no `pattern`.")
+    if metric.pattern is not None:
+        try:
+            groups = re.compile(fill(metric.pattern, dict.fromkeys(names_in(metric.pattern), "x"))).groups
+        except (re.error, OverflowError) as error:
+            advice = "Escape brackets that are part of the text with a backslash."
+            raise document.error((*path, "pattern"), f"not a regular expression: {error}.", advice) from None
+        if groups != 1:
+            advice = r"Put one pair of parentheses around the number, as in 'F1: (\S+)'; write others as (?:...)."
+            raise document.error((*path, "pattern"), f"has {groups} groups, not one.", advice)
+    return metric
+
+
+def _tolerance(document: Document, metrics: list[str]) -> dict[str, Tolerance]:
+    given = document.data["tolerance"]
+    if given is None:
+        return {}
+    if not isinstance(given, dict):
+        return dict.fromkeys(metrics, Tolerance(given))
+    for name in given:
+        if name not in metrics:
+            advice = f"{suggest(name, metrics)} Other metrics need an entry under `metrics`."
+            raise document.error(("tolerance", name), "is not a metric.", advice)
+    return {
+        name: Tolerance(limit.get("abs", 0), limit.get("rel", 0)) if isinstance(limit, dict) else Tolerance(limit)
+        for name, limit in given.items()
+    }
+
+
+def _allowance(document: Document, index: int) -> Allowance:
+    path = ("allow", index)
+    allowance = Allowance(**{key: document.text((*path, key)) for key in document.value(path)})
+    if allowance.finding in NEVER_ALLOWED:
+        advice = "It means that the result cannot be trusted. Remove this entry."
+        raise document.error((*path, "finding"), f"'{allowance.finding}' cannot be allowed.", advice)
+    if allowance.finding not in CODES:
+        advice = suggest(allowance.finding, CODES)
+        raise document.error((*path, "finding"), f"'{allowance.finding}' is not a finding.", advice)
+    return allowance
+
+
+def _strings(value: object, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _strings(item, (*path, key))
+
+
+def _check_placeholders(document: Document, spec: Spec) -> None:
+    known = [*BUILT_IN, *dict.fromkeys(key for case in spec.cases for key in case)]
+    for key in ("script", "command", "args", "env", "metrics"):
+        for path, text in _strings(document.data.get(key), (key,)):
+            for name in names_in(text):
+                if name not in known:
+                    advice = f"{suggest(name, known)} To pass the braces on, write {{{{{name}}}}}."
+                    raise document.error(path, f"{{{name}}} is not a placeholder.", advice)
+                lacking = next((case for case in spec.cases if name not in {*BUILT_IN, *case}), None)
+                if lacking is not None:
+                    advice = "Give every combination a value for it."
+                    raise document.error(path, f"{{{name}}} has no value in the case {dict(lacking)}.", advice)
+    for path, text in _strings(document.data.get("setup"), ("setup",)):
+        if names := names_in(text):
+            advice = f"It runs once for all cases and seeds. To pass the braces on, write {{{{{names[0]}}}}}."
+            raise document.error(path, "cannot use placeholders.", advice)
+
+
+def _check_script(document: Document, spec: Spec) -> None:
+    if not spec.is_script or spec.setup is not None:  # setup may be what writes the script
+        return
+    template = spec.command.words[0]
+    if set(names_in(template)) & set(BUILT_IN):
+        return
+    for case in spec.cases:
+        name = fill(template, case)
+        script = spec.workdir / name
+        if not os.path.isfile(script):
+            near = closest(script.name, (file.name for file in script.parent.glob("*.py")))
+            advice = f"Did you mean '{near}'?" if near else "It is relative to `workdir`."
+            if " " in name:
+                advice = "Arguments go under `args`, and a whole command line under `command`."
+            raise document.error(("script",), f"there is no file '{name}' in {spec.workdir}.", advice)

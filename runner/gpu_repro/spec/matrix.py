@@ -1,0 +1,66 @@
+"""Expand a matrix into its combinations, by the rules of GitHub Actions."""
+
+import itertools
+import math
+import re
+
+from gpu_repro.errors import suggest
+from gpu_repro.spec.document import Document
+from gpu_repro.spec.placeholders import BUILT_IN, NAME
+
+MAX_CASES = 2000
+
+Combination = dict[str, str]
+
+
+def expand_matrix(document: Document) -> list[Combination]:
+    matrix = document.data.get("matrix", {})
+    axes = {
+        key: [document.text(("matrix", key, index)) for index in range(len(values))]
+        for key, values in matrix.items()
+        if key not in ("include", "exclude")
+    }
+    include, exclude = _entries(document, "include"), _entries(document, "exclude")
+    _check_keys(document, axes, include, exclude)
+    if math.prod(map(len, axes.values())) + len(include) > MAX_CASES:
+        raise document.error(("matrix",), f"has more than {MAX_CASES} combinations.", "Split the spec.")
+
+    product = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    cases = [case for case in product if case and not any(rule.items() <= case.items() for rule in exclude)]
+    added = []
+    for entry in include:
+        matching = [case for case in cases if all(case[key] == entry[key] for key in entry if key in axes)]
+        for case in matching:
+            case.update(entry)
+        if not matching:
+            added.append(entry)
+    cases += added
+    if axes and not cases:
+        raise document.error(("matrix", "exclude"), "leaves no case to check.", "Exclude less.")
+    unique = {tuple(sorted(case.items())): case for case in cases}
+    return list(unique.values()) or [{}]
+
+
+def _entries(document: Document, section: str) -> list[Combination]:
+    return [
+        {key: document.text(("matrix", section, index, key)) for key in entry}
+        for index, entry in enumerate(document.data.get("matrix", {}).get(section, []))
+    ]
+
+
+def _check_keys(
+    document: Document, axes: dict[str, list[str]], include: list[Combination], exclude: list[Combination]
+) -> None:
+    for key in itertools.chain(axes, *include):
+        if key in BUILT_IN:
+            advice = "List seeds under `seeds`." if key == "seed" else "Choose another name."
+            raise document.error(("matrix", key), f"{{{key}}} is already a placeholder.", advice)
+        if not re.fullmatch(NAME, key):
+            raise document.error(("matrix", key), "cannot be a placeholder.", "Use letters, digits, _ and -.")
+    for index, rule in enumerate(exclude):
+        for key, value in rule.items():
+            path = ("matrix", "exclude", index, key)
+            if key not in axes:
+                raise document.error(path, "is not a key of the matrix.", suggest(key, axes))
+            if value not in axes[key]:
+                raise document.error(path, f"'{value}' is not in the matrix.", suggest(value, axes[key]))

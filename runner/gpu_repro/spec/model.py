@@ -1,0 +1,59 @@
+"""A validated spec. The schema holds the defaults and says what each key means."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_repro.spec.commands import Command
+
+LOSS = "loss"
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    absolute: float = 0.0
+    relative: float = 0.0
+
+    def covers(self, low: float, high: float) -> bool:
+        return high - low <= self.absolute + self.relative * max(abs(low), abs(high))
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    pattern: str | None = None
+    file: str | None = None
+    key: str | None = None
+
+
+@dataclass(frozen=True)
+class Allowance:
+    finding: str
+    reason: str
+    op: str | None = None
+
+
+@dataclass(frozen=True)
+class Spec:
+    path: Path | None  # None for a bare command
+    name: str
+    workdir: Path
+    setup: Command | None
+    command: Command
+    is_script: bool  # the command's first word is a file for Python to run
+    env: Mapping[str, str]
+    secrets: tuple[str, ...]
+    data: tuple[Path, ...]
+    seeds: tuple[int, ...]
+    seeding: str
+    repeats: int
+    steps: int | None
+    timeout: float
+    device: str
+    gpus_per_run: int | None  # None: a bare command sees every card that it may use
+    tolerance: Mapping[str, Tolerance]
+    metrics: tuple[Metric, ...]
+    cases: tuple[Mapping[str, str], ...]
+    warmup: int
+    require: str
+    allow: tuple[Allowance, ...]

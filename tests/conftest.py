@@ -1,0 +1,33 @@
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from helpers import Project
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("quick")
+
+# Runs find `python` on PATH, and it must be the one that has torch.
+os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
+
+@functools.cache
+def has_gpu():
+    if not any(Path("/dev").glob("nvidia*")) and not Path("/dev/dxg").exists():
+        return False
+    return subprocess.run([sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]).returncode == 0
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")
