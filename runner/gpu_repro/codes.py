@@ -23,12 +23,13 @@ CODES = {
     ),
     "hash-order": Code(
         "The result depends on `PYTHONHASHSEED`: the script iterates over a set of strings, or uses `hash()` of one.",
-        "A run that agrees with itself is repeated with another hash seed and nothing else changed.",
+        "A run that agrees with itself is repeated with another hash seed and nothing else changed. To find the "
+        "line, `sorted()` is put around one set after another, in the run's own copy of the code.",
         "Sort the set before using it, or export `PYTHONHASHSEED=0` before Python starts.",
     ),
     "data-order": Code(
         "The same batches arrive in another order.",
-        "A `DataLoader` with `in_order=False` is tried with `in_order=True`. For other sources, the batches "
+        "`in_order=False`, `imap_unordered` and `as_completed` are tried in order. For other sources, the batches "
         "of two runs are compared without regard to order.",
         "Take results in the order in which they were asked for: `in_order=True`, `imap` for "
         "`imap_unordered`, `map` for `as_completed`.",
@@ -36,7 +37,7 @@ CODES = {
     "listing-order": Code(
         "The result depends on the order in which a directory is listed. That order is stable on one disk "
         "and different on the next, so this is always a warning.",
-        "A script that lists a directory is run again with the listings reversed and shuffled.",
+        "A script that lists a directory is run again with the listings in reverse order.",
         "Put `sorted()` around `os.listdir`, `glob`, `iterdir` and the lists from `os.walk`.",
     ),
     "outside-file": Code(

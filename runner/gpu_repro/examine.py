@@ -1,6 +1,5 @@
 """Gather the evidence on one case: its planned runs, and the follow-ups that they call for."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from gpu_repro.analysis.agreement import REFUSED, Agreement, agreement_of
@@ -8,13 +7,13 @@ from gpu_repro.analysis.case import Evidence
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.analysis.verdict import allowance_for
 from gpu_repro.diagnose import refusals
+from gpu_repro.diagnose.diagnosis import diagnose
+from gpu_repro.diagnose.lab import Execute
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC, MODES
 from gpu_repro.plan import Case, Run, runs_of
 from gpu_repro.report.model import ERROR, WARNING, Finding
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
-
-Execute = Callable[[Run], Result]
 
 
 def examine(spec: Spec, case: Case, start: Execute) -> Evidence:
@@ -32,7 +31,7 @@ def examine(spec: Spec, case: Case, start: Execute) -> Evidence:
             refusals.permitting(run, f"{run.purpose}, allowed ops") for run in planned if run.mode == DETERMINISTIC
         ]
         compared[DETERMINISTIC] = _run_planned(permitted, execute)[DETERMINISTIC]
-        refused = refusals.refused_in(compared[DETERMINISTIC], _severity(spec)) + refused
+        refused += refusals.refused_in(compared[DETERMINISTIC], _severity(spec))
     modes = {
         mode: Agreement(REFUSED)
         if mode == DETERMINISTIC and not _all_allowed(spec, refused)
@@ -40,7 +39,8 @@ def examine(spec: Spec, case: Case, start: Execute) -> Evidence:
         for mode, results in compared.items()
     }
     evidence = Evidence(case, compared, modes, tuple(refused))
-    return replace(evidence, every_run=tuple(every_run))
+    findings = (*refused, *diagnose(spec, evidence, execute))
+    return replace(evidence, findings=findings, every_run=tuple(every_run))
 
 
 def _run_planned(runs: list[Run], execute: Execute) -> dict[str, list[Result]]:

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_repro.probe.settings import UNITS, Site
 
@@ -42,6 +42,26 @@ class Step:
     closing: Mapping[str, Any] = field(default_factory=dict)
 
 
+class Traced(NamedTuple):
+    """A tensor that went into an op or came out of it."""
+
+    address: int
+    fingerprint: list[int]
+    dtype: str
+    shape: list[int] | None
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    site: Site | None
+    module: str | None
+    backward: bool
+    numbers: int  # a checksum of its Python numbers
+    inputs: tuple[Traced, ...]
+    outputs: tuple[Traced, ...]
+
+
 @dataclass(frozen=True)
 class Curves:
     """One value for each step, from step 1. NaN where a step has none."""
@@ -74,6 +94,13 @@ class Process:
 
     def steps(self) -> Iterator[Step]:
         return _assemble(_lines(self.path), self.unit)
+
+    def ops(self) -> Iterator[Op]:
+        """Only a run that traced values has any."""
+        for line in _lines(self.path):
+            for name, site, module, backward, numbers, *tensors in line.get("ops", ()):
+                inputs, outputs = (tuple(Traced(*tensor) for tensor in side) for side in tensors)
+                yield Op(name, site and Site(*site), module, backward, numbers, inputs, outputs)
 
     def fingerprints(self, entry: Entry) -> dict[str, int]:
         values = array("I")

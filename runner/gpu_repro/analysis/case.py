@@ -10,7 +10,7 @@ from gpu_repro.analysis.agreement import Agreement
 from gpu_repro.analysis.cost import cost_of, run_times
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.analysis.verdict import case_verdict, settle, summary
-from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
+from gpu_repro.modes import AS_WRITTEN
 from gpu_repro.plan import Case
 from gpu_repro.report.model import ERROR, WARNING, CaseReport, Finding, ModeReport, Problem, RunReport
 from gpu_repro.results import Result
@@ -62,7 +62,6 @@ def _observed(spec: Spec, evidence: Evidence, usable: Mapping[str, Sequence[Resu
     for results in usable.values():
         # Runs that are NaN throughout are alike whatever the seed does.
         yield from observed.seed_ignored([r for r in results if not any(p.non_finite for p in r.trainers)])
-    yield from observed.flags_overridden(evidence.compared[DETERMINISTIC])
     yield from observed.early_metrics(evidence.modes[spec.require].metrics)
 
 

@@ -15,6 +15,7 @@ PARTS = {
     "gradients": "the gradients",
     "weights": "the weights",
     "final": "the weights at exit",
+    "metric": "a metric",
     "calls": "the sequence of calls",
     "length": "the number of steps",
     "processes": "the number of training processes",
@@ -24,6 +25,7 @@ NAMED_PARTS = {
     "gradients": "the gradient of {}",
     "weights": "the weight {}",
     "final": "{} at exit",
+    "metric": "the metric {}",
 }
 
 
@@ -40,10 +42,13 @@ class Difference:
     def order(self) -> tuple[int, int]:
         return self.step + self.after_last_step, list(PARTS).index(self.part)
 
+    def where(self) -> str:
+        return f"at step {self.step}, in {self.describe()}"
+
     def describe(self) -> str:
         text = NAMED_PARTS[self.part].format(self.name) if self.name else PARTS[self.part]
         text += f" and {self.others} more" if self.others else ""
-        text += " after the last step" if self.after_last_step and self.part != "final" else ""
+        text += " after the last step" if self.after_last_step and self.part not in ("final", "metric") else ""
         return text + (f", on rank {self.rank}" if self.rank is not None else "")
 
 

@@ -1,16 +1,16 @@
 """Findings that the planned runs show by themselves, with no experiment."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from gpu_repro.analysis.agreement import by_seed
 from gpu_repro.analysis.compare import compare
 from gpu_repro.modes import FLAGS, VARIABLES
 from gpu_repro.probe.settings import Site
-from gpu_repro.probe.switches import STRICT
+from gpu_repro.probe.switches import HASH_SEED, STRICT
 from gpu_repro.records import Note
-from gpu_repro.report.model import ERROR, WARNING, Finding, Fix, MetricReport
+from gpu_repro.report.model import ERROR, NOTE, WARNING, Finding, Fix, MetricReport
 from gpu_repro.results import Result
 
 
@@ -68,7 +68,9 @@ def _seed_finding(one: Result, other: Result) -> Finding:
     )
 
 
-def flags_overridden(results: Sequence[Result]) -> Iterator[Finding]:
+def flags_overridden(results: Sequence[Result], confirmed: Collection[str], runs: int) -> Iterator[Finding]:
+    """`confirmed` names the flags that were held in `runs` identical runs of the script as written."""
+    advice = "Change this line, or the option that leads to it, so that it has this effect:"
     notes = (note for result in results for note in result.notes("flag") if note.detail["held"])
     for note in {(note.site, note.what): note for note in notes}.values():
         yield Finding(
@@ -76,7 +78,7 @@ def flags_overridden(results: Sequence[Result]) -> Iterator[Finding]:
             WARNING,
             f"the script {_what_it_sets(note)}",
             evidence=("Deterministic mode held the switch against this line.",),
-            fix=Fix("Change this line, or the option that leads to it, so that it has this effect:", (_undo(note),)),
+            fix=Fix(advice, (_undo(note),), runs if note.what in confirmed else 0),
             **at(note.site),
         )
 
@@ -95,6 +97,21 @@ def _undo(note: Note) -> str:
     if note.detail.get("variable"):
         return f'os.environ["{note.what}"] = "{VARIABLES[note.what]}"'
     return f"torch.backends.{note.what} = {FLAGS[note.what]}"
+
+
+def late_variables(results: Sequence[Result], hash_matters: bool) -> Iterator[Finding]:
+    notes = (note for result in results for note in result.notes("late-variable"))
+    for note in {(note.site, note.what): note for note in notes}.values():
+        reader = "Python reads it as it starts" if note.what == HASH_SEED else "CUDA had already started"
+        matters = hash_matters and note.what == HASH_SEED
+        yield Finding(
+            "env-set-late",
+            WARNING if matters else NOTE,
+            f"{note.what} is set too late: {reader}",
+            evidence=() if matters else ("We saw nothing that depends on it.",),
+            fix=Fix("Set it before Python starts:", (f"export {note.what}={VARIABLES[note.what]}",)),
+            **at(note.site),
+        )
 
 
 def early_metrics(metrics: Mapping[str, MetricReport]) -> Iterator[Finding]:

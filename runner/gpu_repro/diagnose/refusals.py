@@ -1,12 +1,14 @@
 """List every op that strict mode refuses, where one crash names only the first."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_repro.analysis.observed import at
 from gpu_repro.analysis.trouble import REFUSAL, trouble_with
+from gpu_repro.diagnose.lab import Execute
 from gpu_repro.plan import Run
+from gpu_repro.records import Note
 from gpu_repro.report.model import Finding, Fix
 from gpu_repro.results import Result
 
@@ -30,26 +32,27 @@ def permitting(run: Run, purpose: str) -> Run:
     return replace(run, purpose=purpose, changes=replace(run.changes, permit_refused=True))
 
 
-def survey(strict: Result, execute: Callable[[Run], Result], severity: str) -> list[Finding]:
-    surveyed = execute(permitting(strict.run, "list refused ops"))
+def survey(strict: Result, execute: Execute, severity: str) -> list[Finding]:
+    run = permitting(strict.run, "list refused ops")
+    surveyed = execute(replace(run, changes=replace(run.changes, twin=True)))
     return refused_in([surveyed], severity) or _from_crash(strict, severity)
 
 
 def refused_in(results: Sequence[Result], severity: str) -> list[Finding]:
-    return [
-        Finding(
-            CODE,
-            severity,
-            f"{note.what} has no deterministic version",
-            op=note.what,
-            module=note.detail["module"],
-            evidence=(f"Strict mode refuses {note.value}{IN_BACKWARD if note.detail['backward'] else ''}.",),
-            fix=Fix(ADVICE),
-            **at(note.site),
-        )
-        for result in results
-        for note in result.notes("refused")
-    ]
+    return [_finding(note, result, severity) for result in results for note in result.notes("refused")]
+
+
+def _finding(note: Note, result: Result, severity: str) -> Finding:
+    evidence = [f"Strict mode refuses {note.value}{IN_BACKWARD if note.detail['backward'] else ''}."]
+    if any((other.what, other.site) == (note.what, note.site) for other in result.notes("differs")):
+        evidence.append("Run twice on equal inputs, it gave different outputs.")
+    elif result.run.changes.twin:
+        evidence.append("Run twice on equal inputs, it was not seen to differ.")
+    message = f"{note.what} has no deterministic version"
+    module = note.detail["module"]
+    return Finding(
+        CODE, severity, message, op=note.what, module=module, evidence=tuple(evidence), fix=Fix(ADVICE), **at(note.site)
+    )
 
 
 def _from_crash(strict: Result, severity: str) -> list[Finding]:

@@ -13,6 +13,7 @@ from pathlib import Path
 import gpu_repro.probe
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backend import Backend, Launch
+from gpu_repro.execute.edits import apply_inserts
 from gpu_repro.execute.metrics import file_state, read_metric
 from gpu_repro.execute.secrets import Redactor, forwarded
 from gpu_repro.execute.supervise import Ending, supervise
@@ -73,6 +74,7 @@ class Runner:
         self._progress.begin(f"{case}{run.mode}, seed {run.seed}, {run.purpose}", run.steps)
         view = self._workspace.new_view()
         try:
+            apply_inserts(view.project, run.changes.inserts)
             result = self._execute(run, view, folder)
         finally:
             remove_tree(view.folder)

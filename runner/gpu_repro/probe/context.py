@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
 
-from .patching import after_import
+from .patching import Function, after_import, around
 from .record import Record
 from .settings import Settings, Site, pin_name
 from .sites import Sites
@@ -20,6 +20,15 @@ class Context:
 
     def after_import(self, name: str, callback: Callable[[ModuleType], None]) -> None:
         after_import(name, self.record.safely(callback))
+
+    def patch(self, module: str, path: str, wrapper: Function) -> None:
+        """Once `module` is imported, route its function or `Class.method` through `wrapper`."""
+        owner, _, name = path.rpartition(".")
+
+        def apply(loaded: ModuleType) -> None:
+            around(getattr(loaded, owner) if owner else loaded, name, wrapper)
+
+        self.after_import(module, apply)
 
     def pinned(self, kind: str, what: Site | str | None) -> bool:
         pins = self.settings.changes.pins

@@ -3,7 +3,6 @@
 import builtins
 import io
 import os
-import random
 import stat
 import sys
 from collections.abc import Callable, Iterator
@@ -67,12 +66,8 @@ def _watch_listings(context: Context) -> None:
         site = context.sites.here()
         if context.pinned("listing", site):
             return sorted(entries, key=name_of)
-        if pin_name("listing", site) not in changes.shuffle:
-            return entries
-        # Seed 0 reverses, which moves the first entry of any listing. The others shuffle.
-        order = random.Random.__new__(random.Random)
-        super(random.Random, order).seed(changes.shuffle_seed)
-        return order.sample(entries, len(entries)) if changes.shuffle_seed else entries[::-1]
+        # Unlike a shuffle, reversing cannot leave a short listing as it was.
+        return entries[::-1] if pin_name("listing", site) in changes.reverse else entries
 
     def listdir(original: Function, path: object = None) -> Any:
         names = original(path)
@@ -86,7 +81,7 @@ def _watch_listings(context: Context) -> None:
         if not _is_data_folder(context, path):
             return entries
         context.record.note("listing", context.sites.here())
-        if not (changes.shuffle or changes.pins):
+        if not (changes.reverse or changes.pins):
             return entries
         with entries:
             return _Entries(reorder(list(entries), lambda entry: entry.name))

@@ -16,14 +16,13 @@ from torch.nn.modules import module as modules
 from .context import Context
 from .observer import Observation, Observer
 from .patching import Function, around, replace
-from .settings import Site
 
 
 def install(context: Context) -> Observer:
     observer = Observer(context)
     _watch_registration(observer)
     _watch_calls(observer)
-    _watch_loaders(context, observer)
+    _watch_loaders(observer)
     _watch_backward(observer)
     _watch_optimizers(observer)
     _watch_graphs(observer)
@@ -72,7 +71,7 @@ def _watch_calls(observer: Observer) -> None:
     replace(torch.nn.Module, "__call__", call)
 
 
-def _watch_loaders(context: Context, observer: Observer) -> None:
+def _watch_loaders(observer: Observer) -> None:
     def next_batch(original: Function, iterator: object) -> Any:
         if observer.depth or get_ident() != observer.thread:
             return original(iterator)
@@ -84,15 +83,7 @@ def _watch_loaders(context: Context, observer: Observer) -> None:
         observer.observe(observer.loaded, batch)
         return batch
 
-    def create(original: Function, loader: Any, *args: Any, **kwargs: Any) -> None:
-        original(loader, *args, **kwargs)
-        if not getattr(loader, "in_order", True):
-            site: Site | None = context.sites.here()
-            context.record.note("unordered-loader", site)
-            loader.in_order = context.pinned("loader", site)
-
     around(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", next_batch)
-    around(torch.utils.data.DataLoader, "__init__", create)
 
 
 def _watch_backward(observer: Observer) -> None:

@@ -47,7 +47,7 @@ class Observer:
         self._journal = Journal(self._context, self.fingerprinter)
         self._clock = StepClock()
         self._busy = self._ended = self._stopped = False
-        self._unit: str | None = None
+        self.unit: str | None = None
         self._limit: int | None = None
         self._flags: object = None
         self._initial: set[int] = set()
@@ -66,10 +66,10 @@ class Observer:
             self.captured.append((method, args))
             return
         self._busy, began = True, time.perf_counter()
-        steps = self._record.steps, self._unit
+        steps = self._record.steps, self.unit
         try:
             unseen(method, *args)
-            if steps != (self._record.steps, self._unit):
+            if steps != (self._record.steps, self.unit):
                 unseen(self._clock.start, self.fingerprinter.gpu)
             else:
                 self._clock.own_seconds += time.perf_counter() - began
@@ -87,13 +87,13 @@ class Observer:
     def is_model_call(self, module: torch.nn.Module) -> bool:
         """Losses, metrics and transforms have no parameters, and what they get is not the batch."""
         elsewhere = threading.get_ident() != self.thread
-        if (elsewhere and self._unit is not None) or torch.utils.data.get_worker_info() is not None:
+        if (elsewhere and self.unit is not None) or torch.utils.data.get_worker_info() is not None:
             return False
         return isinstance(module, torch.jit.ScriptModule) or unseen(next, module.parameters(), None) is not None
 
     @property
     def _step_call(self) -> Callable[..., None] | None:
-        return self.before_forward if self._unit == FORWARD else None
+        return self.before_forward if self.unit == FORWARD else None
 
     def loaded(self, batch: object) -> None:
         self._close_manual_update()
@@ -108,7 +108,7 @@ class Observer:
         self._journal.data("batch" if training else "input", data)
 
     def after_forward(self, module: torch.nn.Module, inputs: object, output: object, training: bool) -> None:
-        counts = self._unit in (None, FORWARD)
+        counts = self.unit in (None, FORWARD)
         elapsed = self._clock.stop() if counts else None
         outputs = tensors_in(output)
         given = {id(_storage(tensor)) for tensor in tensors_in(inputs)}
@@ -128,14 +128,14 @@ class Observer:
 
     def before_backward(self, roots: object, inputs: object, is_loss: bool) -> None:
         """`is_loss` is false for `autograd.grad`, which beside an optimizer is only a part of the loss."""
-        if self._unit == OPTIMIZER and not is_loss:
+        if self.unit == OPTIMIZER and not is_loss:
             return
         self._close_manual_update()
         losses = tensors_in(roots)
-        if self._unit != OPTIMIZER:
+        if self.unit != OPTIMIZER:
             self._leaves = [t for t in tensors_in(inputs) if t.is_leaf] or _leaves_of(losses)
             self.weights.notice_leaves(self._leaves)
-            if self._unit != BACKWARD:
+            if self.unit != BACKWARD:
                 self._first_sight([leaf for leaf in self._leaves if isinstance(leaf, torch.nn.Parameter)])
                 self._first_sight(self._leaves, only=BACKWARD)
         for loss in losses if self._unscaled is None else [self._unscaled]:
@@ -143,7 +143,7 @@ class Observer:
         self._unscaled = None
 
     def after_backward(self, returned: object) -> None:
-        if self._unit == OPTIMIZER:
+        if self.unit == OPTIMIZER:
             return
         elapsed = self._clock.stop()
         leaves, self._leaves = self._leaves, []
@@ -157,7 +157,7 @@ class Observer:
     def before_update(self, optimizer: Any) -> None:
         self.weights.notice_optimizer(optimizer)
         self._weights_due = False
-        if self._unit != OPTIMIZER:
+        if self.unit != OPTIMIZER:
             self._first_sight(_parameters(optimizer))
 
     def after_update(self, optimizer: Any) -> None:
@@ -172,7 +172,7 @@ class Observer:
         self._stop_if_due()
 
     def finish(self) -> None:
-        if self._unit is None or self._ended:
+        if self.unit is None or self._ended:
             return
         self._limit = None
         self._close_manual_update()
@@ -191,7 +191,7 @@ class Observer:
 
     def _starting(self) -> bool:
         """Whether the first step of the strongest unit may still be ahead."""
-        return self._unit is None or (self._unit == FORWARD and torch.is_grad_enabled())
+        return self.unit is None or (self.unit == FORWARD and torch.is_grad_enabled())
 
     def _first_sight(self, tensors: list[torch.Tensor], **tags: str) -> None:
         new = {id(t) for t in tensors if not torch.nn.parameter.is_lazy(t)} - self._initial
@@ -221,8 +221,8 @@ class Observer:
             self._stop_if_due()
 
     def _close_step(self, unit: str, elapsed: Later[float | None]) -> None:
-        if unit != self._unit:
-            self._unit, self._record.steps = unit, 0
+        if unit != self.unit:
+            self.unit, self._record.steps = unit, 0
             self._limit = stopping.limit_for(self._context, unit)
             self._journal.plain({"t": "role", **versions.role(self._context.settings.roots)})
             self._journal.plain({"t": "versions", "versions": self._versions()})
@@ -242,7 +242,7 @@ class Observer:
             self.finish()
 
     def _on_death(self) -> None:
-        if self._unit is not None and self.captured is None and threading.get_ident() == self.thread:
+        if self.unit is not None and self.captured is None and threading.get_ident() == self.thread:
             self.observe(self._retire)
 
     def _retire(self) -> None:

@@ -1,11 +1,12 @@
 """What the host tells the probe. Both sides import this module."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
 VARIABLE = "GPU_REPRO_PROBE"  # holds the path of the settings file
 RECORD_VERSION = 1
+EVERYWHERE = "*"
 FIXED_SEED = 42  # what a pinned generator is seeded with
 
 # Step units, weakest first. A run is counted in the strongest one that it shows.
@@ -31,14 +32,27 @@ class Changes:
     flags: dict[str, bool] = field(default_factory=dict)  # held against the script
     variables: dict[str, str] = field(default_factory=dict)  # set before it starts, and held too
     permit_refused: bool = False  # run an op that strict mode refuses natively, and note it
-    pins: tuple[str, ...] = ()
-    shuffle: tuple[str, ...] = ()  # directory listings, by pin name
-    shuffle_seed: int = 0
-    fill_memory: bool = False  # uninitialised memory gets a marker value, or zeros where pinned
+    pins: tuple[str, ...] = ()  # sources of variation that are held still
+    reverse: tuple[str, ...] = ()  # directory listings, by pin name
+    memory: dict[str, int] = field(default_factory=dict)  # what fills new memory, by pin name or EVERYWHERE
+    inserts: tuple[tuple[str, int, str], ...] = ()  # text for the run's own copy: file, byte offset, text
     scout: bool = False  # look for generators in ways that are too slow for ordinary runs
+    list_sets: bool = False  # note where the user's code iterates over a set
     twin: bool = False  # run ops twice and compare
-    focus: int | None = None  # the step at which the runs part
     values: bool = False  # fingerprint every op's inputs and outputs in the focus step
+    focus: int = 1  # the step at which the runs part
+    unit: str = UNITS[-1]  # in which `focus` is counted
+
+    def plus(self, other: "Changes") -> "Changes":
+        """With the other's flags, variables, pins, fills and inserts on top."""
+        return replace(
+            self,
+            flags=self.flags | other.flags,
+            variables=self.variables | other.variables,
+            pins=tuple(dict.fromkeys(self.pins + other.pins)),
+            memory=self.memory | other.memory,
+            inserts=tuple(dict.fromkeys(self.inserts + other.inserts)),
+        )
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from types import FrameType
+from types import FrameType, ModuleType
 
 from .settings import Site
 
@@ -30,6 +30,7 @@ class Sites(dict[str, str | None]):
 
     def __init__(self, roots: list[str]) -> None:
         super().__init__()
+        self._script = os.path.abspath(sys.argv[0]) if sys.argv else ""  # `__main__` forgets it at exit
         self._roots = [os.path.join(form(root), "") for root in roots for form in (str, os.path.realpath)]
 
     def __missing__(self, filename: str) -> str | None:
@@ -57,6 +58,15 @@ class Sites(dict[str, str | None]):
     def here(self) -> Site | None:
         return self.innermost(sys._getframe(1))
 
+    def loaded_sources(self) -> dict[str, bytes]:
+        """The user's modules that this process has imported."""
+        sources = {}
+        for path in {self._script, *map(_file_of, list(sys.modules.values()))}:
+            if path.endswith(".py") and (name := self[path]) is not None:
+                with open(path, "rb") as file:
+                    sources[name] = file.read()
+        return sources
+
     def is_import(self, site: Site) -> bool:
         import linecache
 
@@ -71,6 +81,11 @@ class Sites(dict[str, str | None]):
             if frame.f_code.co_filename.startswith("<frozen importlib._bootstrap"):
                 return True
         return False
+
+
+def _file_of(module: object) -> str:
+    # Not by attribute: a lazy module would load itself.
+    return str(object.__getattribute__(module, "__dict__").get("__file__")) if isinstance(module, ModuleType) else ""
 
 
 def _installed(path: str) -> bool:

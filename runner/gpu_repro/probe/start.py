@@ -6,7 +6,7 @@ import sys
 from types import ModuleType, TracebackType
 from typing import Any
 
-from . import entropy, files, switches
+from . import entropy, files, switches, timing
 from .context import Context
 from .patching import Function, around
 from .record import Record
@@ -17,8 +17,12 @@ from .sites import Sites
 def start() -> None:
     settings = Settings.load(os.environ[VARIABLE])
     context = Context(settings, Record(settings.records), Sites(settings.roots))
-    for install in (_watch_exit, _watch_crash, switches.install, entropy.install, files.install):
+    for install in (_watch_exit, _watch_crash, switches.install, entropy.install, files.install, timing.install):
         context.record.safely(install)(context)
+    if settings.changes.list_sets:
+        from .sets import note_set_uses
+
+        context.before_exit.append(lambda: note_set_uses(context))
     context.after_import("torch", lambda torch: _watch_torch(context, torch))
 
 

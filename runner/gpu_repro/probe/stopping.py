@@ -16,6 +16,7 @@ STRONGER_UNIT = {
     "forward": re.compile(rb"backward|optim|\.fit\(|trainer\b", re.IGNORECASE),
     "backward": re.compile(rb"optim|\.step\(|\.fit\(|trainer\b", re.IGNORECASE),
 }
+COMMENTS = re.compile(rb'""".*?"""|#[^\n]*', re.DOTALL)
 EXTRA_STEPS = {"forward": 10_000, "backward": 1_024}
 
 
@@ -23,14 +24,8 @@ def limit_for(context: Context, unit: str) -> int | None:
     steps = context.settings.steps
     if steps is None or unit not in STRONGER_UNIT:
         return steps
-    for module in list(sys.modules.values()):
-        path = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(path, str) and context.sites[path] is not None:
-            with open(path, "rb") as file:
-                code = re.sub(rb'(?s)""".*?"""|#[^\n]*', b"", file.read())
-            if STRONGER_UNIT[unit].search(code):
-                return steps + EXTRA_STEPS[unit]
-    return steps
+    code = (COMMENTS.sub(b"", source) for source in context.sites.loaded_sources().values())
+    return steps + EXTRA_STEPS[unit] if any(map(STRONGER_UNIT[unit].search, code)) else steps
 
 
 def unwind() -> NoReturn:

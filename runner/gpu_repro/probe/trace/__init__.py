@@ -6,7 +6,7 @@ from ..observer import Observer
 
 def install(context: Context, observer: Observer) -> None:
     changes = context.settings.changes
-    if changes.permit_refused:
+    if changes.permit_refused or changes.twin or changes.values or changes.memory:
         from .mode import start_tracing
 
         start_tracing(context, observer)

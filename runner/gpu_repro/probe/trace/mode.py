@@ -1,21 +1,21 @@
 """The dispatch mode through which follow-up runs see every op."""
 
-from collections.abc import Callable
+import os
 from typing import Any
 
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..context import Context
 from ..observer import Observer
 from ..shield import set_eval_frame
+from .kernels import watch_kernels
+from .memory import Memory
+from .ops import Handler, run_op
 from .origins import Origins
 from .refusals import Refusals
-
-Handler = Callable[[Any, Any, Any], Any]
-
-
-def run_op(op: Any, args: Any, kwargs: Any) -> Any:
-    return op(*args, **kwargs)
+from .twin import Twin
+from .values import Values
 
 
 class OpMode(TorchDispatchMode):  # type: ignore[misc]
@@ -45,8 +45,23 @@ class OpMode(TorchDispatchMode):  # type: ignore[misc]
 
 
 def start_tracing(context: Context, observer: Observer) -> None:
+    """Each handler wraps the one before it."""
+    changes = context.settings.changes
     origins = Origins(context, observer)
-    handler: Handler = Refusals(origins) if context.settings.changes.permit_refused else run_op
+    handler: Handler = Refusals(origins) if changes.permit_refused else run_op
+    if changes.memory:
+        handler = Memory(context, origins, handler)
+    untraced = handler
+    if changes.twin:
+        handler = Twin(context, observer, origins, handler)
+        watch_kernels(context, handler)
+    if changes.values:
+        handler = Values(context, observer, origins, handler)
     mode = OpMode(origins, handler)
     mode.__enter__()
+
+    def in_child(op: Any, args: Any, kwargs: Any) -> Any:
+        return (untraced if torch.utils.data.get_worker_info() else handler)(op, args, kwargs)
+
+    os.register_at_fork(after_in_child=lambda: setattr(mode, "handler", in_child))
     context.before_exit.append(lambda: setattr(mode, "handler", run_op))

@@ -1,0 +1,54 @@
+"""Hold every suspect still, then let them go one group at a time. What moves the result is guilty."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpu_repro.analysis.compare import Difference
+from gpu_repro.diagnose.lab import Baseline, Cause, Lab, Setup
+from gpu_repro.diagnose.suspects import Suspect
+
+ONE_BY_ONE = 3  # with more suspects than this, halving takes fewer runs
+
+
+def convict(suspect: Suspect, difference: Difference) -> Cause:
+    change = "filled with ones instead of zeros" if suspect.held.memory else "left free"
+    evidence = f"With all else held still and this {change}, runs part {difference.where()}."
+    return Cause(replace(suspect.finding, evidence=(*suspect.finding.evidence, evidence)), suspect.held, True)
+
+
+class Elimination:
+    """Whatever is found innocent stays free, so that of two links in a chain one keeps the blame."""
+
+    def __init__(self, lab: Lab, free: Setup, suspects: Sequence[Suspect], baseline: Baseline) -> None:
+        self._lab = lab
+        self._free = free
+        self._suspects = suspects
+        self._innocent: list[Suspect] = []
+        self.baseline = baseline
+        self.causes: list[Cause] = []
+
+    def test(self, group: Sequence[Suspect]) -> None:
+        if len(group) > ONE_BY_ONE or len(group) == 1:
+            self._test_together(group)
+        else:
+            for suspect in group:
+                self._test_together([suspect])
+
+    def _test_together(self, group: Sequence[Suspect]) -> None:
+        released = [*self._innocent, *group]
+        setup = self._free.plus(*(s.released if s in released else s.held for s in self._suspects))
+        purpose = f"free {group[0].label}" + (f" and {len(group) - 1} more" if len(group) > 1 else "")
+        result = self._lab.run(setup, purpose)
+        moved = result and self.baseline.moved_by(result)
+        if result and moved and any(suspect.needs_pair for suspect in group):
+            again = self._lab.run(setup, purpose)
+            moved = again and replace(self.baseline, result=result).moved_by(again)
+            result = again
+        if result and not moved:
+            self._innocent = released
+            self.baseline = replace(self.baseline, setup=setup, result=result)
+        elif len(group) > 1:
+            self._test_together(group[: len(group) // 2])
+            self._test_together(group[len(group) // 2 :])
+        elif moved:
+            self.causes.append(convict(group[0], moved))

@@ -1,0 +1,157 @@
+"""From runs that part to their causes, each with a fix that was tried.
+
+First comes a baseline that agrees with itself: deterministic mode, with every suspect generator held.
+Experiments against it find the causes that strict mode leaves, and tracing finds those that it cures.
+Then the script runs as written with only the printed fixes. If it still parts, we look further.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gpu_repro.analysis.compare import Difference, compare
+from gpu_repro.diagnose import hashes, ops, suspects
+from gpu_repro.diagnose.eliminate import Elimination, convict
+from gpu_repro.diagnose.lab import Baseline, Cause, Lab, Setup, baseline_of, parting
+from gpu_repro.diagnose.locate import locate
+from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
+from gpu_repro.probe.settings import EVERYWHERE, Changes
+from gpu_repro.results import Result
+
+ZEROS = Changes(memory={EVERYWHERE: 0})
+
+
+class Investigation:
+    def __init__(self, lab: Lab, strict: Setup, planned: Mapping[str, Sequence[Result]], repeats: int) -> None:
+        """`planned` holds the sound runs of one seed; none for a mode that failed or was refused."""
+        self._lab = lab
+        self._strict = strict
+        self._written, self._planned = planned[AS_WRITTEN], planned[DETERMINISTIC]
+        self._repeats = repeats
+        self._sample = [*self._written, *self._planned][0]
+        self._scouts: list[Result] = []
+        self._zeroed = False
+        self._reordered = False
+        # Where the script parts as written, with the fixes that were last tried.
+        self._remaining: Difference | None = parting(*self._written) if self._written else None
+        self._tried = Changes()
+        self.causes: list[Cause] = []
+        self.baseline: Baseline | None = baseline_of(strict, self._planned) if self._planned else None
+        self.confirmed: Changes | None = None  # the fixes with which all runs were identical
+
+    def run(self) -> None:
+        broken = any(process.non_finite for result in self._planned for process in result.trainers)
+        if not (broken or self._remaining or (self.baseline and self.baseline.noise)):
+            return
+        if broken or self.baseline is None or self.baseline.noise:
+            self._find_sources(zeroed=broken)
+        if self.baseline and self.baseline.noise:
+            self._explain_noise(self.baseline, self.baseline.noise)
+        parts_as_written = self._remaining is not None
+        if parts_as_written:
+            self._find_hash_order([1])
+        if self.baseline and self.baseline.noise:  # no fix of ours can make the runs agree
+            if parts_as_written:
+                self._find_ops()
+        elif parts_as_written or self.causes:
+            self._look_until_confirmed()
+
+    def _look_until_confirmed(self) -> None:
+        searches = (
+            self._find_ops,
+            self._find_autotuning,
+            lambda: self._find_hash_order([2, 3, 4]),
+            lambda: self._find_sources(zeroed=True),
+            self._locate_remaining,
+        )
+        for search in searches:
+            if self._confirm() or self._remaining is None:
+                return
+            search()
+        self._confirm()
+
+    def _fixed(self, *more: Changes | None) -> Setup:
+        return Setup(AS_WRITTEN, Changes()).plus(*(cause.fix for cause in self.causes), *more)
+
+    def _confirm(self, candidate: Changes | None = None) -> bool:
+        setup = self._fixed(candidate)
+        if self.confirmed is not None or setup.changes == self._tried:
+            return self.confirmed is not None
+        results = self._lab.repeat(setup, "try the fixes", self._repeats)
+        remaining = parting(*results) if results else None  # if the fixes crash it, there is no more to learn
+        if results and remaining is None and not any(process.non_finite for process in results[0].trainers):
+            self.confirmed = setup.changes
+        if candidate is None:
+            self._tried, self._remaining = setup.changes, remaining
+        return self.confirmed is not None
+
+    def _add(self, causes: Sequence[Cause]) -> None:
+        def key(cause: Cause) -> object:
+            return cause.finding.code, cause.finding.op, cause.finding.file, cause.finding.line, cause.fix
+
+        def same_op(one: Cause, other: Cause) -> bool:
+            return one.finding.op is not None and key(replace(one, fix=None)) == key(replace(other, fix=None))
+
+        self.causes += [
+            new for new in causes if not any(key(new) == key(old) or same_op(new, old) for old in self.causes)
+        ]
+
+    def _find_sources(self, zeroed: bool) -> None:
+        """Generators and arrival order. With `zeroed`, also uninitialised memory and listings."""
+        if self._zeroed:
+            return
+        self._zeroed = zeroed
+        free = self._strict.plus(ZEROS) if zeroed else self._strict
+        self._scouts = self._scouts or self._lab.repeat(self._strict.but(scout=True), "look for generators")
+        listed = suspects.generators_and_order([*self._scouts]) + (
+            list(suspects.listings(self._scouts)) if zeroed else []
+        )
+        held = free.plus(*(suspect.held for suspect in listed))
+        pair = self._lab.repeat(held, "hold all suspects still") if listed or zeroed else self._scouts
+        if not pair:
+            return
+        baseline = baseline_of(held, pair)
+        if not listed and not zeroed and self.baseline and not baseline.noise:
+            return  # nothing was changed, so these two agreed by luck
+        self.baseline, self._reordered = baseline, compare(*pair).reordered
+        unheld = parting(*self._scouts) if self._scouts else None
+        if len(listed) == 1 and unheld and not zeroed and not baseline.noise:
+            self._add([convict(listed[0], unheld)])  # the scouts were its experiment
+            return
+        memory = list(suspects.allocations(pair[0]))
+        elimination = Elimination(self._lab, free, listed + memory, baseline)
+        elimination.test(listed)
+        elimination.test(memory)
+        self.baseline = elimination.baseline
+        self._add(elimination.causes)
+
+    def _explain_noise(self, baseline: Baseline, noise: Difference) -> None:
+        """The runs part even in strict mode with all suspects held."""
+        traced = ops.trace_ops(self._lab, baseline.setup, noise)
+        self._add(ops.unstable_ops(traced, strict=baseline.setup.mode == DETERMINISTIC))
+        if any(traced.notes("differs", "refused")):
+            return
+        self._find_sources(zeroed=True)
+        if self.baseline and self.baseline.noise:
+            self._locate(self.baseline.setup, self.baseline.noise)
+
+    def _find_hash_order(self, offsets: Sequence[int]) -> None:
+        if self.baseline and not any(cause.finding.code == hashes.CODE for cause in self.causes):
+            self._add(hashes.hash_order(self._lab, self.baseline, offsets))
+
+    def _find_ops(self) -> None:
+        if self._remaining:
+            self._add(ops.unstable_ops(ops.trace_ops(self._lab, self._fixed(), self._remaining), strict=False))
+
+    def _find_autotuning(self) -> None:
+        for candidate in ops.autotuners(self._sample):
+            if self._confirm(candidate.fix):
+                self._add([candidate])
+                return
+
+    def _locate_remaining(self) -> None:
+        if self._remaining:
+            self._locate(self._fixed(), self._remaining)
+
+    def _locate(self, setup: Setup, difference: Difference) -> None:
+        unit = self._sample.trainers[0].unit or ""
+        self._add([locate(self._lab, setup, difference, unit, self._reordered)])

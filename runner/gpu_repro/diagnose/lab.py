@@ -1,0 +1,102 @@
+"""Runs that change one thing, and what can be concluded from them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpu_repro.analysis.compare import Difference, compare
+from gpu_repro.analysis.trouble import trouble_with
+from gpu_repro.plan import Run
+from gpu_repro.probe.settings import Changes
+from gpu_repro.report.model import Finding
+from gpu_repro.results import Result
+
+Execute = Callable[[Run], Result]
+
+
+@dataclass(frozen=True)
+class Cause:
+    finding: Finding  # its severity is settled last
+    fix: Changes | None  # the printed change, where we can make it from outside
+    survives_strict: bool
+
+
+@dataclass(frozen=True)
+class Setup:
+    mode: str
+    changes: Changes
+
+    def plus(self, *changes: Changes | None) -> "Setup":
+        combined = self.changes
+        for change in filter(None, changes):
+            combined = combined.plus(change)
+        return Setup(self.mode, combined)
+
+    def but(self, **fields: Any) -> "Setup":
+        return Setup(self.mode, replace(self.changes, **fields))
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A run to compare experiments with. `noise` is where it parts from a repeat of itself, if it does."""
+
+    setup: Setup
+    result: Result
+    noise: Difference | None = None
+    steady_inputs: bool = True
+
+    def moved_by(self, other: Result) -> Difference | None:
+        """Through noise, only the initial weights and the batches can still be trusted to tell."""
+        if self.noise is None:
+            return parting(self.result, other)
+        inputs = compare(self.result, other).inputs
+        trusted = inputs and (self.steady_inputs or inputs.step < self.noise.step) and inputs.part != "length"
+        return inputs if trusted else None
+
+
+def parting(one: Result, *others: Result) -> Difference | None:
+    """The first difference of any kind, declared metrics included."""
+    if first := compare(one, *others).first:
+        return first
+    for name, reading in one.readings.items():
+        if any(repr(other.readings[name].value) != repr(reading.value) for other in others):
+            return Difference(one.step_count, "metric", name, after_last_step=True)
+    return None
+
+
+def baseline_of(setup: Setup, results: Sequence[Result]) -> Baseline:
+    noise = parting(*results)
+    return Baseline(setup, results[0], noise, noise is None or compare(*results).inputs is None)
+
+
+class Lab:
+    """Starts follow-up runs of one case and seed."""
+
+    def __init__(self, template: Run, execute: Execute) -> None:
+        self._template = template
+        self._execute = execute
+
+    def attempt(self, setup: Setup, purpose: str, steps: int | None = None) -> Result:
+        """`steps` can only shorten the run."""
+        limit = min(filter(None, (steps, self._template.steps)), default=None)
+        return self._execute(
+            replace(self._template, mode=setup.mode, changes=setup.changes, purpose=purpose, steps=limit)
+        )
+
+    def run(self, setup: Setup, purpose: str, steps: int | None = None) -> Result | None:
+        """None if it failed: a failed experiment shows nothing."""
+        result = self.attempt(setup, purpose, steps)
+        return None if trouble_with(result) else result
+
+    def repeat(self, setup: Setup, purpose: str, count: int = 2, steps: int | None = None) -> list[Result]:
+        """Empty if any failed."""
+        results = []
+        for _ in range(count):
+            if (result := self.run(setup, purpose, steps)) is None:
+                return []
+            results.append(result)
+        return results
+
+
+def confirm(finding: Finding, runs: int) -> Finding:
+    return replace(finding, fix=finding.fix and replace(finding.fix, confirmed_by=runs))

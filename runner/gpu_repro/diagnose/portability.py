@@ -1,0 +1,51 @@
+"""What would change on another machine, which no number of reruns on this one can show."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gpu_repro.analysis.observed import at
+from gpu_repro.diagnose import suspects
+from gpu_repro.diagnose.lab import Baseline, Lab, confirm, parting
+from gpu_repro.report.model import WARNING, Finding, Fix
+from gpu_repro.results import Result
+
+SHOWN_FILES = 3
+
+
+def listing_order(lab: Lab, baseline: Baseline) -> list[Finding]:
+    listings = list(suspects.listings([baseline.result]))
+
+    def pins(group: Sequence[suspects.Suspect]) -> tuple[str, ...]:
+        return tuple(pin for suspect in group for pin in suspect.held.pins)
+
+    def guilty_in(group: Sequence[suspects.Suspect]) -> list[suspects.Suspect]:
+        result = lab.run(baseline.setup.but(reverse=pins(group)), "reverse directory listings") if group else None
+        if result is None or not (moved := baseline.moved_by(result)):
+            return []
+        if len(group) > 1:
+            return guilty_in(group[: len(group) // 2]) + guilty_in(group[len(group) // 2 :])
+        evidence = (f"With this listing reversed, runs part {moved.where()}.",)
+        return [replace(group[0], finding=replace(group[0].finding, evidence=evidence))]
+
+    guilty = guilty_in(listings)
+    if not guilty or baseline.noise:
+        return [suspect.finding for suspect in guilty]
+    fixed = baseline.setup.plus(*(suspect.held for suspect in guilty))
+    pair = [lab.run(setup, "sort the listings") for setup in (fixed, fixed.but(reverse=pins(listings)))]
+    identical = pair[0] and pair[1] and parting(pair[0], pair[1]) is None
+    return [confirm(suspect.finding, len(pair)) if identical else suspect.finding for suspect in guilty]
+
+
+def outside_files(results: Sequence[Result]) -> Iterator[Finding]:
+    notes = [note for result in results for note in result.notes("outside-file")]
+    for site in dict.fromkeys(note.site for note in notes):
+        paths = list(dict.fromkeys(note.value for note in notes if note.site == site))
+        more = f" and {len(paths) - SHOWN_FILES} more" if len(paths) > SHOWN_FILES else ""
+        yield Finding(
+            "outside-file",
+            WARNING,
+            f"a run read {', '.join(paths[:SHOWN_FILES])}{more}, written during an earlier run",
+            evidence=("If whatever makes it is unseeded, the runs agree here and differ on another machine.",),
+            fix=Fix("Keep it inside the project or under {out}, where each run has its own, and check again."),
+            **at(site),
+        )

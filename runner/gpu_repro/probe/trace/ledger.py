@@ -1,0 +1,68 @@
+"""Fingerprints of single tensors, left on the device until a step ends."""
+
+import os
+
+import torch
+
+from ..device import DeviceHasher
+from ..fingerprint import host_fingerprint
+from ..tensors import PLAIN, pieces
+
+SLOTS = 1 << 16
+
+Receipt = list[int]  # places in the ledger, one for each piece of a tensor
+
+
+class Ledger:
+    def __init__(self, hasher: DeviceHasher) -> None:
+        self._hasher = hasher
+        self._buffers: dict[int, torch.Tensor] = {}
+        self._values: list[int] = []
+        self._waiting: dict[int, list[int]] = {}  # by device: the places that its slots stand for
+        os.register_at_fork(after_in_child=self._waiting.clear)
+
+    def open(self, device: int) -> torch.Tensor:
+        if device not in self._buffers:
+            with torch.inference_mode(False):
+                self._buffers[device] = torch.zeros(SLOTS, dtype=torch.int64, device=device)
+            torch.cuda.synchronize(device)  # any stream may add to it
+        return self._buffers[device]
+
+    def add(self, tensor: torch.Tensor) -> Receipt:
+        simple = type(tensor) in PLAIN and tensor.is_cuda and tensor.layout is torch.strided and not tensor.is_nested
+        if simple and tensor.is_contiguous() and (address := tensor.data_ptr()) and not address & 3:
+            return [self._add_on_gpu(tensor)] if tensor.numel() else []
+        return [self._add_on_gpu(piece) if piece.is_cuda else self._add_on_host(piece) for piece in pieces(tensor)]
+
+    def _add_on_host(self, tensor: torch.Tensor) -> int:
+        self._values.append(host_fingerprint(tensor))
+        return len(self._values) - 1
+
+    def _add_on_gpu(self, tensor: torch.Tensor) -> int:
+        device = tensor.get_device()
+        if device != torch._C._cuda_getDevice():
+            with torch.cuda.device(device):
+                return self._add_on_gpu(tensor)
+        if len(self._waiting.get(device, ())) == SLOTS:
+            self._collect()
+        places = self._waiting.setdefault(device, [])
+        self._hasher.one(tensor, self.open(device), len(places))
+        places.append(len(self._values))
+        self._values.append(0)
+        return places[-1]
+
+    def _collect(self) -> None:
+        for device, places in self._waiting.items():
+            torch.cuda.synchronize(device)
+            buffer = self._buffers[device]
+            for place, value in zip(places, buffer[: len(places)].tolist(), strict=True):
+                self._values[place] = value
+            buffer.zero_()
+            torch.cuda.synchronize(device)
+        self._waiting.clear()
+
+    def settle(self) -> list[int]:
+        """The values that all receipts so far point into. The ledger then starts afresh."""
+        self._collect()
+        values, self._values = self._values, []
+        return values

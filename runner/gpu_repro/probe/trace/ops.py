@@ -1,0 +1,105 @@
+"""What the tracers need to know about an op, worked out once from its schema."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+Handler = Callable[[Any, Any, Any], Any]
+
+ALLOCATES = re.compile(r"aten::(new_)?empty(_like|_strided|_permuted)?$")
+# Running these twice would send, wait or log twice.
+SIDE_EFFECTS = re.compile(
+    r"(?!aten::).*(c10d|profiler|prims?::|symm_mem|fsdp|inductor|streams)|aten::(record_stream|_print)"
+)
+RESHAPES = re.compile(
+    r"aten::(_unsafe_view|set_|resize_|resize_as_|unsafe_split.*|is_.*|sym_.*|_pin_memory|_coalesced_)$"
+)
+OVERWRITES = re.compile(
+    r"aten::(copy|fill|zero|normal|uniform|random|bernoulli|exponential|_foreach_zero|_foreach_copy)_$"
+)
+# Each output value has one writer and one fixed formula, so there is no order that could vary.
+ORDERLESS = re.compile(
+    r"aten::(_foreach_(?!norm).*|_fused_(adam|sgd|adagrad).*|_amp_.*|(new_)?(zeros|ones|full)(_like)?|arange|scalar_tensor"
+    r"|_to_copy|clone|cat|stack|_local_scalar_dense|equal|rand(n|int)?(_like)?|normal|bernoulli|native_dropout.*|lift_fresh.*"
+    r"|masked_fill_?|tri[lu]_?|constant_pad_nd|repeat|flip|roll|embedding|index|index_select|gather|(slice|select)_backward)$"
+)
+# Later outputs of these are scratch space, of which a kernel writes only a part.
+REAL_OUTPUTS = (
+    (re.compile(r"attention.*backward|rnn(_layer)?$"), 3),
+    (re.compile(r"backward"), None),
+    (re.compile(r"attention|batch_norm|ctc_loss|embedding_bag|nll_loss|multilabel_margin|log_sigmoid"), 1),
+)
+UNDECLARED_WRITES = {"running_mean", "running_var", "reserve", "dropout_state", "workspace"}
+
+
+def run_op(op: Any, args: Any, kwargs: Any) -> Any:
+    return op(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class Facts:
+    name: str
+    allocates: bool = False
+    computes: bool = False
+    may_vary: bool = False
+    overwrites: bool = False
+    random: bool = False
+    writes: tuple[tuple[int, str], ...] = ()  # arguments, by position and name
+    real_outputs: int | None = None
+
+    def written(self, args: Any, kwargs: Any) -> list[torch.Tensor]:
+        return flat([args[at] if at < len(args) else kwargs.get(name) for at, name in self.writes])
+
+    def outputs(self, result: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
+        if result is None:
+            return self.written(args, kwargs)
+        return flat(result[: self.real_outputs] if isinstance(result, tuple) else [result])
+
+
+class _FactsByOp(dict[Any, Facts]):
+    def __missing__(self, op: Any) -> Facts:
+        facts = self[op] = _facts(op)
+        return facts
+
+
+FACTS = _FactsByOp()
+
+
+def _facts(op: Any) -> Facts:
+    if not isinstance(op, torch._ops.OpOverload):  # flex_attention, cond: their insides are not ours to see
+        return Facts(str(op))
+    name = op._schema.name
+    if ALLOCATES.match(name):
+        return Facts(name, allocates=True)
+    view = (op.is_view and name != "aten::lift_fresh") or torch.Tag.inplace_view in op.tags
+    if view or RESHAPES.match(name) or SIDE_EFFECTS.match(name):
+        return Facts(name)
+    arguments = op._schema.arguments
+    overwrites = bool(OVERWRITES.match(name))
+    return Facts(
+        name,
+        computes=True,
+        may_vary=not (overwrites or torch.Tag.pointwise in op.tags or ORDERLESS.match(name)),
+        overwrites=overwrites or any(argument.is_out for argument in arguments),
+        random=torch.Tag.nondeterministic_seeded in op.tags or not name.startswith("aten::"),
+        writes=tuple(
+            (at, argument.name)
+            for at, argument in enumerate(arguments)
+            if (argument.alias_info and argument.alias_info.is_write) or argument.name in UNDECLARED_WRITES
+        ),
+        real_outputs=next((count for pattern, count in REAL_OUTPUTS if pattern.search(name)), None),
+    )
+
+
+def flat(values: Any) -> list[torch.Tensor]:
+    """The tensors among an op's arguments or results, which nest at most one list deep."""
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += [item for item in value if isinstance(item, torch.Tensor)]
+    return found
