@@ -26,6 +26,8 @@ def has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a CUDA GPU")
+    if item.get_closest_marker("slow") and not os.environ.get("GPU_REPRO_SLOW_TESTS"):
+        pytest.skip("set GPU_REPRO_SLOW_TESTS=1 to run it")
 
 
 @pytest.fixture

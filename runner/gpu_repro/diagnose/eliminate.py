@@ -37,7 +37,7 @@ class Elimination:
     def _test_together(self, group: Sequence[Suspect]) -> None:
         released = [*self._innocent, *group]
         setup = self._free.plus(*(s.released if s in released else s.held for s in self._suspects))
-        purpose = f"free {group[0].label}" + (f" and {len(group) - 1} more" if len(group) > 1 else "")
+        purpose = f"let go of {group[0].label}" + (f" and {len(group) - 1} more" if len(group) > 1 else "")
         result = self._lab.run(setup, purpose)
         moved = result and self.baseline.moved_by(result)
         if result and moved and any(suspect.needs_pair for suspect in group):

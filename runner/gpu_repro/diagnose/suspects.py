@@ -43,17 +43,19 @@ IN_ORDER = {
 
 @dataclass(frozen=True)
 class Suspect:
-    label: str
     finding: Finding
     held: Changes
     released: Changes = field(default_factory=Changes)
     # Let go, it may take a steady value that is not ours, so only two runs can show that it varies.
     needs_pair: bool = False
 
+    @property
+    def label(self) -> str:
+        return f"{self.finding.file}:{self.finding.line}" if self.finding.file else self.finding.code
+
 
 def _pinned(kind: str, what: Site | str | None, finding: Finding, needs_pair: bool = False) -> Suspect:
-    label = f"{what.file}:{what.line}" if isinstance(what, Site) else what or kind
-    return Suspect(label, finding, Changes(pins=(pin_name(kind, what),)), needs_pair=needs_pair)
+    return Suspect(finding, Changes(pins=(pin_name(kind, what),)), needs_pair=needs_pair)
 
 
 def _by(key: Callable[[Note], Any], results: Sequence[Result], kind: str) -> dict[Any, list[Note]]:
@@ -177,4 +179,4 @@ def allocations(zeroed: Result) -> Iterator[Suspect]:
             **at(site),
         )
         name = pin_name("memory", site)
-        yield Suspect(name, finding, Changes(memory={name: 0}), Changes(memory={name: 1}))
+        yield Suspect(finding, Changes(memory={name: 0}), Changes(memory={name: 1}))

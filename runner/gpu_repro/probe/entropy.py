@@ -15,8 +15,8 @@ from .settings import FIXED_SEED
 from .sites import calling_modules
 
 SEED_RANGE = 1 << 32
-# Their seeds follow from another generator's, or name temporary files.
-PLUMBING = ("torch.", "tempfile", "multiprocessing.")
+# Their seeds follow from another generator's, name temporary files, or serve torch's compiler.
+PLUMBING = ("torch.", "tempfile", "multiprocessing.", "sympy.")
 ENTROPY_PATH = ("random", "secrets", "uuid")
 PASSING = (*ENTROPY_PATH, "torch._compile", "torch._dynamo.eval_frame")  # Dynamo wraps manual_seed
 

@@ -70,7 +70,7 @@ class Twin:
         For dense floating-point inputs the shapes decide the kernel and its order of work, so one of
         twelve equal layers stands for all. Where there are indices, the values matter too.
         """
-        if (name, origin.site) in self._guilty or self._observer.captured is not None or self._record.broken:
+        if self._observer.captured is not None or self._record.broken:
             return False
         if not inputs or any(type(tensor) not in PLAIN or tensor.is_nested for tensor in inputs):
             return False

@@ -1,0 +1,16 @@
+"""The fault is inside a kernel that torch.compile generates for the CPU."""
+
+import torch
+
+
+def spread(table, ids, weights):
+    return (table[ids].sin() * weights).sum()
+
+
+torch.set_num_threads(4)
+torch.manual_seed(0)
+compiled = torch.compile(spread)
+table = torch.randn(8, 16, requires_grad=True)
+for _ in range(6):
+    loss = compiled(table, torch.randint(8, (200_000,)), torch.randn(200_000, 16))  # warning: nondeterministic-op confirmed
+    loss.backward()

@@ -1,0 +1,382 @@
+"""What the probe records of real scripts, in real processes."""
+
+import os
+import random
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from gpu_repro.analysis.compare import compare
+from gpu_repro.analysis.trouble import trouble_with
+from helpers import TRAINING
+
+SEEDED = "import os, torch\nfrom torch import nn\ntorch.manual_seed(0)\nSEED = int(os.environ['GPU_REPRO_SEED'])\n"
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def script(body, device="cpu"):
+    return f"{SEEDED}DEVICE = {device!r}\n{textwrap.dedent(body)}"
+
+
+def sound(result):
+    assert trouble_with(result) is None
+    return result.trainers[0]
+
+
+def first_difference(project, body, device="cpu"):
+    """Between a run with SEED 1 and one with SEED 2, which the script uses to plant a difference."""
+    project.write("train.py", script(body, device))
+    with project.runner(project.spec()) as run:
+        one, other = run(seed=1), run(seed=2)
+    sound(one), sound(other)
+    return compare(one, other).first
+
+
+def printed(result, prefix):
+    return [line.removeprefix(prefix).strip() for line in result.log_tail.splitlines() if line.startswith(prefix)]
+
+
+BUSY = """
+    import copy, hashlib, random
+    import numpy as np
+    random.seed(0), np.random.seed(0)
+    torch.use_deterministic_algorithms(True)
+    print("cuda started", torch.cuda.is_initialized())
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.lazy = nn.Embedding(20, 4, sparse=True), nn.LazyLinear(4)
+            self.rest = nn.Sequential(nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 1))
+
+        def forward(self, ids):
+            return self.rest(self.lazy(self.words(ids)))
+
+    model = Net().to(DEVICE)
+    sparse, dense = torch.optim.SGD(model.words.parameters(), 0.1), torch.optim.Adam(model.rest.parameters())
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=64)
+    for (ids,) in torch.utils.data.DataLoader([(i % 20,) for i in range(48)], 8, shuffle=True, num_workers=2):
+        model.zero_grad()
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = (model(ids.to(DEVICE)).float() - random.random() - np.random.rand()).square().mean()
+        scaler.scale(loss).backward()
+        print("loss", loss.item().hex())
+        scaler.step(dense), scaler.step(sparse), scaler.update()
+    state = b"".join(t.cpu().numpy().tobytes() for t in model.state_dict().values())
+    print("weights", hashlib.sha1(state + torch.get_rng_state().numpy().tobytes()).hexdigest())
+"""
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_workers_amp_sparse_lazy_and_two_optimizers_train_as_without_the_probe(project, device):
+    result = project.run(script(BUSY, device))
+    env = os.environ | {"GPU_REPRO_SEED": "1"}
+    plain = subprocess.run([sys.executable, "train.py"], cwd=project.root, env=env, capture_output=True, text=True)
+    process = sound(result)
+    assert f"weights {printed(result, 'weights')[0]}" in plain.stdout
+    assert printed(result, "cuda started") == ["False"]
+    assert (process.unit, process.step_count) == ("optimizer", 12)
+    assert [value.hex() for value in process.curves.loss[::2]] == printed(result, "loss")
+    start, first, second = list(process.steps())[:3]
+    assert "model.lazy.weight" in [name for entry in start.entries for name in entry.names]
+    assert [entry.kind for entry in first.entries] == ["batch", "loss", "gradients", "weights"]
+    assert "model.rest.0.running_mean" in first.entries[-1].names
+    assert second.entries[0].names == ("model.words.weight",)
+    if device == "cuda":
+        assert {"driver", "cuda", "cudnn", "cublas"} < set(process.versions)
+        assert process.versions["fingerprint"] == "triton"
+
+
+PLANTED = """
+    import copy
+
+    def main():
+        model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+        average = copy.deepcopy(model).requires_grad_(False)
+        for step in range(1, 6):
+            x = torch.randn(8, 4)
+            {batch}
+            loss = model(x).square().mean()
+            loss.backward()
+            with torch.no_grad():
+                {update}
+                for parameter in model.parameters():
+                    parameter -= 0.1 * parameter.grad
+            model.zero_grad()
+            x = None
+        {end}
+
+    main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("place", "code", "step", "described"),
+    [
+        ("batch", "x = x.flip(0) if step == 3 and SEED == 2 else x", 3, "the batch"),
+        (
+            "batch",
+            "step == 2 and model[0].bias.register_hook(lambda g: g * SEED)",
+            2,
+            "the gradient of Sequential.0.bias",
+        ),
+        ("update", "average[1].bias += SEED * (step == 4)", 4, "the weight Sequential#2.1.bias"),
+        (
+            "end",
+            "x = torch.no_grad()(model)(torch.full((1, 4), 1.0 * SEED))",
+            5,
+            "a forward pass without gradients after the last step",
+        ),
+    ],
+)
+def test_names_the_step_and_the_part_that_differs(project, place, code, step, described):
+    body = PLANTED.format(**{"batch": "", "update": "", "end": "", place: code})
+    difference = first_difference(project, body)
+    assert (difference.step, difference.describe()) == (step, described)
+
+
+def test_state_at_exit_counts_although_the_model_is_gone_by_then(project):
+    end = "torch.no_grad()(model)(torch.ones(1, 4)); model[1].bias.data += SEED"
+    difference = first_difference(project, PLANTED.format(batch="", update="", end=end))
+    assert difference.describe() == "Sequential.1.bias at exit"
+
+
+def test_a_deleted_model_frees_its_memory(project):
+    result = project.run(
+        TRAINING
+        + "import weakref\nleft = weakref.ref(model.weight)\ndel model, loss, parameter\nprint('freed', left() is None)"
+    )
+    sound(result)
+    assert printed(result, "freed") == ["True"]
+
+
+def test_inference_is_counted_in_calls_of_the_outermost_module(project):
+    body = """
+        model = nn.Sequential(nn.Linear(4, 4), nn.ReLU()).eval()
+        with torch.inference_mode():
+            for step in range(1, 8):
+                model(torch.ones(2, 4) * (SEED if step == 6 else 1))
+    """
+    difference = first_difference(project, body)
+    assert (difference.step, difference.part) == (6, "batch")
+
+
+def test_accumulated_batches_closures_and_wrapped_optimizers_make_one_step(project):
+    body = """
+        class Wrapped(torch.optim.SGD):
+            def step(self, closure=None):
+                return super().step(closure)
+
+        model = nn.Linear(4, 1)
+        torch.optim.SGD(model.parameters(), 0.1)
+        optimizer = Wrapped(model.parameters(), 0.1)
+        with torch.no_grad():
+            for _ in range(30):
+                model(torch.randn(2, 4))
+
+        def closure():
+            for _ in range(3):
+                model(torch.randn(2, 4)).sum().backward()
+
+        while True:
+            optimizer.step(closure)
+    """
+    result = project.run(script(body), "script: train.py\nsteps: 4")
+    process = sound(result)
+    assert (process.unit, process.step_count, process.stopped) == ("optimizer", 4, True)
+    kinds = [entry.kind for entry in list(process.steps())[2].entries]
+    assert kinds == ["batch", "loss"] * 3 + ["gradients", "weights"]
+
+
+def test_what_a_model_computed_is_not_part_of_the_batch(project):
+    body = """
+        cell, hidden = nn.GRUCell(4, 4), torch.zeros(2, 4)
+        for step in range(4):
+            hidden = cell(torch.randn(2, 4), hidden.detach())
+            hidden.sum().backward()
+            cell.bias_hh.data += 1e-6 * SEED
+    """
+    project.write("train.py", script(body))
+    with project.runner(project.spec()) as run:
+        comparison = compare(run(seed=1), run(seed=2))
+    assert comparison.first.part == "weights"
+    assert comparison.inputs is None
+
+
+def test_spawned_ranks_are_paired_and_stopped(project):
+    body = """
+        def train(rank):
+            address = f"tcp://127.0.0.1:{os.environ['MASTER_PORT']}"
+            torch.distributed.init_process_group("gloo", address, rank=rank, world_size=2)
+            model = nn.Linear(4, 1)
+            for step in range(1, 10**9):
+                model(torch.ones(2, 4) * (SEED if (rank, step) == (1, 3) else 1)).sum().backward()
+                torch.distributed.all_reduce(torch.ones(1))
+
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(train, nprocs=2)
+    """
+    project.write("train.py", script(body))
+    with project.runner(project.spec("script: train.py\nsteps: 5")) as run:
+        one, other = run(seed=1), run(seed=2)
+    sound(one)
+    assert [(process.role["rank"], process.step_count) for process in one.trainers] == [(0, 5), (1, 5)]
+    assert compare(one, other).first.describe() == "the batch, on rank 1"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_compiled_code_stays_compiled_and_whole(project, device):
+    body = """
+        graphs = []
+
+        def backend(graph, inputs):
+            graphs.append(graph)
+            return graph.forward
+
+        inner, other = (nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 1)).to(DEVICE) for _ in range(2))
+        model = torch.compile(inner, backend=backend, fullgraph=True)
+        optimizer = torch.optim.SGD([*inner.parameters(), *other.parameters()], 0.1)
+
+        @torch.compile(backend=backend)
+        def finish(loss, x):
+            (loss + other(x).sum()).backward()
+            optimizer.step()
+
+        counts = []
+        for step in range(6):
+            x = torch.randn(8, 4, device=DEVICE)
+            finish(model(x).sum(), x)
+            optimizer.zero_grad()
+            counts.append(len(graphs))
+        print("graphs", counts)
+    """
+    result = project.run(script(body, device))
+    env = os.environ | {"GPU_REPRO_SEED": "1"}
+    plain = subprocess.run([sys.executable, "train.py"], cwd=project.root, env=env, capture_output=True, text=True)
+    process = sound(result)
+    assert (process.unit, process.step_count) == ("optimizer", 6)
+    assert f"graphs {printed(result, 'graphs')[0]}" in plain.stdout
+    assert [entry.kind for entry in list(process.steps())[3].entries] == ["batch", "loss", "gradients", "weights"]
+
+
+def test_deterministic_mode_holds_its_switches_and_as_written_sets_none(project, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    body = """
+        import sys
+        print("at start", sys.flags.hash_randomization, os.environ.get("CUBLAS_WORKSPACE_CONFIG"))
+        print("strict", torch.are_deterministic_algorithms_enabled())
+        torch.set_deterministic_debug_mode("warn")
+        torch.backends.cudnn.benchmark = True
+        os.environ["NVTE_ALLOW_NONDETERMINISTIC_ALGO"] = "1"
+        print("engine", os.environ["NVTE_ALLOW_NONDETERMINISTIC_ALGO"])
+    """
+    project.write("train.py", script(body) + TRAINING)
+    with project.runner(project.spec()) as run:
+        written, strict = run(), run("deterministic")
+    assert [printed(written, key) for key in ("at start", "strict", "engine")] == [["1 None"], ["False"], ["1"]]
+    assert [printed(strict, key) for key in ("at start", "strict", "engine")] == [["0 :4096:8"], ["True"], ["0"]]
+    assert (sound(written).flags["strict"], sound(written).flags["cudnn.benchmark"]) == ("warn_only", True)
+    assert (sound(strict).flags["strict"], sound(strict).flags["cudnn.benchmark"]) == (True, False)
+    held = [note.site.line for note in strict.notes("flag") if note.detail["held"]]
+    assert held == [project.line_of(text) for text in ("debug_mode", "cudnn.benchmark", '"] = "1"')]
+
+
+def test_seeding_override_shifts_a_fixed_seed_and_seeds_the_rest(project):
+    body = "import random\nprint('drew', torch.initial_seed(), random.random())\n"
+    result = project.run(TRAINING.replace("seed(0)", "seed(10)") + body, "script: train.py\nseeding: override", seed=5)
+    assert printed(result, "drew") == [f"15 {random.Random(5).random()}"]
+
+
+def test_the_projects_own_sitecustomize_still_runs(project):
+    project.write("site/sitecustomize.py", "print('theirs ran')")
+    result = project.run(TRAINING, "command: PYTHONPATH=site python train.py")
+    assert sound(result).step_count == 10
+    assert printed(result, "theirs") == ["ran"]
+
+
+def test_a_fault_in_the_probe_spares_the_script_and_spoils_the_run(project):
+    sabotage = "import torch, sys\nsys.modules['_gpu_repro_probe.fingerprint'].host_fingerprint = None\n"
+    result = project.run(sabotage + TRAINING + "print('trained', step)")
+    assert (result.exit_code, printed(result, "trained")) == (0, ["9"])
+    assert "the probe failed" in trouble_with(result).message
+
+
+@pytest.mark.gpu
+def test_steps_make_the_host_wait_for_nothing(project):
+    body = """
+        import time
+        model = nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64)).cuda()
+        optimizer, x = torch.optim.AdamW(model.parameters()), torch.randn(8, 64, device="cuda")
+        for step in range(20):
+            if step == 16:
+                torch.cuda.set_sync_debug_mode("error")
+                torch.cuda._sleep(6 * 10**9)
+                slept = torch.cuda.Event()
+                slept.record()
+            optimizer.zero_grad(), model(x).square().mean().backward(), optimizer.step()
+        print("ahead", not slept.query())
+        torch.cuda.set_sync_debug_mode("default")
+    """
+    result = project.run(script(body))
+    assert sound(result).step_count == 20
+    assert printed(result, "ahead") == ["True"]
+
+
+@pytest.mark.gpu
+def test_each_replay_of_a_captured_update_is_a_step(project):
+    body = """
+        model = nn.Linear(8, 8).cuda()
+        optimizer, x = torch.optim.Adam(model.parameters(), capturable=True), torch.randn(4, 8, device="cuda")
+
+        def step():
+            model(x).square().mean().backward()
+            optimizer.step()
+
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):
+                optimizer.zero_grad(), step()
+        torch.cuda.current_stream().wait_stream(side)
+        graph = torch.cuda.CUDAGraph()
+        optimizer.zero_grad()
+        with torch.cuda.graph(graph):
+            step()
+        for number in range(4, 12):
+            x.fill_(SEED if number == 9 else 0.5)
+            graph.replay()
+    """
+    difference = first_difference(project, body)
+    assert (difference.step, difference.part) == (9, "batch")
+
+
+@pytest.mark.gpu
+def test_compiled_cuda_graphs_and_a_compiled_optimizer(project):
+    body = """
+        inner = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 1)).cuda()
+        model, optimizer = torch.compile(inner, mode="reduce-overhead"), torch.optim.AdamW(inner.parameters())
+        update = torch.compile(optimizer.step)
+        for step in range(1, 10):
+            optimizer.zero_grad()
+            model(torch.full((4, 8), 0.5 * (SEED if step == 7 else 1), device="cuda")).square().mean().backward()
+            update()
+    """
+    difference = first_difference(project, body)
+    assert (difference.step, difference.part) == (7, "batch")
+
+
+@pytest.mark.gpu
+def test_tracing_fits_where_the_workload_takes_half_of_the_memory(project):
+    body = """
+        size = 2**30
+        torch.cuda.set_per_process_memory_fraction(2.1 * size / torch.cuda.get_device_properties(0).total_memory)
+        model, table = nn.Linear(64, 64).cuda(), torch.zeros(size // 256, 64, device="cuda")
+        for step in range(3):
+            table.index_add_(0, torch.randint(4, (50_000,), device="cuda"), torch.randn(50_000, 64, device="cuda"))
+            model(table[:8]).sum().backward()
+    """
+    result = project.run(script(body), twin=True)
+    sound(result)
+    assert [note.what for note in result.notes("differs")] == ["aten::index_add_"]
