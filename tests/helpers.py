@@ -113,6 +113,7 @@ class Project:
             yield run
 
     def run(self, script, spec="script: train.py", **options):
-        self.write("train.py", script)
+        if script is not None:
+            self.write("train.py", script)
         with self.runner(self.spec(spec)) as run:
             return run(**options)

@@ -19,7 +19,7 @@ def as_case(path):
     return pytest.param(path, id=path.stem, marks=marks)
 
 
-@pytest.mark.parametrize("path", map(as_case, SPECIMENS))
+@pytest.mark.parametrize("path", [as_case(path) for path in SPECIMENS])
 def test_specimen(project, path):
     if path.stem in NEEDS and importlib.util.find_spec(NEEDS[path.stem]) is None:
         pytest.skip(f"needs {NEEDS[path.stem]}")

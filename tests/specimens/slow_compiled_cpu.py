@@ -3,7 +3,7 @@
 import torch
 
 
-def spread(table, ids, weights):
+def spread(table, ids, weights):  # warning: nondeterministic-op cpp_fused confirmed
     return (table[ids].sin() * weights).sum()
 
 
@@ -12,5 +12,5 @@ torch.manual_seed(0)
 compiled = torch.compile(spread)
 table = torch.randn(8, 16, requires_grad=True)
 for _ in range(6):
-    loss = compiled(table, torch.randint(8, (200_000,)), torch.randn(200_000, 16))  # warning: nondeterministic-op confirmed
+    loss = compiled(table, torch.randint(8, (200_000,)), torch.randn(200_000, 16))
     loss.backward()

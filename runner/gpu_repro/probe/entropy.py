@@ -97,7 +97,7 @@ class _Entropy:
             try:
                 return self._quietly(original, *args[:at], value, *args[at + 1 :], **kwargs)
             finally:
-                self._first_use.seeded(generator)
+                self._first_use.seeded(generator, args[0] if at else None)
 
         return around(owner, name, seed)
 

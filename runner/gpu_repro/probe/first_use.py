@@ -64,8 +64,14 @@ class FirstUse:
         for name in (generator, "cuda") if generator == "torch" else (generator,):
             self._watched[name] = STATES[name]()
 
-    def seeded(self, generator: str) -> None:
-        for name in (generator, *ALSO.get(generator, ())):
+    def seeded(self, generator: str, instance: object = None) -> None:
+        """`instance` is the object whose method was called, which may be a global generator after all."""
+        names = [generator, *ALSO.get(generator, ())]
+        if generator == "torch.Generator":
+            torch = sys.modules["torch"]
+            names = ["torch"] if instance is torch.default_generator else []
+            names += ["cuda"] if any(instance is default for default in torch.cuda.default_generators) else []
+        for name in names:
             self._watched.pop(name, None)
 
     def check(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpu_repro.report.model import PASS, CaseReport, Cost, Finding, Fix, ModeReport, Report
 
 UNITS = {"optimizer": "optimizer step", "backward": "backward pass", "forward": "forward call"}
+WIDEST_INTERVAL = 2  # from its low end to its high end; beyond that, a figure would only mislead
 LIBRARIES = {"torch": "torch", "cuda": "CUDA", "cudnn": "cuDNN"}
 
 
@@ -32,6 +33,8 @@ def scope(report: Report, case: CaseReport) -> str:
 def cost_text(cost: Cost | None) -> str:
     if cost is None:
         return ""
+    if cost.high > WIDEST_INTERVAL * cost.low:
+        return "inconclusive"
     ratio, low, high = (round((value - 1) * 100) for value in (cost.ratio, cost.low, cost.high))
     return f"{ratio:+d}% ({low} to {high})"
 
