@@ -22,7 +22,7 @@ WORKLOADS = ["resnet50", "gpt2", "small_bert", "deeplabv3", "gcn"]
 
 # By variant: what the probe is told (None for no probe), how many processes, and steps in a turn.
 SUITES = {
-    "probe": {"plain": (None, 3, 10), "probed": (Changes(), 3, 10)},
+    "probe": {"plain": (None, 3, 16), "probed": (Changes(), 3, 16)},
     "trace": {
         "plain": (None, 1, 5),
         "each op twice": (Changes(twin=True), 1, 3),

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import json
 import math
+import os
 import sys
 import time
 
@@ -38,6 +39,7 @@ def timed(step, count, around):
 
 
 def main():
+    os.environ["TRANSFORMERS_VERBOSITY"] = "error"
     around = debug_mode if sys.argv[1] == "DebugMode" else contextlib.nullcontext
     trace_every_step_in_full()
     built, step = None, None

@@ -1,6 +1,7 @@
 """The fingerprint sees every bit and the order, for every kind of tensor, on every device."""
 
 import struct
+from array import array
 
 import pytest
 import torch
@@ -20,7 +21,7 @@ def fingerprinter(tmp_path_factory):
 
 
 def take(fingerprinter, *tensors):
-    return fingerprinter.take(list(tensors), flags=True).result()
+    return list(array("Q", fingerprinter.many(list(tensors))()))
 
 
 def reference(data):
@@ -120,11 +121,9 @@ def test_kernel_matches_the_plain_path_at_every_size(fingerprinter):
         for skip in (0, 4)
     ]
     assert take(fingerprinter, *tensors) == [mixing.fingerprint(tensor).item() & MASK for tensor in tensors]
-    assert fingerprinter.device.method == "triton"
-    out = torch.zeros(len(tensors), dtype=torch.int64, device="cuda")
-    for index, tensor in enumerate(tensors):
-        fingerprinter.device.one(tensor, out, index)
-    assert [value & MASK for value in out.tolist()] == take(fingerprinter, *tensors)
+    assert fingerprinter.hasher.method == "triton"
+    singly = b"".join(read() for read in list(map(fingerprinter.one, tensors)))
+    assert list(array("Q", singly)) == take(fingerprinter, *tensors)
 
 
 @pytest.mark.gpu
@@ -134,4 +133,4 @@ def test_without_triton_the_numbers_are_the_same(fingerprinter, monkeypatch, tmp
     fallback = Fingerprinter(str(tmp_path))
     monkeypatch.setattr("gpu_repro.probe.kernel.fingerprint_many", None)
     assert take(fallback, *tensors) == expected
-    assert fallback.device.method == "torch"
+    assert fallback.hasher.method == "torch"

@@ -29,7 +29,8 @@ def test_each_run_starts_from_the_setup_and_writes_only_to_its_own_copy(project,
     project.write("notes/a.txt", "start\n")
     project.write("big/rows.txt", "shared\n")
     (project.root / "link").symlink_to(project.root / "notes")
-    script = f"echo run >> link/a.txt; echo abs >> {project.root}/notes/a.txt; cat notes/a.txt; readlink big; ls $TMPDIR; touch $TMPDIR/x"
+    script = f"echo run >> link/a.txt; echo abs >> {project.root}/notes/a.txt; cat notes/a.txt; readlink big"
+    script += "; ls $TMPDIR; touch $TMPDIR/x"
     spec = project.spec(json.dumps({"setup": "echo setup >> notes/a.txt", "command": script, "data": ["big"]}))
     with project.runner(spec) as run:
         logs = [run().log_tail.split() for _ in range(2)]

@@ -135,7 +135,14 @@ def test_what_a_tolerance_covers(bench, plant, tolerance, agreement, reason):
 
 
 def test_a_tolerance_needs_a_metric_from_after_an_update(project):
-    script = "import os, torch\ntorch.manual_seed(0)\nm = torch.nn.Linear(2, 2)\nprint('x 1')\nm(torch.ones(2))\nm.bias.data += os.getpid()"
+    script = """
+        import os, torch
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 2)
+        print("x 1")
+        model(torch.ones(2))
+        model.bias.data += os.getpid()
+    """
     project.write("train.py", script)
     early = project.spec("script: train.py\ntolerance: 1\nmetrics: {x: {pattern: 'x (.)'}}")
     with project.runner(early) as run:

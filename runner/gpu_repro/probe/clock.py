@@ -1,36 +1,49 @@
 """Time steps: by CUDA events on a GPU, by the wall clock less our own work on a CPU."""
 
 import time
+from collections.abc import Callable
 
 import torch
 
-from .fingerprint import Later
+from .fingerprint import Fingerprinter
+
+Elapsed = Callable[[], float | None]  # milliseconds
 
 
 class StepClock:
-    def __init__(self) -> None:
+    def __init__(self, fingerprinter: Fingerprinter) -> None:
         self.own_seconds = 0.0
-        self._started: float | None = None
+        self._fingerprinter = fingerprinter
+        self.started: float | None = None
         self._event: torch.cuda.Event | None = None
         self._gpu: int | None = None
+        self._spare: dict[int, list[torch.cuda.Event]] = {}  # making an event costs more than recording it
 
-    def start(self, gpu: int | None) -> None:
-        self._gpu, self._started, self.own_seconds = gpu, time.perf_counter(), 0.0
-        self._event = self._mark()
+    def start(self) -> None:
+        self._gpu, self.started, self.own_seconds = self._fingerprinter.gpu, time.perf_counter(), 0.0
+        self._event = None if self._gpu is None else self._mark(self._gpu)
 
-    def stop(self) -> Later[float | None]:
-        """Milliseconds since `start`; None for the first step, which has no start."""
-        if self._started is None:
-            return Later(lambda: None)
-        began, ended = self._event, self._mark()
-        if began is None or ended is None:
-            elapsed = (time.perf_counter() - self._started - self.own_seconds) * 1e3
-            return Later(lambda: elapsed)
-        return Later(lambda: began.elapsed_time(ended), [began, ended])
+    def stop(self) -> Elapsed:
+        """The time since `start`; None for the first step, which has no start."""
+        began, gpu, started, self.started = self._event, self._gpu, self.started, None
+        if started is None:
+            return lambda: None
+        if began is None or gpu is None:
+            elapsed = (time.perf_counter() - started - self.own_seconds) * 1e3
+            return lambda: elapsed
+        ended = self._mark(gpu)
 
-    def _mark(self) -> torch.cuda.Event | None:
-        if self._gpu is None:
-            return None
-        event = torch.cuda.Event(enable_timing=True)
-        event.record(torch.cuda.current_stream(self._gpu))
+        def read() -> float:
+            began.synchronize()
+            ended.synchronize()
+            self._spare[gpu] += began, ended
+            return round(float(began.elapsed_time(ended)), 4)
+
+        return read
+
+    def _mark(self, gpu: int) -> torch.cuda.Event:
+        spare = self._spare.setdefault(gpu, [])
+        event = spare.pop() if spare else torch.cuda.Event(enable_timing=True)
+        # Going by way of a sheet also means that the event is done when the sheet has arrived.
+        event.record(self._fingerprinter.sheets.reserve(gpu, 0)[0].stream)
         return event

@@ -1,95 +1,110 @@
-"""Fingerprint dense CUDA tensors where they lie, without making the host wait."""
+"""Fingerprint dense CUDA tensors where they lie, without making the host wait.
+
+Many training loops are bound by the host, so what counts here is microseconds of Python: the kernels
+take plain addresses, and are launched without Triton's argument binding.
+"""
 
 import contextlib
+import functools
 import itertools
 import operator
 import os
 from array import array
 from collections.abc import Iterator
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from . import mixing
-from .tensors import has_memory
+from .mixing import BLOCK_BYTES
+from .sheets import raw_stream
+from .tensors import LOWEST_ADDRESS, has_memory
 
-CACHED_TABLES = 64
+size_of = operator.attrgetter("nbytes")
+dtype_of = operator.attrgetter("dtype")
 
-_size = operator.attrgetter("nbytes")
-_dtype = operator.attrgetter("dtype")
+
+class Table(NamedTuple):
+    """Tells the kernel where a list of tensors lies."""
+
+    columns: torch.Tensor
+    address: int
+    device: int
+    rows: int
+    blocks: int
+
+
+class Kernels(NamedTuple):
+    one: Any
+    many: Any
 
 
 class DeviceHasher:
+    """Each method works on the current device."""
+
     def __init__(self, kernel_cache: str) -> None:
         self._kernel_cache = kernel_cache
-        self._kernel: ModuleType | None = None
-        self._one: dict[int, Any] = {}  # compiled, by device
-        self._tables: dict[object, tuple[torch.Tensor, int]] = {}
+        self._kernels: dict[int, Kernels | None] = {}
         self.method = "triton"
 
-    def many(self, tensors: list[torch.Tensor], addresses: tuple[int, ...]) -> torch.Tensor:
-        """One number for each tensor. All are dense, aligned and on the current device."""
-        if self._triton() is None:
-            empty = tensors[0].new_empty(0)
-            return torch.stack([mixing.fingerprint(t if has_memory(t) else empty) for t in tensors])
-        return self._launch(tensors, addresses)
-
-    def one(self, tensor: torch.Tensor, out: torch.Tensor, index: int) -> None:
-        """Add a tensor's fingerprint to `out[index]`."""
-        kernel = self._triton()
-        if kernel is None:
-            out[index] += mixing.fingerprint(tensor)
+    def one(self, tensor: torch.Tensor, device: int, out: torch.Tensor, slot: int) -> None:
+        """Into `out[slot]`, which must be zero. It leaves out the flags, and needs no table."""
+        if kernels := self.kernels(device):
+            size = tensor.nbytes
+            launch = kernels.one[-(-size // BLOCK_BYTES), 1, 1]
+            launch(tensor.data_ptr(), size, out.data_ptr() + 8 * slot, stream=raw_stream(device))
         else:
-            grid = (-(-tensor.nbytes // kernel.BLOCK_BYTES), 1, 1)
-            self._one[torch.cuda.current_device()][grid](tensor.data_ptr(), tensor.nbytes, out.data_ptr() + 8 * index)
+            out[slot] = mixing.fingerprint(tensor) >> mixing.FLAG_BITS << mixing.FLAG_BITS
 
-    def _launch(self, tensors: list[torch.Tensor], addresses: tuple[int, ...]) -> torch.Tensor:
-        assert self._kernel is not None
-        device = tensors[0].device
-        stream = torch._C._cuda_getCurrentRawStream(device.index)
-        key = (stream, addresses, tuple(map(_size, tensors)), tuple(map(_dtype, tensors)))
-        if key not in self._tables:
-            if len(self._tables) >= CACHED_TABLES:
-                del self._tables[next(iter(self._tables))]
-            self._tables[key] = _table(tensors, addresses, self._kernel.BLOCK_BYTES)
-        table, blocks = self._tables[key]
-        out = torch.zeros(len(tensors), dtype=torch.int64, device=device)
-        self._kernel.fingerprint_many[(blocks,)](table, len(tensors), out, num_warps=8)
-        return out
+    def many(self, tensors: list[torch.Tensor], table: Table, out: torch.Tensor, slot: int) -> None:
+        if kernels := self.kernels(table.device):
+            launch = kernels.many[table.blocks, 1, 1]
+            launch(table.address, table.rows, out.data_ptr() + 8 * slot, stream=raw_stream(table.device))
+        else:
+            for index, tensor in enumerate(tensors, slot):
+                if has_memory(tensor):
+                    out[index] = mixing.fingerprint(tensor)
 
-    def _triton(self) -> ModuleType | None:
-        """The kernels, once they have matched the plain path on the current device."""
-        device = torch.cuda.current_device()
-        if device not in self._one and self.method == "triton":
+    def kernels(self, device: int) -> Kernels | None:
+        if device not in self._kernels:
             try:
                 with _variable("TRITON_CACHE_DIR", self._kernel_cache):  # compile once for all runs
-                    self._try_kernels(device)
+                    self._compile_and_try(device)
             except Exception:  # no Triton, no C compiler, or a card that it does not support
-                self._kernel, self.method = None, "torch"
-        return self._kernel
+                self._kernels[device], self.method = None, "torch"
+        return self._kernels[device]
 
-    def _try_kernels(self, device: int) -> None:
+    def _compile_and_try(self, device: int) -> None:
         from . import kernel
 
-        self._kernel = kernel
         sample = torch.arange(40_001, device=device).to(torch.bfloat16)
-        many = self._launch([sample], (sample.data_ptr(),))
-        one = torch.zeros_like(many)
-        launch = kernel.fingerprint_one[(2,)]
-        # Calling the compiled kernel skips Triton's argument binding, the larger part of a launch.
-        self._one[device] = launch(sample.data_ptr(), sample.nbytes, one.data_ptr(), num_warps=8)
-        if not many.item() == one.item() == mixing.fingerprint(sample).item():
-            raise ArithmeticError("the Triton kernel and the plain path disagree")
+        table = make_table([sample], (sample.data_ptr(),), (sample.nbytes,))
+        out = torch.zeros(3, dtype=torch.int64, device=device)
+        self._kernels[device] = Kernels(
+            kernel.fingerprint_one[1,](sample.data_ptr(), 4, out.data_ptr(), num_warps=8),
+            kernel.fingerprint_many[1,](table.address, 1, out.data_ptr(), num_warps=8),
+        )
+        self.one(sample, device, out, 1)
+        self.many([sample], table, out, 2)
+        if out[1:].tolist() != [mixing.fingerprint(sample).item()] * 2:
+            raise ArithmeticError("the Triton kernels and the plain path disagree")
 
 
-def _table(tensors: list[torch.Tensor], addresses: tuple[int, ...], block_bytes: int) -> tuple[torch.Tensor, int]:
-    sizes = [tensor.nbytes if has_memory(tensor) else 0 for tensor in tensors]
-    *firsts, blocks = itertools.accumulate((-(-size // block_bytes) or 1 for size in sizes), initial=0)
-    formats = zip(*(mixing.FLOATS.get(tensor.dtype, mixing.NOT_FLOAT) for tensor in tensors), strict=True)
-    columns = array("q", itertools.chain(addresses, sizes, firsts, *formats))
-    host = torch.frombuffer(columns, dtype=torch.int64).pin_memory()
-    return host.to(tensors[0].device, non_blocking=True), blocks
+def make_table(tensors: list[torch.Tensor], addresses: tuple[int, ...], sizes: tuple[int, ...]) -> Table:
+    if min(addresses) < LOWEST_ADDRESS:
+        sizes = tuple(size if has_memory(tensor) else 0 for size, tensor in zip(sizes, tensors, strict=True))
+    rest, blocks = _other_columns(sizes, tuple(map(dtype_of, tensors)))
+    host = torch.frombuffer(array("q", addresses) + rest, dtype=torch.int64).pin_memory()
+    columns = host.to(tensors[0].device, non_blocking=True)
+    return Table(columns, columns.data_ptr(), columns.get_device(), len(tensors), blocks)
+
+
+@functools.lru_cache(64)
+def _other_columns(sizes: tuple[int, ...], dtypes: tuple[torch.dtype, ...]) -> tuple["array[int]", int]:
+    """Gradients move from step to step, and keep all else."""
+    *firsts, blocks = itertools.accumulate((-(-size // BLOCK_BYTES) or 1 for size in sizes), initial=0)
+    formats = zip(*(mixing.FLOATS.get(dtype, mixing.NOT_FLOAT) for dtype in dtypes), strict=True)
+    return array("q", itertools.chain(sizes, firsts, *formats)), blocks
 
 
 @contextlib.contextmanager

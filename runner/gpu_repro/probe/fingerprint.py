@@ -1,47 +1,126 @@
-"""One 64-bit number for each tensor of any kind, which arrives when the device gets to it."""
+"""One 64-bit number for each tensor of any kind, to be read when the device has got to it."""
 
 import ctypes
+import functools
 import hashlib
+import operator
+import struct
+from array import array
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import torch
 
 from . import mixing
-from .device import DeviceHasher
+from .device import DeviceHasher, Table, make_table, size_of
+from .sheets import Sheets, raw_stream
 from .tensors import PLAIN, is_dense, pieces
 
-T = TypeVar("T")
 MASK = (1 << 64) - 1
 FLAGS = mixing.NON_FINITE | mixing.HAS_NAN
+CACHED_TABLES = 64
+
+Key = tuple[int, tuple[int, ...], tuple[int, ...]]  # the stream, the addresses, the sizes
+Later = Callable[[], bytes]  # eight bytes for each tensor; it waits if they have not arrived
 
 
-class Later(Generic[T]):
-    """A value that can be read without waiting once all of its CUDA events are done."""
+class Fingerprinter:
+    def __init__(self, kernel_cache: str) -> None:
+        self.hasher = DeviceHasher(kernel_cache)
+        self.sheets = Sheets()
+        self.gpu: int | None = None  # the card on which we last saw tensors
+        self._tables: dict[object, Table] = {}
 
-    def __init__(self, read: Callable[[], T], events: list[torch.cuda.Event] | None = None) -> None:
-        self.read = read
-        self.events = events or []
+    def one(self, tensor: torch.Tensor) -> Later:
+        """Without the flags, and with no table to upload: for tensors that are gone by the next step."""
+        parts = [self._one_dense(piece) if piece.is_cuda else _on_host(piece, False) for piece in pieces(tensor)]
+        return parts[0] if len(parts) == 1 else lambda: _combined(b"".join(part() for part in parts))
 
-    def ready(self) -> bool:
-        return all(event.query() for event in self.events)
+    def _one_dense(self, tensor: torch.Tensor) -> Later:
+        device = self.gpu = tensor.get_device()
+        if device != torch._C._cuda_getDevice():
+            with torch.cuda.device(device):
+                return self._one_dense(tensor)
+        sheet, slot = self.sheets.reserve(device, 1)
+        self.hasher.one(tensor, device, sheet.numbers, slot)
+        return functools.partial(sheet.read, slot, 1)
 
-    def result(self) -> T:
-        for event in self.events:
-            event.synchronize()
-        return self.read()
+    def many(self, tensors: list[torch.Tensor]) -> Later:
+        """With the flags, in one launch for each card."""
+        if table := self._table_for(tensors):
+            return self._launch(tensors, table)
+        found = [pieces(tensor) for tensor in tensors]
+        by_gpu: defaultdict[int, list[torch.Tensor]] = defaultdict(list)
+        places: list[list[Later | tuple[int, int]]] = []
+        for parts in found:
+            places.append([])
+            for piece in parts:
+                if piece.is_cuda:
+                    by_gpu[piece.get_device()].append(piece)
+                    places[-1].append((piece.get_device(), 8 * (len(by_gpu[piece.get_device()]) - 1)))
+                else:
+                    places[-1].append(_on_host(piece, True))
+        launched = {gpu: self._launch(dense, self._cached_table(dense, None)) for gpu, dense in by_gpu.items()}
+
+        def read() -> bytes:
+            arrived = {gpu: later() for gpu, later in launched.items()}
+            return b"".join(
+                _combined(b"".join(arrived[p[0]][p[1] : p[1] + 8] if isinstance(p, tuple) else p() for p in parts))
+                for parts in places
+            )
+
+        return read
+
+    def value(self, scalar: torch.Tensor) -> Callable[[], float]:
+        """A float as it is now."""
+        if not scalar.is_cuda:
+            number: float = scalar.item()
+            return lambda: number
+        self.gpu = scalar.get_device()
+        sheet, slot = self.sheets.reserve(scalar.get_device(), 1)
+        sheet.floats[slot] = scalar.detach()
+        return lambda: struct.unpack("d", sheet.read(slot, 1))[0]
+
+    def _table_for(self, tensors: list[torch.Tensor]) -> Table | None:
+        """The usual case: all are dense and on one card. If they lie where they lay, that is known."""
+        if not tensors or not tensors[0].is_cuda:
+            return None
+        try:
+            key = _key(tensors)
+        except (RuntimeError, ValueError):  # a sparse tensor has no address
+            return None
+        if table := self._tables.get(key):
+            return table
+        simple = (
+            PLAIN.issuperset(map(type, tensors))
+            and not functools.reduce(operator.or_, key[1]) & 3
+            and len(set(map(torch.Tensor.get_device, tensors))) == 1
+            and (all(map(torch.Tensor.is_contiguous, tensors)) or all(map(is_dense, tensors)))
+            and not any(map(torch.Tensor.is_complex, tensors))
+        )
+        return self._cached_table(tensors, key) if simple else None
+
+    def _cached_table(self, tensors: list[torch.Tensor], key: Key | None) -> Table:
+        key = key or _key(tensors)
+        if key not in self._tables:
+            if len(self._tables) >= CACHED_TABLES:
+                del self._tables[next(iter(self._tables))]
+            self._tables[key] = make_table(tensors, key[1], key[2])
+        return self._tables[key]
+
+    def _launch(self, tensors: list[torch.Tensor], table: Table) -> Later:
+        self.gpu = table.device
+        if table.device != torch._C._cuda_getDevice():
+            with torch.cuda.device(table.device):
+                return self._launch(tensors, table)
+        sheet, slot = self.sheets.reserve(table.device, table.rows)
+        self.hasher.many(tensors, table, sheet.numbers, slot)
+        return functools.partial(sheet.read, slot, table.rows)
 
 
-def to_host(tensor: torch.Tensor) -> Later[torch.Tensor]:
-    """A copy of the tensor as it is now."""
-    if not tensor.is_cuda:
-        copy = tensor.to("cpu", copy=True)
-        return Later(lambda: copy)
-    copy = tensor.to("cpu", non_blocking=True)
-    done = torch.cuda.Event()
-    done.record(torch.cuda.current_stream(tensor.device))
-    return Later(lambda: copy, [done])
+def _key(tensors: list[torch.Tensor]) -> Key:
+    stream = raw_stream(tensors[0].get_device())
+    return stream, tuple(map(torch.Tensor.data_ptr, tensors)), tuple(map(size_of, tensors))
 
 
 def host_fingerprint(tensor: torch.Tensor) -> int:
@@ -49,58 +128,14 @@ def host_fingerprint(tensor: torch.Tensor) -> int:
     return int.from_bytes(hashlib.sha1(memory, usedforsecurity=False).digest()[:8], "little") & ~FLAGS
 
 
-class Fingerprinter:
-    def __init__(self, kernel_cache: str) -> None:
-        self.device = DeviceHasher(kernel_cache)
-        self.gpu: int | None = None  # the card on which we last saw tensors
-
-    def take(self, tensors: list[torch.Tensor], flags: bool = False) -> Later[list[int]]:
-        """`flags` asks for the non-finite bits on the CPU too. On a GPU they cost nothing."""
-        if addresses := _direct_addresses(tensors):
-            return self._on_gpu(tensors, addresses)
-        found: list[tuple[int, int]] = []
-        by_gpu: defaultdict[int, list[tuple[int, torch.Tensor]]] = defaultdict(list)
-        for index, tensor in enumerate(tensors):
-            for piece in pieces(tensor):
-                if piece.is_cuda:
-                    by_gpu[piece.get_device()].append((index, piece))
-                else:
-                    bits = int(mixing.flags_of(piece.detach())) if flags else 0
-                    found.append((index, host_fingerprint(piece) | bits))
-        waiting = []
-        for group in by_gpu.values():
-            dense = [piece for _, piece in group]
-            launched = self._on_gpu(dense, tuple(piece.data_ptr() for piece in dense))
-            waiting.append(([index for index, _ in group], launched))
-        count = len(tensors)
-
-        def combine() -> list[int]:
-            totals = [0] * count
-            arrived = [pair for owners, later in waiting for pair in zip(owners, later.read(), strict=True)]
-            for index, value in found + arrived:
-                total = (totals[index] & ~FLAGS) * mixing.FIRST + (value & ~FLAGS)
-                totals[index] = (total | (totals[index] | value) & FLAGS) & MASK
-            return totals
-
-        return Later(combine, [event for _, later in waiting for event in later.events])
-
-    def _on_gpu(self, tensors: list[torch.Tensor], addresses: tuple[int, ...]) -> Later[list[int]]:
-        self.gpu = tensors[0].get_device()
-        with torch.cuda.device(self.gpu):
-            copied = to_host(self.device.many(tensors, addresses))
-        return Later(lambda: [value & MASK for value in copied.read().tolist()], copied.events)
+def _on_host(tensor: torch.Tensor, flags: bool) -> Later:
+    data = struct.pack("Q", host_fingerprint(tensor) | (int(mixing.flags_of(tensor.detach())) if flags else 0))
+    return lambda: data
 
 
-def _direct_addresses(tensors: list[torch.Tensor]) -> tuple[int, ...]:
-    """The usual case, tested in bulk because it is on every step's path: dense, and on one card."""
-    if not tensors or not tensors[0].is_cuda or not PLAIN.issuperset(map(type, tensors)):
-        return ()
-    try:
-        addresses = tuple(map(torch.Tensor.data_ptr, tensors))
-        dense = all(map(torch.Tensor.is_contiguous, tensors)) or all(map(is_dense, tensors))
-    except RuntimeError:  # a sparse tensor has no address
-        return ()
-    one_card = len(set(map(torch.Tensor.get_device, tensors))) == 1
-    special = any(map(torch.Tensor.is_complex, tensors)) or tensors[0].is_nested
-    aligned = not any(address & 3 for address in addresses)
-    return addresses if dense and one_card and aligned and not special else ()
+def _combined(parts: bytes) -> bytes:
+    """One number for a tensor that lies in several pieces."""
+    total = flags = 0
+    for value in array("Q", parts):
+        total, flags = total * mixing.FIRST + (value & ~FLAGS), flags | value & FLAGS
+    return struct.pack("Q", total & MASK | flags)

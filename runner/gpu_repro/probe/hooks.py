@@ -65,7 +65,7 @@ def _watch_calls(observer: Observer) -> None:
             output = original(self, *args, **kwargs)
         finally:
             observer.depth -= 1
-        observer.observe(observer.after_forward, self, (args, kwargs), output, training)
+        observer.observe(observer.after_forward, self, output, training)
         return output
 
     replace(torch.nn.Module, "__call__", call)

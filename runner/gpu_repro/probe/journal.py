@@ -1,5 +1,6 @@
-"""Write fingerprints to the record in the order they were taken, as the device delivers them."""
+"""Write fingerprints to the record in the order they were taken, several steps at a time."""
 
+import functools
 import hashlib
 import os
 import time
@@ -11,98 +12,111 @@ from typing import Any
 import torch
 
 from .context import Context
-from .fingerprint import FLAGS, Fingerprinter, Later, to_host
+from .fingerprint import FLAGS, Fingerprinter
 from .mixing import HAS_NAN, NON_FINITE
 from .tensors import pieces
 from .weights import Named
 
 Entry = dict[str, Any]
 
-MAX_WAITING = 4096
+MAX_BATCHES_IN_FLIGHT = 256
 CLOCK_REALTIME_COARSE = 5  # Linux stamps files with this clock
+UNFLAGGED = bytes(byte for byte in range(256) if not byte & FLAGS)
 
 
-def _digest(values: list[int], extra: str = "") -> str:
-    data = array("Q", values).tobytes() + extra.encode()
+def _digest(data: bytes) -> str:
     return hashlib.sha1(data, usedforsecurity=False).hexdigest()[:16]
 
 
 class Journal:
     def __init__(self, context: Context, fingerprinter: Fingerprinter) -> None:
-        self._context = context
         self._record = context.record
+        self._log = context.settings.log
         self._fingerprinter = fingerprinter
-        self._waiting: deque[Later[Entry]] = deque()
+        self._entries: list[Callable[[], Entry]] = []
+        self._in_flight: deque[tuple[list[Callable[[], Entry]], list[torch.cuda.Event]]] = deque()
         self._layouts: dict[tuple[str, ...], int] = {}
+        self._tensors = bytearray()
+        self._tensors_written = 0
+        self._trained: set[str] = set()
         self._infinite_at_start: set[str] = set()
 
-    def _add(self, source: Later[Any], make: Callable[[Any], Entry]) -> None:
-        self._waiting.append(Later(lambda: make(source.read()), source.events))
-
     def plain(self, entry: Entry) -> None:
-        self._waiting.append(Later(lambda: entry))
+        self._entries.append(lambda: entry)
 
     def data(self, kind: str, tensors: list[torch.Tensor], **tags: Any) -> None:
         """Tensors that have no names: inputs and outputs."""
         if not tensors:
             return
-        shapes = str([(t.dtype, None if t.is_nested else tuple(t.shape)) for t in tensors])
-        taken = self._fingerprinter.take(tensors)
-        self._add(taken, lambda values: {"t": kind, "digest": _digest(values, shapes), **tags})
+        shapes = [(tensor.dtype, None if tensor.is_nested else tuple(tensor.shape)) for tensor in tensors]
+        taken = list(map(self._fingerprinter.one, tensors))
+
+        def make() -> Entry:
+            return {"t": kind, "digest": _digest(b"".join([read() for read in taken]) + str(shapes).encode()), **tags}
+
+        self._entries.append(make)
 
     def named(self, kind: str, named: Named, **tags: Any) -> None:
         names, tensors = named
         if not tensors:
             return
-        is_weights = kind != "gradients"
-        trained = [tensor.requires_grad for tensor in tensors] if is_weights else []
+        if kind == "initial":
+            self._trained.update(name for name, tensor in zip(*named, strict=True) if tensor.requires_grad)
+        read = self._fingerprinter.many(tensors)
 
-        def make(values: list[int]) -> Entry:
-            at = self._record.write_tensors(array("I", [value >> 32 for value in values]).tobytes())
-            entry = {"t": kind, "digest": _digest(values), "names": self._layout(names), "at": at, **tags}
-            if is_weights and any(value & FLAGS for value in values):
-                entry["non_finite"] = self._non_finite(kind, names, values, trained)
+        def make() -> Entry:
+            data, at = read(), self._tensors_written + len(self._tensors)
+            self._tensors += array("I", data)[1::2]  # the upper halves are enough to name a tensor
+            entry = {"t": kind, "digest": _digest(data), "names": self._layout(kind, names), "at": at, **tags}
+            if kind != "gradients" and data[::8].translate(None, UNFLAGGED):
+                entry["non_finite"] = self._non_finite(kind, dict(zip(names, data[::8], strict=True)))
             return entry
 
-        self._add(self._fingerprinter.take(tensors, flags=is_weights), make)
+        self._entries.append(make)
 
-    def _non_finite(self, kind: str, names: tuple[str, ...], values: list[int], trained: list[bool]) -> str | None:
-        flagged = [
-            (name, value)
-            for name, value, learns in zip(names, values, trained, strict=True)
-            if learns and value & NON_FINITE
-        ]
+    def _non_finite(self, kind: str, flags: dict[str, int]) -> str | None:
+        flagged = [name for name in flags if flags[name] & NON_FINITE and name in self._trained]
         if kind == "initial":  # a parameter may start with -inf in it, as a mask
-            self._infinite_at_start.update(name for name, _ in flagged)
-        return next((n for n, value in flagged if value & HAS_NAN or n not in self._infinite_at_start), None)
+            self._infinite_at_start.update(flagged)
+        return next((name for name in flagged if flags[name] & HAS_NAN or name not in self._infinite_at_start), None)
 
-    def _layout(self, names: tuple[str, ...]) -> int:
-        if names not in self._layouts:
-            self._layouts[names] = len(self._layouts)
-            self._record.write({"t": "names", "id": self._layouts[names], "names": names})
-        return self._layouts[names]
+    def _layout(self, kind: str, names: tuple[str, ...]) -> int:
+        if kind == "gradients" and not self._trained.issuperset(names):
+            self._trained.update(names)
+        if (number := self._layouts.get(names)) is None:
+            number = self._layouts[names] = len(self._layouts)
+            self._record.write({"t": "names", "id": number, "names": names})
+        return number
 
     def loss(self, tensor: torch.Tensor, **tags: Any) -> None:
-        found = pieces(tensor) if tensor.numel() == 1 and tensor.is_floating_point() else []
-        if len(found) != 1:
+        found = [tensor] if type(tensor) is torch.Tensor and not tensor.is_meta else pieces(tensor)
+        if len(found) != 1 or found[0].numel() != 1 or not tensor.is_floating_point():
             self.data("loss", [tensor], **tags)
             return
-        copied = to_host(found[0].detach())
-        self._add(copied, lambda copy: {"t": "loss", "digest": copy.item().hex(), "value": copy.item(), **tags})
+        read = self._fingerprinter.value(found[0])
+        self._entries.append(lambda: {"t": "loss", "value": (value := read()), "digest": value.hex(), **tags})
 
-    def step(self, unit: str, milliseconds: Later[float | None]) -> None:
+    def step(self, unit: str, milliseconds: Callable[[], float | None]) -> None:
         """Close a step. The clock and the log's size let the host tell at which step a metric came."""
-        entry = {
-            "t": "step",
-            "unit": unit,
-            "clock": time.clock_gettime(CLOCK_REALTIME_COARSE),
-            "log": os.stat(self._context.settings.log).st_size,
-        }
-        self._add(milliseconds, lambda value: {**entry, "ms": value})
+        clock, log = time.clock_gettime(CLOCK_REALTIME_COARSE), os.fstat(self._log_file).st_size
+        self._entries.append(lambda: {"t": "step", "unit": unit, "clock": clock, "log": log, "ms": milliseconds()})
 
-    def drain(self, wait: bool = False) -> None:
-        entries = []
-        while self._waiting and (wait or len(self._waiting) > MAX_WAITING or self._waiting[0].ready()):
-            entries.append(self._waiting.popleft().result())
-        if entries:
-            self._record.write(*entries)
+    @functools.cached_property
+    def _log_file(self) -> int:
+        return os.open(self._log, os.O_RDONLY)
+
+    def flush(self, wait: bool = False) -> None:
+        """Send for the latest fingerprints, and write those that have arrived."""
+        self._in_flight.append((self._entries, self._fingerprinter.sheets.send()))
+        self._entries, arrived = [], []
+        while self._in_flight:
+            entries, events = self._in_flight[0]
+            if not (wait or len(self._in_flight) > MAX_BATCHES_IN_FLIGHT or all(event.query() for event in events)):
+                break
+            arrived += [make() for make in entries]
+            self._in_flight.popleft()
+        if arrived:
+            self._record.write_tensors(bytes(self._tensors))
+            self._tensors_written += len(self._tensors)
+            self._tensors.clear()
+            self._record.write(*arrived)

@@ -10,10 +10,7 @@ from . import mixing
 
 jit: Callable[..., Callable[[Any], Any]] = triton.jit
 
-BLOCK_BYTES = 1 << 16  # for one program
-COLUMNS = 7  # address, bytes, first block, and the four numbers of mixing.FLOATS
-
-WORDS = tl.constexpr(BLOCK_BYTES // 4)
+WORDS = tl.constexpr(mixing.BLOCK_BYTES // 4)
 TILE = tl.constexpr(4096)
 POSITION = tl.constexpr(mixing.POSITION)
 FIRST = tl.constexpr(mixing.FIRST)
@@ -70,9 +67,12 @@ def _block(
     return total, peak
 
 
-@jit(do_not_specialize=["rows"])
-def fingerprint_many(table: tl.tensor, rows: tl.tensor, out: tl.tensor) -> None:
-    """`table` holds COLUMNS runs of `rows` numbers. `out` starts as zeros, one for each row."""
+@jit(do_not_specialize=["table_address", "rows", "out_address"])
+def fingerprint_many(table_address: tl.int64, rows: tl.int32, out_address: tl.int64) -> None:
+    """The table holds seven runs of `rows` numbers: addresses, sizes, first blocks, and the four of
+    mixing.FLOATS. The output starts as zeros, one for each row."""
+    table = table_address.to(tl.pointer_type(tl.int64))
+    out = out_address.to(tl.pointer_type(tl.int64))
     program = tl.program_id(0)
     row = program * 0
     end = row + rows

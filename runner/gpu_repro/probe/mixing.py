@@ -15,6 +15,7 @@ FIRST = 0x5851F42D4C957F2D
 SECOND = 0x369DEA0F31A53F85
 LOW_HALF = 0xFFFFFFFF
 
+BLOCK_BYTES = 1 << 16  # for one program of a kernel
 CHUNK_WORDS = 1 << 20  # bounds the scratch memory
 
 

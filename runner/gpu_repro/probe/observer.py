@@ -1,18 +1,21 @@
 """Turn what the script does (calls, backward passes, updates) into fingerprints and steps."""
 
+import itertools
+import operator
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable
+from types import NoneType
 from typing import Any
 
 import torch
 
 from . import stopping, versions
-from .clock import StepClock
+from .clock import Elapsed, StepClock
 from .context import Context
-from .fingerprint import Fingerprinter, Later
+from .fingerprint import Fingerprinter
 from .journal import Journal
 from .settings import UNITS
 from .shield import tracing, unseen
@@ -21,6 +24,7 @@ from .tensors import PLAIN, tensors_in
 from .weights import Named, Weights
 
 FORWARD, BACKWARD, OPTIMIZER = UNITS
+FLUSH_STEPS, FLUSH_SECONDS = 16, 1.0
 LOADER_SAMPLE = 1 << 12  # values per tensor; a whole batch is hashed when it reaches the model
 
 Observation = tuple[Callable[..., None], tuple[Any, ...]]
@@ -45,8 +49,8 @@ class Observer:
         self.in_update = False
         self.captured: list[Observation] | None = None  # during CUDA-graph capture
         self._journal = Journal(self._context, self.fingerprinter)
-        self._clock = StepClock()
-        self._busy = self._ended = self._stopped = False
+        self._clock = StepClock(self.fingerprinter)
+        self.busy = self._ended = self._stopped = False
         self.unit: str | None = None
         self._limit: int | None = None
         self._flags: object = None
@@ -54,29 +58,28 @@ class Observer:
         self._unscaled: torch.Tensor | None = None
         self._leaves: list[torch.Tensor] = []
         self._weights_due = False
+        self._last_model: Callable[[], object] = lambda: None
+        self._given: list[Any] = []  # the memory of the call's inputs
+        self._flushed = 0.0
         self._activations: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def observe(self, method: Callable[..., None], *args: Any) -> None:
         """The one way in. Whatever goes wrong in `method` stays out of the script."""
         if self._stopped and method in (self.before_backward, self.before_update, self._step_call):
             stopping.leave_now()
-        if self._busy or self._ended or self._record.broken or tracing():
+        if self.busy or self._ended or self._record.broken or tracing():
             return
         if self.captured is not None:
             self.captured.append((method, args))
             return
-        self._busy, began = True, time.perf_counter()
-        steps = self._record.steps, self.unit
+        self.busy, began = True, time.perf_counter()
         try:
             unseen(method, *args)
-            if steps != (self._record.steps, self.unit):
-                unseen(self._clock.start, self.fingerprinter.gpu)
-            else:
-                self._clock.own_seconds += time.perf_counter() - began
+            self._clock.own_seconds += time.perf_counter() - max(began, self._clock.started or 0)
         except Exception:
             self._record.fault()
         finally:
-            self._busy = False
+            self.busy = False
         if self._stopped:
             stopping.unwind()
 
@@ -89,7 +92,12 @@ class Observer:
         elsewhere = threading.get_ident() != self.thread
         if (elsewhere and self.unit is not None) or torch.utils.data.get_worker_info() is not None:
             return False
-        return isinstance(module, torch.jit.ScriptModule) or unseen(next, module.parameters(), None) is not None
+        if self._last_model() is module:
+            return True
+        if isinstance(module, torch.jit.ScriptModule) or unseen(next, module.parameters(), None) is not None:
+            self._last_model = weakref.ref(module)
+            return True
+        return False
 
     @property
     def _step_call(self) -> Callable[..., None] | None:
@@ -104,15 +112,20 @@ class Observer:
         self.weights.notice(module, changed=False)
         if self._starting():
             self._first_sight([*module.parameters(), *module.buffers()])
-        data = [t for t in tensors_in(inputs) if not self._is_activation(t)]
+        tensors = tensors_in(inputs)
+        self._given = list(map(_storage, tensors))
+        # What a model computed is not data, even when it is detached: a hidden state, a fake image.
+        data = [t for t, s in zip(tensors, self._given, strict=True) if not (t.requires_grad or s in self._activations)]
         self._journal.data("batch" if training else "input", data)
 
-    def after_forward(self, module: torch.nn.Module, inputs: object, output: object, training: bool) -> None:
+    def after_forward(self, module: torch.nn.Module, output: object, training: bool) -> None:
         counts = self.unit in (None, FORWARD)
         elapsed = self._clock.stop() if counts else None
         outputs = tensors_in(output)
-        given = {id(_storage(tensor)) for tensor in tensors_in(inputs)}
-        self._activations.update(s for s in map(_storage, outputs) if s is not None and id(s) not in given)
+        given, self._given = self._given, []
+        for storage in map(_storage, outputs):
+            if storage is not None and not any(storage is other for other in given):
+                self._activations.add(storage)
         if self._starting():
             self._first_sight(list(module.parameters()))  # a lazy module has only now made them
         if not training:
@@ -148,26 +161,24 @@ class Observer:
         elapsed = self._clock.stop()
         leaves, self._leaves = self._leaves, []
         if returned is None:
-            self._journal.named("gradients", self._gradients(leaves), only=BACKWARD)
+            self._journal.named("gradients", _gradients(self.weights.names_of(leaves), leaves), only=BACKWARD)
         else:
             self._journal.data("gradients", tensors_in(returned), only=BACKWARD)
         self._close_step(BACKWARD, elapsed)
         self._weights_due = True
 
     def before_update(self, optimizer: Any) -> None:
-        self.weights.notice_optimizer(optimizer)
         self._weights_due = False
         if self.unit != OPTIMIZER:
-            self._first_sight(_parameters(optimizer))
+            self._first_sight(self.weights.notice_optimizer(optimizer)[1])
 
     def after_update(self, optimizer: Any) -> None:
         # Gradients are read here, not before the update, because a closure computes them inside it.
         elapsed = self._clock.stop()
         self._weights_due = False
         self._retire()
-        weights = self.weights.current()
-        self._journal.named("gradients", self._gradients(_parameters(optimizer), weights))
-        self._journal.named("weights", weights)
+        self._journal.named("gradients", _gradients(*self.weights.notice_optimizer(optimizer)))
+        self._journal.named("weights", self.weights.current())
         self._close_step(OPTIMIZER, elapsed)
         self._stop_if_due()
 
@@ -181,12 +192,12 @@ class Observer:
         self._journal.plain({"t": "versions", "versions": self._versions()})
         self._journal.plain({"t": "end", "stopped": self._stopped})
         self._ended = True
-        self._journal.drain(wait=True)
+        self._journal.flush(wait=True)
         self._record.status("stopped" if self._stopped else "ended")
 
     def _versions(self) -> dict[str, str]:
         gpu = self.fingerprinter.gpu
-        method = {} if gpu is None else {"fingerprint": self.fingerprinter.device.method}
+        method = {} if gpu is None else {"fingerprint": self.fingerprinter.hasher.method}
         return versions.loaded_versions(gpu) | method
 
     def _starting(self) -> bool:
@@ -200,19 +211,6 @@ class Observer:
             found = [(name, t) for name, t in zip(*self.weights.current(), strict=True) if id(t) in new]
             self._journal.named("initial", (tuple(n for n, _ in found), [t for _, t in found]), **tags)
 
-    def _gradients(self, parameters: list[torch.Tensor], weights: Named | None = None) -> Named:
-        wanted = set(map(id, parameters))
-        found = {
-            name: gradient
-            for name, tensor in zip(*(weights or self.weights.current()), strict=True)
-            if id(tensor) in wanted and (gradient := tensor.grad) is not None
-        }
-        return tuple(found), list(found.values())
-
-    def _is_activation(self, tensor: torch.Tensor) -> bool:
-        """What a model computed is not data, even when it is detached: a hidden state, a fake image."""
-        return tensor.grad_fn is not None or tensor.requires_grad or _storage(tensor) in self._activations
-
     def _close_manual_update(self) -> None:
         """Without an optimizer, the update is known to be over only when the next step begins."""
         if self._weights_due:
@@ -220,20 +218,27 @@ class Observer:
             self._journal.named("weights", self.weights.current(), only=BACKWARD, late=True)
             self._stop_if_due()
 
-    def _close_step(self, unit: str, elapsed: Later[float | None]) -> None:
+    def _close_step(self, unit: str, elapsed: Elapsed) -> None:
         if unit != self.unit:
             self.unit, self._record.steps = unit, 0
             self._limit = stopping.limit_for(self._context, unit)
             self._journal.plain({"t": "role", **versions.role(self._context.settings.roots)})
             self._journal.plain({"t": "versions", "versions": self._versions()})
-        if (flags := flags_in_force(torch)) != self._flags:
-            self._flags = flags
-            self._journal.plain({"t": "flags", "flags": flags})
         self._journal.step(unit, elapsed)
         for callback in self._context.after_step:
             callback()
         self._record.steps += 1
-        self._journal.drain()
+        now = time.monotonic()
+        if self._record.steps % FLUSH_STEPS == 1 or now > self._flushed + FLUSH_SECONDS:
+            self._flushed = now
+            self._flush()
+        self._clock.start()
+
+    def _flush(self) -> None:
+        if (flags := flags_in_force(torch)) != self._flags:
+            self._flags = flags
+            self._journal.plain({"t": "flags", "flags": flags})
+        self._journal.flush()
         self._record.status("running")
 
     def _stop_if_due(self) -> None:
@@ -250,8 +255,15 @@ class Observer:
         self._journal.named("final", self.weights.take_dead())
 
 
-def _parameters(optimizer: Any) -> list[torch.Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+_gradient = operator.attrgetter("grad")
+
+
+def _gradients(names: tuple[str, ...], parameters: list[torch.Tensor]) -> Named:
+    gradients = list(map(_gradient, parameters))
+    if NoneType not in set(map(type, gradients)):
+        return names, gradients
+    present = [gradient is not None for gradient in gradients]
+    return tuple(itertools.compress(names, present)), list(itertools.compress(gradients, present))
 
 
 def _storage(tensor: torch.Tensor) -> Any:
@@ -274,4 +286,4 @@ def _leaves_of(roots: list[torch.Tensor]) -> list[torch.Tensor]:
             if isinstance(getattr(node, "variable", None), torch.Tensor):
                 leaves.append(node.variable)
             stack.extend(child for child, _ in node.next_functions)
-    return leaves
+    return leaves[::-1]  # in the order of the forward pass, as parameters are

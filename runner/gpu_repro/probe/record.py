@@ -31,7 +31,6 @@ class Record:
         self.broken = False
         self._started = time.time()
         self._files: dict[str, int] = {}
-        self._tensor_bytes = 0
         self._notes: Counter[object] = Counter()
 
     def _file(self, suffix: str) -> int:
@@ -50,11 +49,8 @@ class Record:
     def write(self, *entries: dict[str, Any]) -> None:
         self._append(".jsonl", "".join(json.dumps(entry) + "\n" for entry in entries).encode())
 
-    def write_tensors(self, data: bytes) -> int:
-        """Returns the offset at which the fingerprints begin."""
+    def write_tensors(self, data: bytes) -> None:
         self._append(".bin", data)
-        self._tensor_bytes += len(data)
-        return self._tensor_bytes - len(data)
 
     def status(self, state: str) -> None:
         os.pwrite(self._file(".status"), f"{self.steps:12d} {state:12}".encode(), 0)

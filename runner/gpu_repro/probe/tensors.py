@@ -8,6 +8,8 @@ import torch
 
 PLAIN = {torch.Tensor, torch.nn.Parameter}
 SCALARS = (str, bytes, int, float, type(None))
+USUAL = {torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.int32, torch.bool}
+LOWEST_ADDRESS = 1 << 40  # below it may lie an offset into memory that has been freed
 MAX_DEPTH = 8
 
 
@@ -45,6 +47,10 @@ def has_memory(tensor: torch.Tensor) -> bool:
 
 def pieces(tensor: torch.Tensor) -> list[torch.Tensor]:
     """Dense tensors that hold all of this one's values; none if it has no values."""
+    if type(tensor) in PLAIN and tensor.is_cuda and tensor.dtype in USUAL and tensor.layout is torch.strided:
+        address = tensor.data_ptr()  # the usual case first, in as few calls as can be
+        if address >= LOWEST_ADDRESS and not address & 3 and not tensor.is_nested and is_dense(tensor):
+            return [tensor] if tensor.numel() else []
     if type(tensor) not in PLAIN:
         if torch.nn.parameter.is_lazy(tensor) or type(tensor).__name__ == "AsyncCollectiveTensor":
             return []

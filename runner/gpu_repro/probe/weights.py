@@ -5,11 +5,13 @@ module's or optimizer's tensors are held only while it lives, so memory is freed
 """
 
 import gc
+import operator
 import sys
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any
 
 import torch
@@ -37,7 +39,9 @@ class Weights:
         self._labels: Counter[str] = Counter()
         self._slots: list[Slot] = []
         self._names: tuple[str, ...] = ()
-        self._group_sizes: dict[int, int] = {}
+        self._containers: list[Any] = []
+        self._keys: list[Any] = []
+        self._optimized: dict[int, tuple[tuple[int, ...], tuple[str, ...]]] = {}  # parameters' ids and names
         self._stale = True
         self.module_names: dict[int, str] = {}
 
@@ -46,10 +50,20 @@ class Weights:
         if changed or id(holder) not in self._holders:
             self._holders[id(holder)] = self._changed[id(holder)] = holder
 
-    def notice_optimizer(self, optimizer: Any) -> None:
-        size = sum(len(group["params"]) for group in optimizer.param_groups)
-        self.notice(optimizer, changed=self._group_sizes.get(id(optimizer)) != size)
-        self._group_sizes[id(optimizer)] = size
+    def notice_optimizer(self, optimizer: Any) -> Named:
+        """Returns its parameters."""
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        ids = tuple(map(id, parameters))
+        known = self._optimized.get(id(optimizer))
+        if known is None or known[0] != ids or not known[1] or self._stale or self._changed:
+            self.notice(optimizer, changed=known is None or known[0] != ids)
+            names = self.names_of(parameters)
+            known = self._optimized[id(optimizer)] = ids, names
+        return known[1], parameters
+
+    def names_of(self, tensors: list[torch.Tensor]) -> tuple[str, ...]:
+        by_id = {id(tensor): name for name, tensor in zip(*self.current(), strict=True)}
+        return tuple(by_id.get(id(tensor), f"tensor {index}") for index, tensor in enumerate(tensors))
 
     def notice_leaves(self, leaves: Iterable[torch.Tensor]) -> None:
         known = set(map(id, self.current()[1]))
@@ -63,14 +77,15 @@ class Weights:
         if self._stale or self._changed:
             self._refresh()
         try:
-            tensors = [container[key] for _, container, key in self._slots]
+            tensors = list(map(operator.getitem, self._containers, self._keys))
         except LookupError:
             self._stale = True
             return self.current()
         names = self._names
-        if any(tensor is None for tensor in tensors):
+        if NoneType in set(map(type, tensors)):
             names, tensors = _present(self._slots)
-        if leaves := list(self._leaves.items()):
+        if self._leaves:
+            leaves = list(self._leaves.items())
             names += tuple(self._leaf_names[key] for key, _ in leaves)
             tensors += [leaf for _, leaf in leaves]
         return names, tensors
@@ -79,7 +94,7 @@ class Weights:
         """The last state of what has been deleted since. We let go of it here."""
         dead, self._dead = self._dead, []
         if dead:
-            self._slots, self._stale = [], True
+            self._slots, self._containers, self._stale = [], [], True
         return _present([slot for owner in dead for slot in owner.slots])
 
     def _refresh(self) -> None:
@@ -106,6 +121,8 @@ class Weights:
                 self.module_names |= {id(m): name for name, m in holder.named_modules(prefix=owner.label)}
         self._slots = [slot for owner in self._owners.values() for slot in owner.slots]
         self._names = tuple(name for name, _, _ in self._slots)
+        self._containers, self._keys = [slot[1] for slot in self._slots], [slot[2] for slot in self._slots]
+        self._optimized = {key: (ids, ()) for key, (ids, _) in self._optimized.items() if key in self._holders}
         for key in seen & set(self._leaves):
             del self._leaves[key]
 

@@ -12,7 +12,7 @@ QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*" """, re.DOTALL | re.VERBOS
 # ${a.b} is left out: it is far more often Hydra's than the shell's.
 NEEDS_SHELL = re.compile(r"[|&;<>`\n]|\$\(")
 VARIABLE = re.compile(r"\$[A-Za-z_]")
-JSON_VALUE = re.compile(r"""(?<!\S)[^\s'"{]*\{\s*"[^\n]*?\}+(?!\S)""")
+JSON_VALUE = re.compile(r"""(?<!\S)[^\s'"{]*\{\s*"[^\n']*?\}+(?!\S)""")
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,12 @@ import os
 
 import torch
 
+from ..context import Context
 from ..device import DeviceHasher
 from ..fingerprint import host_fingerprint
-from ..tensors import PLAIN, pieces
+from ..patching import Function
+from ..shield import unseen
+from ..tensors import pieces
 
 SLOTS = 1 << 16
 
@@ -14,12 +17,18 @@ Receipt = list[int]  # places in the ledger, one for each piece of a tensor
 
 
 class Ledger:
-    def __init__(self, hasher: DeviceHasher) -> None:
+    def __init__(self, context: Context, hasher: DeviceHasher) -> None:
         self._hasher = hasher
         self._buffers: dict[int, torch.Tensor] = {}
         self._values: list[int] = []
         self._waiting: dict[int, list[int]] = {}  # by device: the places that its slots stand for
         os.register_at_fork(after_in_child=self._waiting.clear)
+        context.patch("torch._inductor.cudagraph_trees", "CUDAGraphTreeManager.__init__", self._before_graphs)
+
+    def _before_graphs(self, original: Function, manager: object, device_index: int) -> None:
+        """Later we would be inside the graphs' private memory pool, where nothing of ours may stay."""
+        unseen(self.open, device_index)
+        original(manager, device_index)
 
     def open(self, device: int) -> torch.Tensor:
         if device not in self._buffers:
@@ -29,9 +38,6 @@ class Ledger:
         return self._buffers[device]
 
     def add(self, tensor: torch.Tensor) -> Receipt:
-        simple = type(tensor) in PLAIN and tensor.is_cuda and tensor.layout is torch.strided and not tensor.is_nested
-        if simple and tensor.is_contiguous() and (address := tensor.data_ptr()) and not address & 3:
-            return [self._add_on_gpu(tensor)] if tensor.numel() else []
         return [self._add_on_gpu(piece) if piece.is_cuda else self._add_on_host(piece) for piece in pieces(tensor)]
 
     def _add_on_host(self, tensor: torch.Tensor) -> int:
@@ -46,7 +52,7 @@ class Ledger:
         if len(self._waiting.get(device, ())) == SLOTS:
             self._collect()
         places = self._waiting.setdefault(device, [])
-        self._hasher.one(tensor, self.open(device), len(places))
+        self._hasher.one(tensor, device, self.open(device), len(places))
         places.append(len(self._values))
         self._values.append(0)
         return places[-1]

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..context import Context
 from ..observer import Observer
 from ..shield import set_eval_frame
+from .intercept import Interceptor
 from .kernels import watch_kernels
 from .memory import Memory
 from .ops import Handler, run_op
@@ -53,8 +54,11 @@ def start_tracing(context: Context, observer: Observer) -> None:
         handler = Memory(context, origins, handler)
     untraced = handler
     if changes.twin:
-        handler = Twin(context, observer, origins, handler)
-        watch_kernels(context, handler)
+        handler = twin = Twin(context, observer, origins, handler)
+        watch_kernels(context, twin)
+        if untraced is run_op:
+            Interceptor(context, observer, twin)
+            return
     if changes.values:
         handler = Values(context, observer, origins, handler)
     mode = OpMode(origins, handler)

@@ -26,6 +26,10 @@ ORDERLESS = re.compile(
     r"|_to_copy|clone|cat|stack|_local_scalar_dense|equal|rand(n|int)?(_like)?|normal|bernoulli|native_dropout.*|lift_fresh.*"
     r"|masked_fill_?|tri[lu]_?|constant_pad_nd|repeat|flip|roll|embedding|index|index_select|gather|(slice|select)_backward)$"
 )
+# Orderless themselves, but their backward passes are not.
+LOOKUPS = re.compile(r"aten::(embedding|index\.Tensor|index_select|gather)$")
+# Only ever called by other ops that may vary.
+INNER = re.compile(r"aten::(_convolution|cudnn_convolution(_transpose)?|mkldnn_convolution)$")
 # Later outputs of these are scratch space, of which a kernel writes only a part.
 REAL_OUTPUTS = (
     (re.compile(r"attention.*backward|rnn(_layer)?$"), 3),

@@ -4,6 +4,7 @@ Comparing two runs finds only the first such op, because all that follows it dif
 each of them. Both calls use the very same memory, so that strides and alignment cannot differ.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,12 +15,14 @@ from ..observer import Observer
 from ..shield import unseen
 from ..tensors import PLAIN
 from .ledger import Ledger, Receipt
-from .ops import FACTS, Handler, flat
+from .ops import FACTS, Facts, Handler, flat
 from .origins import Origin, Origins
 
 FIRST_STEPS = 4  # a call is tried in its first steps, then ever more rarely, and around the focus
 INDEXED_PER_STEP = 32
 REMEMBERED_CALLS = 100_000
+
+_signature = operator.attrgetter("shape", "dtype")
 
 
 class Twin:
@@ -29,40 +32,27 @@ class Twin:
         self._focus = context.settings.changes.focus
         self.origins = origins
         self._run = run
-        self._ledger = Ledger(observer.fingerprinter.device)
+        self._ledger = Ledger(context, observer.fingerprinter.hasher)
         self._step = 0
         self._calls: dict[object, list[int]] = {}  # the step of the last call, steps seen, tries in that step
         self._trials: list[tuple[str, Origin, list[Receipt], list[Receipt]]] = []
         self._guilty: set[object] = set()
-        self._cold = True
         context.after_step.append(self._settle)
         context.before_exit.append(lambda: unseen(self._settle))
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
-        facts = FACTS[op]
-        if self._cold:
-            self._open_early(args)
-        if not facts.may_vary:
-            return self._run(op, args, kwargs)
-        inputs = flat((*args, *kwargs.values()))
-        origin = self.origins.here()
-        if not self.due(facts.name, origin, inputs):
-            return self._run(op, args, kwargs)
-        generators = _generators(inputs, (*args, *kwargs.values())) if facts.random else []
-        return self.twice(
-            facts.name,
-            origin,
-            lambda: self._run(op, args, kwargs),
-            facts.written(args, kwargs),
-            lambda result: facts.outputs(result, args, kwargs),
-            generators,
-        )
+        return self.handle(FACTS[op], lambda: self._run(op, args, kwargs), args, kwargs)
 
-    def _open_early(self, args: Any) -> None:
-        """Later on we might be inside the private memory pool of a CUDA graph."""
-        if args and type(args[0]) in PLAIN and args[0].is_cuda and self._observer.captured is None:
-            self._cold = False
-            self._ledger.open(args[0].get_device())
+    def handle(self, facts: Facts, call: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+        if not facts.may_vary:
+            return call()
+        arguments = (*args, *kwargs.values()) if kwargs else args
+        inputs, origin = flat(arguments), self.origins.here()
+        if not self.due(facts.name, origin, inputs):
+            return call()
+        generators = _generators(inputs, arguments) if facts.random else []
+        written = facts.written(args, kwargs)
+        return self.twice(facts.name, origin, call, written, lambda out: facts.outputs(out, args, kwargs), generators)
 
     def due(self, name: str, origin: Origin, inputs: list[torch.Tensor]) -> bool:
         """Whether to try this call.
@@ -72,9 +62,12 @@ class Twin:
         """
         if self._observer.captured is not None or self._record.broken:
             return False
-        if not inputs or any(type(tensor) not in PLAIN or tensor.is_nested for tensor in inputs):
+        if not inputs or not PLAIN.issuperset(map(type, inputs)):
             return False
-        key = (name, origin.site, *[(tensor.shape, tensor.dtype) for tensor in inputs])
+        try:
+            key = (name, origin.site, *map(_signature, inputs))
+        except RuntimeError:  # a nested tensor has no shape
+            return False
         if len(self._calls) > REMEMBERED_CALLS:
             self._calls.clear()
         state = self._calls.setdefault(key, [-1, 0, 0])

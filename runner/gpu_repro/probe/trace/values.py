@@ -26,7 +26,7 @@ class Values:
         self._observer = observer
         self._origins = origins
         self._run = run
-        self._ledger = Ledger(observer.fingerprinter.device)
+        self._ledger = Ledger(context, observer.fingerprinter.hasher)
         self._rows: list[tuple[str, Origin, int, list[Seen], list[Seen]]] = []
         self._left = MAX_OPS
         context.after_step.append(self._settle)

@@ -1,0 +1,89 @@
+"""See only the ops that may vary, at no cost to the rest.
+
+A dispatch mode calls into Python for every view and addition, which more than doubles a step that
+the host bounds. Every op passes the dispatch key BackendSelect, below autograd, where only factories
+have a kernel. We register one there for each op that we care about.
+"""
+
+import sys
+import threading
+from typing import Any
+
+import torch
+from torch.utils.data import get_worker_info
+
+from ..context import Context
+from ..observer import Observer
+from ..shield import set_eval_frame
+from .ops import FACTS, INNER, LOOKUPS, Facts
+from .twin import Twin
+
+KEY = "BackendSelect"
+BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+
+_has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+
+
+class _Thread(threading.local):
+    inside = False  # an op's kernel calls other ops
+
+
+class Interceptor:
+    def __init__(self, context: Context, observer: Observer, twin: Twin) -> None:
+        self._observer = observer
+        self._twin = twin
+        self._thread = _Thread()
+        self._libraries: dict[str, torch.library.Library] = {}
+        self._known: set[str] = set()
+        self._modules = 0
+        self._active = True
+        self._register()
+        self._record = context.record
+        context.after_step.append(self._after_step)
+        context.before_exit.append(self._stop)
+
+    def _after_step(self) -> None:
+        if self._record.steps == 0:
+            self._register()
+
+    def _register(self) -> None:
+        """Again after imports and the first step, which may bring ops of their own."""
+        self._modules = len(sys.modules)
+        for name in set(torch._C._dispatch_get_all_op_names()) - self._known:
+            self._known.add(name)
+            if _has_kernel(name, KEY) or _has_kernel(name, "CompositeImplicitAutograd") or INNER.match(name):
+                continue
+            namespace, _, rest = name.partition("::")
+            base, _, overload = rest.partition(".")
+            op = getattr(getattr(getattr(torch.ops, namespace), base, None), overload or "default", None)
+            if op is not None and (FACTS[op].may_vary or LOOKUPS.match(name)):
+                if namespace not in self._libraries:
+                    self._libraries[namespace] = torch.library.Library(namespace, "IMPL")
+                self._libraries[namespace].impl(op, self._kernel(op, FACTS[op]), KEY, with_keyset=True)
+
+    def _kernel(self, op: Any, facts: Facts) -> Any:
+        redispatch, thread, observer, twin = op._handle.redispatch_boxed, self._thread, self._observer, self._twin
+
+        def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+            keys = keys & BELOW
+            if thread.inside or observer.busy or not self._active or not self._on_training_thread():
+                return redispatch(keys, *args, **kwargs)
+            thread.inside, compiler = True, set_eval_frame(None)
+            try:
+                if len(sys.modules) != self._modules:
+                    self._register()
+                twin.origins.mark()
+                return twin.handle(facts, lambda: redispatch(keys, *args, **kwargs), args, kwargs)
+            finally:
+                thread.inside = False
+                set_eval_frame(compiler)
+
+        return kernel
+
+    def _on_training_thread(self) -> bool:
+        if self._observer.in_backward:
+            return True
+        return threading.get_ident() == self._observer.thread and get_worker_info() is None
+
+    def _stop(self) -> None:
+        self._active = False
