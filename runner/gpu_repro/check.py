@@ -11,17 +11,19 @@ from gpu_repro.analysis.verdict import overall_verdict
 from gpu_repro.errors import UserError
 from gpu_repro.examine import examine
 from gpu_repro.execute.gpus import choose_gpus, needs_gpu
-from gpu_repro.execute.local import LocalBackend
 from gpu_repro.execute.runner import Runner
 from gpu_repro.execute.secrets import Redactor
 from gpu_repro.execute.workspace import Workspace, scratch_folder
 from gpu_repro.git import git
-from gpu_repro.plan import cases_of
+from gpu_repro.output import write_packages
+from gpu_repro.pins import old_driver_in_log, pin_problems
+from gpu_repro.plan import Case, cases_of
 from gpu_repro.progress import Progress
 from gpu_repro.report.model import ERROR, FAIL, PASS, SCHEMA_VERSION, CaseReport, Finding, Problem, Report
 from gpu_repro.report.serial import map_text
 from gpu_repro.report.text import shorten
 from gpu_repro.spec.model import Spec
+from gpu_repro.venue import LOCAL, Venue, choose_backend, for_each_case, local_venue
 
 SEEDING = {
     "runner": " We seeded the script (seeding: runner).",
@@ -34,6 +36,7 @@ class Options:
     out: Path
     gpus: str | None
     command: str  # how to repeat this check
+    backend: str | None = None
 
 
 def check(spec: Spec, options: Options) -> Report:
@@ -44,15 +47,12 @@ def check(spec: Spec, options: Options) -> Report:
     try:
         with scratch_folder() as scratch:
             workspace = Workspace(spec, scratch, options.out.resolve())
-            runner = Runner(spec, workspace, LocalBackend(), choose_gpus(spec, options.gpus), options.out, progress)
+            venues = _venues(spec, options, workspace)
+            runner = Runner(spec, workspace, venues[0].backend, venues[0].gpus, options.out, progress)
             runner.prepare()
-            for case in cases_of(spec):
-                data = workspace.data_state()
-                evidence = examine(spec, case, runner.run)
-                changed = [path for path, state in workspace.data_state().items() if state != data[path]]
-                evidence = replace(evidence, problems=evidence.problems + tuple(map(_data_changed, changed)))
-                done = report_case(spec, evidence, needs_gpu(spec, options.gpus))
-                cases.append(replace(done, findings=tuple(_with_source(f, workspace.root) for f in done.findings)))
+            for case, venue in zip(cases_of(spec), venues, strict=True):
+                runner.move_to(venue.backend, venue.gpus)
+                cases.append(_check_case(spec, options, case, venue, runner, workspace))
     except UserError as error:
         problems.append(Problem(error.cause, error.advice))
     except OSError as error:
@@ -62,6 +62,39 @@ def check(spec: Spec, options: Options) -> Report:
     finally:
         progress.close()
     return map_text(_report(spec, options, cases, problems), Redactor(spec.secrets).text)
+
+
+def _venues(spec: Spec, options: Options, workspace: Workspace) -> list[Venue]:
+    """One for each case. All images are ready before the first run, so that none is built while we time."""
+    gpus, required = choose_gpus(spec, options.gpus), needs_gpu(spec, options.gpus)
+    if choose_backend(spec, options.backend) == LOCAL:
+        return for_each_case(spec, lambda environment: local_venue(environment, workspace, gpus, required))
+    from gpu_repro.container.engine import Engine
+    from gpu_repro.container.venues import Containers
+
+    engine = Engine(options.out)
+    engine.sweep()
+    return for_each_case(spec, Containers(engine, spec, workspace, gpus, required).venue)
+
+
+def _check_case(
+    spec: Spec, options: Options, case: Case, venue: Venue, runner: Runner, workspace: Workspace
+) -> CaseReport:
+    if venue.packages:
+        write_packages(venue.packages, options.out / "runs" / f"case-{case.number}")
+    data = workspace.data_state()
+    evidence = examine(spec, case, runner.run)
+    problems = [
+        *(_data_changed(path) for path, state in workspace.data_state().items() if state != data[path]),
+        *pin_problems(spec.environments[case.number - 1].pins, evidence.every_run),
+        *venue.problems,
+    ]
+    if not venue.facts:
+        problems += old_driver_in_log(options.out / evidence.every_run[0].folder / "log.txt")
+    evidence = replace(evidence, problems=(*evidence.problems, *problems))
+    done = report_case(spec, evidence, needs_gpu(spec, options.gpus))
+    findings = tuple(_with_source(finding, workspace.root) for finding in done.findings)
+    return replace(done, findings=findings, environment={**done.environment, **venue.facts})
 
 
 def unchecked(error: UserError, name: str, command: str) -> Report:

@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gpu_repro.errors import UserError
@@ -13,7 +13,7 @@ from gpu_repro.report.model import Report
 from gpu_repro.report.serial import to_json
 
 REPORTS = ("report.json", "report.md")
-RUN_FILE = re.compile(r"log\.txt|\d+-\d+\.(jsonl|bin)")
+RUN_FILE = re.compile(r"(log|packages)\.txt|\d+-\d+\.(jsonl|bin)")
 
 
 def is_ours(folder: Path) -> bool:
@@ -51,6 +51,11 @@ def _clear(folder: Path) -> None:
                 path.rmdir()
         elif RUN_FILE.fullmatch(path.name):
             path.unlink()
+
+
+def write_packages(packages: Mapping[str, str], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "packages.txt").write_text("".join(f"{name}=={packages[name]}\n" for name in sorted(packages)))
 
 
 def write_report(report: Report, folder: Path) -> None:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+PROBE = Path(__file__).parent.parent / "probe"
+PROJECT_MOUNT = "/gpu-repro/project"  # in a container, editable installs find the project here
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -14,6 +17,7 @@ class Launch:
     python_path: Path | None  # goes in front of whatever PYTHONPATH turns out to be
     log: Path  # stdout and stderr go straight here: the probe reads its size
     gpus: tuple[str, ...] | None  # None: all that there are
+    project: Path | None = None  # the run's copy of the project
 
 
 class Running(Protocol):

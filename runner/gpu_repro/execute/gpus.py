@@ -6,6 +6,11 @@ from gpu_repro.errors import UserError
 from gpu_repro.spec.model import Spec
 
 
+def is_cdi(name: str) -> bool:
+    """Such as nvidia.com/gpu=0."""
+    return "=" in name
+
+
 def choose_gpus(spec: Spec, allowed: str | None) -> tuple[str, ...] | None:
     """`allowed` is what --gpus said. None means all cards."""
     if spec.device == "cpu":
@@ -14,6 +19,10 @@ def choose_gpus(spec: Spec, allowed: str | None) -> tuple[str, ...] | None:
     if listed is None:
         return None if spec.gpus_per_run is None else tuple(map(str, range(spec.gpus_per_run)))
     cards = tuple(filter(None, map(str.strip, listed.split(","))))
+    if len(set(map(is_cdi, cards))) > 1:
+        raise UserError(f"--gpus mixes CDI names with other ones: {listed}.", "Use one kind.")
+    if spec.gpus_per_run and len(cards) == 1 and cards[0].endswith("=all"):
+        return tuple(f"{cards[0].removesuffix('all')}{index}" for index in range(spec.gpus_per_run))
     if spec.gpus_per_run and 0 < len(cards) < spec.gpus_per_run:
         raise UserError(
             f"The spec needs {spec.gpus_per_run} GPUs for a run, and only these may be used: {listed}.",

@@ -134,6 +134,12 @@ def _link_target(root: Path, name: str, copy: Path) -> Path:
     return copy / target.relative_to(root) if target.is_relative_to(root) else target
 
 
+def git_objects(root: Path) -> list[Path]:
+    """The folder that the copies' repositories borrow from, if there is one."""
+    common = git(root, "rev-parse", "--git-common-dir") if (root / ".git").exists() else None
+    return [] if common is None else [(root / common / "objects").resolve()]
+
+
 def copy_git(root: Path, target: Path) -> None:
     """Let `git rev-parse` and `git describe` work in a copy. The config stays out: it may hold a token."""
     own, common = (git(root, "rev-parse", option) for option in ("--git-dir", "--git-common-dir"))
@@ -141,7 +147,7 @@ def copy_git(root: Path, target: Path) -> None:
         return
     folder = target / ".git"
     (folder / "objects" / "info").mkdir(parents=True)
-    (folder / "objects" / "info" / "alternates").write_bytes(os.fsencode(f"{root / common / 'objects'}\n"))
+    (folder / "objects" / "info" / "alternates").write_bytes(os.fsencode(f"{git_objects(root)[0]}\n"))
     shutil.copytree(root / common / "refs", folder / "refs")
     for base, name in ((own, "HEAD"), (own, "index"), (common, "packed-refs"), (common, "shallow")):
         if (root / base / name).is_file():

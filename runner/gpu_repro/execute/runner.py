@@ -10,9 +10,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import gpu_repro.probe
 from gpu_repro.errors import UserError
-from gpu_repro.execute.backend import Backend, Launch
+from gpu_repro.execute.backend import PROBE, PROJECT_MOUNT, Backend, Launch
 from gpu_repro.execute.edits import apply_inserts
 from gpu_repro.execute.metrics import file_state, read_metric
 from gpu_repro.execute.secrets import Redactor, forwarded
@@ -27,7 +26,6 @@ from gpu_repro.spec.commands import Command
 from gpu_repro.spec.model import Metric, Spec
 from gpu_repro.spec.placeholders import fill, names_in
 
-PROBE = Path(gpu_repro.probe.__file__).parent
 TAIL_BYTES, TAIL_LINES = 16_384, 30
 
 
@@ -51,6 +49,10 @@ class Runner:
         self._count = 0
         self._first_run_started: float | None = None
         self._last_run_ended = 0.0
+
+    def move_to(self, backend: Backend, gpus: tuple[str, ...] | None) -> None:
+        """For a case that has an environment of its own."""
+        self._backend, self._gpus = backend, gpus
 
     def prepare(self) -> None:
         """Run `setup`, if there is one. Either way, later runs start from one snapshot of the project."""
@@ -143,14 +145,14 @@ class Runner:
                 env[name] = filled(value)
         argv = tuple(self._workspace.redirect(word, view) for word in command.argv(values))
         view.log.touch()
-        return Launch(argv, view.cwd, env, None, view.log, self._gpus)
+        return Launch(argv, view.cwd, env, None, view.log, self._gpus, view.project)
 
     def _probe_variables(self, run: Run, view: View, started: float) -> dict[str, str]:
         self._first_run_started = self._first_run_started or started
         settings = Settings(
             records=str(view.records),
             log=str(view.log),
-            roots=[str(view.project), str(self._workspace.root)],
+            roots=[str(view.project), str(self._workspace.root), PROJECT_MOUNT],
             scratch=str(self._workspace.scratch),
             check_started=self._first_run_started,
             run_started=started - 0.02,  # files are stamped by a clock that lags a little

@@ -54,6 +54,10 @@ class Workspace:
         """What runs reach outside the scratch folder."""
         return [self.root / name for name in self._tree.shared] + self._data
 
+    def files(self) -> tuple[str, ...]:
+        """What a view gets a copy of, relative to the project."""
+        return self._tree.files
+
     def new_view(self) -> View:
         self._made += 1
         folder = self.scratch / str(self._made)  # short, because socket paths under TMPDIR have a limit

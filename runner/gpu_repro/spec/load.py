@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from gpu_repro.codes import CODES, NEVER_ALLOWED
 from gpu_repro.errors import UserError, closest, suggest
 from gpu_repro.schema import load_schema
 from gpu_repro.spec.commands import Command, parse_command, split_words
-from gpu_repro.spec.document import Document, KeyPath, read_document
+from gpu_repro.spec.document import MAX_BYTES, Document, KeyPath, read_document
+from gpu_repro.spec.environment import environment_for
 from gpu_repro.spec.matrix import expand_matrix
 from gpu_repro.spec.model import LOSS, Allowance, Metric, Spec, Tolerance
 from gpu_repro.spec.placeholders import BUILT_IN, fill, names_in
@@ -44,7 +47,6 @@ def load_spec(path: Path | None, overrides: Overrides) -> Spec:
     if overrides.command:
         document = _with_command(document, overrides.command)
     spec = _build(document, Path(os.path.abspath(path)) if path else None)
-    _check_placeholders(document, spec)
     _check_script(document, spec)
     return replace(
         spec,
@@ -58,10 +60,19 @@ def load_spec(path: Path | None, overrides: Overrides) -> Spec:
 def name_in(path: Path | None) -> str:
     """The name of a spec that may be invalid, so that its error reaches the right comment."""
     try:
-        document = read_document(_find(path))
+        name = read_document(_find(path)).typed.get(("name",))
     except UserError:
-        document = Document("", {})
-    return document.typed.get(("name",)) or str(_defaults(load_schema("spec"))["name"])
+        name = _name_in_broken_yaml(_find(path))
+    return name or str(_defaults(load_schema("spec"))["name"])
+
+
+def _name_in_broken_yaml(path: Path) -> str | None:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            line = re.search(r"^name:.*", file.read(MAX_BYTES), re.MULTILINE)
+        return str(yaml.load(line[0], yaml.BaseLoader)["name"]) if line else None
+    except (OSError, TypeError, yaml.YAMLError):
+        return None
 
 
 def _find(path: Path | None) -> Path:
@@ -100,6 +111,8 @@ def _build(given: Document, path: Path | None) -> Spec:
         raise document.error(("workdir",), f"{workdir} is not a folder.", "It is relative to the spec.")
     metrics = tuple(_metric(document, name) for name in data["metrics"])
     as_written_default = data["require"] == "as-written" and "repeats" not in given.data
+    cases = tuple(expand_matrix(document))
+    _check_placeholders(document, cases)
     return Spec(
         path=path,
         name=document.text(("name",)),
@@ -119,7 +132,8 @@ def _build(given: Document, path: Path | None) -> Spec:
         gpus_per_run=int(data["gpus_per_run"]) if path else None,
         tolerance=_tolerance(document, [LOSS, *(metric.name for metric in metrics)]),
         metrics=metrics,
-        cases=tuple(expand_matrix(document)),
+        cases=cases,
+        environments=tuple(environment_for(document, workdir, case) for case in cases),
         warmup=int((_defaults(schema["properties"]["benchmark"]) | data["benchmark"])["warmup"]),
         require=data["require"],
         allow=tuple(_allowance(document, index) for index in range(len(data["allow"]))),
@@ -218,15 +232,15 @@ def _strings(value: object, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
             yield from _strings(item, (*path, key))
 
 
-def _check_placeholders(document: Document, spec: Spec) -> None:
-    known = [*BUILT_IN, *dict.fromkeys(key for case in spec.cases for key in case)]
-    for key in ("script", "command", "args", "env", "metrics"):
+def _check_placeholders(document: Document, cases: Sequence[Mapping[str, str]]) -> None:
+    known = [*BUILT_IN, *dict.fromkeys(key for case in cases for key in case)]
+    for key in ("script", "command", "args", "env", "metrics", "environment"):
         for path, text in _strings(document.data.get(key), (key,)):
             for name in names_in(text):
                 if name not in known:
                     advice = f"{suggest(name, known)} To pass the braces on, write {{{{{name}}}}}."
                     raise document.error(path, f"{{{name}}} is not a placeholder.", advice)
-                lacking = next((case for case in spec.cases if name not in {*BUILT_IN, *case}), None)
+                lacking = next((case for case in cases if name not in {*BUILT_IN, *case}), None)
                 if lacking is not None:
                     advice = "Give every combination a value for it."
                     raise document.error(path, f"{{{name}}} has no value in the case {dict(lacking)}.", advice)

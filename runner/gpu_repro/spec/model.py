@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_repro.spec.commands import Command
+from gpu_repro.spec.environment import Environment
 
 LOSS = "loss"
 
@@ -54,6 +55,7 @@ class Spec:
     tolerance: Mapping[str, Tolerance]
     metrics: tuple[Metric, ...]
     cases: tuple[Mapping[str, str], ...]
+    environments: tuple[Environment, ...]  # one for each case
     warmup: int
     require: str
     allow: tuple[Allowance, ...]

@@ -1,0 +1,70 @@
+"""What installing a project's requirements reads, and the shell lines that do it."""
+
+import fnmatch
+import os
+import re
+import shlex
+from collections.abc import Collection
+from pathlib import Path
+
+LOCKS = ("uv.lock", "poetry.lock")
+# Any of these can change what gets installed: a setup.py often reads a requirements file, for one.
+PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg", "uv.toml", *LOCKS, "*requirements*.txt", "*.whl")
+INCLUDE = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\"[^\"]+\"|'[^']+'|\S+)", re.MULTILINE)
+TOOLS = "/tmp/gpu-repro-install/tools"
+
+
+def effective(requirements: Path) -> Path:
+    """A pyproject.toml stands for the lock beside it."""
+    locks = (requirements.with_name(name) for name in LOCKS) if requirements.name == "pyproject.toml" else ()
+    return next((lock for lock in locks if lock.is_file()), requirements)
+
+
+def inputs(root: Path, files: Collection[str], requirements: Path) -> set[str]:
+    """Of the project's `files`, those whose content decides the image. Source code is not among them."""
+    found = {name for name in files if any(fnmatch.fnmatch(os.path.basename(name), kind) for kind in PACKAGING)}
+    pending, seen = [requirements], set()
+    while pending:
+        path = pending.pop().resolve()
+        if path not in seen and path.is_file():
+            seen.add(path)
+            text = path.read_text(encoding="utf-8-sig", errors="replace")
+            pending += [path.parent / name.strip("\"'") for name in INCLUDE.findall(text)]
+    return found | {os.path.relpath(path, root) for path in seen}
+
+
+def top_packages(files: Collection[str]) -> list[str]:
+    """An editable install lists these, so a new one calls for a new image."""
+    packages = {os.path.dirname(name) for name in files if os.path.basename(name) == "__init__.py"}
+    return sorted(package for package in packages if os.path.dirname(package) not in packages)
+
+
+def install_lines(python: str, requirements: str, torch_pin: str | None) -> list[str]:
+    """`requirements` is the file's path in the container. The lines start in `workdir`, as the user would."""
+    folder, name = os.path.split(requirements)
+    python, pip = shlex.quote(python), f"{shlex.quote(python)} -m pip install"
+    lines = [f"{python} -m pip --version >/dev/null 2>&1 || {python} -m ensurepip"]
+    held = ""
+    if torch_pin:  # so that pip looks for a way to keep it. What ends up installed is checked afterwards.
+        exact = torch_pin if re.search(r"[a-z+]", torch_pin) else f"{torch_pin}.*"
+        lines.append(f'echo {shlex.quote(f"torch=={exact}")} >"$HOME/pins.txt"')
+        held = ' --constraint "$HOME/pins.txt"'
+    if name in (*LOCKS, "pyproject.toml"):
+        lines.append(f"cd {shlex.quote(folder)}")
+    if name == "uv.lock":
+        return [
+            *lines,
+            f"{pip} --target {TOOLS} uv",
+            f"export UV_PROJECT_ENVIRONMENT=\"$({python} -c 'import sys; print(sys.prefix)')\"",
+            f"{TOOLS}/bin/uv sync --frozen --inexact --compile-bytecode --no-cache --python {python}",
+        ]
+    if name == "poetry.lock":
+        return [
+            *lines,
+            f"{pip} --target {TOOLS} poetry poetry-plugin-export",
+            f'PYTHONPATH={TOOLS} {python} -m poetry export --without-hashes --output "$HOME/locked.txt"',
+            f'{pip}{held} --requirement "$HOME/locked.txt"',
+            f"grep -Eq '^package-mode *= *false' pyproject.toml || {pip} --no-deps --editable .",
+        ]
+    what = "--editable ." if name == "pyproject.toml" else f"--requirement {shlex.quote(requirements)}"
+    return [*lines, f"{pip}{held} {what}"]

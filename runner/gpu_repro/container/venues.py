@@ -1,0 +1,64 @@
+"""From each case's `environment` to an image that was seen to start."""
+
+from dataclasses import dataclass
+
+from gpu_repro.container.backend import ContainerBackend
+from gpu_repro.container.build import our_image, project_image
+from gpu_repro.container.derive import Deriver
+from gpu_repro.container.engine import Engine, Image, NoGpu, say
+from gpu_repro.container.survey import Survey, survey
+from gpu_repro.errors import UserError
+from gpu_repro.execute.workspace import Workspace
+from gpu_repro.report.model import WARNING, Problem
+from gpu_repro.spec.environment import Environment
+from gpu_repro.spec.model import Spec
+from gpu_repro.venue import Venue
+
+
+@dataclass(frozen=True)
+class Containers:
+    engine: Engine
+    spec: Spec
+    workspace: Workspace
+    gpus: tuple[str, ...] | None
+    needs_gpu: bool
+
+    def venue(self, environment: Environment) -> Venue:
+        image = self._base(environment)
+        gpus, found = self._survey_with_gpus(image)
+        problems: tuple[Problem, ...] = ()
+        if environment.requirements or environment.packages:
+            had = found.packages.get("torch")
+            image = Deriver(self.engine, self.spec, self.workspace).derive(image, found.python, environment)
+            found = self._survey(image, gpus)
+            if had not in (None, has := found.packages.get("torch")) and "torch" not in environment.pins:
+                message = f"The requirements replaced the image's torch {had} with {has}."
+                advice = "Say which one you mean with `environment.torch`."
+                problems = (Problem(message, advice, severity=WARNING),)
+        if "torch" not in found.packages and (self.spec.is_script and self.spec.setup is None):
+            raise UserError(
+                f"The Python of {image.name}, {found.python}, has no torch.",
+                "Choose an image that has it, or list it in a file under `environment.requirements`.",
+            )
+        facts = {"image": image.name, "image_id": image.id} | ({"image_digest": image.digest} if image.digest else {})
+        backend = ContainerBackend(self.engine, image, self.workspace, found.python)
+        return Venue(backend, gpus, facts, found.packages, problems + found.driver_problems(self.needs_gpu))
+
+    def _base(self, environment: Environment) -> Image:
+        if environment.dockerfile is not None:
+            return project_image(self.engine, self.workspace, environment.dockerfile)
+        if environment.image is not None:
+            return self.engine.get(environment.image)
+        return our_image(self.engine, self.workspace.scratch, environment.pins.get("cuda", ""))
+
+    def _survey(self, image: Image, gpus: tuple[str, ...] | None) -> Survey:
+        return survey(ContainerBackend(self.engine, image, self.workspace), self.workspace.scratch, gpus)
+
+    def _survey_with_gpus(self, image: Image) -> tuple[tuple[str, ...] | None, Survey]:
+        try:
+            return self.gpus, self._survey(image, self.gpus)
+        except NoGpu as error:
+            if self.needs_gpu:
+                raise
+            say(f"- going on without a GPU. {error.cause}")
+            return (), self._survey(image, ())

@@ -1,0 +1,65 @@
+"""The spec's `environment`: what the runs start in, and the versions that they must load."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpu_repro.spec.document import Document, KeyPath
+from gpu_repro.spec.placeholders import BUILT_IN, fill, names_in
+
+PINS = ("torch", "cuda", "cudnn")
+VERSION = re.compile(r"[0-9]+(\.[0-9]+)*([a-z]+[0-9]*|\.[a-z]+[0-9]+)?(\+[\w.]+)?", re.ASCII)
+IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
+PACKAGE = re.compile(r"[a-z0-9][\w.+:=~*-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Environment:
+    """For one case, with its placeholders filled."""
+
+    image: str | None = None
+    dockerfile: Path | None = None
+    requirements: Path | None = None
+    packages: tuple[str, ...] = ()
+    pins: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def needs_build(self) -> bool:
+        return bool(self.dockerfile or self.requirements or self.packages)
+
+
+def environment_for(document: Document, workdir: Path, case: Mapping[str, str]) -> Environment:
+    given = document.data.get("environment", {})
+
+    def text(*keys: str | int) -> str:
+        path: KeyPath = ("environment", *keys)
+        for name in names_in(document.text(path)):
+            if name in BUILT_IN:
+                raise document.error(path, f"cannot use {{{name}}}.", "All runs of a case share one environment.")
+        return fill(document.text(path), case)
+
+    def matching(pattern: re.Pattern[str], noun: str, example: str, *keys: str | int) -> str:
+        if not pattern.fullmatch(value := text(*keys)):
+            raise document.error(("environment", *keys), f"{value!r} is not {noun}.", f"For example: {example}")
+        return value
+
+    def file(key: str) -> Path | None:
+        path = workdir / text(key) if key in given else None
+        if path is not None and not path.is_file():
+            raise document.error(("environment", key), f"there is no file {path}.", "It is relative to `workdir`.")
+        return path and path.parent.resolve() / path.name
+
+    if "image" in given and "dockerfile" in given:
+        advice = "Name the image in the Dockerfile's FROM line."
+        raise document.error(("environment", "dockerfile"), "cannot be given together with `image`.", advice)
+    return Environment(
+        image=matching(IMAGE, "an image name", "my/image:tag", "image") if "image" in given else None,
+        dockerfile=file("dockerfile"),
+        requirements=file("requirements"),
+        packages=tuple(
+            matching(PACKAGE, "an apt package", "[libgl1, ffmpeg]", "packages", index)
+            for index in range(len(given.get("packages", ())))
+        ),
+        pins={key: matching(VERSION, "a version", "2.13.0 or 2.13", key) for key in PINS if key in given},
+    )
