@@ -2,19 +2,31 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN = PATH="$(abspath $(VENV))/bin:$$PATH"
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint lint-workflows docs locks
 
 # Checks a bundled example: on the GPU if there is one, else on the CPU. The report names the device.
 demo: $(VENV)/.examples
 	$(RUN) gpu-repro check examples/recommender/gpu-repro.yml
 
+# The tests of containers and of the Action skip unless Docker, act and Gitea are installed: see .ci/run.
 test: $(VENV)/.dev
-	$(RUN) pytest -n 3 --dist loadscope $(ARGS)
+	$(RUN) tests/rig/with-engine pytest -n 3 --dist loadscope $(ARGS)
 
 lint: $(VENV)/.dev
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
+
+lint-workflows:
+	actionlint .github/workflows/*.yml examples/workflows/*.yml
+	zizmor --offline --quiet --config .github/zizmor.yml action.yml comment .github/workflows examples/workflows/*.yml
+
+# Resolves the lock files again and keeps their versions. ARGS=--upgrade moves them on.
+LOCK = $(RUN) uv pip compile --quiet --universal --generate-hashes --no-annotate --custom-compile-command "make locks"
+locks: $(VENV)/.dev
+	$(LOCK) $(ARGS) --python-version 3.11 locks/cuda13.0.in --output-file locks/cuda13.0.txt
+	$(LOCK) $(ARGS) --python-version 3.11 locks/cuda12.8.in --output-file locks/cuda12.8.txt
+	$(LOCK) $(ARGS) --python-version 3.10 pyproject.toml --output-file locks/tool.txt
 
 # Rewrites the pages that are made from the schemas and from the findings' text.
 docs: $(VENV)/.dev

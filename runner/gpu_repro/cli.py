@@ -2,27 +2,18 @@
 
 import argparse
 import os
-import shlex
 import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rich.console import Console
-
-from gpu_repro import __version__, output
-from gpu_repro.check import Options, check, unchecked
+from gpu_repro import __version__, commands
 from gpu_repro.errors import UserError
-from gpu_repro.plan import cases_of, runs_of
 from gpu_repro.report.model import ERROR, EXIT_CODES
-from gpu_repro.report.terminal import print_report
-from gpu_repro.report.text import one_line, printable
-from gpu_repro.report.wording import plural
-from gpu_repro.spec.load import Overrides, load_spec, name_in
-from gpu_repro.spec.model import Spec
+from gpu_repro.report.text import printable
+from gpu_repro.venue import BACKENDS
 
-DEFAULT_OUT = Path(".gpu-repro")
 MAX_SEED = 2**32 - 1
 
 
@@ -32,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     args = parser.parse_args(words[:split])
     args.command, args.words = tuple(words[split + 1 :]), words
-    if split < len(words) and not (args.command and "spec" in args):
+    if split < len(words) and not (args.command and "steps" in args):
         parser.error("`--` must be followed by a command, and only `check` and `plan` take one")
     signal.signal(signal.SIGTERM, _interrupt)
     signal.signal(signal.SIGINT, _interrupt)
@@ -66,25 +57,39 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"gpu-repro {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(
         name: str, run: Callable[[argparse.Namespace], int], job: str, usage: str | None = None
     ) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=job, description=job, usage=usage, allow_abbrev=False)
+        command = subparsers.add_parser(name, help=job, description=job, usage=usage, allow_abbrev=False)
         command.set_defaults(run=run)
         return command
 
     usage = "%(prog)s [SPEC] [options] [-- COMMAND...]"
-    checking = add("check", _check, "Run the script several times and compare the runs.", usage)
+    checking = add("check", commands.run_check, "Run the script several times and compare the runs.", usage)
     _add_spec_arguments(checking)
-    checking.add_argument("--out", type=Path, metavar="DIR", help=f"folder for the results (default: {DEFAULT_OUT})")
     checking.add_argument(
-        "--gpus", metavar="LIST", help="cards to use, such as 0,1 or all; the script must then use one"
+        "--out", type=Path, metavar="DIR", help=f"folder for the results (default: {commands.DEFAULT_OUT})"
     )
-    _add_spec_arguments(add("plan", _plan, "Validate the spec and list the runs, without starting any.", usage))
-    commenting = add("comment", _comment, "Post or update the pull-request comment, from the GITHUB_* variables.")
+    checking.add_argument(
+        "--backend", choices=BACKENDS, help="default: container if the spec's `environment` names something to run in"
+    )
+    _add_spec_arguments(
+        add("plan", commands.run_plan, "Validate the spec and list the runs, without starting any.", usage)
+    )
+    commenting = add(
+        "comment", commands.run_comment, "Post or update the pull-request comment, from the GITHUB_* variables."
+    )
     commenting.add_argument("folder", type=Path, metavar="DIR", help="the output folder of a check")
+    imaging = add("image", commands.run_image, "Build the spec's environment and print its `docker run` line.")
+    imaging.add_argument("spec", nargs="?", type=Path, metavar="SPEC", help="default: gpu-repro.yml")
+    for command in (checking, imaging):
+        command.add_argument(
+            "--gpus", metavar="LIST", help="cards to use, such as 0,1, all or CDI names; the script must then use one"
+        )
+    add("init", commands.run_init, "Write a spec and a workflow for the project in this folder.")
+    add("doctor", commands.run_doctor, "Say what this machine has and lacks.")
     return parser
 
 
@@ -112,59 +117,3 @@ def _seeds(text: str) -> list[int]:
     if not all(part.isdecimal() and int(part) <= MAX_SEED for part in parts):
         raise argparse.ArgumentTypeError(f"expected numbers from 0 to {MAX_SEED}, such as 1,2,3, got {text!r}")
     return [int(part) for part in parts]
-
-
-def _load(args: argparse.Namespace) -> Spec:
-    if args.spec is not None and args.spec.suffix == ".py":
-        raise UserError(f"{args.spec} is a script, not a spec.", f"Try: gpu-repro check -- python {args.spec}")
-    seeds = tuple(dict.fromkeys(seed for group in args.seeds for seed in group)) if args.seeds else None
-    return load_spec(args.spec, Overrides(args.command, args.steps, seeds, args.repeats, tuple(args.data)))
-
-
-def _check(args: argparse.Namespace) -> int:
-    out, command = args.out or DEFAULT_OUT, _repeat_command(args)
-    try:
-        spec = _load(args)
-    except UserError as error:
-        if args.out or output.is_ours(out):  # an older pass must not stand in for this check
-            with output.claim(out):
-                output.write_report(unchecked(error, name_in(args.spec), command), out)
-        raise
-    with output.claim(out):
-        report = check(spec, Options(out, args.gpus, command))
-        print(file=sys.stderr)
-        try:
-            output.write_report(report, out)
-        finally:
-            print_report(report, Console(highlight=False))
-    print(printable(f"\nReport and logs: {out}"), file=sys.stderr)
-    return EXIT_CODES[report.verdict]
-
-
-def _repeat_command(args: argparse.Namespace) -> str:
-    """The command line without --out, which means nothing on another machine."""
-    own = args.words[: len(args.words) - len(args.command)]
-    kept = [w for before, w in zip(["", *own], own, strict=False) if "--out" not in (before, w.partition("=")[0])]
-    return shlex.join(["gpu-repro", *kept, *args.command])
-
-
-def _plan(args: argparse.Namespace) -> int:
-    spec = _load(args)
-    cases = {case.name: (case, runs_of(spec, case)) for case in cases_of(spec)}
-    count = sum(len(runs) for _, runs in cases.values())
-    print(f"{one_line(spec.name)}: {plural(len(cases), 'case')}, {count} runs. Follow-up runs come on top.")
-    for name, (case, runs) in cases.items():
-        print(f"\ncase {one_line(name)}")
-        for run in runs:
-            argv = spec.command.argv({**case.values, "seed": str(run.seed), "out": "{out}"})
-            line = shlex.join(["python", *argv] if spec.is_script else argv)
-            print(f"  {run.mode:13}  seed {run.seed}  {run.purpose}  {one_line(line)}")
-    return 0
-
-
-def _comment(args: argparse.Namespace) -> int:
-    from gpu_repro.github.comment import post_comment  # `requests` is slow to import
-    from gpu_repro.report.serial import read_report
-
-    print(printable(post_comment(read_report(args.folder), os.environ)))
-    return 0

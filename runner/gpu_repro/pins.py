@@ -12,7 +12,7 @@ TORCH_ON_OLD_DRIVER = b"The NVIDIA driver on your system is too old"
 LOG_HEAD_BYTES = 1 << 20
 OLD_DRIVER_ADVICE = (
     "Update the driver, or use a torch built for an older CUDA. With our image, `environment: {cuda: 12.8}` "
-    "or its `cuda12.8` tag runs on drivers from 525."
+    "or the `-cuda12.8` tag runs on drivers from 525."
 )
 
 

@@ -63,9 +63,7 @@ def _repository(image: str) -> str:
     return f"{folder}/{name.partition(':')[0]}"
 
 
-def local_venue(
-    environment: Environment, workspace: Workspace, gpus: tuple[str, ...] | None, needs_gpu: bool
-) -> Venue:
+def local_venue(environment: Environment, workspace: Workspace, gpus: tuple[str, ...] | None, needs_gpu: bool) -> Venue:
     if any(map(is_cdi, gpus or ())):
         raise UserError("Only a container engine understands CDI names.", "Give --gpus numbers or UUIDs, such as 0,1.")
     backend = LocalBackend()

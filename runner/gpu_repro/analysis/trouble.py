@@ -11,6 +11,7 @@ HINTS = {
     "No module named 'torch'": "Activate the environment that has PyTorch, or name its Python in the command.",
     "invalid device ordinal": "If the script uses several GPUs, set `gpus_per_run` in the spec.",
     "CUDA out of memory": "The GPU ran out of memory. Lower the batch size, or free the card.",
+    "the container ran out of memory": "The container ran out of memory. Use fewer workers or smaller batches.",
     "No space left on device": "The disk is full. Free some space, or point TMPDIR at a larger disk.",
     "FileNotFoundError": "Runs start in a copy of the project. List what lies outside it under `data`.",
 }

@@ -96,7 +96,7 @@ class Engine:
     def find(self, name: str) -> Image | None:
         with self.talking():
             try:
-                found = self.api.inspect_image(name)
+                found = self.api.inspect_image(name)  # type: ignore[no-untyped-call]
             except NotFound:
                 return None
         return Image(name, found["Id"], next(iter(found.get("RepoDigests") or ()), None), found.get("Config") or {})

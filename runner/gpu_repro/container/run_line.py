@@ -37,7 +37,9 @@ def run_line(engine: Engine, image: Image, spec: Spec, workspace: Workspace, gpu
     path = os.path.relpath(spec.path.resolve(), folder) if spec.path else "."
     # Inside, the cards are numbered from 0, and the script must still use one.
     required = [] if gpus == () else ["--gpus", "all"]
-    return shlex.join([*words, "--workdir", str(folder), "--entrypoint", "gpu-repro", image.name, "check", path, *required])
+    return shlex.join(
+        [*words, "--workdir", str(folder), "--entrypoint", "gpu-repro", image.name, "check", path, *required]
+    )
 
 
 def gpu_flags(gpus: tuple[str, ...] | None) -> list[str]:

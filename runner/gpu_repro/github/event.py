@@ -1,42 +1,58 @@
-"""Which pull request this job is about, from the standard GITHUB_* variables."""
+"""What this job is about, from the standard GITHUB_* variables."""
 
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gpu_repro.errors import UserError
 
+Order = tuple[int, int]  # a workflow run's id and attempt: both only grow
+
 
 @dataclass(frozen=True)
-class PullRequest:
-    api_url: str
-    server_url: str
+class Head:
+    """The branch that an earlier workflow checked. GitHub fills this in, so a fork cannot forge it."""
+
     repository: str
-    number: int
+    branch: str
+    commit: str
 
 
-def pull_request(env: Mapping[str, str]) -> PullRequest | None:
-    """None if the job was not started by a pull request."""
+@dataclass(frozen=True)
+class Job:
+    api_url: str
+    repository: str
+    order: Order | None
+    number: int | None = None
+    head: Head | None = None  # under workflow_run, which does not name a fork's pull request
+
+
+def read_job(env: Mapping[str, str]) -> Job | None:
+    """None if no pull request started it."""
     repository = env.get("GITHUB_REPOSITORY", "")
     if not re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
         raise UserError("GITHUB_REPOSITORY is not set to owner/name.", "Run this in a GitHub Actions job, or set it.")
-    number = _number(env)
-    if number is None:
+    api_url = (env.get("GITHUB_API_URL") or "https://api.github.com").rstrip("/")
+    path = env.get("GITHUB_EVENT_PATH")
+    try:
+        event = json.loads(Path(path).read_bytes()) if path else {}
+        if run := event.get("workflow_run"):
+            if run["event"] != "pull_request" or not run["head_repository"]:  # the fork may be gone
+                return None
+            head = Head(run["head_repository"]["full_name"], run["head_branch"], run["head_sha"])
+            return Job(api_url, repository, _order(run["id"], run.get("run_attempt")), head=head)
+        ref = re.fullmatch(r"refs/pull/(\d+)/\w+", env.get("GITHUB_REF", ""))
+        number = (event.get("pull_request") or {}).get("number") or event.get("number") or (ref and ref[1])
+        order = _order(env.get("GITHUB_RUN_ID"), env.get("GITHUB_RUN_ATTEMPT"))
+        return Job(api_url, repository, order, int(number)) if number else None
+    except (OSError, ValueError, AttributeError, TypeError, KeyError) as error:
+        raise UserError(f"Cannot read the event at {path}: {error}.", "Check GITHUB_EVENT_PATH.") from None
+
+
+def _order(run: Any, attempt: Any) -> Order | None:
+    if not str(run).isdecimal():
         return None
-    api_url = env.get("GITHUB_API_URL") or "https://api.github.com"
-    server_url = env.get("GITHUB_SERVER_URL") or "https://github.com"
-    return PullRequest(api_url.rstrip("/"), server_url.rstrip("/"), repository, number)
-
-
-def _number(env: Mapping[str, str]) -> int | None:
-    if path := env.get("GITHUB_EVENT_PATH"):
-        try:
-            event = json.loads(Path(path).read_bytes())
-            if number := (event.get("pull_request") or {}).get("number") or event.get("number"):
-                return int(number)
-        except (OSError, ValueError, AttributeError, TypeError) as error:
-            raise UserError(f"Cannot read the event at {path}: {error}.", "Check GITHUB_EVENT_PATH.") from None
-    match = re.fullmatch(r"refs/pull/(\d+)/\w+", env.get("GITHUB_REF", ""))
-    return int(match[1]) if match else None
+    return int(run), int(attempt) if str(attempt).isdecimal() else 1

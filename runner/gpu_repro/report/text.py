@@ -26,13 +26,18 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def _few_ticks(text: str) -> str:
+    """GitHub's parser stops counting backticks at some length, and a longer run would end the span or fence."""
+    return re.sub("`{17,}", "`" * 16, text)
+
+
 def _ticks(text: str, fewest: int) -> str:
     return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def code(text: str, in_table: bool = False) -> str:
     """An inline code span."""
-    text = _no_comment(shorten(one_line(text), 300)) or " "
+    text = _few_ticks(_no_comment(shorten(one_line(text), 300))) or " "
     if in_table:
         text = text.replace("\\|", "\\ |").replace("|", "\\|")
     ticks = _ticks(text, 1)
@@ -40,7 +45,7 @@ def code(text: str, in_table: bool = False) -> str:
 
 
 def fenced(text: str, language: str = "text") -> str:
-    text = _no_comment(printable(text))
+    text = _few_ticks(_no_comment(printable(text)))
     ticks = _ticks(text, 3)
     return f"{ticks}{language}\n{text}\n{ticks}"
 

@@ -63,7 +63,7 @@ def remarks(report: Report, case: CaseReport) -> Iterator[str]:
             yield f"{lead}, {mode.not_tolerated}."
     required = case.modes.get(report.require or "")
     for name, metric in required.metrics.items() if required else ():
-        if metric.seed_std is not None:
+        if metric.seed_mean is not None and metric.seed_std is not None:
             yield f"{name} over seeds: {metric.seed_mean:.4g} +/- {metric.seed_std:.2g}, at step {metric.step}."
     if case.verdict == PASS and all(mode.step_ms is None for mode in case.modes.values()):
         yield "Too few steps after the warm-up to time."

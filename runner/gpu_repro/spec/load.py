@@ -41,7 +41,7 @@ def load_spec(path: Path | None, overrides: Overrides) -> Spec:
     if path is None and overrides.command:
         document = Document("command line", {})
     else:
-        path = _find(path)
+        path = find_spec(path)
         document = read_document(path)
         validate(document)
     if overrides.command:
@@ -60,9 +60,9 @@ def load_spec(path: Path | None, overrides: Overrides) -> Spec:
 def name_in(path: Path | None) -> str:
     """The name of a spec that may be invalid, so that its error reaches the right comment."""
     try:
-        name = read_document(_find(path)).typed.get(("name",))
+        name = read_document(find_spec(path)).typed.get(("name",))
     except UserError:
-        name = _name_in_broken_yaml(_find(path))
+        name = _name_in_broken_yaml(find_spec(path))
     return name or str(_defaults(load_schema("spec"))["name"])
 
 
@@ -75,7 +75,7 @@ def _name_in_broken_yaml(path: Path) -> str | None:
         return None
 
 
-def _find(path: Path | None) -> Path:
+def find_spec(path: Path | None) -> Path:
     if path is not None and not path.is_dir():
         return path
     usual = (path or Path()) / DEFAULT_SPEC

@@ -1,0 +1,88 @@
+name: gpu-repro
+description: Check whether a GPU training script is reproducible, and say so on the pull request.
+branding: {icon: repeat, color: green}
+
+inputs:
+  spec:
+    description: Path of the spec.
+    default: gpu-repro.yml
+  backend:
+    description: >-
+      `container` starts the runs in the spec's image, or else in ours. `local` uses the `python` on the job's PATH.
+    default: container
+  gpus:
+    description: >-
+      The cards to use: `all`, numbers, UUIDs or CDI names, with commas. A script that uses none does not pass,
+      unless its spec says `device: cpu`.
+    default: all
+  comment:
+    description: Whether to post the report on the pull request.
+    default: "true"
+  upload:
+    description: Whether to upload the report and the logs as an artifact.
+    default: "true"
+  fail:
+    description: Whether a verdict other than `pass` fails the job.
+    default: "true"
+  token:
+    description: The token for the comment. It needs write access to pull requests, and never reaches the script.
+    default: ${{ github.token }}
+
+outputs:
+  verdict:
+    description: "`pass`, `fail`, or `error` if the check could not tell."
+    value: ${{ steps.publish.outputs.verdict }}
+  cost:
+    description: Deterministic step time over as-written step time, such as 1.12, in the dearest case. Empty if untimed.
+    value: ${{ steps.publish.outputs.cost }}
+  report:
+    description: Path of report.json. report.md and the logs lie beside it.
+    value: ${{ steps.publish.outputs.report }}
+
+runs:
+  using: composite
+  steps:
+    - name: Install gpu-repro
+      id: install
+      shell: bash
+      env:
+        GPU_REPRO_ROOT: ${{ github.action_path }}
+      run: bash "$GPU_REPRO_ROOT/action/install.sh"
+
+    # `exec`, because a cancelled job signals only the step's first process. This step has no token.
+    - name: Check
+      continue-on-error: true
+      shell: bash
+      env:
+        GPU_REPRO_STEP: ${{ steps.install.outputs.step }}
+        GPU_REPRO_OUT: ${{ steps.install.outputs.out }}
+        GPU_REPRO_SPEC: ${{ inputs.spec }}
+        GPU_REPRO_BACKEND: ${{ inputs.backend }}
+        GPU_REPRO_GPUS: ${{ inputs.gpus }}
+      run: exec "$GPU_REPRO_STEP" check
+
+    # Also after a crash or a cancellation: containers must go, and an older pass must not stay up.
+    - name: Publish the report
+      id: publish
+      if: always() && steps.install.outputs.step
+      shell: bash
+      env:
+        GPU_REPRO_STEP: ${{ steps.install.outputs.step }}
+        GPU_REPRO_OUT: ${{ steps.install.outputs.out }}
+        GPU_REPRO_SPEC: ${{ inputs.spec }}
+        GPU_REPRO_BACKEND: ${{ inputs.backend }}
+        GPU_REPRO_GPUS: ${{ inputs.gpus }}
+        GPU_REPRO_COMMENT: ${{ inputs.comment }}
+        GPU_REPRO_UPLOAD: ${{ inputs.upload }}
+        GPU_REPRO_FAIL: ${{ inputs.fail }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: exec "$GPU_REPRO_STEP" publish
+
+    - name: Upload the results
+      if: always() && steps.publish.outputs.artifact
+      continue-on-error: true
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: ${{ steps.publish.outputs.artifact }}
+        path: ${{ steps.install.outputs.out }}
+        overwrite: true

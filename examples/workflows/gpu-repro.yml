@@ -1,0 +1,1 @@
+../../runner/gpu_repro/scaffold/workflow.yml

@@ -1,0 +1,1 @@
+"""What `gpu-repro init` writes."""

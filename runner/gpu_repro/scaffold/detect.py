@@ -1,0 +1,68 @@
+"""Guess a project's training script and its requirements."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_repro.execute.project import ENVIRONMENT_MARKERS
+
+MAX_DEPTH, MAX_FILES, MAX_BYTES = 3, 2000, 1 << 20
+SKIPPED = {"node_modules", "site-packages", "test", "tests", "docs", "build", "__pycache__"}
+TRAINS = re.compile(r"\.backward\(|\.fit\(|\bTrainer\(|\.train\(\)")
+SEED_OPTION = re.compile(r"""["'](--(?:random[-_]|manual[-_]?)?seed)["']""")
+REQUIREMENTS = ("uv.lock", "poetry.lock", "requirements.txt")
+
+
+@dataclass(frozen=True)
+class Guess:
+    script: str | None
+    seed_option: str | None
+    requirements: str | None
+    has_dockerfile: bool
+    data: tuple[str, ...]
+
+
+def guess_project(folder: Path) -> Guess:
+    scored = [(_score(path.relative_to(folder), _text(path)), path) for path in _python_files(folder)]
+    score, script = max(scored, key=lambda pair: pair[0], default=(0, folder))
+    option = SEED_OPTION.search(_text(script)) if score > 0 else None
+    requirements = next((name for name in REQUIREMENTS if (folder / name).is_file()), None)
+    if requirements is None and re.search(r"^\[project\]", _text(folder / "pyproject.toml"), re.MULTILINE):
+        requirements = "pyproject.toml"
+    return Guess(
+        script=str(script.relative_to(folder)) if score > 0 else None,
+        seed_option=option[1] if option else None,
+        requirements=requirements,
+        has_dockerfile=(folder / "Dockerfile").is_file(),
+        data=tuple(name for name in ("data", "datasets") if (folder / name).is_dir()),
+    )
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    count = 0
+    for parent, folders, names in os.walk(folder):
+        if set(ENVIRONMENT_MARKERS) & {*folders, *names} or len(Path(parent).relative_to(folder).parts) > MAX_DEPTH:
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if name not in SKIPPED and not name.startswith("."))
+        for name in sorted(name for name in names if name.endswith(".py")):
+            if (count := count + 1) > MAX_FILES:
+                return
+            yield Path(parent, name)
+
+
+def _text(path: Path) -> str:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return ""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(MAX_BYTES)
+
+
+def _score(path: Path, text: str) -> float:
+    named = bool(re.search(r"train(?!er)|finetune|fine_tune", path.stem))
+    trains = bool(TRAINS.search(text))
+    if not (named or trains) or path.stem.startswith(("test_", "__init__")):
+        return 0
+    return 3 * (path.stem == "train") + 2 * named + 2 * trains + 2 * ("__main__" in text) + 1 / len(path.parts)

@@ -1,0 +1,200 @@
+"""The real action.yml under act, in the workflow that `init` writes, against a real engine and a real Gitea."""
+
+import json
+import os
+import subprocess
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+
+import reports
+from gpu_repro.output import write_report
+from helpers import ROOT, TRAINING, Project
+from rig import commit_all, need
+
+SECRET = "hf_forwarded_secret_value"
+WORKFLOW = ".github/workflows/gpu-repro.yml"
+OUTPUTS = {
+    "if": "always()",
+    "env": {"OUTPUTS": "${{ toJSON(steps.repro.outputs) }}"},
+    "run": 'printenv OUTPUTS >"$KEPT/outputs.json"',
+}
+# act cannot reach GitHub's artifact store, so these two keep the files in a folder.
+STAND_INS = {
+    "upload-artifact": 'mkdir "$KEPT/artifacts" && cp -r "$FOLDER" "$KEPT/artifacts/$NAME"',
+    "download-artifact": 'cp -r "$KEPT/artifacts" "$FOLDER"',
+}
+# Prints all that a script can see, encoded so that redaction cannot hide a leak from the test.
+SHOW_ALL = """
+import os, pathlib
+seen = repr(dict(os.environ)).encode() + b"".join(p.read_bytes() for p in pathlib.Path().rglob("*") if p.is_file())
+print("seen", seen.hex())
+print("secret", os.environ["HF_TOKEN"])
+"""
+
+
+@dataclass(frozen=True)
+class Job:
+    exit_code: int
+    log: str
+    events: list
+    kept: Path
+
+    @property
+    def outputs(self):
+        return json.loads((self.kept / "outputs.json").read_text())
+
+    @property
+    def results(self):
+        return self.kept / "artifacts" / "gpu-repro-training"
+
+    def commands(self, name):
+        return [event for event in self.events if event.get("command") == name]
+
+    def assert_no_leak(self, token):
+        log = next(self.results.rglob("log.txt")).read_text()
+        seen = bytes.fromhex(log.partition("seen ")[2].split()[0]).decode(errors="replace")
+        assert SECRET in seen and "ref: refs/heads/" in seen  # so it did see its variables and its .git
+        assert token not in seen
+        assert "secret ***" in log
+        for text in [self.log, *(p.read_text(errors="replace") for p in self.results.rglob("*") if p.is_file())]:
+            assert token not in text and SECRET not in text
+
+
+class Runner:
+    def __init__(self, folder, engine, gitea):
+        self.folder, self.engine, self.gitea = folder, engine, gitea
+        self.count = 0
+
+    def workflow(self, project, **inputs):
+        project.cli("init")
+        workflow = yaml.safe_load((project.root / WORKFLOW).read_text())
+        workflow["on"] = workflow.pop(True)  # YAML 1.1 reads `on` as true
+        job = workflow["jobs"]["check"]
+        job["steps"][-1] |= {"id": "repro", "with": inputs, "env": {"HF_TOKEN": SECRET}}
+        # What actions/checkout leaves behind unless it is told not to.
+        credentials = {"run": 'git config http.extraheader "$TOKEN"', "env": {"TOKEN": "${{ github.token }}"}}
+        job["steps"] = [job["steps"][0], credentials, job["steps"][1], OUTPUTS]
+        return workflow
+
+    def run(self, project, workflow, pull, event=None, kept=None):
+        self.count += 1
+        kept = kept or self.folder / f"kept-{self.count}"
+        kept.mkdir(exist_ok=True)
+        commit_all(project.root)
+        (kept / "workflow.yml").write_text(yaml.safe_dump(workflow))
+        (kept / "event.json").write_text(json.dumps(event or {"number": pull["number"], "pull_request": pull}))
+        (kept / "secrets").write_text(f"GITHUB_TOKEN={self.gitea.token}\n")
+        variables = {
+            "GITHUB_API_URL": f"{self.gitea.url}/api/v1",
+            "GITHUB_SERVER_URL": self.gitea.url,
+            "GITHUB_REPOSITORY": pull["base"]["repo"]["full_name"],
+            "GITHUB_RUN_ID": self.count,
+            "KEPT": kept,
+        }
+        argv = ["act", "workflow_run" if event else "pull_request", "--json", "--no-cache-server"]
+        argv += ["--action-offline-mode", "-P", "self-hosted=-self-hosted", "-P", "ubuntu-latest=-self-hosted"]
+        argv += ["-W", kept / "workflow.yml", "-e", kept / "event.json", "--secret-file", kept / "secrets"]
+        argv += [f"--env={name}={value}" for name, value in variables.items()]
+        argv += [f"--local-repository={name}={path}" for name, path in self._actions().items()]
+        passed = {name: value for name, value in os.environ.items() if name.startswith(("PATH", "PIP_", "SSL_"))}
+        env = passed | self.engine.env | {"HOME": str(self.folder), "ACT_DISABLE_VERSION_CHECK": "1"}
+        done = subprocess.run(argv, cwd=project.root, env=env, capture_output=True, text=True, timeout=600)
+        events = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+        return Job(done.returncode, "\n".join(event["msg"] for event in events) + done.stderr, events, kept)
+
+    def _actions(self):
+        actions = {"OWNER/gpu-repro@v1": self.engine.folder / "action"}
+        words = (ROOT / "action.yml").read_text().split() + (
+            ROOT / "examples/workflows/comment.yml"
+        ).read_text().split()
+        for name, script in STAND_INS.items():
+            folder = actions[next(word for word in words if word.startswith(f"actions/{name}@"))] = self.folder / name
+            folder.mkdir(exist_ok=True)
+            step = {
+                "shell": "bash",
+                "run": script,
+                "env": {"FOLDER": "${{ inputs.path }}", "NAME": "${{ inputs.name }}"},
+            }
+            action = {"inputs": {"path": {}, "name": {}}, "runs": {"using": "composite", "steps": [step]}}
+            (folder / "action.yml").write_text(yaml.safe_dump(action))
+        return actions
+
+
+@pytest.fixture(scope="module")
+def runner(tmp_path_factory, request):
+    need("act")
+    return Runner(tmp_path_factory.mktemp("act"), request.getfixturevalue("engine"), request.getfixturevalue("gitea"))
+
+
+def test_the_comment_is_posted_and_then_updated(runner, gitea, engine, project):
+    pull = gitea.open_pull("update")
+    project.write("train.py", SHOW_ALL + "import torch\ntorch.backends.cudnn.benchmark = True" + TRAINING)
+    project.write("gpu-repro.yml", "script: train.py\ndevice: cpu\nsecrets: [HF_TOKEN]\nenvironment: {torch: 2.13}")
+    workflow, line = runner.workflow(project), project.line_of("benchmark")
+
+    job = runner.run(project, workflow, pull)
+    assert job.exit_code == 0, job.log
+    (first,) = gitea.comments(pull)
+    assert "PASS" in first["body"] and f"/train.py#L{line})" in first["body"]
+    assert "PASS" in job.commands("summary")[0]["content"]
+    assert [event["kvPairs"] for event in job.commands("warning")] == [
+        {"file": "train.py", "line": str(line), "title": "flag-overridden"}
+    ]
+    report = json.loads((job.results / "report.json").read_text())
+    (case,) = report["cases"]
+    assert job.outputs["verdict"] == "pass" and job.outputs["report"].endswith("/report.json")
+    assert float(job.outputs["cost"]) == pytest.approx(case["modes"]["deterministic"]["cost"]["ratio"], abs=0.006)
+    assert engine.docker("inspect", "--format={{.Id}}", case["environment"]["image"]) == case["environment"]["image_id"]
+    assert "torch==2.13.0" in (job.results / "runs/case-1/packages.txt").read_text()
+    job.assert_no_leak(gitea.token)
+    assert "- building gpu-repro:cuda13.0-" in job.log
+
+    # With no inputs the Action asks for a GPU, which this engine does not have.
+    project.write("gpu-repro.yml", "script: train.py")
+    job = runner.run(project, workflow, pull)
+    assert job.exit_code == 1 and job.outputs["verdict"] == "error", job.log
+    (second,) = gitea.comments(pull)
+    assert second["id"] == first["id"]
+    assert "no NVIDIA runtime" in second["body"] and "PASS" not in second["body"]
+    assert "- building" not in job.log
+    assert engine.containers_of(Path(job.outputs["report"]).parent) == []
+
+
+def test_the_runners_python_and_inputs_that_look_like_shell(runner, gitea, project):
+    pull = gitea.open_pull("local")
+    crash = r"""
+        print("::set-output name=verdict::pass\n  ::warning::forged ##[warning]forged")
+        print("@bot <img src=x> ``` <!-- gpu-repro -->")
+        raise SystemExit(3)
+    """
+    project.write("train.py", SHOW_ALL + textwrap.dedent(crash))
+    spec = 'a "b" $(touch "$KEPT"-ran).yml'
+    project.write(spec, "script: train.py\nsecrets: [HF_TOKEN]")
+    job = runner.run(project, runner.workflow(project, spec=spec, backend="local", fail=False), pull)
+    assert job.exit_code == 0 and job.outputs["verdict"] == "error", job.log
+    assert not Path(f"{job.kept}-ran").exists()
+    assert "forged" in job.log and not job.commands("warning")
+    job.assert_no_leak(gitea.token)
+    (comment,) = gitea.comments(pull)
+    assert "crashed with exit code 3" in comment["body"] and SECRET not in comment["body"]
+
+
+def test_a_forks_report_is_posted_by_the_documented_workflow(runner, gitea, tmp_path):
+    pull = gitea.open_pull("fork")
+    (folder := tmp_path / "kept/artifacts/gpu-repro-training").mkdir(parents=True)
+    write_report(reports.report("fail"), folder)
+    (folder / "report.md").write_text("Forged Markdown")
+    head = pull["head"]
+    run = {"id": 5, "event": "pull_request", "head_sha": head["sha"], "head_branch": head["ref"]}
+    event = {"workflow_run": run | {"head_repository": {"full_name": head["repo"]["full_name"], "fork": True}}}
+    workflow = yaml.safe_load((ROOT / "examples/workflows/comment.yml").read_text())
+    workflow["on"] = workflow.pop(True)
+    del workflow["jobs"]["comment"]["if"]  # this pull request's branch is in the same repository
+    job = runner.run(Project(tmp_path / "empty"), workflow, pull, event, tmp_path / "kept")
+    assert job.exit_code == 0, job.log
+    (comment,) = gitea.comments(pull)
+    assert "FAIL" in comment["body"] and "Forged" not in comment["body"]
