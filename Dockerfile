@@ -13,12 +13,13 @@ RUN apt-get update \
 ARG CUDA=13.0
 COPY locks/cuda${CUDA}.txt /opt/gpu-repro/locks/
 RUN python3 -m venv /opt/venv \
- && /opt/venv/bin/pip install --no-cache-dir --requirement /opt/gpu-repro/locks/cuda${CUDA}.txt
+ && /opt/venv/bin/pip install --no-cache-dir --no-deps --require-hashes \
+      --requirement /opt/gpu-repro/locks/cuda${CUDA}.txt
 
 # The tool has its own environment, so that it and a project's requirements cannot break each other.
 COPY locks/tool.txt /opt/gpu-repro/locks/
 RUN python3 -m venv --without-pip /opt/gpu-repro/venv \
- && /opt/venv/bin/pip --python /opt/gpu-repro/venv/bin/python install --no-cache-dir \
+ && /opt/venv/bin/pip --python /opt/gpu-repro/venv/bin/python install --no-cache-dir --no-deps --require-hashes \
       --requirement /opt/gpu-repro/locks/tool.txt
 COPY schemas /opt/gpu-repro/schemas
 COPY runner/gpu_repro /opt/gpu-repro/runner/gpu_repro

@@ -61,9 +61,11 @@ class Engine:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    def label_for(self, out):
+        return f"gpu-repro.owner={socket.gethostname()}:{out}"
+
     def containers_of(self, out):
-        label = f"label=gpu-repro.owner={socket.gethostname()}:{out}"
-        return self.docker("ps", "--all", "--quiet", "--filter", label).split()
+        return self.docker("ps", "--all", "--quiet", "--filter", f"label={self.label_for(out)}").split()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import reports
 from gpu_repro.github.action import artifact_name
 from gpu_repro.github.comment import post_comment
 from gpu_repro.output import write_report
+from rig import IMAGE
 
 
 @pytest.fixture
@@ -68,6 +69,14 @@ def test_a_check_that_broke_down_replaces_a_stale_pass(step, project, github, sp
     assert step("publish").returncode == 2
     (comment,) = github.comments
     assert words in comment["body"] and "PASS" not in comment["body"]
+
+
+def test_publishing_removes_the_containers_of_a_killed_check(step, engine, tmp_path, monkeypatch):
+    for out in ("out", "another"):
+        engine.docker("create", "--label", engine.label_for(tmp_path / out), IMAGE)
+    monkeypatch.setenv("DOCKER_HOST", engine.env["DOCKER_HOST"])
+    step("publish", backend="container")
+    assert not engine.containers_of(tmp_path / "out") and engine.containers_of(tmp_path / "another")
 
 
 def test_annotations_are_escaped_and_limited(step, tmp_path):

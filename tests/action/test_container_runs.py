@@ -14,6 +14,13 @@ from rig import IMAGE, NOBODY, commit_all, wait_for
 
 IN_IMAGE = f"script: train.py\nenvironment: {{image: {IMAGE}}}\n"
 HANG = "import signal, time\nsignal.signal(signal.SIGTERM, signal.SIG_IGN)\nprint('up')\ntime.sleep(200)"
+ENDING = """
+import getpass, os
+print("score", loss.item())
+print(getpass.getuser(), os.getuid())
+open("model.pt", "w")
+open(os.path.expanduser("~/settings"), "w")
+"""
 # Stands in for the driver's library, of which only this call is made before the runs.
 OLD_DRIVER = "int cuDriverGetVersion(int *version) { *version = 12040; return 0; }"
 
@@ -39,7 +46,7 @@ def start_check(project, engine):
 
 
 def test_a_non_root_user_gets_one_verdict_from_docker_run_and_from_the_host(project, engine):
-    project.write("train.py", TRAINING + "print('score', loss.item())\nopen('model.pt', 'w')")
+    project.write("train.py", TRAINING + ENDING)
     project.write("gpu-repro.yml", "script: train.py\nmetrics: {score: {pattern: 'score (.+)'}}")
     for path in (project.root, *project.root.iterdir()):
         os.chown(path, 4321, 4321)
@@ -49,7 +56,13 @@ def test_a_non_root_user_gets_one_verdict_from_docker_run_and_from_the_host(proj
     inside = json.loads((project.root / ".gpu-repro/report.json").read_text())
 
     project.write("gpu-repro.yml", IN_IMAGE + "metrics: {score: {pattern: 'score (.+)'}}")
-    outside = check(project, engine).report
+    # The capability lets this user reach the engine and our Python. Its containers get none.
+    user = "setpriv --reuid=4321 --regid=4321 --clear-groups --inh-caps=+dac_override --ambient-caps=+dac_override"
+    engine.run(*user.split(), sys.executable, "-B", "-m", "gpu_repro", "check", "--out=host", cwd=project.root)
+    assert {path.stat().st_uid for path in project.root.rglob("*")} == {4321}
+    assert all("user 4321" in log.read_text() for log in project.root.rglob("log.txt"))
+    outside = json.loads((project.root / "host/report.json").read_text())
+    assert outside["cases"][0]["environment"]["image"] == IMAGE
     assert inside["verdict"] == outside["verdict"] == "pass"
     scores = [report["cases"][0]["modes"]["deterministic"]["metrics"]["score"] for report in (inside, outside)]
     assert scores[0] == scores[1] and scores[0]["step"] == 10

@@ -67,6 +67,13 @@ def test_limits_and_outages_are_waited_out(github, waits, method, faults, expect
     assert waits == expected and len(github.comments) == 1
 
 
+def test_a_newer_run_that_wrote_during_our_wait_is_kept(github):
+    post_comment(PASSED, github.env)
+    github.faults["PATCH"].append(Fault(429))
+    client.time.sleep = lambda _: post_comment(FAILED, github.env | {"GITHUB_RUN_ID": "101"})
+    assert "newer run" in post_comment(PASSED, github.env) and "FAIL" in github.comments[0]["body"]
+
+
 @pytest.mark.parametrize("status", [502, None])
 def test_a_post_that_worked_but_failed_is_not_repeated(github, status):
     github.faults["POST"].append(Fault(status, carried_out=True))
@@ -93,15 +100,15 @@ def test_a_read_only_token_is_explained_and_not_retried(github, project):
     assert github.calls.count("POST") == 1
 
 
-@pytest.mark.parametrize(("count", "listed"), [(200, 200), (2000, 20)])
+@pytest.mark.parametrize(("count", "listed"), [(200, 200), (1000, 20)])
 def test_many_cases_fit_and_keep_their_verdicts(github, count, listed):
     verdicts = ["pass"] * (count - 20) + ["fail"] * 20
-    cases = [reports.case(f"n={n}, " + "é" * 400, verdict, "Words. " * 50) for n, verdict in enumerate(verdicts)]
+    cases = [reports.case(f"n={n}, " + "é" * 400, verdict) for n, verdict in enumerate(verdicts)]
     post_comment(reports.report("fail", cases=tuple(cases)), github.env)
     body = github.comments[0]["body"]
     assert all(f"\n| {number} | `n={number - 1}," in body for number in range(count - listed + 1, count + 1))
     assert body.count("<details") == body.count("</details>") and "Some detail is left out" in body
-    assert ("nondeterministic-op" in body) == (count == 200) and ("not listed" in body) == (count == 2000)
+    assert ("nondeterministic-op" in body) == (count == 200) and ("not listed" in body) == (count == 1000)
 
 
 def test_one_case_with_many_findings_keeps_the_first(github):

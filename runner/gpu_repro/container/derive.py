@@ -9,6 +9,7 @@ import json
 import os
 import shlex
 from pathlib import Path
+from typing import Any
 
 from docker.types import Mount
 
@@ -53,13 +54,13 @@ class Deriver:
         else:
             inputs = requirements.inputs(root, files, environment.requirements)
             key = digest_of(root, inputs, base.id, lines, requirements.top_packages(files))
-        cached = self._engine.find(f"{REPOSITORY}:env-{key}")
-        if cached is not None:
+        name = f"{REPOSITORY}:env-{key}"
+        if cached := self._engine.find(name):
             state, *copied = json.loads(cached.labels[COPIED_LABEL])
             if state == self._state_of(copied):
                 return cached
         say(f"- installing the spec's environment on top of {base.name}")
-        return self._install(base, lines, environment, f"env-{key}")
+        return self._install(base, lines, environment, name)
 
     def _state_of(self, copied: list[str]) -> str:
         """A requirement such as ./vendor/ops is installed as a copy, which must follow its source."""
@@ -85,7 +86,7 @@ class Deriver:
             raise UserError(f"{path} lies outside the project, {self._workspace.root}.", "Move it inside.")
         return str(PROJECT_MOUNT / path.relative_to(self._workspace.root))
 
-    def _install(self, base: Image, lines: list[str], environment: Environment, tag: str) -> Image:
+    def _install(self, base: Image, lines: list[str], environment: Environment, name: str) -> Image:
         errand, view = Errand(self._workspace.scratch), self._workspace.new_view()
         # In a file, because a container's own variables would be committed with it.
         variables = forwarded([*PROXIES, *self._spec.secrets]) | VARIABLES
@@ -122,25 +123,23 @@ class Deriver:
                 )
             found = errand.survey()
             _require_pinned_torch(found, environment)
-            self._commit(container.name, base, found, tag)
+            return self._engine.commit(container, name, self._config(base, found))
         finally:
             container.close()
             remove_tree(view.folder)
             remove_tree(errand.folder)
-        return self._engine.get(f"{REPOSITORY}:{tag}")
 
-    def _commit(self, container: str, base: Image, found: Survey, tag: str) -> None:
+    def _config(self, base: Image, found: Survey) -> dict[str, Any]:
+        """The base's own again, with what tells whether the image is still current."""
         copied = [os.path.relpath(path, PROJECT_MOUNT) for path in found.copied]
         copied = [path for path in copied if not path.startswith("..")]
         labels = {BUILT_LABEL: "", OWNER_LABEL: "", COPIED_LABEL: json.dumps([self._state_of(copied), *copied])}
-        config = {
+        return {
             "Labels": labels,
             "Entrypoint": base.config.get("Entrypoint"),
             "Cmd": base.config.get("Cmd") or ([] if base.config.get("Entrypoint") else ["sh"]),
             "User": base.config.get("User"),
         }
-        with self._engine.talking():
-            self._engine.api.commit(container, REPOSITORY, tag, conf=config)
 
 
 def _require_pinned_torch(found: Survey, environment: Environment) -> None:

@@ -21,7 +21,8 @@ from gpu_repro.execute.local import GRACE_SECONDS
 from gpu_repro.report.text import one_line, printable, shorten
 
 OWNER_LABEL = "gpu-repro.owner"
-TIMEOUT_SECONDS = 1800  # committing a layer that holds torch takes minutes
+TIMEOUT_SECONDS = 120
+COMMIT_SECONDS = 3600  # a layer that holds torch takes minutes
 OUT_OF_MEMORY = "gpu-repro: the container ran out of memory"
 FAILURES = (DockerException, requests.RequestException)
 NO_RUNTIME = ("could not select device driver", "unresolvable cdi devices", "failed to discover gpu vendor")
@@ -135,6 +136,12 @@ class Engine:
             container.close()
             raise
         return container
+
+    def commit(self, container: "Container", name: str, config: dict[str, Any]) -> Image:
+        repository, _, tag = name.partition(":")
+        with self.talking():
+            docker.from_env(timeout=COMMIT_SECONDS).api.commit(container.name, repository, tag, conf=config)
+        return self.get(name)
 
     def sweep(self) -> None:
         """Remove what a killed check left."""

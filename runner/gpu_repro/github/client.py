@@ -24,8 +24,8 @@ ADVICE = {
 }
 
 
-class MaybePosted(Exception):
-    """A POST failed in a way that may still have created the comment. The wait is over: look, then try again."""
+class LookAgain(Exception):
+    """A write failed, and the wait is over. It may have worked after all, or a newer run may have written since."""
 
 
 class Client:
@@ -77,12 +77,12 @@ class Client:
                 if (seconds := _rate_limit_wait(response, self._retries)) is not None:
                     cause = f"The API's rate limit was reached, and it asks for a wait of {seconds:.0f} s."
                     self._wait(seconds, UserError(cause, "Run the job again later."))
-                    continue  # a limited request was not carried out
-                if response.status_code < 500:
+                elif response.status_code >= 500:
+                    self._wait(_seconds(response, "retry-after") or 2**self._retries, _failure(response))
+                else:
                     return response
-                self._wait(_seconds(response, "retry-after") or 2**self._retries, _failure(response))
-            if method == "POST":
-                raise MaybePosted
+            if method != "GET":
+                raise LookAgain
 
     def _wait(self, seconds: float, giving_up: UserError) -> None:
         self._retries += 1

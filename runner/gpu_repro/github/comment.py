@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from gpu_repro.errors import UserError
-from gpu_repro.github.client import Client, MaybePosted
+from gpu_repro.github.client import Client, LookAgain
 from gpu_repro.github.event import Head, Job, Order, read_job
 from gpu_repro.report.markdown import render_markdown
 from gpu_repro.report.model import Report
@@ -41,7 +41,7 @@ def post_comment(report: Report, env: Mapping[str, str]) -> str:
     lines.append(render_markdown(report, source_url(report, env), MAX_BYTES) + (RELAYED if job.head else ""))
     login = client.login()
     while True:  # the client limits the retries
-        with contextlib.suppress(MaybePosted):
+        with contextlib.suppress(LookAgain):
             return _write(client, job, number, login, "\n".join(lines))
 
 

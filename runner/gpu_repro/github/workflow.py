@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from gpu_repro.errors import UserError
 from gpu_repro.report.model import PASS, Report
 from gpu_repro.report.text import printable, shorten
 
@@ -16,8 +15,8 @@ def append(env: Mapping[str, str], variable: str, text: str) -> None:
     try:
         with open(env[variable], "a", encoding="utf-8", errors="replace") as file:
             file.write(text)
-    except (KeyError, OSError) as error:
-        raise UserError(f"Cannot write to {variable}: {error}.", "Check the runner's free space.") from None
+    except (KeyError, OSError) as error:  # the comment and the exit code must still follow
+        annotate("warning", f"Cannot write to {variable}: {error}. Check the runner's free space.")
 
 
 def _escaped(text: str, characters: str) -> str:
