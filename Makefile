@@ -21,12 +21,12 @@ lint-workflows:
 	actionlint .github/workflows/*.yml examples/workflows/*.yml
 	zizmor --offline --quiet --config .github/zizmor.yml action.yml comment .github/workflows examples/workflows/*.yml
 
-# Resolves the lock files again and keeps their versions. ARGS=--upgrade moves them on.
+# Resolves the lock files again and keeps their versions. To move them on, delete the file first.
 LOCK = $(RUN) uv pip compile --quiet --universal --generate-hashes --no-annotate --custom-compile-command "make locks"
 locks: $(VENV)/.dev
-	$(LOCK) $(ARGS) --python-version 3.11 locks/cuda13.0.in --output-file locks/cuda13.0.txt
-	$(LOCK) $(ARGS) --python-version 3.11 locks/cuda12.8.in --output-file locks/cuda12.8.txt
-	$(LOCK) $(ARGS) --python-version 3.10 pyproject.toml --output-file locks/tool.txt
+	$(LOCK) --python-version 3.11 locks/cuda13.0.in --output-file locks/cuda13.0.txt
+	$(LOCK) --python-version 3.11 locks/cuda12.8.in --output-file locks/cuda12.8.txt
+	$(LOCK) --python-version 3.10 pyproject.toml --output-file locks/tool.txt
 
 # Rewrites the pages that are made from the schemas and from the findings' text.
 docs: $(VENV)/.dev

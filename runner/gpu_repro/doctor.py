@@ -16,6 +16,7 @@ from gpu_repro.pins import OLDEST_DRIVER
 from gpu_repro.venue import INSIDE
 
 ASK_TORCH = "import json, torch; print(json.dumps([torch.__version__, torch.version.cuda, torch.cuda.is_available()]))"
+TORCH = "torch for CUDA"
 TORCH_SECONDS = 120
 
 
@@ -33,7 +34,7 @@ def examine_machine() -> list[Item]:
 def conclusion(items: list[Item]) -> tuple[bool, str]:
     """Whether a check can run on a GPU here, and how."""
     has = {item.name for item in items if item.found}
-    needs = {"container": {"GPU", "driver", "engine", "NVIDIA runtime"}, "local": {"GPU", "torch"}}
+    needs = {"container": {"GPU", "driver", "engine", "NVIDIA runtime"}, "local": {"GPU", TORCH}}
     if ready := [backend for backend, names in needs.items() if names <= has]:
         return True, f"Ready to check on a GPU with --backend {' or '.join(ready)}."
     return False, "Not ready to check on a GPU. A check on the CPU needs only torch or an engine."
@@ -90,6 +91,6 @@ def _torch() -> Item:
         done = subprocess.run([python, "-c", ASK_TORCH], capture_output=True, timeout=TORCH_SECONDS, check=False)
         version, cuda, works = json.loads(done.stdout.splitlines()[-1])
     except (OSError, subprocess.TimeoutExpired, IndexError, ValueError):
-        return Item("torch", False, f"{python} cannot import it. Only the local back end needs it.")
+        return Item(TORCH, False, f"{python} cannot import it. Only the local back end needs it.")
     state = "a CPU build" if cuda is None else f"CUDA {cuda}" + ("" if works else ", finds no GPU that it can use")
-    return Item("torch", works, f"{version}, {state} ({python})")
+    return Item(TORCH, works, f"{version}, {state} ({python})")

@@ -169,6 +169,11 @@ def test_no_such_image(project, engine, github):
     assert done.exit_code == 2 and f"There is no image {name}" in done.stdout
 
 
+def test_an_image_with_another_torch_is_refused_before_any_run(project, engine):
+    done = project.check("", f"script: train.py\nenvironment: {{image: {IMAGE}, torch: 2.10}}", env=engine.env)
+    assert "pins torch 2.10, and its `environment` gives torch 2.13.0" in done.stdout and not done.report["cases"]
+
+
 def test_an_image_without_python(project, engine):
     project.write("train.py", "")
     project.write("gpu-repro.yml", "script: train.py\nenvironment: {image: 'debian:bookworm-slim'}")

@@ -99,7 +99,7 @@ def test_a_lock_with_a_torch_of_its_own_is_never_silent(project, engine):
     assert "The requirements replaced the image's torch 2.13.0" in done.stdout and "with 2.4.0" in done.stdout
 
     done = project.check(spec=spec + "  torch: 2.13.0", env=engine.env)
-    assert done.exit_code == 2 and "pins torch 2.13.0, and its `environment` installs torch 2.4.0" in done.stdout
+    assert done.exit_code == 2 and "pins torch 2.13.0, and its `environment` gives torch 2.4.0" in done.stdout
 
 
 def test_system_packages(project, engine):

@@ -51,6 +51,15 @@ def test_every_rank_is_held_to_the_pins(project, loaded, expected):
     assert [(problem.severity, problem.message) for problem in pin_problems(pins, [result])] == expected
 
 
+def test_the_local_back_end_says_what_it_could_not_provide(project):
+    project.write("train.py", "print('UserWarning: CUDA initialization: The NVIDIA driver on your system is too old')")
+    project.write("gpu-repro.yml", "script: train.py\nenvironment: {packages: [ffmpeg]}")
+    done = project.cli("check", "--backend=local", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "driver is too old for this torch" in done.stdout and "installs nothing" in done.stdout
+    imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
+    assert "yaml" in imported and not {"docker", "torch"} & imported
+
+
 def test_a_driver_runs_later_releases_of_its_major_version():
     assert driver_too_old("12.8", "12.0") is None and driver_too_old("12.8", "13.0") is None
     assert "too old for the image" in driver_too_old("13.0", "12.9").message

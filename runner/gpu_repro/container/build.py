@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -44,8 +45,7 @@ def our_image(engine: Engine, scratch: Path, cuda_pin: str) -> Image:
     if image := engine.find(tag):
         return image
     say(f"- building {tag}. The first time, this downloads about 3 GB.")
-    _build(engine, scratch, "our image", ["--tag", tag, "--build-arg", f"CUDA={cuda}", str(context)])
-    return engine.get(tag)
+    return _build(engine, tag, "our image", ["--build-arg", f"CUDA={cuda}", str(context)])
 
 
 def project_image(engine: Engine, workspace: Workspace, dockerfile: Path) -> Image:
@@ -53,25 +53,26 @@ def project_image(engine: Engine, workspace: Workspace, dockerfile: Path) -> Ima
     view = workspace.new_view()  # without the data, and without the credentials under .git
     remove_tree(view.project / ".git")
     say(f"- building {dockerfile.name}")
-    built = _build(engine, workspace.scratch, dockerfile.name, ["--file", str(dockerfile), str(view.cwd)])
+    passing = f"{REPOSITORY}:building-{uuid.uuid4().hex[:16]}"  # other jobs may be building on this engine
+    built = _build(engine, passing, dockerfile.name, ["--file", str(dockerfile), str(view.cwd)])
     remove_tree(view.folder)
-    tag = f"project-{built.partition(':')[2][:16]}"
+    tag = f"project-{built.id.partition(':')[2][:16]}"
     with engine.talking():
-        engine.api.tag(built, REPOSITORY, tag)
+        engine.api.tag(built.id, REPOSITORY, tag)
+        engine.api.remove_image(passing)
     return engine.get(f"{REPOSITORY}:{tag}")
 
 
-def _build(engine: Engine, scratch: Path, what: str, arguments: Sequence[str]) -> str:
-    """Returns the image's id."""
+def _build(engine: Engine, tag: str, what: str, arguments: Sequence[str]) -> Image:
     if shutil.which("docker") is None:
         advice = "Install Docker's command line, or name a finished image under `environment.image`."
         raise UserError(f"Building {what} needs the `docker` program, which is not on PATH.", advice)
-    id_file = Path(tempfile.mkdtemp(dir=scratch)) / "id"
     network = ["--network", name] if (name := engine.build_network) else []
     tail: collections.deque[str] = collections.deque(maxlen=25)
     with subprocess.Popen(
-        ["docker", "build", "--force-rm", "--label", BUILT_LABEL, "--iidfile", str(id_file), *network, *arguments],
-        env=without_tokens(os.environ),
+        ["docker", "build", "--force-rm", "--label", BUILT_LABEL, "--tag", tag, *network, *arguments],
+        # An attestation holds the time, and would give an unchanged image a new id.
+        env=without_tokens(os.environ) | {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -82,7 +83,7 @@ def _build(engine: Engine, scratch: Path, what: str, arguments: Sequence[str]) -
         except BaseException:
             process.terminate()  # the engine gives up a build whose client has left
             raise
-    if process.returncode or not id_file.exists():
+    if process.returncode or (image := engine.find(tag)) is None:
         advice = "`docker build` shows the whole log. A project's Dockerfile is built with `workdir` as its context."
         raise UserError(f"Building {what} failed. The log ends:\n{''.join(tail).rstrip()}", advice)
-    return id_file.read_text().strip()
+    return image

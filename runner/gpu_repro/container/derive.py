@@ -23,7 +23,6 @@ from gpu_repro.execute.backend import PROJECT_MOUNT
 from gpu_repro.execute.project import git_objects
 from gpu_repro.execute.secrets import forwarded
 from gpu_repro.execute.workspace import Workspace, remove_tree
-from gpu_repro.pins import satisfies
 from gpu_repro.spec.environment import Environment
 from gpu_repro.spec.model import Spec
 
@@ -122,7 +121,7 @@ class Deriver:
                     "System libraries go under `environment.packages`, and a private index's token under `secrets`.",
                 )
             found = errand.survey()
-            _require_pinned_torch(found, environment)
+            found.require_torch(environment.pins.get("torch"))
             return self._engine.commit(container, name, self._config(base, found))
         finally:
             container.close()
@@ -140,13 +139,3 @@ class Deriver:
             "Cmd": base.config.get("Cmd") or ([] if base.config.get("Entrypoint") else ["sh"]),
             "User": base.config.get("User"),
         }
-
-
-def _require_pinned_torch(found: Survey, environment: Environment) -> None:
-    pin, torch = environment.pins.get("torch"), found.packages.get("torch")
-    # A wheel's name may lack the +cu130 that torch reports. The runs are held to the whole pin.
-    if pin and torch and not satisfies(torch, pin.partition("+")[0]):
-        raise UserError(
-            f"The spec pins torch {pin}, and its `environment` installs torch {torch}.",
-            "Make `environment.torch` and the requirements name the same version.",
-        )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backend import Backend, Launch
-from gpu_repro.pins import driver_too_old
+from gpu_repro.pins import driver_too_old, satisfies
 from gpu_repro.report.model import WARNING, Problem
 
 SECONDS = 120
@@ -24,6 +24,15 @@ class Survey:
     copied: Sequence[str]  # local files and folders of which an installed copy exists
     torch_cuda: str | None
     driver_cuda: str | None
+
+    def require_torch(self, pin: str | None) -> None:
+        torch = self.packages.get("torch")
+        # A wheel's name may lack the +cu130 that torch reports. The runs are held to the whole pin.
+        if pin and torch and not satisfies(torch, pin.partition("+")[0]):
+            raise UserError(
+                f"The spec pins torch {pin}, and its `environment` gives torch {torch}.",
+                "Make `environment.torch` agree with the image, or with the requirements if they name torch.",
+            )
 
     def driver_problems(self, needs_gpu: bool) -> tuple[Problem, ...]:
         problem = driver_too_old(self.torch_cuda, self.driver_cuda)

@@ -35,11 +35,13 @@ class Containers:
                 message = f"The requirements replaced the image's torch {had} with {has}."
                 advice = "Say which one you mean with `environment.torch`."
                 problems = (Problem(message, advice, severity=WARNING),)
-        if "torch" not in found.packages and (self.spec.is_script and self.spec.setup is None):
-            raise UserError(
-                f"The Python of {image.name}, {found.python}, has no torch.",
-                "Choose an image that has it, or list it in a file under `environment.requirements`.",
-            )
+        if self.spec.is_script and self.spec.setup is None:  # else the runs may bring a torch of their own
+            if "torch" not in found.packages:
+                raise UserError(
+                    f"The Python of {image.name}, {found.python}, has no torch.",
+                    "Choose an image that has it, or list it in a file under `environment.requirements`.",
+                )
+            found.require_torch(environment.pins.get("torch"))
         facts = {"image": image.name, "image_id": image.id} | ({"image_digest": image.digest} if image.digest else {})
         backend = ContainerBackend(self.engine, image, self.workspace, found.python)
         return Venue(backend, gpus, facts, found.packages, problems + found.driver_problems(self.needs_gpu))

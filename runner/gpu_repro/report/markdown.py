@@ -126,29 +126,29 @@ def _case(report: Report, case: CaseReport, source_url: str | None) -> list[str]
 def _problems(problems: Sequence[Problem]) -> Iterator[str]:
     for problem in problems:
         message, _, rest = problem.message.partition("\n")
-        yield f"**{problem.severity}** {prose(message)}"
+        yield f"**{problem.severity.capitalize()}:** {prose(message)}"
         if log := "\n".join(filter(None, [rest, problem.log])):
             yield fenced(log[-4000:])
         yield prose(problem.advice)
 
 
 def _finding(finding: Finding, source_url: str | None) -> Iterator[str]:
-    lines = [f"**{finding.severity}** {code(finding.code)} {prose(finding.message)}"]
+    yield f"#### {finding.severity.capitalize()}: {code(finding.code)}"
+    lines = [prose(finding.message)]
     if finding.file:
         place = code(wording.place(finding))
         if source_url and not finding.file.startswith("/") and ".." not in finding.file.split("/"):
             place = f"[{place}]({source_url}/{quote(finding.file, errors='replace')}#L{finding.line})"
         module = f" in {code(finding.module)}" if finding.module else ""
         lines.append(f"{place}{f' {code(finding.source)}' if finding.source else ''}{module}")
-    lines += map(prose, finding.evidence)
-    fix = None if finding.allowed else finding.fix
-    if finding.allowed:
-        lines.append(f"*Allowed:* {prose(finding.allowed)}")
-    elif fix:
-        lines.append(f"*{wording.fix_heading(fix).capitalize()}:* {prose(fix.advice)}")
     yield "  \n".join(lines)
-    if fix and fix.lines:
-        yield fenced("\n".join(fix.lines), "sh" if fix.lines[0].startswith("export ") else "python")
+    yield "\n".join(f"- {prose(sentence)}" for sentence in finding.evidence)
+    if finding.allowed:
+        yield f"**Allowed:** {prose(finding.allowed)}"
+    elif fix := finding.fix:
+        yield f"**{wording.fix_heading(fix).capitalize()}.** {prose(fix.advice)}"
+        if fix.lines:
+            yield fenced("\n".join(fix.lines), "sh" if fix.lines[0].startswith("export ") else "python")
 
 
 def _detail(case: CaseReport) -> list[str]:

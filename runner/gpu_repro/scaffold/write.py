@@ -33,7 +33,7 @@ def init_project(folder: Path) -> Iterator[str]:
             )
         elif PLACEHOLDER in text:
             yield "  Replace OWNER with the account that hosts gpu-repro, and `runs-on` with your runner's labels."
-    yield "Next: gpu-repro plan, then gpu-repro check."
+    yield "Next: `gpu-repro plan`, then `gpu-repro check --backend local` to try it with your own Python."
 
 
 def _create(path: Path, text: str) -> bool:
