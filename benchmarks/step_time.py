@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpu_repro.execute.runner import PROBE
+from gpu_repro.execute.backend import PROBE
 from gpu_repro.probe.settings import VARIABLE, Changes, Settings
 from gpu_repro.records import read_processes
 

@@ -152,6 +152,6 @@ def test_a_bad_spec_exits_with_2_before_any_run(project):
     assert "Traceback" not in checked.stderr
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*/gpu-repro.yml")), ids=lambda path: path.parent.name)
+@pytest.mark.parametrize("path", [script.parent for script in sorted(ROOT.glob("examples/*/train.py"))])
 def test_examples_are_valid(path):
     assert load_spec(path, Overrides()).metrics

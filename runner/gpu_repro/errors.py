@@ -16,7 +16,7 @@ class UserError(Exception):
 def closest(word: str, known: Iterable[str]) -> str | None:
     """The known word that `word` is most likely a misspelling of."""
     by_lower = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(word.lower().replace("-", "_"), by_lower, n=1, cutoff=0.6)
+    matches = difflib.get_close_matches(word.lower().replace("-", "_"), by_lower, n=1, cutoff=0.7)
     return by_lower[matches[0]] if matches else None
 
 
