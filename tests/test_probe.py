@@ -380,3 +380,103 @@ def test_tracing_fits_where_the_workload_takes_half_of_the_memory(project):
     result = project.run(script(body), twin=True)
     sound(result)
     assert [note.what for note in result.notes("differs")] == ["aten::index_add_"]
+
+
+def test_scripts_that_bend_torch_run_as_they_do_alone(project):
+    body = """
+        @torch.jit.script
+        def force(x):
+            torch.manual_seed(0)
+            return torch.autograd.grad([x.square().sum()], [x], create_graph=True)[0]
+
+        class Listed(nn.Linear):
+            def parameters(self):
+                return [self.weight]
+
+        model = Listed(2, 2)
+        for step in range(10**9):
+            force(model(torch.ones(2))).sum().backward()  # a word such as optimizer must not delay the stop
+            unused_optimizer = None
+    """
+    assert sound(project.run(script(body), "script: train.py\nsteps: 3")).step_count == 3
+
+
+def test_a_trial_before_the_seed_and_an_evaluation_by_the_clock_are_not_results(project):
+    body = """
+        torch.manual_seed(SEED)
+        model = nn.Linear(4, 1)
+        model(torch.randn(2, 4))
+        torch.manual_seed(0)
+        model = nn.Linear(4, 1)
+        for step in range(4):
+            model(torch.randn(2, 4)).sum().backward()
+            if step == SEED:
+                torch.no_grad()(model)(torch.ones(2, 4))
+    """
+    assert first_difference(project, body) is None
+
+
+def test_a_checkpoint_counts_even_if_no_module_holds_it(project):
+    body = TRAINING + "torch.save({'mean': model.weight.detach() * SEED, 'step': torch.tensor(SEED)}, 'mean.pt')"
+    assert first_difference(project, body).describe().startswith("tensor 1 that train.py:")
+
+
+def test_the_start_of_a_later_model_counts_as_initial_weights(project):
+    body = """
+        for fold in (0, SEED):
+            torch.manual_seed(fold)
+            model = nn.Linear(4, 1)
+            for step in range(2):
+                model(torch.ones(2, 4)).sum().backward()
+    """
+    project.write("train.py", script(body))
+    with project.runner(project.spec()) as run:
+        inputs = compare(run(seed=1), run(seed=2)).inputs
+    assert (inputs.step, inputs.part) == (3, "initial")
+
+
+def test_a_pool_may_deal_its_tasks_in_any_way_and_its_parent_counts_too(project):
+    body = """
+        import multiprocessing, time
+
+        def fold(number):
+            time.sleep(0.5 * (number == SEED - 1))
+            torch.manual_seed(number)
+            nn.Linear(4, 1)(torch.randn(2, 4)).sum().backward()
+
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(fold, range(4), chunksize=1)
+        torch.no_grad()(nn.Linear(1, 1))(torch.ones(1) * (SEED == 3))
+    """
+    project.write("train.py", script(body))
+    with project.runner(project.spec()) as run:
+        one, other, third = (run(seed=seed) for seed in (1, 2, 3))
+    sound(one), sound(other)
+    assert compare(one, other).first is None
+    assert compare(one, third).first.part == "batch"
+
+
+def test_training_inside_torch_func_cannot_pass_unseen(project):
+    body = """
+        model = nn.Linear(1, 1)
+        model(torch.ones(1))
+        torch.func.grad(torch.sin)(torch.ones(()))
+    """
+    assert "torch.func" in trouble_with(project.run(script(body))).message
+
+
+@pytest.mark.gpu
+def test_kernels_are_run_twice_inside_compiled_cuda_graphs(project):
+    body = """
+        @torch.compile(mode="reduce-overhead")
+        def spread(table, ids):
+            return (table[ids] * torch.randn(len(ids), 16, device="cuda")).sum()
+
+        table = torch.randn(8, 16, device="cuda", requires_grad=True)
+        for step in range(6):
+            table.grad = None
+            spread(table, torch.randint(8, (100_000,), device="cuda")).backward()
+    """
+    result = project.run(script(body), twin=True)
+    assert sound(result).step_count == 6
+    assert [note.what.startswith("triton_") for note in result.notes("differs")] == [True]

@@ -88,6 +88,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--gpus", metavar="LIST", help="cards to use, such as 0,1, all or CDI names; the script must then use one"
         )
+    add("explain", commands.run_explain, "Explain a finding.").add_argument("code", metavar="CODE")
     add("init", commands.run_init, "Write a spec and a workflow for the project in this folder.")
     add("doctor", commands.run_doctor, "Say what this machine has and lacks.")
     return parser

@@ -9,6 +9,9 @@ class Code:
     method: str
     remedy: str
 
+    def paragraphs(self) -> tuple[str, ...]:
+        return self.meaning, f"How it is found: {self.method}", f"What to do: {self.remedy}"
+
 
 NEVER_ALLOWED = ("non-finite", "unexplained")
 
@@ -38,7 +41,7 @@ CODES = {
         "The result depends on the order in which a directory is listed. That order is stable on one disk "
         "and different on the next, so this is always a warning.",
         "A script that lists a directory is run again with the listings in reverse order.",
-        "Put `sorted()` around `os.listdir`, `glob`, `iterdir` and the lists from `os.walk`.",
+        "Put `sorted()` around `os.listdir`, `glob` and `iterdir`. With `os.walk`, sort both lists in place.",
     ),
     "outside-file": Code(
         "A run read a file outside the project that an earlier run of the same check had written. A cache "
@@ -86,7 +89,8 @@ CODES = {
         "Export the variable before the process starts.",
     ),
     "seed-ignored": Code(
-        "Two declared seeds give the same run, so a spread over seeds would mean nothing. An error.",
+        "Two declared seeds give the same run, so a spread over seeds would mean nothing. An error; "
+        "a warning if only the loss is the same.",
         "Runs with different seeds are compared bit by bit. The line is the last call that sets the same seed in both.",
         "Pass `{seed}` to the script and remove fixed seeds, or set `seeding: override` in the spec.",
     ),

@@ -4,13 +4,15 @@ import argparse
 import os
 import shlex
 import sys
+import textwrap
 from pathlib import Path
 
 from rich.console import Console
 
 from gpu_repro import output
 from gpu_repro.check import Options, check, unchecked
-from gpu_repro.errors import UserError
+from gpu_repro.codes import CODES
+from gpu_repro.errors import UserError, suggest
 from gpu_repro.execute.gpus import choose_gpus, needs_gpu
 from gpu_repro.execute.secrets import Redactor
 from gpu_repro.execute.workspace import Workspace, scratch_folder
@@ -122,3 +124,11 @@ def run_doctor(args: argparse.Namespace) -> int:
     ready, sentence = conclusion(items)
     print(f"\n{sentence}")
     return EXIT_CODES[PASS if ready else ERROR]
+
+
+def run_explain(args: argparse.Namespace) -> int:
+    name = args.code.strip().lower()
+    if name not in CODES:
+        raise UserError(f"'{one_line(args.code)}' is not a finding's code.", suggest(name, CODES))
+    print("\n\n".join([name, *(textwrap.fill(paragraph, 88) for paragraph in CODES[name].paragraphs())]))
+    return 0

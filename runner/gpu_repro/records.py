@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from gpu_repro.probe.settings import UNITS, Site
 
-FINGERPRINTED = {"initial", "batch", "input", "output", "loss", "gradients", "weights", "final"}
+FINGERPRINTED = {"initial", "batch", "input", "output", "loss", "gradients", "weights", "final", "saved"}
+AT_EXIT = ("final", "saved")  # compared by name, after the last step
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,10 @@ class Process:
     @property
     def step_count(self) -> int:
         return len(self.curves.clock)
+
+    @property
+    def pooled(self) -> bool:
+        return bool(self.role.get("pooled"))
 
     def steps(self) -> Iterator[Step]:
         return _assemble(_lines(self.path), self.unit)
@@ -183,6 +188,8 @@ def _assemble(lines: Iterator[dict[str, Any]], unit: str | None) -> Iterator[Ste
         kind = line["t"]
         if kind == "names":
             names[line["id"]] = tuple(line["names"])
+        elif kind == "reseeded" and unit != UNITS[0]:
+            previous, current = Step(), Step()
         elif kind == "loader":
             current.loader.append(line["digest"])
         elif kind == "step" and line["unit"] == unit:
@@ -194,8 +201,8 @@ def _assemble(lines: Iterator[dict[str, Any]], unit: str | None) -> Iterator[Ste
                 kind = "batch" if unit == UNITS[0] else "output"
             layout = names[line["names"]] if "names" in line else ()
             entry = Entry(kind, line["digest"], layout, line.get("at", 0), line.get("value"), line.get("non_finite"))
-            if kind == "final":
-                final.append(entry)
+            if kind in AT_EXIT:
+                final += [entry] if previous.closing else []  # a model dropped before training is no result
             elif line.get("late") or (kind == "initial" and not previous.closing):
                 previous.entries.append(entry)
             else:

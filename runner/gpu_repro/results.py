@@ -32,15 +32,19 @@ class Result:
 
     @cached_property
     def trainers(self) -> tuple[Process, ...]:
-        """The processes that took steps of the run's unit, in an order that is the same in every run."""
-        stepping = [process for process in self.processes if process.unit is not None]
-        unit = max((process.unit for process in stepping), key=UNITS.index, default=None)
-        chosen = [process for process in stepping if process.unit == unit]
-        return tuple(sorted(chosen, key=_role_order))
+        """The processes that took steps, strongest unit first, in an order that is the same in every run."""
+        stepping = sorted((process for process in self.processes if process.unit is not None), key=_role_order)
+        # When we stop the training, a launcher that only tried the model may be cut off at any point.
+        return tuple(p for p in stepping if p.unit == stepping[0].unit or not self.stopped)
+
+    @property
+    def leaders(self) -> list[Process]:
+        """Those whose steps are the run's steps."""
+        return [process for process in self.trainers if process.unit == self.trainers[0].unit]
 
     @property
     def step_count(self) -> int:
-        return max((process.step_count for process in self.trainers), default=0)
+        return max((process.step_count for process in self.leaders), default=0)
 
     @property
     def stopped(self) -> bool:
@@ -52,4 +56,10 @@ class Result:
 
 def _role_order(process: Process) -> tuple[object, ...]:
     role = process.role
-    return (role.get("rank") or 0, role.get("child", []), role.get("command", 0), process.started)
+    return (
+        -UNITS.index(process.unit or ""),
+        role.get("rank") or 0,
+        role.get("child", []),
+        role.get("command", 0),
+        process.started,
+    )

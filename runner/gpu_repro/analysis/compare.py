@@ -1,10 +1,11 @@
 """Compare runs step by step."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from gpu_repro.records import Entry, Process, Step
+from gpu_repro.records import AT_EXIT, Process, Step
 from gpu_repro.results import Result
 
 PARTS = {
@@ -15,12 +16,15 @@ PARTS = {
     "gradients": "the gradients",
     "weights": "the weights",
     "final": "the weights at exit",
+    "saved": "a checkpoint",
     "metric": "a metric",
     "calls": "the sequence of calls",
     "length": "the number of steps",
     "processes": "the number of training processes",
 }
+POOL_WORK = ("batch", "output", "loss", "gradients")
 NAMED_PARTS = {
+    "saved": "{}",
     "initial": "the initial value of {}",
     "gradients": "the gradient of {}",
     "weights": "the weight {}",
@@ -48,7 +52,7 @@ class Difference:
     def describe(self) -> str:
         text = NAMED_PARTS[self.part].format(self.name) if self.name else PARTS[self.part]
         text += f" and {self.others} more" if self.others else ""
-        text += " after the last step" if self.after_last_step and self.part not in ("final", "metric") else ""
+        text += " after the last step" if self.after_last_step and self.part not in (*AT_EXIT, "metric") else ""
         return text + (f", on rank {self.rank}" if self.rank is not None else "")
 
 
@@ -60,15 +64,27 @@ class Comparison:
 
 
 def compare(one: Result, *others: Result) -> Comparison:
-    if any(len(other.trainers) != len(one.trainers) for other in others):
-        difference = Difference(0, "processes")
-        return Comparison(difference, difference)
-    pairs = [_compare_processes(*pair) for other in others for pair in zip(one.trainers, other.trainers, strict=True)]
+    pairs = [pair for other in others for pair in _compare_runs(one, other)]
     return Comparison(
         _earliest([pair.first for pair in pairs]),
         _earliest([pair.inputs for pair in pairs]),
         any(pair.reordered for pair in pairs),
     )
+
+
+def _compare_runs(one: Result, other: Result) -> list[Comparison]:
+    ours, theirs = one.trainers, other.trainers
+    if _pool_work(ours) == _pool_work(theirs):
+        ours, theirs = (tuple(process for process in side if not process.pooled) for side in (ours, theirs))
+    if len(ours) != len(theirs):
+        return [Comparison(Difference(0, "processes"), Difference(0, "processes"))]
+    return [_compare_processes(a, b) for a, b in zip(ours, theirs, strict=True)]
+
+
+def _pool_work(processes: Sequence[Process]) -> Counter[str]:
+    """What a pool's workers did between them, whichever of them got which task."""
+    steps = (step for process in processes if process.pooled for step in process.steps())
+    return Counter(entry.digest for step in steps for entry in step.entries if entry.kind in POOL_WORK)
 
 
 def _earliest(differences: list[Difference | None]) -> Difference | None:
@@ -90,6 +106,8 @@ def _compare_processes(one: Process, other: Process) -> Comparison:
             # Labels often bypass the model, so a batch that differs only there shows first in the loss.
             first = replace(loader if loader and found.part == "loss" else found, step=step, after_last_step=after)
             inputs = first if number == 0 else None
+        if _digests(a, "initial") != _digests(b, "initial"):
+            inputs = inputs or Difference(step, "initial")
         if _batches(a) != _batches(b):
             inputs = inputs or Difference(step, "batch", after_last_step=after)
         if (a.loader or _batches(a)) != (b.loader or _batches(b)):
@@ -106,11 +124,17 @@ def _compare_processes(one: Process, other: Process) -> Comparison:
 
 
 def _batches(step: Step) -> list[str]:
-    return [entry.digest for entry in step.entries if entry.kind == "batch"]
+    return _digests(step, "batch")
+
+
+def _digests(step: Step, kind: str) -> list[str]:
+    return [entry.digest for entry in step.entries if entry.kind == kind]
 
 
 def _in_step(one: Process, a: Step, other: Process, b: Step, number: int) -> Difference | None:
-    for x, y in zip_longest(*([e for e in step.entries if e.kind != "final"] for step in (a, b))):
+    # An evaluation that goes by the clock falls on other steps in each run, and trains nothing.
+    skipped = AT_EXIT if len(_digests(a, "output")) == len(_digests(b, "output")) else (*AT_EXIT, "output")
+    for x, y in zip_longest(*([e for e in step.entries if e.kind not in skipped] for step in (a, b))):
         if x is None or y is None or x.kind != y.kind:
             return Difference(number, "calls")
         if x.digest != y.digest:
@@ -120,11 +144,12 @@ def _in_step(one: Process, a: Step, other: Process, b: Step, number: int) -> Dif
                 return found
             if x.kind != "weights" or x.names == y.names:
                 return Difference(number, x.kind)
-    return _named("final", _final(one, a.entries), _final(other, b.entries), number)
+    at_exit = (_named(kind, _by_name(one, a, kind), _by_name(other, b, kind), number) for kind in AT_EXIT)
+    return next(filter(None, at_exit), None)
 
 
-def _final(process: Process, entries: list[Entry]) -> dict[str, int]:
-    return {name: value for e in entries if e.kind == "final" for name, value in process.fingerprints(e).items()}
+def _by_name(process: Process, step: Step, kind: str) -> dict[str, int]:
+    return {name: value for e in step.entries if e.kind == kind for name, value in process.fingerprints(e).items()}
 
 
 def _named(kind: str, one: dict[str, int], other: dict[str, int], number: int) -> Difference | None:

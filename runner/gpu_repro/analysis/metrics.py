@@ -32,7 +32,7 @@ def step_of(result: Result, name: str) -> int:
     """How many steps were done when the run wrote this metric."""
     if name not in result.readings:
         return result.step_count
-    reading, curves = result.readings[name], [process.curves for process in result.trainers]
+    reading, curves = result.readings[name], [process.curves for process in result.leaders]
     if reading.log_offset is not None:
         return max(bisect.bisect_left(curve.log_size, reading.log_offset) for curve in curves)
     return max(bisect.bisect_right(curve.clock, reading.written or 0) for curve in curves)
@@ -41,7 +41,9 @@ def step_of(result: Result, name: str) -> int:
 def _series(result: Result, name: str) -> list[Sequence[float]] | None:
     """A declared metric is its last value. The probe's loss is every step of every rank."""
     if name not in result.readings:
-        return [process.curves.loss for process in result.trainers if process.has_loss]
+        curves = [(process.pooled, process.curves.loss) for process in result.trainers if process.has_loss]
+        pooled = sorted((value for is_pooled, loss in curves if is_pooled for value in loss), key=float.hex)
+        return [*(loss for is_pooled, loss in curves if not is_pooled), *([sorted(pooled)] if pooled else [])]
     value = result.readings[name].value
     return None if value is None else [[value]]
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpu_repro.analysis.agreement import by_seed
@@ -29,7 +30,7 @@ def non_finite(results: Sequence[Result], severity: str) -> Iterator[Finding]:
             severity,
             f"{name} is NaN or infinite {when}",
             evidence=(f"Seen in {run.mode} mode with seed {run.seed}. Runs that break down alike prove nothing.",),
-            fix=Fix("Lower the learning rate, or look for a division by zero or a tensor that is never initialised."),
+            fix=Fix("Look for a tensor that is never initialised, a division by zero, or a learning rate too high."),
         )
 
 
@@ -41,6 +42,9 @@ def seed_ignored(results: Sequence[Result]) -> Iterator[Finding]:
         if same_metrics and same_loss and compare(one, other).first is None:
             yield _seed_finding(one, other)
             return
+        if same_loss and any(one.trainers[0].curves.loss) and not any(p.role.get("rank") for p in one.trainers):
+            message = f"seeds {one.run.seed} and {other.run.seed} give the same loss at every step"
+            yield replace(_seed_finding(one, other), severity=WARNING, message=message)
 
 
 def _seed_finding(one: Result, other: Result) -> Finding:

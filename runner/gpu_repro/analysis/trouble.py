@@ -19,7 +19,7 @@ HINTS = {
 
 def trouble_with(result: Result) -> Problem | None:
     name = f"The {result.run.mode} run"
-    whole_log = f"The whole log is {result.folder}/log.txt."
+    whole_log = f"The whole log is {result.folder}/log.txt in the output folder."
     if fault := next((process.fault for process in result.processes if process.fault), None):
         advice = "The script itself was not affected. Please report this as a bug in gpu-repro."
         return Problem(f"{name} could not be observed: the probe failed.", advice, fault)
@@ -36,6 +36,9 @@ def trouble_with(result: Result) -> Problem | None:
         return Problem(f"{name} had a training process that did not finish.", whole_log, result.log_tail)
     if not result.trainers:
         return Problem(f"{name} took no step that we could see.", _why_unseen(result), result.log_tail)
+    if result.trainers[0].unit == "forward" and any(result.notes("unseen-backward")):
+        advice = "Apply the gradients with a `torch.optim` optimizer, whose steps we can follow."
+        return Problem(f"{name} takes gradients only inside torch.func, where we cannot see them.", advice)
     return None
 
 
@@ -53,6 +56,6 @@ def _why_unseen(result: Result) -> str:
             "finished checkpoint, give it an empty output folder with {out}."
         )
     return (
-        "No process imported torch with the probe loaded. The probe enters through PYTHONPATH, so avoid "
+        "Either it does not use torch, or the probe was not loaded. That enters through PYTHONPATH, so avoid "
         "python -I, -E and -S, and extend PYTHONPATH instead of replacing it."
     )

@@ -56,7 +56,7 @@ def summary(verdict: str, require: str, modes: Mapping[str, Agreement], findings
         return f"Not reproducible {where}: runs part at step {required.first_step}."
     if verdict == FAIL:
         codes = dict.fromkeys(finding.code for finding in findings if finding.severity == ERROR)
-        return f"The runs agree, but the check fails: {', '.join(codes)}."
+        return f"The runs agree {where}, but the check fails: {', '.join(codes)}."
     how = "Reproducible" if required.level == BITWISE else "Reproducible within tolerance"
     written = modes[AS_WRITTEN]
     if require == AS_WRITTEN:

@@ -11,8 +11,12 @@ ONE_BY_ONE = 3  # with more suspects than this, halving takes fewer runs
 
 
 def convict(suspect: Suspect, difference: Difference) -> Cause:
-    change = "filled with ones instead of zeros" if suspect.held.memory else "left free"
-    evidence = f"With all else held still and this {change}, runs part {difference.where()}."
+    change = (
+        "Filling only this with ones instead of zeros"
+        if suspect.held.memory
+        else "With every other source fixed, this one"
+    )
+    evidence = f"{change} makes the runs part {difference.where()}."
     return Cause(replace(suspect.finding, evidence=(*suspect.finding.evidence, evidence)), suspect.held, True)
 
 

@@ -14,6 +14,8 @@ from gpu_repro.results import Result
 
 RNG = "unseeded-rng"
 
+FIRST_USE = "This is its first use. The draw that reaches the model may be a later one."
+
 GLOBALS = {
     "random": ("Python's `random`", ("import random", f"random.seed({FIXED_SEED})")),
     "numpy": ("NumPy's global generator", ("import numpy as np", f"np.random.seed({FIXED_SEED})")),
@@ -33,6 +35,10 @@ SEED_CALLS = {
     "numpy.random.default_rng": "np.random.default_rng({})",
     "numpy.random.RandomState": "np.random.RandomState({})",
     "torch.Generator": "torch.Generator().manual_seed({})",
+}
+SORTING = {
+    "walk": Fix("Sort both lists in place, first thing in the loop:", ("dirs.sort()", "files.sort()")),
+    "scandir": Fix("Sort the entries:", ("sorted(os.scandir(...), key=lambda entry: entry.name)",)),
 }
 IN_ORDER = {
     "DataLoader": Fix("Keep the loader's order:", ("in_order=True",)),
@@ -78,6 +84,12 @@ def _calls(notes: Sequence[Note]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(SEED_CALLS[note.what].format(FIXED_SEED) for note in notes))
 
 
+def _called_from(notes: Sequence[Note]) -> tuple[str, ...]:
+    """A helper that seeds is often innocent, and its caller is what passes no seed or a bad one."""
+    callers = dict.fromkeys(Site(*note.detail["caller"]) for note in notes if note.detail["caller"])
+    return (f"Reached from {', '.join(f'{c.file}:{c.line}' for c in list(callers)[:3])}.",) if callers else ()
+
+
 def generators_and_order(scouts: Sequence[Result]) -> list[Suspect]:
     """In the order in which to let them go. Raw entropy comes before the seeds that it may have fed,
     so that the call that takes the seed gets the blame."""
@@ -87,7 +99,7 @@ def generators_and_order(scouts: Sequence[Result]) -> list[Suspect]:
 
 def _os_entropy(scouts: Sequence[Result]) -> Iterator[Suspect]:
     for site in _by_site(scouts, "os-entropy"):
-        fix = Fix("Draw from a seeded generator here instead:", (f"rng = random.Random({FIXED_SEED})",))
+        fix = Fix(f"Take these values from one seeded generator instead, such as `random.Random({FIXED_SEED})`.")
         message = "entropy from the OS reaches the model, and no seed can fix it"
         yield _pinned("os-entropy", site, Finding(RNG, WARNING, message, fix=fix, **at(site)))
 
@@ -108,7 +120,9 @@ def _unseeded_globals(scouts: Sequence[Result]) -> Iterator[Suspect]:
             advice += " (add the rank or worker number if they should draw different numbers)"
         message = f"{name} is used{where} before it is seeded"
         yield _pinned(
-            "global", generator, Finding(RNG, WARNING, message, fix=Fix(f"{advice}:", lines), **at(note.site))
+            "global",
+            generator,
+            Finding(RNG, WARNING, message, evidence=(FIRST_USE,), fix=Fix(f"{advice}:", lines), **at(note.site)),
         )
 
 
@@ -118,7 +132,9 @@ def _private(scouts: Sequence[Result]) -> Iterator[Suspect]:
         fix = Fix(
             "Give it a seed where it is made. A library that makes one usually has a `seed` option:", _calls(notes)
         )
-        yield _pinned("private", site, Finding(RNG, WARNING, message, fix=fix, **at(site)))
+        yield _pinned(
+            "private", site, Finding(RNG, WARNING, message, evidence=_called_from(notes), fix=fix, **at(site))
+        )
 
 
 def _varying_seeds(scouts: Sequence[Result]) -> Iterator[Suspect]:
@@ -130,7 +146,8 @@ def _varying_seeds(scouts: Sequence[Result]) -> Iterator[Suspect]:
             message = f"{notes[0].what} is seeded with a value that changes between runs ({', '.join(values[:2])})"
         else:
             continue
-        finding = Finding(RNG, WARNING, message, fix=Fix("Use a fixed seed on this line:", _calls(notes)), **at(site))
+        fix = Fix("Use a fixed seed here (in a worker or a rank, add its number so that they differ):", _calls(notes))
+        finding = Finding(RNG, WARNING, message, evidence=_called_from(notes), fix=fix, **at(site))
         yield _pinned("seed", site, finding, needs_pair="None" not in values)
 
 
@@ -157,12 +174,12 @@ def _unordered(scouts: Sequence[Result]) -> Iterator[Suspect]:
 
 
 def listings(results: Sequence[Result]) -> Iterator[Suspect]:
-    for site in _by_site(results, "listing"):
+    for site, notes in _by_site(results, "listing").items():
         finding = Finding(
             "listing-order",
             WARNING,
             "the result depends on the order of a directory listing, which differs from disk to disk",
-            fix=Fix("Put `sorted()` around the listing."),
+            fix=SORTING.get(notes[0].what, Fix("Put `sorted()` around the listing.")),
             **at(site),
         )
         yield _pinned("listing", site, finding, needs_pair=True)
@@ -174,7 +191,7 @@ def allocations(zeroed: Result) -> Iterator[Suspect]:
         finding = Finding(
             "uninitialized-memory",
             WARNING,
-            "memory from this line is read before it is written",
+            "memory from this line is read, or kept as the model's state, before it is written",
             fix=Fix(f"Initialise it, or create it with `{zeros}`."),
             **at(site),
         )

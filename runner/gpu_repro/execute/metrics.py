@@ -12,6 +12,7 @@ from gpu_repro.spec.model import Metric
 
 MAX_LINE = 1 << 16
 MAX_JSON_BYTES = 64 << 20
+EXPONENT = re.compile(r"[eE][-+]?\d+\b")
 COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 FileState = tuple[int, int, int] | None
@@ -61,7 +62,8 @@ def _last_match(pattern: str, path: Path, place: str) -> Reading:
                 line = COLOURS.sub("", part.decode(errors="replace")).lstrip("\ufeff").rstrip("\n")
                 for match in expression.finditer(line):
                     if match[1] is not None:
-                        last = (match[1], start + match.end(1))
+                        exponent = EXPONENT.match(line, match.end(1))  # [\d.]+ stops short of it
+                        last = (match[1] + (exponent[0] if exponent else ""), start + match.end(1))
                 start += len(part) + 1
             offset += len(raw)
     if last is None:

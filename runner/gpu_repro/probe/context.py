@@ -16,6 +16,7 @@ class Context:
     record: Record
     sites: Sites
     after_step: list[Callable[[], None]] = field(default_factory=list)
+    after_seeding: list[Callable[[], None]] = field(default_factory=list)  # of torch's global generator
     before_exit: list[Callable[[], None]] = field(default_factory=list)
 
     def after_import(self, name: str, callback: Callable[[ModuleType], None]) -> None:

@@ -98,6 +98,8 @@ class _Entropy:
                 return self._quietly(original, *args[:at], value, *args[at + 1 :], **kwargs)
             finally:
                 self._first_use.seeded(generator, args[0] if at else None)
+                for callback in self._context.after_seeding if generator == "torch" else ():
+                    callback()
 
         return around(owner, name, seed)
 
@@ -108,7 +110,7 @@ class _Entropy:
             return value
         site = self._context.sites.here()
         kind = "private" if private and value is None else "seed"
-        self._context.record.note(kind, site, generator, _show(value), private=private)
+        self._context.record.note(kind, site, generator, _show(value), caller=self._context.sites.caller())
         if self._context.pinned(kind, site):
             return FIXED_SEED
         if self._settings.seeding == "override" and hasattr(value, "__index__") and not private:

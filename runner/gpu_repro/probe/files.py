@@ -2,6 +2,7 @@
 
 import builtins
 import io
+import itertools
 import os
 import stat
 import sys
@@ -11,7 +12,7 @@ from typing import Any
 from .context import Context
 from .patching import Function, around
 from .settings import pin_name
-from .sites import calling_modules
+from .sites import calling_modules, frames_outside_probe
 
 # The order in which these walk a folder cannot reach a model.
 HOUSEKEEPING = ("shutil", "tempfile", "importlib", "pkgutil", "pkg_resources", "psutil", "torch.", "triton")
@@ -59,6 +60,14 @@ def _is_data_folder(context: Context, path: object) -> bool:
     return not caller.startswith(HOUSEKEEPING) and not context.sites.importing_library()
 
 
+def _lister() -> str:
+    """The standard library's function that was called to get here, such as walk or glob."""
+    inside = itertools.takewhile(
+        lambda frame: str(frame.f_globals.get("__name__")).split(".")[0] in LISTERS, frames_outside_probe()
+    )
+    return ["scandir", *(frame.f_code.co_name.lstrip("_") for frame in inside)][-1]
+
+
 def _watch_listings(context: Context) -> None:
     changes = context.settings.changes
 
@@ -80,7 +89,7 @@ def _watch_listings(context: Context) -> None:
         entries = original(path)
         if not _is_data_folder(context, path):
             return entries
-        context.record.note("listing", context.sites.here())
+        context.record.note("listing", context.sites.here(), _lister())
         if not (changes.reverse or changes.pins):
             return entries
         with entries:

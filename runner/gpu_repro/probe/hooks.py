@@ -14,7 +14,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as modules
 
 from .context import Context
-from .observer import Observation, Observer
+from .observer import OPTIMIZER, Observation, Observer
 from .patching import Function, around, replace
 
 
@@ -26,6 +26,9 @@ def install(context: Context) -> Observer:
     _watch_backward(observer)
     _watch_optimizers(observer)
     _watch_graphs(observer)
+    _watch_saving(observer)
+    _keep_scriptable()
+    context.after_seeding.append(lambda: observer.observe(observer.reseeded))
     context.before_exit.append(observer.at_exit)
     return observer
 
@@ -65,7 +68,8 @@ def _watch_calls(observer: Observer) -> None:
             output = original(self, *args, **kwargs)
         finally:
             observer.depth -= 1
-        observer.observe(observer.after_forward, self, output, training)
+        if not training or observer.unit != OPTIMIZER or observer.feeds.alert:
+            observer.observe(observer.after_forward, self, output, training)
         return output
 
     replace(torch.nn.Module, "__call__", call)
@@ -99,7 +103,8 @@ def _watch_backward(observer: Observer) -> None:
         finally:
             observer.depth -= 1
             observer.in_backward = False
-        observer.observe(observer.after_backward, returned)
+        if observer.unit != OPTIMIZER:
+            observer.observe(observer.after_backward, returned)
         return returned
 
     def backward(original: Function, *args: Any, **kwargs: Any) -> Any:
@@ -128,6 +133,7 @@ def _watch_optimizers(observer: Observer) -> None:
     wrap = torch.optim.Optimizer.profile_hook_step
 
     def profile_hook_step(function: Function) -> Function:
+        observer.has_optimizer = True
         original = wrap(function)
 
         @functools.wraps(original)
@@ -136,7 +142,8 @@ def _watch_optimizers(observer: Observer) -> None:
                 torch._dynamo.graph_break()  # torch's optimizers break the graph here as well
             if observer.in_update:  # a wrapper around another optimizer is one step
                 return original(self, *args, **kwargs)
-            observer.observe(observer.before_update, self)
+            if observer.unit != OPTIMIZER:
+                observer.observe(observer.before_update, self)
             observer.in_update = True
             try:
                 result = original(self, *args, **kwargs)
@@ -148,6 +155,23 @@ def _watch_optimizers(observer: Observer) -> None:
         return step
 
     torch.optim.Optimizer.profile_hook_step = staticmethod(profile_hook_step)
+
+
+def _watch_saving(observer: Observer) -> None:
+    def save(original: Function, *args: Any, **kwargs: Any) -> Any:
+        if not is_dynamo_compiling() and get_ident() == observer.thread:
+            observer.observe(observer.saved, args[0] if args else kwargs.get("obj"))
+        return original(*args, **kwargs)
+
+    torch.save = around(torch.serialization, "save", save)
+
+
+def _keep_scriptable() -> None:
+    """TorchScript knows these functions by their identity."""
+    builtins = torch.jit._builtins
+    for function in (torch.autograd.backward, torch.autograd.grad, torch.manual_seed, torch.save):
+        if name := builtins._find_builtin(function.__wrapped__):
+            builtins._register_builtin(function, name)
 
 
 def _watch_graphs(observer: Observer) -> None:

@@ -68,7 +68,7 @@ class Journal:
             data, at = read(), self._tensors_written + len(self._tensors)
             self._tensors += array("I", data)[1::2]  # the upper halves are enough to name a tensor
             entry = {"t": kind, "digest": _digest(data), "names": self._layout(kind, names), "at": at, **tags}
-            if kind != "gradients" and data[::8].translate(None, UNFLAGGED):
+            if kind not in ("gradients", "saved") and data[::8].translate(None, UNFLAGGED):
                 entry["non_finite"] = self._non_finite(kind, dict(zip(names, data[::8], strict=True)))
             return entry
 

@@ -15,17 +15,17 @@ import torch
 from . import stopping, versions
 from .clock import Elapsed, StepClock
 from .context import Context
+from .feeds import Feeds, sample
 from .fingerprint import Fingerprinter
 from .journal import Journal
 from .settings import UNITS
 from .shield import tracing, unseen
 from .switches import flags_in_force
-from .tensors import PLAIN, tensors_in
-from .weights import Named, Weights
+from .tensors import tensors_in
+from .weights import Named, Weights, state_of
 
 FORWARD, BACKWARD, OPTIMIZER = UNITS
 FLUSH_STEPS, FLUSH_SECONDS = 16, 1.0
-LOADER_SAMPLE = 1 << 12  # values per tensor; a whole batch is hashed when it reaches the model
 
 Observation = tuple[Callable[..., None], tuple[Any, ...]]
 
@@ -36,6 +36,7 @@ class Observer:
         self._record = context.record
         self.fingerprinter = Fingerprinter(os.path.join(context.settings.scratch, "kernels"))
         self.weights = Weights(on_death=self._on_death)
+        self.has_optimizer = False
         self._inherited: list[object] = []
         self._begin()
         os.register_at_fork(after_in_child=self._begin)
@@ -54,20 +55,25 @@ class Observer:
         self.unit: str | None = None
         self._limit: int | None = None
         self._flags: object = None
-        self._initial: set[int] = set()
+        self._initial: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
+        self._models: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
         self._unscaled: torch.Tensor | None = None
         self._leaves: list[torch.Tensor] = []
         self._weights_due = False
         self._last_model: Callable[[], object] = lambda: None
-        self._given: list[Any] = []  # the memory of the call's inputs
+        self._new_model = False
         self._flushed = 0.0
-        self._activations: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.feeds = Feeds()
 
     def observe(self, method: Callable[..., None], *args: Any) -> None:
         """The one way in. Whatever goes wrong in `method` stays out of the script."""
-        if self._stopped and method in (self.before_backward, self.before_update, self._step_call):
+        if self._stopped and method in (self.before_backward, self.after_update, self._step_call):
             stopping.leave_now()
-        if self.busy or self._ended or self._record.broken or tracing():
+        if self.busy or self._ended or self._record.broken:
+            return
+        if tracing():
+            if method == self.before_backward and not torch.compiler.is_compiling():
+                self._record.note("unseen-backward", None)
             return
         if self.captured is not None:
             self.captured.append((method, args))
@@ -94,10 +100,10 @@ class Observer:
             return False
         if self._last_model() is module:
             return True
-        if isinstance(module, torch.jit.ScriptModule) or unseen(next, module.parameters(), None) is not None:
-            self._last_model = weakref.ref(module)
-            return True
-        return False
+        if not isinstance(module, torch.jit.ScriptModule) and next(state_of(module, "_parameters"), None) is None:
+            return False
+        self._last_model, self._new_model = weakref.ref(module), True
+        return True
 
     @property
     def _step_call(self) -> Callable[..., None] | None:
@@ -105,29 +111,28 @@ class Observer:
 
     def loaded(self, batch: object) -> None:
         self._close_manual_update()
-        self._journal.data("loader", [_sample(tensor) for tensor in tensors_in(batch)])
+        self._journal.data("loader", [sample(tensor) for tensor in tensors_in(batch)])
 
     def before_forward(self, module: torch.nn.Module, inputs: object, training: bool) -> None:
         self._close_manual_update()
-        self.weights.notice(module, changed=False)
+        if self._new_model:
+            self._new_model = False
+            self.feeds.wake()
+            self.weights.notice(module, changed=False)
         if self._starting():
-            self._first_sight([*module.parameters(), *module.buffers()])
-        tensors = tensors_in(inputs)
-        self._given = list(map(_storage, tensors))
-        # What a model computed is not data, even when it is detached: a hidden state, a fake image.
-        data = [t for t, s in zip(tensors, self._given, strict=True) if not (t.requires_grad or s in self._activations)]
-        self._journal.data("batch" if training else "input", data)
+            self._first_sight([*state_of(module, "_parameters"), *state_of(module, "_buffers")])
+        elif training and id(module) not in self._models:  # the next fold, or the next stage
+            self._models[id(module)] = module
+            self._first_sight([tensor for tensor in state_of(module, "_parameters") if tensor.requires_grad])
+        self._journal.data("batch" if training else "input", self.feeds.data_in(inputs))
 
     def after_forward(self, module: torch.nn.Module, output: object, training: bool) -> None:
         counts = self.unit in (None, FORWARD)
         elapsed = self._clock.stop() if counts else None
         outputs = tensors_in(output)
-        given, self._given = self._given, []
-        for storage in map(_storage, outputs):
-            if storage is not None and not any(storage is other for other in given):
-                self._activations.add(storage)
+        self.feeds.came_out(outputs)
         if self._starting():
-            self._first_sight(list(module.parameters()))  # a lazy module has only now made them
+            self._first_sight(list(state_of(module, "_parameters")))  # a lazy module has only now made them
         if not training:
             self._journal.data("output", outputs)
         elif counts:
@@ -135,6 +140,20 @@ class Observer:
         if elapsed is not None:
             self._close_step(FORWARD, elapsed)
             self._stop_if_due()
+
+    def reseeded(self) -> None:
+        """What a script does before it seeds and trains, such as trying the shapes, is not its result."""
+        if self.unit == FORWARD:
+            self._initial.clear()
+            self._journal.plain({"t": "reseeded"})
+
+    def saved(self, content: object) -> None:
+        """A checkpoint can hold what no module does, such as averaged weights in a dict."""
+        site = self._context.sites.here()
+        tensors = [tensor for tensor in tensors_in(content) if tensor.is_floating_point()]
+        if self.unit is not None and site is not None:
+            where = f"that {site.file}:{site.line} saves after step {self._record.steps}"
+            self._journal.named("saved", (tuple(f"tensor {n + 1} {where}" for n in range(len(tensors))), tensors))
 
     def scaled(self, loss: object) -> None:
         self._unscaled = loss.detach() if isinstance(loss, torch.Tensor) else None
@@ -205,9 +224,9 @@ class Observer:
         return self.unit is None or (self.unit == FORWARD and torch.is_grad_enabled())
 
     def _first_sight(self, tensors: list[torch.Tensor], **tags: str) -> None:
-        new = {id(t) for t in tensors if not torch.nn.parameter.is_lazy(t)} - self._initial
+        new = {id(t): t for t in tensors if id(t) not in self._initial and not torch.nn.parameter.is_lazy(t)}
         if new:
-            self._initial |= set() if tags else new
+            self._initial.update({} if tags else new)
             found = [(name, t) for name, t in zip(*self.weights.current(), strict=True) if id(t) in new]
             self._journal.named("initial", (tuple(n for n, _ in found), [t for _, t in found]), **tags)
 
@@ -221,8 +240,11 @@ class Observer:
     def _close_step(self, unit: str, elapsed: Elapsed) -> None:
         if unit != self.unit:
             self.unit, self._record.steps = unit, 0
-            self._limit = stopping.limit_for(self._context, unit)
-            self._journal.plain({"t": "role", **versions.role(self._context.settings.roots)})
+            self._limit = stopping.limit_for(self._context, unit, self.has_optimizer)
+            role = versions.role(self._context.settings.roots)
+            if role["pooled"]:
+                stopping.finish_when_terminated(self.at_exit)
+            self._journal.plain({"t": "role", **role})
             self._journal.plain({"t": "versions", "versions": self._versions()})
         self._journal.step(unit, elapsed)
         for callback in self._context.after_step:
@@ -264,16 +286,6 @@ def _gradients(names: tuple[str, ...], parameters: list[torch.Tensor]) -> Named:
         return names, gradients
     present = [gradient is not None for gradient in gradients]
     return tuple(itertools.compress(names, present)), list(itertools.compress(gradients, present))
-
-
-def _storage(tensor: torch.Tensor) -> Any:
-    return tensor.untyped_storage() if type(tensor) in PLAIN and tensor.layout is torch.strided else None
-
-
-def _sample(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.is_cuda or _storage(tensor) is None or tensor.is_nested or tensor.numel() <= LOADER_SAMPLE:
-        return tensor
-    return tensor.detach().reshape(-1)[:: tensor.numel() // LOADER_SAMPLE | 1]
 
 
 def _leaves_of(roots: list[torch.Tensor]) -> list[torch.Tensor]:

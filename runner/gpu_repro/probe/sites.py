@@ -58,6 +58,12 @@ class Sites(dict[str, str | None]):
     def here(self) -> Site | None:
         return self.innermost(sys._getframe(1))
 
+    def caller(self) -> Site | None:
+        """The user's line that called the function in which `here` lies."""
+        frames = (frame for frame in frames_outside_probe() if self[frame.f_code.co_filename] is not None)
+        inner = next(frames, None)
+        return None if inner is None or inner.f_code.co_name == "<module>" else self.innermost(next(frames, None))
+
     def loaded_sources(self) -> dict[str, bytes]:
         """The user's modules that this process has imported."""
         sources = {}

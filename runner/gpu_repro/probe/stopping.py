@@ -3,29 +3,42 @@
 import contextlib
 import os
 import re
+import signal
 import sys
 import threading
+from collections.abc import Callable
 from typing import NoReturn
 
 from .context import Context
 
 UNWIND_SECONDS = 10
 
-# A script may evaluate before it trains, so a weaker unit's count must not stop it too soon.
-STRONGER_UNIT = {
-    "forward": re.compile(rb"backward|optim|\.fit\(|trainer\b", re.IGNORECASE),
-    "backward": re.compile(rb"optim|\.step\(|\.fit\(|trainer\b", re.IGNORECASE),
-}
+# A script may evaluate before it trains, and accumulate before it updates. So a count in a weaker unit
+# stops it only much later, if there are signs of a stronger one.
+TRAINS = re.compile(rb"backward|optim|\.fit\(|trainer\b", re.IGNORECASE)
 COMMENTS = re.compile(rb'""".*?"""|#[^\n]*', re.DOTALL)
 EXTRA_STEPS = {"forward": 10_000, "backward": 1_024}
 
 
-def limit_for(context: Context, unit: str) -> int | None:
+def limit_for(context: Context, unit: str, has_optimizer: bool) -> int | None:
     steps = context.settings.steps
-    if steps is None or unit not in STRONGER_UNIT:
+    if steps is None or unit not in EXTRA_STEPS:
         return steps
-    code = (COMMENTS.sub(b"", source) for source in context.sites.loaded_sources().values())
-    return steps + EXTRA_STEPS[unit] if any(map(STRONGER_UNIT[unit].search, code)) else steps
+    sources = context.sites.loaded_sources().values() if unit == "forward" else ()
+    more_to_come = has_optimizer or any(TRAINS.search(COMMENTS.sub(b"", source)) for source in sources)
+    return steps + EXTRA_STEPS[unit] if more_to_come else steps
+
+
+def finish_when_terminated(finish: Callable[[], None]) -> None:
+    """A pool ends its idle workers with SIGTERM."""
+
+    def terminated(number: int, frame: object) -> None:
+        finish()
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+
+    if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminated)
 
 
 def unwind() -> NoReturn:

@@ -20,7 +20,7 @@ def tensors_in(value: Any, depth: int = 0) -> list[torch.Tensor]:
         return []
     if isinstance(value, list | tuple):
         items = list(value)
-    elif isinstance(value, Mapping):
+    elif type(value) is dict or isinstance(value, Mapping):
         items = [value[key] for key in sorted(value, key=str)]  # the order of keys decides nothing
     elif dataclasses.is_dataclass(value):
         items = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
@@ -28,7 +28,13 @@ def tensors_in(value: Any, depth: int = 0) -> list[torch.Tensor]:
         items = [value.to_dict()]
     else:
         return []
-    return [found for item in items if not isinstance(item, SCALARS) for found in tensors_in(item, depth + 1)]
+    found = []
+    for item in items:
+        if type(item) in PLAIN:
+            found.append(item)
+        elif not isinstance(item, SCALARS):
+            found += tensors_in(item, depth + 1)
+    return found
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

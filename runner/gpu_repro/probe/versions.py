@@ -9,6 +9,11 @@ import zlib
 
 import torch
 
+from .sites import calling_modules
+
+# Which task a worker of these gets is a matter of chance.
+POOLS = ("multiprocessing.pool", "concurrent.futures.process", "loky.process_executor")
+
 
 def loaded_versions(gpu: int | None) -> dict[str, str]:
     found = {"python": platform.python_version(), "torch": str(torch.__version__)}
@@ -65,6 +70,10 @@ def role(roots: list[str]) -> dict[str, object]:
     multiprocessing = sys.modules.get("multiprocessing")
     return {
         "rank": int(rank) if rank.isdecimal() else None,
+        "pooled": any(name.endswith(POOLS) for name in calling_modules())
+        and multiprocessing is not None
+        and multiprocessing.parent_process() is not None
+        and not rank,
         "child": multiprocessing.current_process()._identity if multiprocessing else (),
         # Hashed, because arguments may hold secrets.
         "command": zlib.crc32(" ".join(sys.argv).replace(os.path.dirname(roots[0]), "").encode(errors="replace")),

@@ -5,11 +5,12 @@ module's or optimizer's tensors are held only while it lives, so memory is freed
 """
 
 import gc
+import itertools
 import operator
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import NoneType
 from typing import Any
@@ -52,7 +53,7 @@ class Weights:
 
     def notice_optimizer(self, optimizer: Any) -> Named:
         """Returns its parameters."""
-        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        parameters = list(itertools.chain.from_iterable(group["params"] for group in optimizer.param_groups))
         ids = tuple(map(id, parameters))
         known = self._optimized.get(id(optimizer))
         if known is None or known[0] != ids or not known[1] or self._stale or self._changed:
@@ -140,6 +141,12 @@ class Weights:
         label = _variable_name(value) or fallback
         self._labels[label] += 1
         return label if self._labels[label] == 1 else f"{label}#{self._labels[label]}"
+
+
+def state_of(module: torch.nn.Module, table: str) -> Iterator[torch.Tensor]:
+    """Not by `parameters()`, which scripts override."""
+    for _, part in torch.nn.Module.named_modules(module):
+        yield from (tensor for _, tensor in getattr(part, table).items() if tensor is not None)
 
 
 def _variable_name(value: object) -> str | None:
