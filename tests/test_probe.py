@@ -270,6 +270,8 @@ def test_deterministic_mode_holds_its_switches_and_as_written_sets_none(project,
         torch.set_deterministic_debug_mode("warn")
         torch.backends.cudnn.benchmark = True
         os.environ["NVTE_ALLOW_NONDETERMINISTIC_ALGO"] = "1"
+        saved = dict(os.environ)
+        os.environ.clear(), os.environ.update(saved)
         print("engine", os.environ["NVTE_ALLOW_NONDETERMINISTIC_ALGO"])
     """
     project.write("train.py", script(body) + TRAINING)

@@ -145,6 +145,11 @@ def test_plan_lists_runs_and_starts_none(project):
     assert list(project.root.iterdir()) == []
 
 
+def test_names_survive_an_ascii_terminal(project):
+    project.write("gpu-repro.yml", "name: модель\ncommand: ls")
+    assert project.cli("plan", env={"PYTHONIOENCODING": "ascii"}).stdout.startswith("\\u043c")
+
+
 def test_a_bad_spec_exits_with_2_before_any_run(project):
     checked = project.check(spec="command: touch ran\nstep: 3")
     assert (checked.exit_code, checked.stdout) == (2, "")

@@ -1,6 +1,7 @@
 """Arguments in, an exit code out: 0 pass, 1 fail, 2 could not check."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -18,6 +19,8 @@ MAX_SEED = 2**32 - 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name in another script must not crash an ASCII terminal
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--") if "--" in words else len(words)
     parser = _parser()

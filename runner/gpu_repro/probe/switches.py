@@ -93,10 +93,11 @@ def _hold_flags(context: Context, torch: Any) -> None:
 
 
 def _watch_variables(context: Context) -> None:
-    held = context.settings.changes.variables
+    held, at_start = context.settings.changes.variables, dict(os.environ)
 
     def set_variable(original: Function, environ: object, name: str, value: str) -> None:
-        if environ is os.environ and isinstance(value, str) and value != os.environ.get(name):
+        # Some libraries empty the environment for a moment, and then put it back.
+        if environ is os.environ and isinstance(value, str) and value not in (os.environ.get(name), at_start.get(name)):
             if name == HASH_SEED or (name == CUBLAS and _cuda_started(sys.modules.get("torch"))):
                 context.record.note("late-variable", context.sites.here(), name, value)
             elif name in held and not (name == CUBLAS and value in CUBLAS_VALUES) and not _from_torch():

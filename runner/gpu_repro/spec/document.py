@@ -80,6 +80,10 @@ def _compose(raw: bytes, path: Path) -> yaml.Node:
         advice = "Check the indentation, and quote values that start with { or contain ': '."
         if "'\\t'" in problem:
             advice = "YAML does not allow tabs here. Use spaces."
+        elif "\u00a0".encode() in raw:
+            advice = "The file has no-break spaces, as text from a web page often does. Use plain spaces."
+        elif "'`'" in problem:
+            advice = "If the file was pasted from Markdown, remove the ``` lines."
         elif "escape" in problem:
             advice = "Use single quotes around text with backslashes."
         raise UserError(f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}.", advice) from None

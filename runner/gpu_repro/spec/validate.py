@@ -55,7 +55,7 @@ def _forgive(document: Document, error: ValidationError) -> None:
         parent[path[-1]] = parsed
     elif isinstance(value, str) and value.lower().replace("_", "-") in error.schema.get("enum", ()):
         parent[path[-1]] = value.lower().replace("_", "-")
-    elif value is None and len(path) == 1 and {"object", "array"} & set(types):
+    elif value is None and len(path) == 1 and "null" not in types:
         del parent[path[-1]]
 
 
