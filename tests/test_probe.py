@@ -396,11 +396,14 @@ def test_scripts_that_bend_torch_run_as_they_do_alone(project):
                 return [self.weight]
 
         model = Listed(2, 2)
+        from torch.fx.experimental.proxy_tensor import make_fx
+        make_fx(lambda x: torch.autograd.grad(x.sum(), x), tracing_mode="fake")(model.bias)  # no step
         for step in range(10**9):
             force(model(torch.ones(2))).sum().backward()  # a word such as optimizer must not delay the stop
             unused_optimizer = None
     """
-    assert sound(project.run(script(body), "script: train.py\nsteps: 3")).step_count == 3
+    steps = list(sound(project.run(script(body), "script: train.py\nsteps: 3")).steps())[1:-1]
+    assert [step.entries[0].kind for step in steps] == ["batch"] * 3
 
 
 def test_a_trial_before_the_seed_and_an_evaluation_by_the_clock_are_not_results(project):

@@ -19,7 +19,7 @@ from .feeds import Feeds, sample
 from .fingerprint import Fingerprinter
 from .journal import Journal
 from .settings import UNITS
-from .shield import tracing, unseen
+from .shield import compiling, tracing, unseen
 from .switches import flags_in_force
 from .tensors import tensors_in
 from .weights import Named, Weights, state_of
@@ -72,7 +72,7 @@ class Observer:
         if self.busy or self._ended or self._record.broken:
             return
         if tracing():
-            if method == self.before_backward and not torch.compiler.is_compiling():
+            if method == self.before_backward and not compiling():
                 self._record.note("unseen-backward", None)
             return
         if self.captured is not None:

@@ -9,6 +9,8 @@ import torch
 
 T = TypeVar("T")
 
+TRACING_MODES = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
+
 set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
 
 
@@ -21,12 +23,17 @@ def unseen(function: Callable[..., T], *args: Any) -> T:
         set_eval_frame(compiler)
 
 
+def compiling() -> bool:
+    """Not every torch version sets the flag while it traces a backward pass."""
+    if torch.compiler.is_compiling():
+        return True
+    return bool(torch._C._len_torch_dispatch_stack()) and any(map(torch._C._get_dispatch_mode, TRACING_MODES))
+
+
 def tracing() -> bool:
     """Whether torch is tracing the script, so that its tensors hold no real values."""
-    return bool(
-        torch.compiler.is_compiling()
-        or torch._C._get_tracing_state()
-        or torch._C._functorch.peek_interpreter_stack() is not None
+    return (
+        compiling() or bool(torch._C._get_tracing_state()) or torch._C._functorch.peek_interpreter_stack() is not None
     )
 
 

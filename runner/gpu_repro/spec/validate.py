@@ -57,6 +57,7 @@ def _forgive(document: Document, error: ValidationError) -> None:
         parent[path[-1]] = value.lower().replace("_", "-")
     elif value is None and len(path) == 1 and "null" not in types:
         del parent[path[-1]]
+        document.typed.pop(path, None)
 
 
 def _types(error: ValidationError) -> list[str]:
