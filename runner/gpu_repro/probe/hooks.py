@@ -59,11 +59,7 @@ def _watch_calls(observer: Observer) -> None:
     original = torch.nn.Module.__call__
 
     def call(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling():
-            return original(self, *args, **kwargs)
-        if observer.depth:  # all that `original` does, so that a nested call gains no frame
-            return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
-        if not observer.is_model_call(self):
+        if is_dynamo_compiling() or observer.depth or not observer.is_model_call(self):
             return original(self, *args, **kwargs)
         training = torch.is_grad_enabled()
         observer.observe(observer.before_forward, self, (args, kwargs), training)
