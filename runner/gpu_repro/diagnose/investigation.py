@@ -102,9 +102,7 @@ class Investigation:
         self._zeroed = zeroed
         free = self._strict.plus(ZEROS) if zeroed else self._strict
         self._scouts = self._scouts or self._lab.repeat(self._strict.but(scout=True), "look for generators")
-        listed = suspects.generators_and_order([*self._scouts]) + (
-            list(suspects.listings(self._scouts)) if zeroed else []
-        )
+        listed = suspects.generators_and_order(self._scouts) + (list(suspects.listings(self._scouts)) if zeroed else [])
         held = free.plus(*(suspect.held for suspect in listed))
         pair = self._lab.repeat(held, "hold all suspects still") if listed or zeroed else self._scouts
         if not pair:

@@ -23,9 +23,6 @@ class Command:
     shell: str | None = None
     env: tuple[tuple[str, str], ...] = ()
 
-    def texts(self) -> list[str]:
-        return [*self.words, self.shell or "", *(value for _, value in self.env)]
-
     def with_args(self, args: tuple[str, ...]) -> "Command":
         if self.shell is None:
             return Command(self.words + args, env=self.env)
