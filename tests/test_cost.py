@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from gpu_repro.analysis.cost import cost_of, t_critical
+from gpu_repro.analysis.cost import cost_of
+from gpu_repro.analysis.student import t_critical
 
 
 @pytest.mark.parametrize(("freedom", "tabled"), [(1, 12.706), (2, 4.303), (3, 3.182), (10, 2.228), (99, 1.984)])

@@ -1,34 +1,23 @@
 """The one loop that drives the stages of a check."""
 
-import linecache
-from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpu_repro import __version__
-from gpu_repro.analysis.case import report_case
-from gpu_repro.analysis.verdict import overall_verdict
+from gpu_repro.assemble import case_report, whole_report
 from gpu_repro.errors import UserError
 from gpu_repro.examine import examine
 from gpu_repro.execute.gpus import choose_gpus, needs_gpu
 from gpu_repro.execute.runner import Runner
 from gpu_repro.execute.secrets import Redactor
 from gpu_repro.execute.workspace import Workspace, scratch_folder
-from gpu_repro.git import git
 from gpu_repro.output import write_packages
 from gpu_repro.pins import old_driver_in_log, pin_problems
 from gpu_repro.plan import Case, cases_of
 from gpu_repro.progress import Progress
-from gpu_repro.report.model import ERROR, FAIL, PASS, SCHEMA_VERSION, CaseReport, Finding, Problem, Report
+from gpu_repro.report.model import CaseReport, Problem, Report
 from gpu_repro.report.serial import map_text
-from gpu_repro.report.text import shorten
 from gpu_repro.spec.model import Spec
 from gpu_repro.venue import LOCAL, Venue, choose_backend, for_each_case, local_venue
-
-SEEDING = {
-    "runner": " We seeded the script (seeding: runner).",
-    "override": " We seeded the script and shifted its own seeds (seeding: override).",
-}
 
 
 @dataclass(frozen=True)
@@ -37,20 +26,23 @@ class Options:
     gpus: str | None
     command: str  # how to repeat this check
     backend: str | None = None
+    cases: tuple[int, ...] | None = None  # the numbers of those to check; None for all
 
 
 def check(spec: Spec, options: Options) -> Report:
     """Whatever ends a check early, the cases done so far are reported."""
     cases: list[CaseReport] = []
     problems: list[Problem] = []
+    chosen = [case for case in cases_of(spec) if options.cases is None or case.number in options.cases]
     progress = Progress()
     try:
         with scratch_folder() as scratch:
             workspace = Workspace(spec, scratch, options.out.resolve())
-            venues = _venues(spec, options, workspace)
+            wanted = replace(spec, environments=tuple(spec.environments[case.number - 1] for case in chosen))
+            venues = _venues(wanted, options, workspace)
             runner = Runner(spec, workspace, venues[0].backend, venues[0].gpus, options.out, progress)
             runner.prepare()
-            for case, venue in zip(cases_of(spec), venues, strict=True):
+            for case, venue in zip(chosen, venues, strict=True):
                 runner.move_to(venue.backend, venue.gpus)
                 cases.append(_check_case(spec, options, case, venue, runner, workspace))
     except UserError as error:
@@ -61,7 +53,7 @@ def check(spec: Spec, options: Options) -> Report:
         problems.append(Problem("The check was interrupted.", "The logs of its runs so far are under runs/."))
     finally:
         progress.close()
-    return map_text(_report(spec, options, cases, problems), Redactor(spec.secrets).text)
+    return map_text(whole_report(spec, options.command, len(chosen), cases, problems), Redactor(spec.secrets).text)
 
 
 def _venues(spec: Spec, options: Options, workspace: Workspace) -> list[Venue]:
@@ -92,15 +84,8 @@ def _check_case(
     if not venue.facts:
         problems += old_driver_in_log(options.out / evidence.every_run[0].folder / "log.txt")
     evidence = replace(evidence, problems=(*evidence.problems, *problems))
-    done = report_case(spec, evidence, needs_gpu(spec, options.gpus))
-    findings = tuple(_with_source(finding, workspace.root) for finding in done.findings)
-    return replace(done, findings=findings, environment={**done.environment, **venue.facts})
-
-
-def unchecked(error: UserError, name: str, command: str) -> Report:
-    """The report of a check that never began, to take the place of an older one."""
-    problem = Problem(error.cause, error.advice)
-    return Report(SCHEMA_VERSION, __version__, name, ERROR, "Could not check.", command, problems=(problem,))
+    done = case_report(spec, evidence, needs_gpu(spec, options.gpus), workspace.root)
+    return replace(done, environment={**done.environment, **venue.facts})
 
 
 def _data_changed(path: Path) -> Problem:
@@ -108,42 +93,3 @@ def _data_changed(path: Path) -> Problem:
         f"The shared data at {path} changed during the check, so the runs did not start alike.",
         "Create or download it in `setup`, or take it out of `data` so that each run has its own copy.",
     )
-
-
-def _with_source(finding: Finding, root: Path) -> Finding:
-    if finding.file is None or finding.line is None:
-        return finding
-    source = linecache.getline(str(root / finding.file), finding.line).strip()
-    return replace(finding, source=shorten(source, 200) or None)
-
-
-def _report(spec: Spec, options: Options, cases: list[CaseReport], problems: list[Problem]) -> Report:
-    verdicts = [case.verdict for case in cases] + [ERROR] * (len(spec.cases) - len(cases))
-    return Report(
-        schema_version=SCHEMA_VERSION,
-        tool_version=__version__,
-        name=spec.name,
-        verdict=overall_verdict(verdicts),
-        summary=_summary(cases, verdicts) + SEEDING.get(spec.seeding, ""),
-        command=options.command,
-        commit=git(spec.workdir, "rev-parse", "HEAD"),
-        require=spec.require,
-        seeding=spec.seeding,
-        seeds=spec.seeds,
-        repeats=spec.repeats,
-        cases=tuple(cases),
-        problems=tuple(problems),
-    )
-
-
-def _summary(cases: list[CaseReport], verdicts: list[str]) -> str:
-    if not cases:
-        return "Could not check."
-    if len(verdicts) == 1:
-        return cases[0].summary
-    counts = Counter(verdicts)
-    if counts[PASS] == len(verdicts):
-        same = {case.summary for case in cases}
-        return f"All {len(cases)} cases pass.{f' {same.pop()}' if len(same) == 1 else ''}"
-    outcomes = ((FAIL, "failed"), (ERROR, "could not be checked"), (PASS, "passed"))
-    return f"Of {len(verdicts)} cases, {', '.join(f'{counts[v]} {text}' for v, text in outcomes if counts[v])}."

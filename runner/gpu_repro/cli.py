@@ -26,8 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     args = parser.parse_args(words[:split])
     args.command, args.words = tuple(words[split + 1 :]), words
-    if split < len(words) and not (args.command and "steps" in args):
-        parser.error("`--` must be followed by a command, and only `check` and `plan` take one")
+    if split < len(words) and not (args.command and ("steps" in args or "recipe" in args)):
+        parser.error("`--` must be followed by a command, and only `check`, `plan` and `exec` take one")
     signal.signal(signal.SIGTERM, _interrupt)
     signal.signal(signal.SIGINT, _interrupt)
     try:
@@ -81,6 +81,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_spec_arguments(
         add("plan", commands.run_plan, "Validate the spec and list the runs, without starting any.", usage)
     )
+    usage = "%(prog)s [--recipe FILE] -- COMMAND..."
+    add("exec", commands.run_exec, "Start real training with the determinism switches held.", usage).add_argument(
+        "--recipe", type=Path, metavar="FILE", help="default: gpu-repro.recipe.json, or else the last check's recipe"
+    )
     commenting = add(
         "comment", commands.run_comment, "Post or update the pull-request comment, from the GITHUB_* variables."
     )
@@ -105,6 +109,7 @@ def _add_spec_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seeds", type=_seeds, nargs="+", metavar="LIST", help="seeds to check, such as 1,2,3")
     parser.add_argument("--repeats", type=_at_least(2), metavar="N", help="runs for each seed and mode")
     parser.add_argument("--data", action="append", default=[], metavar="PATH", help="share PATH instead of copying it")
+    parser.add_argument("--switches", action="store_true", help="also price each switch alone, and list the slow ops")
 
 
 def _at_least(minimum: int) -> Callable[[str], int]:

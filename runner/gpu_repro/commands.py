@@ -9,8 +9,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from gpu_repro import output
-from gpu_repro.check import Options, check, unchecked
+from gpu_repro import output, recipe
+from gpu_repro.assemble import unchecked
+from gpu_repro.check import Options, check
 from gpu_repro.codes import CODES
 from gpu_repro.errors import UserError, suggest
 from gpu_repro.execute.gpus import choose_gpus, needs_gpu
@@ -34,7 +35,9 @@ def _load(args: argparse.Namespace) -> Spec:
     if args.spec is not None and args.spec.suffix == ".py":
         raise UserError(f"{args.spec} is a script, not a spec.", f"Try: gpu-repro check -- python {args.spec}")
     seeds = tuple(dict.fromkeys(seed for group in args.seeds for seed in group)) if args.seeds else None
-    return load_spec(args.spec, Overrides(args.command, args.steps, seeds, args.repeats, tuple(args.data)))
+    return load_spec(
+        args.spec, Overrides(args.command, args.steps, seeds, args.repeats, tuple(args.data), args.switches)
+    )
 
 
 def run_check(args: argparse.Namespace) -> int:
@@ -76,6 +79,12 @@ def run_plan(args: argparse.Namespace) -> int:
             line = shlex.join(["python", *argv] if spec.is_script else argv)
             print(f"  {run.mode:13}  seed {run.seed}  {run.purpose}  {one_line(line)}")
     return 0
+
+
+def run_exec(args: argparse.Namespace) -> int:
+    if not args.command:
+        raise UserError("There is no command to start.", "Try: gpu-repro exec -- python train.py")
+    recipe.become(args.command, args.recipe, DEFAULT_OUT)
 
 
 def run_comment(args: argparse.Namespace) -> int:

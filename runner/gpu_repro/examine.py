@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpu_repro.analysis.agreement import REFUSED, Agreement, agreement_of
-from gpu_repro.analysis.case import Evidence
+from gpu_repro.analysis.evidence import Evidence
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.analysis.verdict import allowance_for
 from gpu_repro.diagnose import refusals

@@ -6,14 +6,15 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from gpu_repro import recipe
 from gpu_repro.errors import UserError
 from gpu_repro.execute.project import RESULTS_MARKER
 from gpu_repro.report.markdown import render_markdown
 from gpu_repro.report.model import Report
 from gpu_repro.report.serial import to_json
 
-REPORTS = ("report.json", "report.md")
-RUN_FILE = re.compile(r"(log|packages)\.txt|\d+-\d+\.(jsonl|bin)")
+REPORTS = ("report.json", "report.md", recipe.FILE)
+RUN_FILE = re.compile(r"(log|packages)\.txt|turns\.json|\d+-\d+\.(jsonl|bin)")
 
 
 def is_ours(folder: Path) -> bool:
@@ -60,7 +61,9 @@ def write_packages(packages: Mapping[str, str], folder: Path) -> None:
 
 def write_report(report: Report, folder: Path) -> None:
     try:
-        for name, text in zip(REPORTS, (to_json(report), render_markdown(report)), strict=True):
-            (folder / name).write_text(text, encoding="utf-8", errors="replace")
+        texts = (to_json(report), render_markdown(report), recipe.recipe_text(report))
+        for name, text in zip(REPORTS, texts, strict=True):
+            if text is not None:
+                (folder / name).write_text(text, encoding="utf-8", errors="replace")
     except OSError as error:
         raise UserError(f"Cannot write the report to {folder}: {error.strerror}.", "Free some space.") from None

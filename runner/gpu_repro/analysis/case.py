@@ -1,32 +1,17 @@
 """Put together the report on one case."""
 
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpu_repro.analysis import observed
 from gpu_repro.analysis.agreement import ERROR as NO_AGREEMENT
 from gpu_repro.analysis.agreement import Agreement
-from gpu_repro.analysis.cost import cost_of, run_times
+from gpu_repro.analysis.evidence import Evidence
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.analysis.verdict import case_verdict, settle, summary
-from gpu_repro.modes import AS_WRITTEN
-from gpu_repro.plan import Case
 from gpu_repro.report.model import ERROR, WARNING, CaseReport, Finding, ModeReport, Problem, RunReport
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """All that was learned about a case."""
-
-    case: Case
-    compared: Mapping[str, Sequence[Result]]  # by mode
-    modes: Mapping[str, Agreement]
-    findings: tuple[Finding, ...] = ()  # from follow-up runs
-    problems: tuple[Problem, ...] = ()
-    every_run: tuple[Result, ...] = ()
 
 
 def report_case(spec: Spec, evidence: Evidence, needs_gpu: bool) -> CaseReport:
@@ -35,10 +20,6 @@ def report_case(spec: Spec, evidence: Evidence, needs_gpu: bool) -> CaseReport:
     problems = tuple(_problems(spec, evidence, usable[spec.require], needs_gpu))
     required = evidence.modes[spec.require]
     verdict = case_verdict(required, findings, problems)
-    times = {
-        mode: run_times(results, spec.warmup) if len(results) == len(evidence.compared[mode]) else []
-        for mode, results in usable.items()
-    }
     counted = usable[spec.require] if required.level != NO_AGREEMENT else []
     sample = next((r.trainers[0] for r in (*counted, *evidence.every_run) if r.trainers), None)
     return CaseReport(
@@ -49,7 +30,7 @@ def report_case(spec: Spec, evidence: Evidence, needs_gpu: bool) -> CaseReport:
         step_unit=sample.unit if sample else None,
         stopped_early=any(result.stopped for result in counted),
         environment=dict(sample.versions) if sample else {},
-        modes={mode: _mode(agreement, usable[mode], times, mode) for mode, agreement in evidence.modes.items()},
+        modes={mode: _mode(agreement, usable[mode]) for mode, agreement in evidence.modes.items()},
         findings=findings,
         problems=problems,
         runs=tuple(map(run_report, evidence.every_run)),
@@ -80,15 +61,13 @@ def _problems(spec: Spec, evidence: Evidence, required: Sequence[Result], needs_
             yield from (replace(problem, severity=WARNING) for problem in agreement.problems)
 
 
-def _mode(agreement: Agreement, results: Sequence[Result], times: Mapping[str, list[float]], mode: str) -> ModeReport:
+def _mode(agreement: Agreement, results: Sequence[Result]) -> ModeReport:
     return ModeReport(
         agreement=agreement.level,
         first_step=agreement.first_step,
         first_difference=agreement.first_difference,
         not_tolerated=agreement.not_tolerated,
         metrics=dict(agreement.metrics),
-        step_ms=round(statistics.geometric_mean(times[mode]), 4) if times[mode] else None,
-        cost=cost_of(times[mode], times[AS_WRITTEN]) if mode != AS_WRITTEN else None,
         flags=dict(results[0].trainers[0].flags) if results else {},
     )
 

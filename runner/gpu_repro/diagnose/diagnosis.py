@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpu_repro.analysis import observed
 from gpu_repro.analysis.agreement import BITWISE, DIVERGED, ERROR, WITHIN_TOLERANCE
-from gpu_repro.analysis.case import Evidence
+from gpu_repro.analysis.evidence import Evidence
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.diagnose import hashes, portability, refusals
 from gpu_repro.diagnose.investigation import Investigation

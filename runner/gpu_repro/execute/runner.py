@@ -12,8 +12,9 @@ from pathlib import Path
 
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backend import PROBE, PROJECT_MOUNT, Backend, Launch
+from gpu_repro.execute.collect import Collector
 from gpu_repro.execute.edits import apply_inserts
-from gpu_repro.execute.metrics import file_state, read_metric
+from gpu_repro.execute.script import as_script
 from gpu_repro.execute.secrets import Redactor, forwarded
 from gpu_repro.execute.supervise import Ending, supervise
 from gpu_repro.execute.workspace import View, Workspace, remove_tree
@@ -23,7 +24,7 @@ from gpu_repro.progress import Progress
 from gpu_repro.records import read_processes
 from gpu_repro.results import Result
 from gpu_repro.spec.commands import Command
-from gpu_repro.spec.model import Metric, Spec
+from gpu_repro.spec.model import Spec
 from gpu_repro.spec.placeholders import fill, names_in
 
 TAIL_BYTES, TAIL_LINES = 16_384, 30
@@ -86,11 +87,10 @@ class Runner:
 
     def _execute(self, run: Run, view: View, folder: str) -> Result:
         values = {**run.case.values, "seed": str(run.seed), "out": str(view.out)}
-        metrics = [self._filled(metric, values, view) for metric in self._spec.metrics]
-        before = {m.name: file_state(view.cwd / m.file) if m.file else None for m in metrics}
+        collector = Collector(self._spec, self._workspace, view, values)
         launch = self._launch(self._spec.command, values, view)
         if self._spec.is_script:
-            launch = replace(launch, argv=(self._backend.python(), *launch.argv))
+            launch = as_script(launch, self._backend.python())
         started = self._next_second()
         env = {**launch.env, **run.changes.variables, **self._probe_variables(run, view, started)}
         running = self._backend.start(replace(launch, env=env, python_path=PROBE / "boot"))
@@ -99,7 +99,7 @@ class Runner:
         finally:  # an interrupted run keeps its log too
             self._last_run_ended = time.time()
             tail = self._store(view, folder)
-        return Result(
+        result = Result(
             run=run,
             folder=folder,
             exit_code=ending.exit_code,
@@ -107,21 +107,14 @@ class Runner:
             seconds=self._last_run_ended - started,
             log_tail=tail,
             processes=tuple(p for p in read_processes(self._out / folder) if _in_time(p.started, ending)),
-            readings={m.name: read_metric(m, view.log, view.cwd, before[m.name]) for m in metrics},
+            readings={},
         )
+        return collector.complete(result)
 
     def _next_second(self) -> float:
         """Two runs must not share a second of the clock, or a seed taken from it would pass."""
         time.sleep(max(math.floor(self._last_run_ended) + 1 - time.time(), 0))
         return time.time()
-
-    def _filled(self, metric: Metric, values: Mapping[str, str], view: View) -> Metric:
-        return replace(
-            metric,
-            pattern=metric.pattern and fill(metric.pattern, values, lambda value, _: re.escape(value)),
-            file=metric.file and self._workspace.redirect(fill(metric.file, values), view),
-            key=metric.key and fill(metric.key, values),
-        )
 
     def _launch(self, command: Command, values: Mapping[str, str], view: View) -> Launch:
         def filled(text: str) -> str:

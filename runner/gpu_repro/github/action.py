@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpu_repro import cli, output
-from gpu_repro.check import unchecked
+from gpu_repro.assemble import unchecked
 from gpu_repro.errors import UserError, suggest
 from gpu_repro.github import workflow
 from gpu_repro.github.comment import post_comment, source_url

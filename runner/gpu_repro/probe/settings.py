@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
 VARIABLE = "GPU_REPRO_PROBE"  # holds the path of the settings file
+RECIPE_VARIABLE = "GPU_REPRO_RECIPE"  # under `gpu-repro exec`, holds the recipe itself
+SEED_VARIABLE = "GPU_REPRO_SEED"
 RECORD_VERSION = 1
 EVERYWHERE = "*"
 FIXED_SEED = 42  # what a pinned generator is seeded with

@@ -52,6 +52,69 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Speed:
+    timed_steps: int  # over all runs
+    steps_per_second: float
+    step_ms_low: float  # the 95% interval of the mode's step time
+    step_ms_high: float
+    samples_per_second: float | None = None
+    peak_memory_bytes: int | None = None
+    joules_per_step: float | None = None
+
+
+@dataclass(frozen=True)
+class Telemetry:
+    """The card while a mode's steps were timed. Shares run from 0 to 1, and None is unknown."""
+
+    watts: float | None = None
+    watts_limit: float | None = None
+    sm_mhz: float | None = None
+    throttle_reasons: tuple[str, ...] = ()
+    utilisation: float | None = None  # as nvidia-smi shows it
+    sm_activity: float | None = None
+    tensor_activity: float | None = None
+    unknown: str | None = None  # what could not be read, and why
+
+
+@dataclass(frozen=True)
+class GpuSample:
+    seconds: float  # since the first sample
+    mode: str
+    watts: float | None
+    sm_mhz: float | None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The cheapest mode whose runs were identical. `gpu-repro exec` holds it, from recipe.json."""
+
+    mode: str
+    confirmed_by: int  # identical runs
+    flags: Mapping[str, bool]
+    variables: Mapping[str, str]
+    replacements: bool
+    allowed_ops: tuple[str, ...]  # refused ops that run natively
+    exports: tuple[str, ...]  # shell lines, for before Python starts
+    lines: tuple[str, ...]  # Python lines, for the top of the script
+
+
+@dataclass(frozen=True)
+class SwitchCost:
+    switch: str
+    against: str  # the setting that it is compared with
+    cost: Cost | None
+    inconclusive: str | None = None
+
+
+@dataclass(frozen=True)
+class OpTime:
+    """Milliseconds a step, by mode."""
+
+    op: str
+    ms: Mapping[str, float]
+
+
+@dataclass(frozen=True)
 class MetricReport:
     max_delta: float | None
     seed_mean: float | None
@@ -69,6 +132,9 @@ class ModeReport:
     step_ms: float | None = None
     cost: Cost | None = None
     flags: Mapping[str, bool | str] = field(default_factory=dict)
+    inconclusive: str | None = None  # why there is no step time, or no cost
+    speed: Speed | None = None
+    telemetry: Telemetry | None = None
 
 
 @dataclass(frozen=True)
@@ -95,6 +161,13 @@ class CaseReport:
     findings: tuple[Finding, ...] = ()
     problems: tuple[Problem, ...] = ()
     runs: tuple[RunReport, ...] = ()
+    values: Mapping[str, str] = field(default_factory=dict)  # of the matrix
+    precision: str | None = None  # what the script asked for: float32, tf32, bfloat16, float16 or float64
+    recipe: Recipe | None = None
+    replacements: tuple[str, ...] = ()  # the ops that our kernels stood in for
+    switches: tuple[SwitchCost, ...] = ()
+    op_times: tuple[OpTime, ...] = ()
+    gpu_samples: tuple[GpuSample, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Overrides:
     seeds: tuple[int, ...] | None = None
     repeats: int | None = None
     data: tuple[str, ...] = ()
+    switches: bool = False
 
 
 def load_spec(path: Path | None, overrides: Overrides) -> Spec:
@@ -53,6 +54,7 @@ def load_spec(path: Path | None, overrides: Overrides) -> Spec:
         steps=overrides.steps or spec.steps,
         seeds=overrides.seeds or spec.seeds,
         repeats=overrides.repeats or spec.repeats,
+        price_switches=overrides.switches or spec.price_switches,
         data=spec.data + tuple(_absolute(Path.cwd(), entry) for entry in overrides.data),
     )
 
@@ -113,6 +115,7 @@ def _build(given: Document, path: Path | None) -> Spec:
     as_written_default = data["require"] == "as-written" and "repeats" not in given.data
     cases = tuple(expand_matrix(document))
     _check_placeholders(document, cases)
+    benchmark = _defaults(schema["properties"]["benchmark"]) | data["benchmark"]
     return Spec(
         path=path,
         name=document.text(("name",)),
@@ -134,10 +137,19 @@ def _build(given: Document, path: Path | None) -> Spec:
         metrics=metrics,
         cases=cases,
         environments=tuple(environment_for(document, workdir, case) for case in cases),
-        warmup=int((_defaults(schema["properties"]["benchmark"]) | data["benchmark"])["warmup"]),
+        warmup=int(benchmark["warmup"]),
+        max_cost=_share(benchmark.get("max_cost")),
+        price_switches=benchmark["switches"],
+        replacements=data["replacements"],
+        base_require=data["against"].get("require"),
+        base_max_cost=_share(data["against"].get("max_cost")),
         require=data["require"],
         allow=tuple(_allowance(document, index) for index in range(len(data["allow"]))),
     )
+
+
+def _share(percent: str | None) -> float | None:
+    return None if percent is None else float(percent.replace(",", ".").replace("%", "")) / 100
 
 
 def _texts(document: Document, key: str) -> tuple[str, ...]:

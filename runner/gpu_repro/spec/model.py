@@ -57,5 +57,10 @@ class Spec:
     cases: tuple[Mapping[str, str], ...]
     environments: tuple[Environment, ...]  # one for each case
     warmup: int
+    max_cost: float | None  # a share: 0.15 for 15%
+    price_switches: bool
+    replacements: bool
+    base_require: str | None
+    base_max_cost: float | None
     require: str
     allow: tuple[Allowance, ...]

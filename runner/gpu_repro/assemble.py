@@ -1,0 +1,74 @@
+"""Put the analyses of a check together as its report."""
+
+import linecache
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from gpu_repro import __version__
+from gpu_repro.analysis.case import report_case
+from gpu_repro.analysis.evidence import Evidence
+from gpu_repro.analysis.speed import with_speed
+from gpu_repro.analysis.verdict import overall_verdict
+from gpu_repro.errors import UserError
+from gpu_repro.git import git
+from gpu_repro.report.model import ERROR, FAIL, PASS, SCHEMA_VERSION, CaseReport, Finding, Problem, Report
+from gpu_repro.report.text import shorten
+from gpu_repro.spec.model import Spec
+
+SEEDING = {
+    "runner": " We seeded the script (seeding: runner).",
+    "override": " We seeded the script and shifted its own seeds (seeding: override).",
+}
+
+
+def case_report(spec: Spec, evidence: Evidence, needs_gpu: bool, root: Path) -> CaseReport:
+    done = with_speed(report_case(spec, evidence, needs_gpu), spec, evidence)
+    findings = tuple(_with_source(finding, root) for finding in done.findings)
+    return replace(done, findings=findings, values=dict(evidence.case.values))
+
+
+def unchecked(error: UserError, name: str, command: str) -> Report:
+    """The report of a check that never began, to take the place of an older one."""
+    problem = Problem(error.cause, error.advice)
+    return Report(SCHEMA_VERSION, __version__, name, ERROR, "Could not check.", command, problems=(problem,))
+
+
+def _with_source(finding: Finding, root: Path) -> Finding:
+    if finding.file is None or finding.line is None:
+        return finding
+    source = linecache.getline(str(root / finding.file), finding.line).strip()
+    return replace(finding, source=shorten(source, 200) or None)
+
+
+def whole_report(spec: Spec, command: str, planned: int, cases: list[CaseReport], problems: list[Problem]) -> Report:
+    """Of the `planned` cases, those that are missing could not be checked."""
+    verdicts = [case.verdict for case in cases] + [ERROR] * (planned - len(cases))
+    return Report(
+        schema_version=SCHEMA_VERSION,
+        tool_version=__version__,
+        name=spec.name,
+        verdict=overall_verdict(verdicts),
+        summary=_summary(cases, verdicts) + SEEDING.get(spec.seeding, ""),
+        command=command,
+        commit=git(spec.workdir, "rev-parse", "HEAD"),
+        require=spec.require,
+        seeding=spec.seeding,
+        seeds=spec.seeds,
+        repeats=spec.repeats,
+        cases=tuple(cases),
+        problems=tuple(problems),
+    )
+
+
+def _summary(cases: list[CaseReport], verdicts: list[str]) -> str:
+    if not cases:
+        return "Could not check."
+    if len(verdicts) == 1:
+        return cases[0].summary
+    counts = Counter(verdicts)
+    if counts[PASS] == len(verdicts):
+        same = {case.summary for case in cases}
+        return f"All {len(cases)} cases pass.{f' {same.pop()}' if len(same) == 1 else ''}"
+    outcomes = ((FAIL, "failed"), (ERROR, "could not be checked"), (PASS, "passed"))
+    return f"Of {len(verdicts)} cases, {', '.join(f'{counts[v]} {text}' for v, text in outcomes if counts[v])}."
