@@ -6,7 +6,7 @@ import sys
 from types import ModuleType, TracebackType
 from typing import Any
 
-from . import entropy, files, switches, timing
+from . import entropy, files, frameworks, switches, timing
 from .context import Context
 from .patching import Function, around
 from .record import Record
@@ -17,7 +17,8 @@ from .sites import Sites
 def start() -> None:
     settings = Settings.load(os.environ[VARIABLE])
     context = Context(settings, Record(settings.records), Sites(settings.roots))
-    for install in (_watch_exit, _watch_crash, switches.install, entropy.install, files.install, timing.install):
+    parts = (switches, entropy, files, timing, frameworks)
+    for install in (_watch_exit, _watch_crash, *(part.install for part in parts)):
         context.record.safely(install)(context)
     if settings.changes.list_sets:
         from .sets import note_set_uses

@@ -161,6 +161,7 @@ class CaseReport:
     findings: tuple[Finding, ...] = ()
     problems: tuple[Problem, ...] = ()
     runs: tuple[RunReport, ...] = ()
+    files_compared: tuple[str, ...] = ()
     values: Mapping[str, str] = field(default_factory=dict)  # of the matrix
     precision: str | None = None  # what the script asked for: float32, tf32, bfloat16, float16 or float64
     recipe: Recipe | None = None
