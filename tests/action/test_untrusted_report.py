@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 from hypothesis import example, given
@@ -25,9 +24,7 @@ PARSER.linkify.set({"fuzzy_link": False})  # GitHub links only what starts with 
 
 
 def rendered(text, cases):
-    made = reports.report(name=text, summary=text, command=text, tool_version=text)
-    made = replace(made, cases=(reports.case(text, text=text),) * cases)
-    return render_markdown(made, SOURCE)
+    return render_markdown(reports.full_report(text, cases), SOURCE)
 
 
 def tokens(markdown):
@@ -78,7 +75,7 @@ def test_fields_that_are_printed_as_they_are_must_be_plain(tmp_path, old, new):
 
 
 def test_any_value_may_be_null_without_a_traceback(tmp_path):
-    data = json.loads(to_json(reports.report()))
+    data = json.loads(to_json(reports.full_report()))
     pending, accepted = [data], 0
     while pending:
         holder = pending.pop()

@@ -9,6 +9,7 @@ PASS, FAIL, ERROR = "pass", "fail", "error"
 WARNING, NOTE = "warning", "note"
 SEVERITIES = (ERROR, WARNING, NOTE)
 AGREEMENTS = ("bitwise", "within-tolerance", "diverged", "refused", "error")  # best first
+INCONCLUSIVE = "inconclusive"
 EXIT_CODES = {PASS: 0, FAIL: 1, ERROR: 2}
 
 
@@ -138,6 +139,30 @@ class ModeReport:
 
 
 @dataclass(frozen=True)
+class MetricChange:
+    base: float
+    head: float
+    noise: float | None = None  # the size of a difference that seed noise would explain; None with too few seeds
+    significant: bool | None = None
+
+
+@dataclass(frozen=True)
+class BaseReport:
+    """The deterministic runs beside those of another commit."""
+
+    ref: str
+    commit: str  # empty if `ref` could not be found
+    agreement: str  # bitwise, within-tolerance, diverged or inconclusive
+    first_step: int | None = None
+    first_difference: str | None = None
+    inconclusive: str | None = None  # why
+    metrics: Mapping[str, MetricChange] = field(default_factory=dict)
+    cost: Cost | None = None  # head's step time over base's
+    cost_inconclusive: str | None = None
+    untested: str | None = None  # such as changed dependencies that were not built
+
+
+@dataclass(frozen=True)
 class RunReport:
     mode: str
     seed: int
@@ -169,6 +194,7 @@ class CaseReport:
     switches: tuple[SwitchCost, ...] = ()
     op_times: tuple[OpTime, ...] = ()
     gpu_samples: tuple[GpuSample, ...] = ()
+    base: BaseReport | None = None
 
 
 @dataclass(frozen=True)

@@ -1,55 +1,95 @@
 """The report on a terminal. Nothing here is read as rich markup."""
 
+from collections.abc import Iterator
+
 from rich.console import Console
 from rich.text import Text
 
-from gpu_repro.report import wording
-from gpu_repro.report.model import CaseReport, Finding, Problem, Report
+from gpu_repro.report import against, precision, recipes, tables, wording
+from gpu_repro.report.model import CaseReport, Finding, Problem, Recipe, Report
+from gpu_repro.report.tables import Name, Table
 from gpu_repro.report.text import one_line, printable
 
 COLOURS = {"pass": "green", "fail": "red", "error": "red", "warning": "yellow", "note": "cyan"}
 
+Line = str | Text
+
 
 def print_report(report: Report, console: Console) -> None:
-    def say(text: str = "", lead: str = "", colour: str = "") -> None:
-        console.print(Text.assemble((lead, f"bold {COLOURS.get(colour, '')}"), printable(text)), soft_wrap=True)
+    for line in _report(report):
+        console.print(Text(printable(line)) if isinstance(line, str) else line, soft_wrap=True)
 
-    def heading(verdict: str, summary: str) -> None:
-        say(f"  {summary}", verdict.upper(), verdict)
 
-    def problems(listed: tuple[Problem, ...]) -> None:
-        for problem in listed:
-            say()
-            say(f"  {problem.message}", problem.severity, problem.severity)
-            for line in [*(f"  | {line}" for line in printable(problem.log).splitlines()), f"  {problem.advice}"]:
-                say(line)
+def _led(lead: str, colour: str, text: str) -> Line:
+    return Text.assemble((lead, f"bold {COLOURS.get(colour, '')}"), "  ", printable(text))
 
-    heading(report.verdict, report.summary)
-    problems(report.problems)
+
+def _report(report: Report) -> Iterator[Line]:
+    heading = [_led(report.verdict.upper(), report.verdict, report.summary)]
+    yield from [*heading, *_indented(report.verdict, against.answer(report.cases))]
+    yield from _problems(report.problems)
     for case in report.cases:
         if len(report.cases) > 1:
-            say()
-            heading(case.verdict, f"{one_line(case.name)}: {case.summary}")
-        for line in _overview(report, case):
-            say(line)
-        problems(case.problems)
-        for finding in case.findings:
-            say()
-            say(f"  {one_line(finding.message)}", f"{finding.severity}[{finding.code}]", finding.severity)
-            for line in _details(finding):
-                say(line)
+            yield from ["", _led(case.verdict.upper(), case.verdict, f"{one_line(case.name)}: {case.summary}")]
+            yield from _indented(case.verdict, against.answer([case]))
+        yield from _case(report, case)
+    if recipe := recipes.shared(report):
+        yield from _recipe(recipe)
+    if how := recipes.how_to_hold(report):
+        yield from [f"  {how}"] if recipe else ["", _led("recipe", "", how)]
+    if len(report.cases) > 1:  # the end is what stays on the screen
+        yield from _table(tables.cases(list(enumerate(report.cases, 1)), 60, icons=False))
+        yield from _table(precision.gains(report.cases))
+        yield from ["", *heading, *_indented(report.verdict, against.answer(report.cases))]
 
 
-def _overview(report: Report, case: CaseReport) -> list[str]:
-    lines = [" " * (len(case.verdict) + 2) + scope] if (scope := one_line(wording.scope(report, case))) else []
-    if all(mode.agreement == "error" for mode in case.modes.values()):
-        return lines
-    metrics = wording.metric_columns(case)
-    rows = [["mode", "agreement", *(f"{one_line(name)} run to run" for name in metrics), "step time", "cost"]]
-    rows += [wording.mode_row(name, mode, metrics) for name, mode in case.modes.items()]
+def _indented(verdict: str, text: str) -> list[str]:
+    return [" " * (len(verdict) + 2) + one_line(text)] if text else []
+
+
+def _case(report: Report, case: CaseReport) -> Iterator[Line]:
+    yield from _indented(case.verdict, wording.scope(report, case))
+    if modes := tables.modes(case):
+        yield from _table(modes)
+        yield from map(one_line, wording.remarks(report, case))
+    yield from map(one_line, filter(None, [wording.replacements([case]), against.speed(case)]))
+    speeds = [(name, line) for name, m in case.modes.items() if (line := wording.speed_line(m.speed, m.telemetry))]
+    yield from _columns([[f"{wording.mode_name(name)}:", line] for name, line in speeds], " ")
+    yield from map(one_line, wording.unknown_telemetry(case))
+    for table in (against.metrics(case), tables.switches(case), tables.op_times(case)):
+        yield from _table(table)
+    yield from _problems(case.problems)
+    for finding in case.findings:
+        yield from ["", _led(f"{finding.severity}[{finding.code}]", finding.severity, one_line(finding.message))]
+        yield from _details(finding)
+    if recipe := recipes.own(report, case):
+        yield from _recipe(recipe)
+
+
+def _table(table: Table | None) -> list[str]:
+    if table is None:
+        return []
+    rows = [table.header, *table.rows]
+    return ["", *_columns([[one_line(c.text + c.after if isinstance(c, Name) else c) for c in row] for row in rows])]
+
+
+def _columns(rows: list[list[str]], gap: str = "   ") -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return [*lines, "", *table, *map(one_line, wording.remarks(report, case))]
+    return [gap.join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _problems(problems: tuple[Problem, ...]) -> Iterator[Line]:
+    for problem in problems:
+        yield from ["", _led(problem.severity, problem.severity, problem.message)]
+        yield from (f"  | {line}" for line in printable(problem.log).splitlines())
+        yield f"  {problem.advice}"
+
+
+def _recipe(recipe: Recipe) -> Iterator[Line]:
+    yield from ["", _led("recipe", "", recipes.heading(recipe))]
+    for place, lines in (("Before Python starts:", recipe.exports), ("At the top of the script:", recipe.lines)):
+        if lines:
+            yield from [f"  {place}", *(f"      {line}".replace("\n", " ") for line in lines)]
 
 
 def _details(finding: Finding) -> list[str]:

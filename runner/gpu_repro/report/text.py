@@ -50,23 +50,23 @@ def fenced(text: str, language: str = "text") -> str:
     return f"{ticks}{language}\n{text}\n{ticks}"
 
 
-def prose(text: str) -> str:
+def prose(text: str, in_table: bool = False) -> str:
     """A sentence of ours that may hold users' text. Its `code spans` stay, and nothing else is markup."""
     parts = CODE_SPAN.split(shorten(one_line(text), 1000))
     pieces = []
     for index, part in enumerate(parts):
-        pieces += [code(part)] if index % 2 else _inert(part)
+        pieces += [code(part, in_table)] if index % 2 else _inert(part, in_table)
     # Two spans that touch would read as one run of backticks.
     joined = ""
     for piece in pieces:
         joined += " " + piece if joined.endswith("`") and piece.startswith("`") else piece
-    return re.sub(r"^(\d*)([#+=.)-])", r"\1\\\2", joined)
+    return joined if in_table else re.sub(r"^(\d*)([#+=.)-])", r"\1\\\2", joined)
 
 
-def _inert(text: str) -> list[str]:
+def _inert(text: str, in_table: bool) -> list[str]:
     pieces, start = [], 0
     for match in ACTIVE_WORD.finditer(text):
-        pieces += [MARKDOWN.sub(r"\\\g<0>", text[start : match.start()]), code(match[0])]
+        pieces += [MARKDOWN.sub(r"\\\g<0>", text[start : match.start()]), code(match[0], in_table)]
         start = match.end()
     return [*pieces, MARKDOWN.sub(r"\\\g<0>", text[start:])]
 

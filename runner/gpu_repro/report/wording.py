@@ -1,75 +1,157 @@
-"""The sentences and table cells that every rendering shares."""
+"""The sentences and figures that every rendering shares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from gpu_repro.report.model import PASS, CaseReport, Cost, Finding, Fix, ModeReport, Report
+from gpu_repro.report.model import (
+    ERROR,
+    INCONCLUSIVE,
+    PASS,
+    CaseReport,
+    Cost,
+    Finding,
+    Fix,
+    ModeReport,
+    Report,
+    Speed,
+    Telemetry,
+)
 
+AS_WRITTEN = "as-written"
 UNITS = {"optimizer": "optimizer step", "backward": "backward pass", "forward": "forward call"}
 WIDEST_INTERVAL = 2  # from its low end to its high end; beyond that, a figure would only mislead
 LIBRARIES = {"torch": "torch", "cuda": "CUDA", "cudnn": "cuDNN"}
+COMPARED = ("bitwise", "within-tolerance", "diverged")
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def sentence(text: str) -> str:
+    """A reason may come with its full stop or without."""
+    return text if text.endswith((".", "?", "!")) else f"{text}."
+
+
 def mode_name(mode: str) -> str:
     return mode.replace("-", " ")
+
+
+def is_stepless(report: Report, case: CaseReport) -> bool:
+    """Whether runs were compared in which we saw no step. A refusal leaves no steps either, and compares nothing."""
+    required = case.modes.get(report.require or "")
+    return not case.steps_compared and case.verdict != ERROR and required is not None and required.agreement in COMPARED
 
 
 def scope(report: Report, case: CaseReport) -> str:
     """How much was compared, and on what."""
     parts = []
+    runs = f"{plural(len(report.seeds), 'seed')} x {report.repeats} runs"
+    files = f"{plural(len(case.files_compared), 'file')} ({some(case.files_compared)})" if case.files_compared else ""
     if case.steps_compared:
         steps = plural(case.steps_compared, UNITS[case.step_unit or "optimizer"])
         stopped = " (we stopped the script there)" if case.stopped_early else ""
-        parts.append(f"{plural(len(report.seeds), 'seed')} x {report.repeats} runs x {steps}{stopped}")
-    if "device" in case.environment:
-        parts.append(case.environment["device"])
-    parts += [f"{name} {case.environment[key]}" for key, name in LIBRARIES.items() if key in case.environment]
-    return ", ".join(parts)
+        parts.append(f"{runs} x {steps}{stopped}{files and f' and {files}'}")
+    elif is_stepless(report, case):
+        names = metric_names(case)
+        metrics = f"{plural(len(names), 'metric')} ({some(names)})" if names else ""
+        what = " and ".join(filter(None, [metrics, files])) or "their metrics and files"
+        parts.append(f"{runs} with no torch steps, compared only by {what}")
+    return ", ".join(filter(None, [*parts, machine(case)]))
 
 
-def cost_text(cost: Cost | None) -> str:
+def machine(case: CaseReport) -> str:
+    libraries = (f"{name} {case.environment[key]}" for key, name in LIBRARIES.items() if key in case.environment)
+    return ", ".join(filter(None, [case.environment.get("device"), *libraries]))
+
+
+def cost_text(cost: Cost | None, inconclusive: str | None = None) -> str:
+    if inconclusive:
+        return f"{INCONCLUSIVE}: {inconclusive.removesuffix('.')}"
     if cost is None:
         return ""
-    if cost.high > WIDEST_INTERVAL * cost.low:
-        return "inconclusive"
     ratio, low, high = (round((value - 1) * 100) for value in (cost.ratio, cost.low, cost.high))
     return f"{ratio:+d}% ({low} to {high})"
 
 
-def metric_columns(case: CaseReport) -> list[str]:
+def known_cost(mode: ModeReport) -> Cost | None:
+    """Reports without `speed` come from a release that gave a cost however wide its interval was."""
+    too_wide = mode.speed is None and mode.cost is not None and mode.cost.high > WIDEST_INTERVAL * mode.cost.low
+    return None if mode.inconclusive or too_wide else mode.cost
+
+
+def short_cost(mode: ModeReport) -> str:
+    return cost_text(known_cost(mode)) or (INCONCLUSIVE if mode.inconclusive or mode.cost else "")
+
+
+def milliseconds(ms: float | None) -> str:
+    return "" if ms is None else f"{ms:.{0 if ms >= 100 else 1 if ms >= 1 else 2}f} ms"
+
+
+def amount(value: float | None, unit: str = "") -> str:
+    return "" if value is None else (f"{value:,.0f}" if 100 <= value < 1e12 else f"{value:.3g}") + unit
+
+
+def memory(size: int | None) -> str:
+    return "" if size is None else amount(size / 2**30, " GiB") if size >> 30 else amount(size / 2**20, " MiB")
+
+
+def share(value: float | None) -> str:
+    return "" if value is None else f"{value:.0%}"
+
+
+def power(card: Telemetry) -> str:
+    limit = f" of {amount(card.watts_limit)}" if card.watts_limit else ""
+    return amount(card.watts, f"{limit} W")
+
+
+def speed_line(speed: Speed | None, card: Telemetry | None) -> str:
+    parts = []
+    if speed:
+        parts += [amount(speed.steps_per_second, " steps/s"), amount(speed.samples_per_second, " samples/s")]
+        parts += [memory(speed.peak_memory_bytes), amount(speed.joules_per_step, " J/step")]
+    if card:
+        parts += [amount(card.watts, " W"), amount(card.sm_mhz, " MHz")]
+        busy = (("SMs", card.sm_activity), ("utilisation", card.utilisation))
+        parts.append(next((f"{name} {share(value)}" for name, value in busy if value is not None), ""))
+    return ", ".join(filter(None, parts))
+
+
+def unknown_telemetry(case: CaseReport) -> list[str]:
+    reasons = (mode.telemetry.unknown for mode in case.modes.values() if mode.telemetry)
+    return [sentence(f"Telemetry: {reason}") for reason in dict.fromkeys(reasons) if reason]
+
+
+def metric_names(case: CaseReport) -> list[str]:
     return list(dict.fromkeys(name for mode in case.modes.values() for name in mode.metrics))
-
-
-def mode_row(name: str, mode: ModeReport, metrics: list[str]) -> list[str]:
-    deltas = [mode.metrics[metric].max_delta if metric in mode.metrics else "" for metric in metrics]
-    return [
-        mode_name(name),
-        mode_name(mode.agreement),
-        *("not finite" if delta is None else delta if delta == "" else f"{delta:.2g}" for delta in deltas),
-        ""
-        if mode.step_ms is None
-        else f"{mode.step_ms:.{0 if mode.step_ms >= 100 else 1 if mode.step_ms >= 1 else 2}f} ms",
-        cost_text(mode.cost),
-    ]
 
 
 def remarks(report: Report, case: CaseReport) -> Iterator[str]:
     """What the table cannot hold: where the runs part, and the spread over seeds."""
+    stepless = is_stepless(report, case)
     for name, mode in case.modes.items():
-        lead = "As written" if name == "as-written" else f"In {name} mode"
+        lead = "As written" if name == AS_WRITTEN else f"In {name} mode"
         if mode.first_difference:
-            yield f"{lead}, runs first differ at step {mode.first_step}, in {mode.first_difference}."
+            step = "" if stepless or mode.first_step is None else f" at step {mode.first_step},"
+            yield f"{lead}, runs first differ{step} in {mode.first_difference}."
         if mode.not_tolerated:
             yield f"{lead}, {mode.not_tolerated}."
     required = case.modes.get(report.require or "")
     for name, metric in required.metrics.items() if required else ():
         if metric.seed_mean is not None and metric.seed_std is not None:
-            yield f"{name} over seeds: {metric.seed_mean:.4g} +/- {metric.seed_std:.2g}, at step {metric.step}."
-    if case.verdict == PASS and all(mode.step_ms is None for mode in case.modes.values()):
+            step = "" if stepless else f", at step {metric.step}"
+            yield f"{name} over seeds: {metric.seed_mean:.4g} +/- {metric.seed_std:.2g}{step}."
+    untimed = all(mode.step_ms is None and not mode.inconclusive for mode in case.modes.values())
+    if case.verdict == PASS and untimed and not stepless:
         yield "Too few steps after the warm-up to time."
+
+
+def replacements(cases: Sequence[CaseReport]) -> str:
+    ops = sorted({op for case in cases for op in case.replacements})
+    return f"Our deterministic kernels stood in for {', '.join(ops)}." if ops else ""
 
 
 def place(finding: Finding) -> str:

@@ -1,0 +1,72 @@
+"""The answer to "did this change the numbers?", in words."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gpu_repro.report import wording
+from gpu_repro.report.model import INCONCLUSIVE, BaseReport, CaseReport, MetricChange
+from gpu_repro.report.tables import Cell, Name, Table, table
+
+OUTCOMES = {
+    "diverged": "with different numbers",
+    "within-tolerance": "within tolerance",
+    INCONCLUSIVE: INCONCLUSIVE,
+    "bitwise": "bit-identical",
+}
+
+
+def _name(base: BaseReport) -> str:
+    if not base.commit:
+        return f"the base ({base.ref})"
+    return f"the base ({base.commit[:7] if base.commit.startswith(base.ref) else f'{base.ref}, {base.commit[:7]}'})"
+
+
+def answer(cases: Sequence[CaseReport]) -> str:
+    """Empty without --against. What was not tested is part of the answer."""
+    bases = [case.base for case in cases if case.base]
+    if not bases:
+        return ""
+    untested = (wording.sentence(f"Not tested: {text}") for text in dict.fromkeys(b.untested for b in bases) if text)
+    return " ".join([_one(bases[0]) if len(cases) == 1 else _many(bases, len(cases)), *untested])
+
+
+def _one(base: BaseReport) -> str:
+    if base.agreement == INCONCLUSIVE:
+        return wording.sentence(f"Inconclusive against {_name(base)}: {base.inconclusive or 'no reason was given'}")
+    if base.agreement == "bitwise":
+        return f"Bit-identical to {_name(base)}."
+    step = "" if base.first_step is None else f" from step {base.first_step}"
+    where = f", in {base.first_difference}" if base.first_difference else ""
+    return f"Differs from {_name(base)}{step}{where}{', within tolerance' * (base.agreement != 'diverged')}."
+
+
+def _many(bases: Sequence[BaseReport], total: int) -> str:
+    counts = Counter(base.agreement for base in bases)
+    if counts["bitwise"] == total:
+        return f"All {total} cases are bit-identical to {_name(bases[0])}."
+    if counts[INCONCLUSIVE] == total and len({base.inconclusive for base in bases}) == 1:
+        return _one(bases[0])
+    parts = [f"{wording.plural(counts[level], 'case')} {text}" for level, text in OUTCOMES.items() if counts[level]]
+    parts += [f"{total - len(bases)} not compared"] * (total > len(bases))
+    return f"Against {_name(bases[0])}: {', '.join(parts)}."
+
+
+def speed(case: CaseReport) -> str:
+    cost = wording.cost_text(case.base.cost, case.base.cost_inconclusive) if case.base else ""
+    return cost and f"Step time against the base: {cost}."
+
+
+def metrics(case: CaseReport) -> Table | None:
+    if case.base is None or case.base.agreement == "bitwise":
+        return None
+    rows: list[list[Cell]] = [
+        [Name(name), f"{change.base:.4g}", f"{change.head:.4g}", f"{change.head - change.base:+.2g}", _noise(change)]
+        for name, change in case.base.metrics.items()
+    ]
+    return table(["metric", "base", "now", "change", "beside seed noise"], rows)
+
+
+def _noise(change: MetricChange) -> str:
+    if change.noise is None or change.significant is None:
+        return "too few seeds to tell"
+    return f"{'beyond' if change.significant else 'within'} it (+/- {change.noise:.2g})"

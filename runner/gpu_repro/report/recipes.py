@@ -1,0 +1,37 @@
+"""Which recipe to show, and where."""
+
+from gpu_repro.report import wording
+from gpu_repro.report.model import PASS, CaseReport, Recipe, Report
+
+EXEC = "`gpu-repro exec -- COMMAND` holds it with no edit, from recipe.json in the results."
+
+
+def _needed(case: CaseReport) -> Recipe | None:
+    written = case.modes.get(wording.AS_WRITTEN)
+    return None if written and written.agreement == "bitwise" else case.recipe
+
+
+def shared(report: Report) -> Recipe | None:
+    """The recipe to show once, if all cases that need one need the same."""
+    recipes = [recipe for case in report.cases if (recipe := _needed(case))]
+    is_one = len({(recipe.mode, recipe.exports, recipe.lines) for recipe in recipes}) == 1
+    everywhere = all(case.recipe for case in report.cases)
+    return min(recipes, key=lambda recipe: recipe.confirmed_by) if is_one and everywhere else None
+
+
+def own(report: Report, case: CaseReport) -> Recipe | None:
+    """The recipe to show with one case of several."""
+    return _needed(case) if case.recipe and not shared(report) else None
+
+
+def heading(recipe: Recipe) -> str:
+    return f"{wording.mode_name(recipe.mode)} mode, confirmed by {recipe.confirmed_by} identical runs"
+
+
+def how_to_hold(report: Report) -> str:
+    """Empty where a check writes no recipe.json, or none is needed."""
+    if report.verdict != PASS or not all(case.recipe for case in report.cases) or not any(map(_needed, report.cases)):
+        return ""
+    if any(case.replacements for case in report.cases):
+        return f"{EXEC} Only that brings our kernels: the lines alone do not."
+    return EXEC
