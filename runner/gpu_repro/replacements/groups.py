@@ -1,0 +1,70 @@
+"""Reduce rows that share a key, in an order that depends only on the input: sort by key, then walk each group."""
+
+from __future__ import annotations
+
+import torch
+
+from .launch import FLOATS, INT32_LIMIT, Kernel, accumulator, blocks, empty
+from .routing import Declined
+
+KERNEL = Kernel("reduce_groups")
+REDUCTIONS = {"sum": 0, "prod": 1, "max": 2, "min": 3}  # as numbered in the kernel
+INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+SHORT = 32  # groups up to this length are walked side by side; a longer one gets a whole program
+
+
+def sort(keys: torch.Tensor, groups: int, *, check: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns `order` and `bounds`: group g is `order[bounds[g] : bounds[g + 1]]`, in its original order.
+
+    A key equal to `groups` belongs to no group, unless `check` makes it an index error like any other stray key.
+    """
+    # A radix sort takes a pass for each byte of the key.
+    dtype = torch.int16 if groups < 2**15 - 1 else torch.int32 if groups < INT32_LIMIT else torch.int64
+    names = torch.arange(groups + 1, dtype=dtype, device=keys.device)
+    keys, order = (names[:-1].index_select(0, keys) if check else keys.to(dtype)).sort(stable=True)
+    return order, torch.searchsorted(keys, names)
+
+
+def reduce(
+    values: torch.Tensor,
+    rows: torch.Tensor,
+    bounds: torch.Tensor,
+    reduction: str = "sum",
+    weights: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """Row g of the result reduces `values[rows[n]] * weights[n]` over `bounds[g] <= n < bounds[g + 1]`.
+
+    The result is of the accumulator's type. An empty group has a sum of 0 and a product of 1, but no maximum.
+    """
+    groups, columns, dtype = bounds.shape[0] - 1, values.shape[1], accumulator(values.dtype)
+    if groups and columns and KERNEL.usable(values) and (values.dtype in FLOATS or values.dtype in INTEGERS):
+        width = 1 if columns == 1 else 8 if columns <= 8 else 32
+        height = min(2048 // width, 512)
+        span, short = (height, SHORT) if rows.shape[0] < groups * SHORT // 2 else (1, 0)
+        result = empty((groups, columns), values, dtype, (columns, 1))
+        factors = result if weights is None else weights.contiguous()
+        tensors = (values.contiguous(), rows.contiguous(), factors, bounds.contiguous(), result)
+        constants = (REDUCTIONS[reduction], weights is not None, height, width)
+        if KERNEL(blocks(groups, span) * blocks(columns, width), tensors, (groups, columns, span, short), constants):
+            return result
+    return _plain(values.to(dtype), rows, bounds, reduction, weights)
+
+
+def _plain(
+    values: torch.Tensor, rows: torch.Tensor, bounds: torch.Tensor, reduction: str, weights: torch.Tensor | None
+) -> torch.Tensor:
+    lengths = bounds.diff()
+    owners = torch.repeat_interleave(lengths)
+    total = values.new_zeros(len(lengths), values.shape[1])
+    if not total.numel():
+        return total
+    terms = values.index_select(0, rows[: len(owners)])
+    if weights is not None:
+        terms = terms * weights[: len(owners), None]
+    if reduction == "sum":
+        return total.index_add_(0, owners, terms)  # deterministic in strict mode, the only one that we run in
+    if reduction != "prod":
+        return total.scatter_reduce_(0, owners[:, None].expand_as(terms), terms, "a" + reduction, include_self=False)
+    if not values.is_floating_point():
+        raise Declined
+    return torch.segment_reduce(terms, "prod", lengths=lengths, unsafe=True)

@@ -1,0 +1,110 @@
+"""Ops that write to the places that an index names, where several values may meet."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from . import groups
+from .launch import FLOATS
+from .routing import Declined
+
+REDUCTIONS = {"mean": "sum", "prod": "prod", "amax": "max", "amin": "min"}
+COMBINE = {"sum": torch.add, "prod": torch.mul, "max": torch.maximum, "min": torch.minimum}
+BAG_MAX = 2
+
+
+def _require_alike(target: torch.Tensor, index: torch.Tensor, source: torch.Tensor) -> None:
+    """Bad arguments go to the native op, which has the words for them."""
+    if target.dtype != source.dtype or not target.device == index.device == source.device:
+        raise Declined
+    if index.dtype not in (torch.int32, torch.int64):
+        raise Declined
+
+
+def put_(target: torch.Tensor, index: torch.Tensor, source: torch.Tensor, accumulate: bool = False) -> torch.Tensor:
+    """Of several values for one place, the last wins."""
+    _require_alike(target, index, source)
+    if index.numel() != source.numel():
+        raise IndexError(f"put_(): the index has {index.numel()} elements, but the source has {source.numel()}")
+    if index.dtype != torch.int64:
+        raise Declined
+    dense = target.contiguous()
+    dense.view(-1).index_put_((index.reshape(-1),), source.reshape(-1), accumulate)
+    return target if target.is_contiguous() else target.copy_(dense)
+
+
+def index_reduce(
+    target: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor, reduce: str, *, include_self: bool = True
+) -> torch.Tensor:
+    _require_alike(target, index, source)
+    if reduce not in REDUCTIONS or index.dim() > 1 or not (target.dtype in FLOATS or target.dtype in groups.INTEGERS):
+        raise Declined
+    old, source = (torch.atleast_1d(tensor).movedim(dim, 0) for tensor in (target, source))
+    if source.shape != (index.numel(), *old.shape[1:]):
+        raise Declined
+    places, columns, reduction = old.shape[0], math.prod(old.shape[1:]), REDUCTIONS[reduce]
+    order, bounds = groups.sort(index.reshape(-1), places, check=True)
+    new = groups.reduce(source.reshape(index.numel(), columns), order, bounds, reduction).view(old.shape)
+    counts = bounds.diff().view(places, *[1] * (old.dim() - 1))
+    if include_self:
+        new = COMBINE[reduction](new, old)
+    if reduce == "mean":
+        terms = counts + 1 if include_self else counts.clamp(min=1)
+        new = new.div_(terms, rounding_mode=None if new.is_floating_point() else "floor")
+    new = torch.where(counts.bool(), new.to(old.dtype), old)
+    return new.movedim(0, dim).reshape(target.shape).contiguous()
+
+
+def scatter_product(
+    target: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor, reduce: str, *, include_self: bool = True
+) -> torch.Tensor:
+    if reduce != "prod" or not index.numel():
+        raise Declined  # strict mode has the other reductions
+    _require_alike(target, index, source)
+    old, index, source = torch.atleast_1d(target, index, source)
+    if not (old.dim() == index.dim() == source.dim() and -old.dim() <= dim < old.dim()):
+        raise Declined
+    dim %= old.dim()
+    others = [axis for axis in range(old.dim()) if axis != dim]
+    if any(index.shape[axis] > old.shape[axis] for axis in others):
+        raise Declined
+    if index.shape != source.shape:
+        if any(wanted > present for wanted, present in zip(index.shape, source.shape, strict=True)):
+            raise Declined
+        source = source[tuple(map(slice, index.shape))]
+
+    if all(index.stride(axis) == 0 and index.shape[axis] == old.shape[axis] for axis in others):
+        # An expanded index moves whole rows, so there is far less to sort.
+        line = index.as_strided((index.shape[dim],), (index.stride(dim),))
+        return index_reduce(old, dim, line, source, "prod", include_self=include_self).view(target.shape)
+    # Gathering from the elements' own numbers also checks the index.
+    numbers = torch.arange(old.numel(), device=old.device).view(old.shape)
+    places = numbers.gather(dim, index.long()).reshape(-1)
+    flat = index_reduce(old.reshape(-1), 0, places, source.reshape(-1), "prod", include_self=include_self)
+    return flat.view(target.shape)
+
+
+def embedding_bag_backward(
+    grad: torch.Tensor,
+    indices: torch.Tensor,
+    offset2bag: torch.Tensor,
+    bag_size: torch.Tensor,
+    winners: torch.Tensor,
+    rows: int,
+    scale_grad_by_freq: bool,
+    mode: int,
+    per_sample_weights: torch.Tensor | None,
+    padding_index: int = -1,
+) -> torch.Tensor:
+    if mode != BAG_MAX or per_sample_weights is not None:
+        raise Declined  # sums and means are deterministic as they are
+    columns = grad.shape[1]
+    total = grad.new_zeros(rows, columns)
+    if total.numel():
+        # An empty bag's winner is -1: it adds a zero to the last row.
+        terms = torch.where((winners >= 0) & (winners != padding_index), grad, 0)
+        places = torch.arange(columns, device=grad.device).add(winners, alpha=columns)
+        torch._index_put_impl_(total.view(-1), (places.reshape(-1),), terms.reshape(-1), accumulate=True, unsafe=True)
+    return total

@@ -1,0 +1,121 @@
+"""Put the replacements into PyTorch's dispatcher, and decide for each call whether to use one.
+
+They are registered on BackendSelect, the last key before the device's kernel. Autograd, autocast and dispatch modes
+have all run by then, and the native kernel stays in place for the calls that we pass on.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+Function = Callable[..., Any]
+Key = torch._C.DispatchKey
+
+REFUSAL = "does not have a deterministic implementation"
+
+
+class Declined(Exception):
+    """The call is PyTorch's to run or to refuse. A replacement raises this before it has changed any tensor."""
+
+
+@dataclass(frozen=True)
+class Replacement:
+    op: str  # with its overload, as in `median.dim`
+    serve: Function  # takes the op's own arguments
+    keys: tuple[str, ...] = ("CUDA",)
+    silent: bool = False  # PyTorch may vary without refusing, so there is no error to wait for
+    hot: bool = False  # dense calls are so common that they must not pass through Python
+
+    @property
+    def name(self) -> str:
+        return "aten::" + self.op.partition(".")[0]
+
+    @property
+    def overload(self) -> Any:
+        base, _, overload = self.op.partition(".")
+        return getattr(getattr(torch.ops.aten, base), overload or "default")
+
+
+@contextlib.contextmanager
+def registered(replacements: Iterable[Replacement], served: Callable[[str], None]) -> Iterator[None]:
+    library = torch.library.Library("aten", "IMPL")
+    refused: set[str] = set()
+    try:
+        for replacement in replacements:
+            for key, native in _entries(replacement):
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # of overriding a sparse kernel
+                    library.impl(replacement.op, _kernel(replacement, native, refused, served), key, with_keyset=True)
+        yield
+    finally:
+        library._destroy()
+
+
+def _entries(replacement: Replacement) -> Iterator[tuple[str, Function]]:
+    """The keys to register on, each with the way from there to the native kernel."""
+    op = replacement.overload
+    if replacement.hot and hasattr(torch.library, "get_kernel"):
+        for key in replacement.keys:
+            if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
+                yield key, torch.library.get_kernel(op, key).call_boxed
+    elif replacement.op == "addmm":
+        # An older torch cannot call a kernel that has been overridden, but the out= form has one of its own.
+        for key in replacement.keys:
+            yield key, _addmm_through_out
+    else:
+        yield "BackendSelect", functools.partial(_redispatch, op)
+
+
+def _redispatch(op: Any, keyset: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return op.redispatch(keyset.remove(Key.BackendSelect), *args, **kwargs)
+
+
+def _addmm_through_out(_: Any, bias: Any, left: Any, right: Any, **factors: Any) -> Any:
+    return torch.addmm(bias, left, right, **factors, out=bias.new_empty(0))
+
+
+def _kernel(replacement: Replacement, native: Function, refused: set[str], served: Callable[[str], None]) -> Function:
+    name, serve, silent = replacement.name, replacement.serve, replacement.silent
+    keys = [getattr(Key, key) for key in replacement.keys]
+    is_strict, warns_only = torch._C._get_deterministic_algorithms, torch._C._get_deterministic_algorithms_warn_only
+    is_ours: dict[int, bool] = {}
+
+    def kernel(keyset: Any, /, *args: Any, **kwargs: Any) -> Any:
+        bits = keyset.raw_repr()
+        if bits not in is_ours:
+            is_ours[bits] = keyset.remove(Key.BackendSelect).highestPriorityTypeId() in keys
+        if not (is_ours[bits] and is_strict()):
+            return native(keyset, *args, **kwargs)
+        # Each release of torch refuses fewer ops, so we step in only once this one has refused.
+        if not (name in refused or silent or warns_only()):
+            try:
+                return native(keyset, *args, **kwargs)
+            except RuntimeError as error:
+                if REFUSAL not in str(error):
+                    raise
+            refused.add(name)
+        try:
+            result = serve(*args, **kwargs)
+        except Declined:
+            pass
+        else:
+            served(name)
+            return result
+        return native(keyset, *args, **kwargs)
+
+    return kernel
+
+
+def refuse(op: str) -> None:
+    """Does what strict mode would, for a call that we cannot serve and that PyTorch would let vary in silence."""
+    message = f"{op} {REFUSAL}, but you set 'torch.use_deterministic_algorithms(True)'."
+    if not torch.is_deterministic_algorithms_warn_only_enabled():
+        raise RuntimeError(message)
+    warnings.warn(message, stacklevel=2)
