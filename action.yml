@@ -15,6 +15,16 @@ inputs:
       The cards to use: `all`, numbers, UUIDs or CDI names, with commas. A script that uses none does not pass,
       unless its spec says `device: cpu`.
     default: all
+  against:
+    description: Whether to run a pull request's base commit too, and say whether the numbers changed.
+    default: "true"
+  shard:
+    description: >-
+      `I/N` checks only the I-th of N even shares of the cases, and leaves the comment to a job that uses `merge`.
+  merge:
+    description: >-
+      The folder into which the shards' artifacts were downloaded. They are merged into one verdict and one comment,
+      and nothing is run.
   comment:
     description: Whether to post the report on the pull request.
     default: "true"
@@ -25,7 +35,9 @@ inputs:
     description: Whether a verdict other than `pass` fails the job.
     default: "true"
   token:
-    description: The token for the comment. It needs write access to pull requests, and never reaches the script.
+    description: >-
+      The token for the comment and for fetching the base commit. It needs write access to pull requests, and never
+      reaches the script.
     default: ${{ github.token }}
 
 outputs:
@@ -36,7 +48,7 @@ outputs:
     description: Deterministic step time over as-written step time, such as 1.12, in the dearest case. Empty if untimed.
     value: ${{ steps.publish.outputs.cost }}
   report:
-    description: Path of report.json. report.md and the logs lie beside it.
+    description: Path of report.json. The other formats and the logs lie beside it.
     value: ${{ steps.publish.outputs.report }}
 
 runs:
@@ -49,6 +61,18 @@ runs:
         GPU_REPRO_ROOT: ${{ github.action_path }}
       run: bash "$GPU_REPRO_ROOT/action/install.sh"
 
+    # A step of its own, so that the token is gone before any of the project's code runs.
+    - name: Fetch the base commit
+      if: github.event.pull_request && !inputs.merge
+      continue-on-error: true
+      shell: bash
+      env:
+        GPU_REPRO_STEP: ${{ steps.install.outputs.step }}
+        GPU_REPRO_SPEC: ${{ inputs.spec }}
+        GPU_REPRO_AGAINST: ${{ inputs.against }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: exec "$GPU_REPRO_STEP" fetch
+
     # `exec`, because a cancelled job signals only the step's first process. This step has no token.
     - name: Check
       continue-on-error: true
@@ -59,6 +83,9 @@ runs:
         GPU_REPRO_SPEC: ${{ inputs.spec }}
         GPU_REPRO_BACKEND: ${{ inputs.backend }}
         GPU_REPRO_GPUS: ${{ inputs.gpus }}
+        GPU_REPRO_AGAINST: ${{ inputs.against }}
+        GPU_REPRO_SHARD: ${{ inputs.shard }}
+        GPU_REPRO_MERGE: ${{ inputs.merge }}
       run: exec "$GPU_REPRO_STEP" check
 
     # Also after a crash or a cancellation: containers must go, and an older pass must not stay up.
@@ -72,6 +99,9 @@ runs:
         GPU_REPRO_SPEC: ${{ inputs.spec }}
         GPU_REPRO_BACKEND: ${{ inputs.backend }}
         GPU_REPRO_GPUS: ${{ inputs.gpus }}
+        GPU_REPRO_AGAINST: ${{ inputs.against }}
+        GPU_REPRO_SHARD: ${{ inputs.shard }}
+        GPU_REPRO_MERGE: ${{ inputs.merge }}
         GPU_REPRO_COMMENT: ${{ inputs.comment }}
         GPU_REPRO_UPLOAD: ${{ inputs.upload }}
         GPU_REPRO_FAIL: ${{ inputs.fail }}

@@ -25,7 +25,7 @@ SEEDING = {
 def case_report(spec: Spec, evidence: Evidence, needs_gpu: bool, root: Path) -> CaseReport:
     done = with_speed(report_case(spec, evidence, needs_gpu), spec, evidence)
     findings = tuple(_with_source(finding, root) for finding in done.findings)
-    return replace(done, findings=findings, values=dict(evidence.case.values))
+    return replace(done, findings=findings, values=dict(evidence.case.values), number=evidence.case.number)
 
 
 def unchecked(error: UserError, name: str, command: str) -> Report:
@@ -49,7 +49,7 @@ def whole_report(spec: Spec, command: str, planned: int, cases: list[CaseReport]
         tool_version=__version__,
         name=spec.name,
         verdict=overall_verdict(verdicts),
-        summary=_summary(cases, verdicts) + SEEDING.get(spec.seeding, ""),
+        summary=summary_of(cases, verdicts, spec.seeding),
         command=command,
         commit=git(spec.workdir, "rev-parse", "HEAD"),
         require=spec.require,
@@ -59,6 +59,10 @@ def whole_report(spec: Spec, command: str, planned: int, cases: list[CaseReport]
         cases=tuple(cases),
         problems=tuple(problems),
     )
+
+
+def summary_of(cases: list[CaseReport], verdicts: list[str], seeding: str | None) -> str:
+    return _summary(cases, verdicts) + SEEDING.get(seeding or "", "")
 
 
 def _summary(cases: list[CaseReport], verdicts: list[str]) -> str:

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from gpu_repro import __version__, commands
 from gpu_repro.errors import UserError
-from gpu_repro.report.model import ERROR, EXIT_CODES
+from gpu_repro.report.model import ERROR, EXIT_CODES, Shard
 from gpu_repro.report.text import printable
+from gpu_repro.shards import MAX_SHARDS, parse_shard
 from gpu_repro.venue import BACKENDS
 
 MAX_SEED = 2**32 - 1
@@ -78,9 +79,20 @@ def _parser() -> argparse.ArgumentParser:
     checking.add_argument(
         "--backend", choices=BACKENDS, help="default: container if the spec's `environment` names something to run in"
     )
-    _add_spec_arguments(
-        add("plan", commands.run_plan, "Validate the spec and list the runs, without starting any.", usage)
+    checking.add_argument(
+        "--against", type=_ref, metavar="REF", help="also run this commit, and say whether the numbers changed"
     )
+    checking.add_argument(
+        "--shard", type=_shard, metavar="I/N", help="check only the I-th of N even shares of the cases"
+    )
+    planning = add("plan", commands.run_plan, "Validate the spec and list the runs, without starting any.", usage)
+    _add_spec_arguments(planning)
+    planning.add_argument(
+        "--shards", type=_at_least(1), metavar="N", help="print a GitHub Actions job matrix of at most N shards instead"
+    )
+    reporting = add("report", commands.run_report, "Render stored results again. Several folders are shards to merge.")
+    reporting.add_argument("folders", type=Path, nargs="+", metavar="DIR", help="the output folder of a check")
+    reporting.add_argument("--out", type=Path, metavar="DIR", help="also write the report's files there")
     usage = "%(prog)s [--recipe FILE] -- COMMAND..."
     add("exec", commands.run_exec, "Start real training with the determinism switches held.", usage).add_argument(
         "--recipe", type=Path, metavar="FILE", help="default: gpu-repro.recipe.json, or else the last check's recipe"
@@ -119,6 +131,18 @@ def _at_least(minimum: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _ref(text: str) -> str:
+    if not text.strip() or text.startswith("-"):  # an unset variable must not turn the comparison off
+        raise argparse.ArgumentTypeError(f"expected a branch, a tag or a commit, got {text!r}")
+    return text
+
+
+def _shard(text: str) -> Shard:
+    if not (shard := parse_shard(text)):
+        raise argparse.ArgumentTypeError(f"expected I/N with 1 <= I <= N <= {MAX_SHARDS}, such as 2/4, got {text!r}")
+    return shard
 
 
 def _seeds(text: str) -> list[int]:

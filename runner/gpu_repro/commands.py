@@ -1,15 +1,17 @@
 """What each command does with its arguments. Each returns the exit code."""
 
 import argparse
+import json
 import os
 import shlex
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
 
-from gpu_repro import output, recipe
+from gpu_repro import output, recipe, shards
 from gpu_repro.assemble import unchecked
 from gpu_repro.check import Options, check
 from gpu_repro.codes import CODES
@@ -18,7 +20,7 @@ from gpu_repro.execute.gpus import choose_gpus, needs_gpu
 from gpu_repro.execute.secrets import Redactor
 from gpu_repro.execute.workspace import Workspace, scratch_folder
 from gpu_repro.plan import cases_of, runs_of
-from gpu_repro.report.model import ERROR, EXIT_CODES, PASS
+from gpu_repro.report.model import ERROR, EXIT_CODES, PASS, Problem
 from gpu_repro.report.serial import read_report
 from gpu_repro.report.terminal import print_report
 from gpu_repro.report.text import one_line, printable
@@ -31,26 +33,33 @@ from gpu_repro.venue import for_each_case
 DEFAULT_OUT = Path(".gpu-repro")
 
 
+def _overrides(args: argparse.Namespace) -> Overrides:
+    seeds = tuple(dict.fromkeys(seed for group in args.seeds for seed in group)) if args.seeds else None
+    return Overrides(args.command, args.steps, seeds, args.repeats, tuple(args.data), args.switches)
+
+
 def _load(args: argparse.Namespace) -> Spec:
     if args.spec is not None and args.spec.suffix == ".py":
         raise UserError(f"{args.spec} is a script, not a spec.", f"Try: gpu-repro check -- python {args.spec}")
-    seeds = tuple(dict.fromkeys(seed for group in args.seeds for seed in group)) if args.seeds else None
-    return load_spec(
-        args.spec, Overrides(args.command, args.steps, seeds, args.repeats, tuple(args.data), args.switches)
-    )
+    return load_spec(args.spec, _overrides(args))
 
 
 def run_check(args: argparse.Namespace) -> int:
-    out, command = args.out or DEFAULT_OUT, _repeat_command(args)
+    # --out means nothing on another machine.
+    out, command = args.out or DEFAULT_OUT, shlex.join(["gpu-repro", *shards.without_option(args.words, "--out")])
     try:
         spec = _load(args)
+        shard = args.shard and shards.planned(args.shard, spec, _overrides(args), args.against)
     except UserError as error:
         if args.out or output.is_ours(out):  # an older pass must not stand in for this check
             with output.claim(out):
-                output.write_report(unchecked(error, name_in(args.spec), command), out)
+                output.write_report(replace(unchecked(error, name_in(args.spec), command), shard=args.shard), out)
         raise
+    cases = tuple(shards.case_numbers(shard)) if shard else None
     with output.claim(out):
-        report = check(spec, Options(out, args.gpus, command, args.backend))
+        against = {"against": args.against} if args.against else {}
+        report = check(spec, Options(out, args.gpus, command, args.backend, cases=cases, **against))
+        report = shards.as_shard(report, shard) if shard else report
         print(file=sys.stderr)
         try:
             output.write_report(report, out)
@@ -60,15 +69,36 @@ def run_check(args: argparse.Namespace) -> int:
     return EXIT_CODES[report.verdict]
 
 
-def _repeat_command(args: argparse.Namespace) -> str:
-    """The command line without --out, which means nothing on another machine."""
-    own = args.words[: len(args.words) - len(args.command)]
-    kept = [w for before, w in zip(["", *own], own, strict=False) if "--out" not in (before, w.partition("=")[0])]
-    return shlex.join(["gpu-repro", *kept, *args.command])
+def run_report(args: argparse.Namespace) -> int:
+    found, unread = [], []
+    for folder in args.folders:
+        try:
+            found.append((str(folder), read_report(folder)))
+        except UserError as error:
+            unread.append(error)
+    in_place = args.out and args.out.resolve() in [folder.resolve() for folder in args.folders]
+    if not found:
+        if args.out and not in_place and output.is_ours(args.out):
+            with output.claim(args.out):  # an older pass must not stand in for this one
+                pass
+        raise unread[0]
+    if in_place and (len(args.folders) > 1 or found[0][1].shard):
+        raise UserError(f"{args.out} holds a shard, which the merged report would replace.", "Choose another --out.")
+    report = shards.merge(found, [Problem(error.cause, error.advice) for error in unread])
+    if in_place:
+        output.write_renderings(report, args.out)
+    elif args.out:
+        with output.claim(args.out):
+            output.write_report(report, args.out)
+    print_report(report, Console(highlight=False))
+    return EXIT_CODES[report.verdict]
 
 
 def run_plan(args: argparse.Namespace) -> int:
     spec = _load(args)
+    if args.shards:
+        print(json.dumps(shards.job_matrix(spec, args.shards)))
+        return 0
     cases = {case.name: (case, runs_of(spec, case)) for case in cases_of(spec)}
     count = sum(len(runs) for _, runs in cases.values())
     print(f"{one_line(spec.name)}: {plural(len(cases), 'case')}, {count} runs. Follow-up runs come on top.")

@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from gpu_repro import recipe
@@ -11,9 +11,11 @@ from gpu_repro.errors import UserError
 from gpu_repro.execute.project import RESULTS_MARKER
 from gpu_repro.report.markdown import render_markdown
 from gpu_repro.report.model import Report
+from gpu_repro.report.recipes import has_recipe_file
 from gpu_repro.report.serial import to_json
 
-REPORTS = ("report.json", "report.md", recipe.FILE)
+RENDERINGS: dict[str, Callable[[Report], str]] = {"report.md": render_markdown}
+REPORTS = ("report.json", *RENDERINGS, recipe.FILE)
 RUN_FILE = re.compile(r"(log|packages)\.txt|turns\.json|\d+-\d+\.(jsonl|bin)")
 
 
@@ -60,10 +62,21 @@ def write_packages(packages: Mapping[str, str], folder: Path) -> None:
 
 
 def write_report(report: Report, folder: Path) -> None:
+    _write(folder / "report.json", to_json(report))
+    if has_recipe_file(report) and (text := recipe.recipe_text(report)):
+        _write(folder / recipe.FILE, text)
+    write_renderings(report, folder)
+
+
+def write_renderings(report: Report, folder: Path) -> None:
+    for name, render in RENDERINGS.items():
+        _write(folder / name, render(report))
+
+
+def _write(path: Path, text: str) -> None:
     try:
-        texts = (to_json(report), render_markdown(report), recipe.recipe_text(report))
-        for name, text in zip(REPORTS, texts, strict=True):
-            if text is not None:
-                (folder / name).write_text(text, encoding="utf-8", errors="replace")
+        path.write_text(text, encoding="utf-8", errors="replace")
     except OSError as error:
-        raise UserError(f"Cannot write the report to {folder}: {error.strerror}.", "Free some space.") from None
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}.", "Free some space, or choose another --out."
+        ) from None

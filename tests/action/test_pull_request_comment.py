@@ -108,7 +108,7 @@ def test_many_cases_fit_and_keep_their_verdicts(github, count, listed):
     body = github.comments[0]["body"]
     assert all(f"\n| {number} | `n={number - 1}," in body for number in range(count - listed + 1, count + 1))
     assert body.count("<details") == body.count("</details>") and "Some detail is left out" in body
-    assert ("nondeterministic-op" in body) == (count == 200) and ("not listed" in body) == (count == 1000)
+    assert "nondeterministic-op" in body and ("not listed" in body) == (count == 1000)
 
 
 def test_one_case_with_many_findings_keeps_the_first(github):

@@ -1,4 +1,4 @@
-"""The steps of action.yml and comment/action.yml. Their inputs arrive as GPU_REPRO_* variables."""
+"""The steps of action.yml and comment/action.yml."""
 
 import contextlib
 import hashlib
@@ -7,21 +7,22 @@ import re
 import shlex
 import sys
 import tempfile
-from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from gpu_repro import cli, output
+from gpu_repro import cli, output, shards
 from gpu_repro.assemble import unchecked
-from gpu_repro.errors import UserError, suggest
-from gpu_repro.github import workflow
+from gpu_repro.errors import UserError
+from gpu_repro.github import base, workflow
 from gpu_repro.github.comment import post_comment, source_url
+from gpu_repro.github.inputs import Inputs
 from gpu_repro.modes import DETERMINISTIC
 from gpu_repro.report.markdown import render_markdown
 from gpu_repro.report.model import ERROR, EXIT_CODES, PASS, Report
 from gpu_repro.report.serial import read_report
 from gpu_repro.report.text import one_line
-from gpu_repro.spec.load import name_in
-from gpu_repro.venue import BACKENDS, CONTAINER
+from gpu_repro.spec.load import find_spec, name_in
+from gpu_repro.venue import CONTAINER
 
 SUMMARY_BYTES = 1_000_000  # GitHub drops a summary above 1 MiB
 MAX_RELAYED = 20  # a fork decides how many reports it uploads
@@ -29,83 +30,89 @@ MAX_RELAYED = 20  # a fork decides how many reports it uploads
 
 def main() -> int:
     try:
-        return {"check": _check, "publish": _publish, "relay": _relay}[sys.argv[1]](os.environ)
+        return {"fetch": _fetch, "check": _check, "publish": _publish, "relay": _relay}[sys.argv[1]](Inputs(os.environ))
     except UserError as error:
         workflow.annotate("error", str(error))
         return EXIT_CODES[ERROR]
 
 
-def _input(env: Mapping[str, str], name: str) -> str:
-    return env.get(f"GPU_REPRO_{name.upper()}", "").strip()
-
-
-def _switch(env: Mapping[str, str], name: str) -> bool:
-    value = _input(env, name).lower() or "true"
-    if value not in ("true", "false"):
-        workflow.annotate("warning", f"The input `{name}` must be true or false, not {value!r}. Taken as true.")
-    return value != "false"
-
-
-def _arguments(env: Mapping[str, str]) -> list[str]:
-    """An input that is empty, as an unset variable leaves it, means the default."""
-    spec = _input(env, "spec")
-    words = [] if spec in ("", "gpu-repro.yml") else [f"./{spec}" if spec.startswith("-") else spec]
-    return ["check", *words, f"--backend={_backend(env)}", f"--gpus={_input(env, 'gpus') or 'all'}"]
-
-
-def _backend(env: Mapping[str, str]) -> str:
-    return _input(env, "backend").lower() or CONTAINER
-
-
-def _check(env: Mapping[str, str]) -> int:
-    """The verdict is in the report, and `publish` acts on it."""
-    if _backend(env) not in BACKENDS:
-        cause = f"The input `backend` cannot be {_backend(env)!r}."
-        _write_unchecked(env, UserError(cause, suggest(_backend(env), BACKENDS)))
-        return 0
-    if _backend(env) == CONTAINER:  # a runner that is a container shares this folder with its engine, and not /tmp
-        tempfile.tempdir = env.get("RUNNER_TEMP")
-    cli.main([*_arguments(env), "--out", _input(env, "out")])
+def _fetch(inputs: Inputs) -> int:
+    if commit := inputs.base():
+        try:
+            base.fetch(commit, find_spec(inputs.spec).parent, inputs.env)
+        except UserError as error:
+            workflow.annotate("warning", f"The base commit was not fetched, so nothing is compared with it.\n{error}")
     return 0
 
 
-def _write_unchecked(env: Mapping[str, str], error: UserError) -> Report:
-    spec, out = _input(env, "spec"), Path(_input(env, "out"))
-    name = name_in(Path(spec) if spec not in ("", "gpu-repro.yml") else None)
-    report = unchecked(error, name, shlex.join(["gpu-repro", *_arguments(env)]))
+def _check(inputs: Inputs) -> int:
+    """The verdict is in the report, and `publish` acts on it."""
+    try:
+        inputs.validate()
+        words = _merge_arguments(inputs.text("merge")) if inputs.text("merge") else inputs.arguments()
+    except UserError as error:
+        _write_unchecked(inputs, error)
+        return 0
+    if inputs.backend == CONTAINER:  # a runner that is a container shares this folder with its engine, and not /tmp
+        tempfile.tempdir = inputs.env.get("RUNNER_TEMP")
+    cli.main([*words, "--out", str(inputs.out)])
+    return 0
+
+
+def _downloaded(results: Path) -> list[Path]:
+    """One artifact is unpacked into the folder itself, and several into a folder each."""
+    return [path.parent for path in (*results.glob("report.json"), *sorted(results.glob("*/report.json")))]
+
+
+def _merge_arguments(results: str) -> list[str]:
+    if not (folders := _downloaded(Path(results).absolute())):
+        raise UserError("No shard left a report to merge.", "See the shards' jobs, and leave their `upload` on.")
+    return ["report", *map(str, folders)]
+
+
+def _write_unchecked(inputs: Inputs, error: UserError) -> Report:
+    report = unchecked(error, name_in(inputs.spec), shlex.join(["gpu-repro", *inputs.arguments()]))
+    report = replace(report, shard=None if inputs.text("merge") else inputs.shard())
     with contextlib.suppress(OSError, UserError):  # a full disk must not keep the comment from being replaced
-        out.mkdir(parents=True, exist_ok=True)
-        output.write_report(report, out)
+        inputs.out.mkdir(parents=True, exist_ok=True)
+        output.write_report(report, inputs.out)
     return report
 
 
-def _publish(env: Mapping[str, str]) -> int:
-    out = Path(_input(env, "out"))
+def _publish(inputs: Inputs) -> int:
+    env, out = inputs.env, inputs.out
     try:
         report = read_report(out)
     except UserError:
-        report = _write_unchecked(env, UserError("The check ended without a report.", "See the log of the job."))
+        report = _write_unchecked(inputs, UserError("The check ended without a report.", "See the log of the job."))
     workflow.append(env, "GITHUB_STEP_SUMMARY", render_markdown(report, source_url(report, env), SUMMARY_BYTES))
-    costs = [cost.ratio for case in report.cases if (mode := case.modes.get(DETERMINISTIC)) and (cost := mode.cost)]
+    modes = (case.modes[DETERMINISTIC] for case in report.cases if DETERMINISTIC in case.modes)
+    costs = [cost.ratio for mode in modes if (cost := mode.cost)]
+    shard = f"-shard-{report.shard.index}-of-{report.shard.count}" if report.shard else ""
     outputs = {
         "verdict": report.verdict,
         "cost": f"{max(costs):.2f}" if costs else "",
         "report": str(out / "report.json"),
-        "artifact": artifact_name(report.name) if _switch(env, "upload") else "",
+        "artifact": artifact_name(report.name) + shard if inputs.switch("upload") else "",
     }
     workflow.append(env, "GITHUB_OUTPUT", "".join(f"{name}={value}\n" for name, value in outputs.items()))
-    workflow.annotate_report(report)
-    if _backend(env) == CONTAINER:
+    if inputs.backend == CONTAINER and not inputs.text("merge"):
         from gpu_repro.container.engine import Engine
 
         with contextlib.suppress(UserError):  # without an engine there is nothing to remove
             Engine(out).sweep()
-    if _switch(env, "comment"):
-        try:
-            print(one_line(post_comment(report, env)))
-        except Exception as error:  # whatever the server answered, the verdict stands
-            workflow.annotate("warning", f"The comment was not posted. The report is in the job's summary.\n{error}")
-    return EXIT_CODES[report.verdict if _switch(env, "fail") else PASS]
+    if not report.shard:  # the job that merges speaks for them all
+        workflow.annotate_report(report)
+        if inputs.switch("comment"):
+            _comment(report, inputs)
+    return EXIT_CODES[report.verdict if inputs.switch("fail") else PASS]
+
+
+def _comment(report: Report, inputs: Inputs) -> None:
+    try:
+        print(one_line(post_comment(report, inputs.env)))
+    except Exception as error:  # whatever the server answered, the verdict stands
+        workflow.annotate("warning", f"The comment was not posted. The report is in the job's summary.\n{error}")
 
 
 def artifact_name(name: str) -> str:
@@ -114,19 +121,26 @@ def artifact_name(name: str) -> str:
     return f"gpu-repro-{safe}" + ("" if safe == name else f"-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}")
 
 
-def _relay(env: Mapping[str, str]) -> int:
-    if not _input(env, "out"):
+def _relay(inputs: Inputs) -> int:
+    if not inputs.text("out"):
         raise UserError("The input `results` is missing.", "Give it the `path` of actions/download-artifact.")
-    results = Path(_input(env, "out"))
-    # One artifact is unpacked into the folder itself, and several into a folder each.
-    paths = [*results.glob("report.json"), *sorted(results.glob("*/report.json"))][:MAX_RELAYED]
-    if not paths:
-        workflow.annotate("warning", f"There is no report in {results}, so no comment was changed.")
-    failed = False
-    for path in paths:
+    folders = _downloaded(inputs.out)[:MAX_RELAYED]
+    if not folders:
+        workflow.annotate("warning", f"There is no report in {inputs.out}, so no comment was changed.")
+    by_name: dict[str, list[tuple[str, Report]]] = {}
+    errors = []
+    for folder in folders:
         try:
-            print(one_line(post_comment(read_report(path.parent), env)))
+            report = read_report(folder)
+            by_name.setdefault(report.name, []).append((folder.name, report))
         except UserError as error:
-            workflow.annotate("error", str(error))
-            failed = True
-    return EXIT_CODES[ERROR if failed else PASS]
+            errors.append(error)
+    for found in by_name.values():
+        whole = next((report for _, report in found if not report.shard), None)
+        try:
+            print(one_line(post_comment(whole or shards.merge(found), inputs.env)))
+        except UserError as error:
+            errors.append(error)
+    for failure in errors:
+        workflow.annotate("error", str(failure))
+    return EXIT_CODES[ERROR if errors else PASS]

@@ -27,6 +27,11 @@ def source_url(report: Report, env: Mapping[str, str]) -> str | None:
 
 def post_comment(report: Report, env: Mapping[str, str]) -> str:
     """Returns a sentence that says what was done."""
+    if report.shard:
+        raise UserError(
+            f"This is shard {report.shard.index} of {report.shard.count}, and a comment speaks for the whole check.",
+            "Merge the shards first: gpu-repro report DIR... --out MERGED",
+        )
     job = read_job(env)
     if job is None:
         return "This job is not about a pull request, so there is nothing to comment on."

@@ -51,7 +51,7 @@ def problem(problem: Problem) -> str:
     )
 
 
-def finding(finding: Finding, source_url: str | None) -> str:
+def finding(finding: Finding, source_url: str | None, where: str = "") -> str:
     said = [prose(finding.message)]
     if finding.file:
         place = code(wording.place(finding))
@@ -59,7 +59,7 @@ def finding(finding: Finding, source_url: str | None) -> str:
             place = f"[{place}]({source_url}/{quote(finding.file, errors='replace')}#L{finding.line})"
         module = f" in {code(finding.module)}" if finding.module else ""
         said.append(f"{place}{f' {code(finding.source)}' if finding.source else ''}{module}")
-    blocks = [f"#### {finding.severity.capitalize()}: {code(finding.code)}", "  \n".join(said)]
+    blocks = [f"#### {finding.severity.capitalize()}: {code(finding.code)}", "  \n".join(filter(None, [*said, where]))]
     blocks.append("\n".join(f"- {prose(sentence)}" for sentence in finding.evidence))
     if finding.allowed:
         blocks.append(f"**Allowed:** {prose(finding.allowed)}")

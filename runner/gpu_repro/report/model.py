@@ -195,6 +195,15 @@ class CaseReport:
     op_times: tuple[OpTime, ...] = ()
     gpu_samples: tuple[GpuSample, ...] = ()
     base: BaseReport | None = None
+    number: int | None = None  # its place in the whole matrix, from 1
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int  # from 1
+    count: int
+    cases: int = 0  # in all shards together
+    plan: str | None = None  # a digest of what was asked for. None if the check never began
 
 
 @dataclass(frozen=True)
@@ -212,3 +221,4 @@ class Report:
     repeats: int | None = None
     cases: tuple[CaseReport, ...] = ()
     problems: tuple[Problem, ...] = ()
+    shard: Shard | None = None

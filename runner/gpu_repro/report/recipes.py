@@ -28,9 +28,14 @@ def heading(recipe: Recipe) -> str:
     return f"{wording.mode_name(recipe.mode)} mode, confirmed by {recipe.confirmed_by} identical runs"
 
 
+def has_recipe_file(report: Report) -> bool:
+    """The file speaks for all cases, which a shard has not seen."""
+    is_whole = report.verdict == PASS and not report.shard and bool(report.cases and report.seeds)
+    return is_whole and all(case.recipe for case in report.cases)
+
+
 def how_to_hold(report: Report) -> str:
-    """Empty where a check writes no recipe.json, or none is needed."""
-    if report.verdict != PASS or not all(case.recipe for case in report.cases) or not any(map(_needed, report.cases)):
+    if not has_recipe_file(report) or not any(map(_needed, report.cases)):
         return ""
     if any(case.replacements for case in report.cases):
         return f"{EXEC} Only that brings our kernels: the lines alone do not."

@@ -93,9 +93,8 @@ def cases(listed: Sequence[Numbered], name_length: int = 300, icons: bool = True
 
 
 def _recipe_cost(case: CaseReport) -> str:
-    name = case.recipe.mode if case.recipe else "deterministic"
-    cost = wording.short_cost(case.modes[name]) if name in case.modes else ""
-    return f"{cost}, {wording.mode_name(name)}" if cost and case.recipe else cost
+    cost = wording.short_cost(mode) if (mode := wording.priced(case)) else ""
+    return f"{cost}, {wording.mode_name(case.recipe.mode)}" if cost and case.recipe else cost
 
 
 def speed(case: CaseReport) -> Table | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from gpu_repro.report import against, precision, recipes, tables, wording
+from gpu_repro.report import against, matrix, precision, recipes, tables, wording
 from gpu_repro.report.model import CaseReport, Finding, Problem, Recipe, Report
 from gpu_repro.report.tables import Name, Table
 from gpu_repro.report.text import one_line, printable
@@ -26,21 +26,36 @@ def _led(lead: str, colour: str, text: str) -> Line:
 
 def _report(report: Report) -> Iterator[Line]:
     heading = [_led(report.verdict.upper(), report.verdict, report.summary)]
-    yield from [*heading, *_indented(report.verdict, against.answer(report.cases))]
+    heading += _indented(report.verdict, against.answer(report.cases))
+    yield from heading
     yield from _problems(report.problems)
-    for case in report.cases:
-        if len(report.cases) > 1:
-            yield from ["", _led(case.verdict.upper(), case.verdict, f"{one_line(case.name)}: {case.summary}")]
-            yield from _indented(case.verdict, against.answer([case]))
-        yield from _case(report, case)
+    if len(report.cases) == 1:
+        yield from _case(report, report.cases[0])
+        yield from (line for finding in report.cases[0].findings for line in _finding(finding))
+    else:
+        yield from _each_case(report)
     if recipe := recipes.shared(report):
         yield from _recipe(recipe)
     if how := recipes.how_to_hold(report):
         yield from [f"  {how}"] if recipe else ["", _led("recipe", "", how)]
     if len(report.cases) > 1:  # the end is what stays on the screen
-        yield from _table(tables.cases(list(enumerate(report.cases, 1)), 60, icons=False))
         yield from _table(precision.gains(report.cases))
-        yield from ["", *heading, *_indented(report.verdict, against.answer(report.cases))]
+        yield from _table(tables.cases(matrix.numbered(report), 60, icons=False))
+        yield from ["", *heading]
+        for text in (*matrix.overview(report), wording.replacements(report.cases)):
+            yield from _indented(report.verdict, text)
+
+
+def _each_case(report: Report) -> Iterator[Line]:
+    """Of many cases, one that has nothing to add is only a row of the table."""
+    for case in report.cases:
+        adds = matrix.stands_out(case) or case.problems or case.switches or case.op_times or recipes.own(report, case)
+        if adds or len(report.cases) <= matrix.FEW:
+            yield from ["", _led(case.verdict.upper(), case.verdict, f"{one_line(case.name)}: {case.summary}")]
+            yield from _indented(case.verdict, against.answer([case]))
+            yield from _case(report, case)
+    for shared in matrix.findings(report):
+        yield from [*_finding(shared.finding), f"  {shared.where}"]
 
 
 def _indented(verdict: str, text: str) -> list[str]:
@@ -59,9 +74,6 @@ def _case(report: Report, case: CaseReport) -> Iterator[Line]:
     for table in (against.metrics(case), tables.switches(case), tables.op_times(case)):
         yield from _table(table)
     yield from _problems(case.problems)
-    for finding in case.findings:
-        yield from ["", _led(f"{finding.severity}[{finding.code}]", finding.severity, one_line(finding.message))]
-        yield from _details(finding)
     if recipe := recipes.own(report, case):
         yield from _recipe(recipe)
 
@@ -90,6 +102,11 @@ def _recipe(recipe: Recipe) -> Iterator[Line]:
     for place, lines in (("Before Python starts:", recipe.exports), ("At the top of the script:", recipe.lines)):
         if lines:
             yield from [f"  {place}", *(f"      {line}".replace("\n", " ") for line in lines)]
+
+
+def _finding(finding: Finding) -> list[Line]:
+    lead = _led(f"{finding.severity}[{finding.code}]", finding.severity, one_line(finding.message))
+    return ["", lead, *_details(finding)]
 
 
 def _details(finding: Finding) -> list[str]:

@@ -48,19 +48,23 @@ def is_stepless(report: Report, case: CaseReport) -> bool:
 
 def scope(report: Report, case: CaseReport) -> str:
     """How much was compared, and on what."""
-    parts = []
+    is_unnamed = len(report.cases) == 1 and case.values  # a shard may hold one case of many
+    return (f"{case.name}: " if is_unnamed else "") + ", ".join(filter(None, [extent(report, case), machine(case)]))
+
+
+def extent(report: Report, case: CaseReport) -> str:
     runs = f"{plural(len(report.seeds), 'seed')} x {report.repeats} runs"
     files = f"{plural(len(case.files_compared), 'file')} ({some(case.files_compared)})" if case.files_compared else ""
     if case.steps_compared:
         steps = plural(case.steps_compared, UNITS[case.step_unit or "optimizer"])
         stopped = " (we stopped the script there)" if case.stopped_early else ""
-        parts.append(f"{runs} x {steps}{stopped}{files and f' and {files}'}")
-    elif is_stepless(report, case):
-        names = metric_names(case)
-        metrics = f"{plural(len(names), 'metric')} ({some(names)})" if names else ""
-        what = " and ".join(filter(None, [metrics, files])) or "their metrics and files"
-        parts.append(f"{runs} with no torch steps, compared only by {what}")
-    return ", ".join(filter(None, [*parts, machine(case)]))
+        return f"{runs} x {steps}{stopped}{files and f' and {files}'}"
+    if not is_stepless(report, case):
+        return ""
+    names = metric_names(case)
+    metrics = f"{plural(len(names), 'metric')} ({some(names)})" if names else ""
+    what = " and ".join(filter(None, [metrics, files])) or "their metrics and files"
+    return f"{runs} with no torch steps, compared only by {what}"
 
 
 def machine(case: CaseReport) -> str:
@@ -81,6 +85,11 @@ def known_cost(mode: ModeReport) -> Cost | None:
     """Reports without `speed` come from a release that gave a cost however wide its interval was."""
     too_wide = mode.speed is None and mode.cost is not None and mode.cost.high > WIDEST_INTERVAL * mode.cost.low
     return None if mode.inconclusive or too_wide else mode.cost
+
+
+def priced(case: CaseReport) -> ModeReport | None:
+    """The mode whose cost is what determinism costs this case."""
+    return case.modes.get(case.recipe.mode if case.recipe else "deterministic")
 
 
 def short_cost(mode: ModeReport) -> str:

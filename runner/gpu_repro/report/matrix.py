@@ -1,0 +1,95 @@
+"""What many cases have in common, so that it is said once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gpu_repro.report import wording
+from gpu_repro.report.model import ERROR, FAIL, PASS, SEVERITIES, CaseReport, Finding, Report
+from gpu_repro.report.tables import Numbered
+
+FEW = 8  # rows that leave room on a screen for what follows them
+
+
+@dataclass(frozen=True)
+class Shared:
+    finding: Finding  # as the first of its cases has it
+    numbers: tuple[int, ...]
+
+    @property
+    def where(self) -> str:
+        return f"In {_cases(self.numbers)}."
+
+
+def numbered(report: Report) -> list[Numbered]:
+    return [(case.number or place, case) for place, case in enumerate(report.cases, 1)]
+
+
+def worst_first(report: Report) -> list[Numbered]:
+    return sorted(numbered(report), key=lambda pair: ((FAIL, ERROR, PASS).index(pair[1].verdict), not _moved(pair[1])))
+
+
+def _moved(case: CaseReport) -> bool:
+    return case.base is not None and case.base.agreement in ("diverged", "within-tolerance")
+
+
+def stands_out(case: CaseReport) -> bool:
+    return case.verdict != PASS or _moved(case)
+
+
+def split(report: Report) -> tuple[list[Numbered], list[Numbered]]:
+    """The cases to show at once, and those to fold away."""
+    if len(report.cases) <= FEW:
+        return numbered(report), []
+    ranked = worst_first(report)
+    count = min(sum(stands_out(case) for case in report.cases), FEW)
+    return ranked[:count], ranked[count:]
+
+
+def rest_title(report: Report, rest: Sequence[Numbered]) -> str:
+    if len(rest) == len(report.cases):
+        return f"All {len(rest)} cases"
+    failing = sum(case.verdict != PASS for _, case in rest)
+    return f"{wording.plural(len(rest), 'more case')}: {f'{failing} did not pass' if failing else 'all pass'}"
+
+
+def findings(report: Report) -> list[Shared]:
+    """One for each line of code, however many cases share it. The gravest come first."""
+    groups: dict[object, tuple[Finding, list[int]]] = {}
+    for number, case in worst_first(report):
+        for one in case.findings:
+            groups.setdefault((one.severity, one.code, one.op, one.file, one.line), (one, []))[1].append(number)
+    shared = [Shared(first, tuple(sorted(set(numbers)))) for first, numbers in groups.values()]
+    return sorted(shared, key=lambda one: SEVERITIES.index(one.finding.severity))
+
+
+def _cases(numbers: Sequence[int]) -> str:
+    return f"case{'s' * (len(numbers) > 1)} {wording.some([str(number) for number in numbers], FEW)}"
+
+
+def overview(report: Report) -> Iterator[str]:
+    """How much was compared and on what, and the range of the costs."""
+    if not (compared := [case for case in report.cases if case.verdict != ERROR]):
+        return
+    machines: dict[str, list[int]] = {}
+    for number, case in numbered(report):
+        if machine := wording.machine(case):
+            machines.setdefault(machine, []).append(number)
+    scopes = {wording.extent(report, case) for case in compared} - {""}
+    extent = f"Each case: {scopes.pop()}" if len(scopes) == 1 else _varying(report, compared)
+    yield ", ".join([extent, *(machines if len(machines) == 1 else ())])
+    if len(machines) > 1:
+        listed = [f"{machine} ({_cases(numbers)})" for machine, numbers in machines.items()]
+        yield f"The GPU model or the libraries differ: {'; '.join(listed)}. Bits were compared only within each case."
+    costs = [
+        cost.ratio - 1 for case in compared if (mode := wording.priced(case)) and (cost := wording.known_cost(mode))
+    ]
+    if len(report.cases) > FEW and costs:
+        timed = wording.plural(len(costs), "timed case")
+        yield f"Determinism costs from {min(costs):+.0%} to {max(costs):+.0%}, in {timed}."
+
+
+def _varying(report: Report, cases: Sequence[CaseReport]) -> str:
+    steps = [case.steps_compared for case in cases]
+    stopped = " (we stopped the script there)" if any(case.stopped_early for case in cases) else ""
+    runs = f"{wording.plural(len(report.seeds), 'seed')} x {report.repeats} runs"
+    return f"Each case: {runs} x {min(steps)} to {max(steps)} steps{stopped}"
