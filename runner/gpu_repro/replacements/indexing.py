@@ -25,11 +25,10 @@ def _require_alike(target: torch.Tensor, index: torch.Tensor, source: torch.Tens
 
 def put_(target: torch.Tensor, index: torch.Tensor, source: torch.Tensor, accumulate: bool = False) -> torch.Tensor:
     """Of several values for one place, the last wins."""
-    _require_alike(target, index, source)
+    if index.dtype != torch.int64 or target.dtype != source.dtype or not target.device == index.device == source.device:
+        raise RuntimeError("put_(): expected a long index, a source of the tensor's type, and all on the same device")
     if index.numel() != source.numel():
         raise IndexError(f"put_(): the index has {index.numel()} elements, but the source has {source.numel()}")
-    if index.dtype != torch.int64:
-        raise Declined
     dense = target.contiguous()
     dense.view(-1).index_put_((index.reshape(-1),), source.reshape(-1), accumulate)
     return target if target.is_contiguous() else target.copy_(dense)
@@ -103,8 +102,8 @@ def embedding_bag_backward(
     columns = grad.shape[1]
     total = grad.new_zeros(rows, columns)
     if total.numel():
-        # An empty bag's winner is -1: it adds a zero to the last row.
-        terms = torch.where((winners >= 0) & (winners != padding_index), grad, 0)
+        # Padding never wins. An empty bag's winner is -1, so it adds a zero to the last row.
+        terms = torch.where(bag_size[: grad.shape[0], None].bool(), grad, 0)
         places = torch.arange(columns, device=grad.device).add(winners, alpha=columns)
         torch._index_put_impl_(total.view(-1), (places.reshape(-1),), terms.reshape(-1), accumulate=True, unsafe=True)
     return total

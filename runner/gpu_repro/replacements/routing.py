@@ -7,7 +7,6 @@ have all run by then, and the native kernel stays in place for the calls that we
 from __future__ import annotations
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,8 +15,8 @@ from typing import Any
 import torch
 
 Function = Callable[..., Any]
-Key = torch._C.DispatchKey
 
+BACKEND_SELECT = torch._C.DispatchKey.BackendSelect
 REFUSAL = "does not have a deterministic implementation"
 
 
@@ -70,11 +69,7 @@ def _entries(replacement: Replacement) -> Iterator[tuple[str, Function]]:
         for key in replacement.keys:
             yield key, _addmm_through_out
     else:
-        yield "BackendSelect", functools.partial(_redispatch, op)
-
-
-def _redispatch(op: Any, keyset: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return op.redispatch(keyset.remove(Key.BackendSelect), *args, **kwargs)
+        yield "BackendSelect", op.redispatch
 
 
 def _addmm_through_out(_: Any, bias: Any, left: Any, right: Any, **factors: Any) -> Any:
@@ -83,15 +78,12 @@ def _addmm_through_out(_: Any, bias: Any, left: Any, right: Any, **factors: Any)
 
 def _kernel(replacement: Replacement, native: Function, refused: set[str], served: Callable[[str], None]) -> Function:
     name, serve, silent = replacement.name, replacement.serve, replacement.silent
-    keys = [getattr(Key, key) for key in replacement.keys]
+    keys = [getattr(torch._C.DispatchKey, key) for key in replacement.keys]
     is_strict, warns_only = torch._C._get_deterministic_algorithms, torch._C._get_deterministic_algorithms_warn_only
-    is_ours: dict[int, bool] = {}
 
     def kernel(keyset: Any, /, *args: Any, **kwargs: Any) -> Any:
-        bits = keyset.raw_repr()
-        if bits not in is_ours:
-            is_ours[bits] = keyset.remove(Key.BackendSelect).highestPriorityTypeId() in keys
-        if not (is_ours[bits] and is_strict()):
+        keyset = keyset.remove(BACKEND_SELECT)
+        if not (is_strict() and keyset.highestPriorityTypeId() in keys):
             return native(keyset, *args, **kwargs)
         # Each release of torch refuses fewer ops, so we step in only once this one has refused.
         if not (name in refused or silent or warns_only()):

@@ -1,0 +1,175 @@
+"""Times the replacements beside the native ops, and in a DeepLabV3 step. Needs a GPU; the step needs torchvision.
+
+python benchmarks/replacements.py ops
+python benchmarks/replacements.py deeplabv3
+"""
+
+import argparse
+import contextlib
+import hashlib
+import inspect
+import statistics
+import time
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+
+from gpu_repro.replacements import install
+
+IMAGES, VOLUMES, ROWS = (16, 32, 64, 64), (4, 8, 24, 24, 24), 200_000
+
+
+def normal(*shape):
+    return torch.randn(shape, device="cuda")
+
+
+def learnt(*shape):
+    """An input whose gradient is part of the case."""
+    return normal(*shape).requires_grad_()
+
+
+def integers(limit, *shape):
+    return torch.randint(limit, shape, device="cuda")
+
+
+def scatter_product(index, source):
+    return source.new_ones(1000, 64).scatter_reduce_(0, index[:, None].expand(-1, 64), source, "prod")
+
+
+def index_mean(index, source):
+    return source.new_ones(1000, 64).index_reduce_(0, index, source, "mean")
+
+
+def ctc(logits, targets):
+    return F.ctc_loss(logits.log_softmax(2), targets, [400] * 32, [60] * 32)
+
+
+def sparse_matrix():
+    return torch.sparse_coo_tensor(integers(2000, 2, 400_000), normal(400_000), check_invariants=True).coalesce()
+
+
+def resize(shape, **options):
+    return lambda: (partial(F.interpolate, **options), learnt(*shape))
+
+
+# Each gives a function and its inputs.
+CASES = {
+    "resize, linear": resize((16, 32, 4096), scale_factor=2, mode="linear"),
+    "resize, bilinear": resize(IMAGES, scale_factor=2, mode="bilinear"),
+    "resize, bicubic": resize(IMAGES, scale_factor=2, mode="bicubic"),
+    "resize, trilinear": resize(VOLUMES, scale_factor=2, mode="trilinear"),
+    "resize, antialiased": resize(IMAGES, size=40, mode="bilinear", antialias=True),
+    "adaptive_avg_pool2d to 7": lambda: (F.adaptive_avg_pool2d, learnt(*IMAGES), 7),
+    "adaptive_avg_pool2d to 8": lambda: (F.adaptive_avg_pool2d, learnt(*IMAGES), 8),
+    "adaptive_max_pool2d": lambda: (F.adaptive_max_pool2d, learnt(*IMAGES), 7),
+    "avg_pool3d": lambda: (F.avg_pool3d, learnt(*VOLUMES), 3, 1),
+    "max_pool3d": lambda: (F.max_pool3d, learnt(*VOLUMES), 3, 1),
+    "cross_entropy over images": lambda: (F.cross_entropy, learnt(*IMAGES), integers(32, 16, 64, 64)),
+    "ctc_loss": lambda: (ctc, learnt(400, 32, 28), 1 + integers(27, 32, 60)),
+    "grid_sample": lambda: (
+        partial(F.grid_sample, align_corners=False),
+        learnt(*IMAGES),
+        normal(16, 64, 64, 2).uniform_(-1, 1),
+    ),
+    "embedding_bag, max": lambda: (partial(F.embedding_bag, mode="max"), integers(1000, 10_000, 20), learnt(1000, 64)),
+    "bincount, weighted": lambda: (torch.bincount, integers(1000, ROWS), normal(ROWS)),
+    "histc": lambda: (torch.histc, normal(ROWS), 50),
+    "median with indices": lambda: (torch.median, normal(1000, 500).round(), 1),
+    "index_reduce, mean": lambda: (index_mean, integers(1000, ROWS), normal(ROWS, 64)),
+    "scatter_reduce, prod": lambda: (scatter_product, integers(1000, ROWS), 1 + normal(ROWS, 64) / 100),
+    "sparse mm": lambda: (torch.sparse.mm, sparse_matrix(), normal(2000, 64)),
+}
+
+
+def prepare(name, exact=False):
+    """Returns a call that gives the case's outputs and gradients; in float64, on the same values, if `exact`."""
+    torch.manual_seed(0)
+    function, *inputs = CASES[name]()
+    if exact:
+        inputs = [one.double() if torch.is_tensor(one) and one.is_floating_point() else one for one in inputs]
+    leaves = [one for one in inputs if torch.is_tensor(one) and one.requires_grad]
+    output = function(*inputs)
+    grad = torch.randn(output.shape, device="cuda").to(output.dtype) if leaves else None
+
+    def call():
+        output = function(*inputs)
+        if leaves:
+            return output, *torch.autograd.grad(output, leaves, grad)
+        return output if isinstance(output, tuple) else (output,)
+
+    return call
+
+
+@contextlib.contextmanager
+def mode(name):
+    torch.use_deterministic_algorithms(name != "native")
+    torch.utils.deterministic.fill_uninitialized_memory = name != "replaced, no fill"
+    try:
+        with install() if name.startswith("replaced") else contextlib.nullcontext():
+            yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+        torch.utils.deterministic.fill_uninitialized_memory = True
+
+
+def milliseconds(call, modes, turns, calls):
+    """The median time of a call in each mode that runs it. The modes take turns, since the host's speed drifts."""
+    times = {name: [] for name in modes}
+    for _ in range(turns):
+        for name in list(times):
+            with mode(name):
+                try:
+                    call(), call(), call()
+                except RuntimeError as error:
+                    if name != "strict" or "deterministic implementation" not in str(error):
+                        raise
+                    del times[name]
+                    continue
+                torch.cuda.synchronize()
+                start = time.perf_counter()
+                for _ in range(calls):
+                    call()
+                torch.cuda.synchronize()
+                times[name].append((time.perf_counter() - start) * 1000 / calls)
+    return {name: statistics.median(turns) for name, turns in times.items()}
+
+
+def ops(turns):
+    print("| Op | Native, ms | Strict PyTorch, ms | Replaced, ms | Replaced / native | Without the NaN fill |")
+    print("|---|---|---|---|---|---|")
+    ratios = []
+    for name in CASES:
+        ms = milliseconds(prepare(name), ("native", "strict", "replaced", "replaced, no fill"), turns, calls=30)
+        ratios.append((ms["replaced"] / ms["native"], ms["replaced, no fill"] / ms["native"]))
+        strict = f"{ms['strict']:.3f}" if "strict" in ms else "refused"
+        figures = f"{ms['native']:.3f} | {strict} | {ms['replaced']:.3f} | {ratios[-1][0]:.2f} | {ratios[-1][1]:.2f}"
+        print(f"| {name} | {figures} |", flush=True)
+    filled, unfilled = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(f"| Geometric mean | | | | {filled:.2f} | {unfilled:.2f} |")
+
+
+def deeplabv3(turns):
+    from workloads import build
+
+    def checksum(name):
+        step = build("deeplabv3")
+        with mode(name):
+            for _ in range(10):
+                step()
+        weights = inspect.getclosurevars(step).nonlocals["optimizer"].param_groups[0]["params"]
+        return hashlib.sha256(torch.nn.utils.parameters_to_vector(weights).detach().cpu().numpy()).hexdigest()[:8]
+
+    ms = milliseconds(build("deeplabv3"), ("native", "replaced", "replaced, no fill"), turns, calls=10)
+    print("| Mode | Step, ms | Cost | Weights after 10 steps, in two runs |\n|---|---|---|---|")
+    for name, step in ms.items():
+        print(f"| {name} | {step:.2f} | {step / ms['native'] - 1:+.1%} | {checksum(name)}, {checksum(name)} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["ops", "deeplabv3"])
+    parser.add_argument("--turns", type=int, default=15)
+    arguments = parser.parse_args()
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
+    {"ops": ops, "deeplabv3": deeplabv3}[arguments.what](arguments.turns)
