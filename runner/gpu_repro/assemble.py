@@ -7,7 +7,9 @@ from pathlib import Path
 
 from gpu_repro import __version__
 from gpu_repro.analysis.case import report_case
+from gpu_repro.analysis.curves import with_curves
 from gpu_repro.analysis.evidence import Evidence
+from gpu_repro.analysis.noise import with_noise
 from gpu_repro.analysis.speed import with_speed
 from gpu_repro.analysis.verdict import overall_verdict
 from gpu_repro.errors import UserError
@@ -24,6 +26,7 @@ SEEDING = {
 
 def case_report(spec: Spec, evidence: Evidence, needs_gpu: bool, root: Path) -> CaseReport:
     done = with_speed(report_case(spec, evidence, needs_gpu), spec, evidence)
+    done = with_curves(with_noise(done, spec, evidence), evidence, len(spec.cases))
     findings = tuple(_with_source(finding, root) for finding in done.findings)
     return replace(done, findings=findings, values=dict(evidence.case.values), number=evidence.case.number)
 

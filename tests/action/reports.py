@@ -6,9 +6,11 @@ from gpu_repro.report.model import (
     BaseReport,
     CaseReport,
     Cost,
+    Curves,
     Finding,
     Fix,
     GpuSample,
+    LossCurve,
     MetricChange,
     MetricReport,
     ModeReport,
@@ -17,7 +19,9 @@ from gpu_repro.report.model import (
     Recipe,
     Report,
     RunReport,
+    SeedReport,
     Speed,
+    Spread,
     SwitchCost,
     Telemetry,
 )
@@ -75,6 +79,11 @@ def full_case(text="Some words.", precision="float32", **changes):
         "recipe": recipe(text),
         "replacements": (text,),
         "switches": (SwitchCost(text, text, COST), SwitchCost(text, text, None, text)),
+        "over_seeds": SeedReport(
+            text, True, None, {text: Spread((0.6, 0.7, 0.8), 0.7, 0.1, 0.5, 0.9, 0.1, 0.2, 0.1, 17)}
+        ),
+        "suggested_tolerance": {text: 0.3},
+        "curves": Curves((5, 10), (LossCurve(text, 1, 2, (0.9, 0.5)),), {text: (0.001, 0.1)}),
         "op_times": (OpTime(text, {text: 1.5}),),
         "gpu_samples": (GpuSample(0.0, text, 400.0, 1980.0), GpuSample(0.5, text, 410.0, 1965.0)),
         "base": BaseReport(

@@ -115,7 +115,7 @@ def _case(report: Report, case: CaseReport, source_url: str | None) -> Iterator[
     yield from map(parts.problem, case.problems)
     yield from (parts.finding(finding, source_url) for finding in case.findings)
     yield _shared_recipe(report) if len(report.cases) == 1 else parts.recipe(recipes.own(report, case))
-    yield from parts.detail(case)
+    yield from parts.detail(report, case)
 
 
 def _footer(report: Report) -> str:

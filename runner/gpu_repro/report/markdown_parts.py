@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
-from gpu_repro.report import against, recipes, tables, wording
+from gpu_repro.report import against, noise, parting, recipes, tables, wording
 from gpu_repro.report.model import CaseReport, Finding, Problem, Recipe, Report
 from gpu_repro.report.tables import Cell, Name, Table
 from gpu_repro.report.text import code, fenced, prose
@@ -38,8 +38,9 @@ def overview(report: Report, case: CaseReport) -> Iterator[str]:
     yield prose(wording.scope(report, case))
     modes = tables.modes(case)
     yield table(modes)
-    remarks = wording.remarks(report, case) if modes else ()
-    yield lines([*remarks, wording.replacements([case]), against.speed(case)])
+    yield lines(wording.remarks(report, case) if modes else ())
+    yield table(parting.gaps(case))
+    yield lines([*noise.sentences(report, case), wording.replacements([case]), against.speed(case)])
     yield from map(table, (against.metrics(case), tables.switches(case), tables.op_times(case)))
 
 
@@ -86,9 +87,11 @@ def _to_paste(place: str, pasted: Sequence[str], language: str) -> str:
     return fenced("\n".join([f"# {place}", *pasted]), language) if pasted else ""
 
 
-def detail(case: CaseReport) -> Iterator[str]:
+def detail(report: Report, case: CaseReport) -> Iterator[str]:
+    tolerance = noise.tolerance(report, case)
+    to_paste = [f"{tolerance[0]}:", fenced(tolerance[1], "yaml")] if tolerance else []
+    yield folded("Metrics and their noise", [table(tables.all_metrics(case)), table(noise.spreads(case)), *to_paste])
     speed = [table(tables.speed(case)), table(tables.telemetry(case)), lines(wording.unknown_telemetry(case))]
     yield folded("Speed and telemetry", speed)
-    yield folded("Every metric", [table(tables.all_metrics(case))])
     facts = "\n".join(tables.facts(case))
     yield folded("Runs and environment", [table(tables.runs(case)), facts and fenced(facts)] if case.runs else [])

@@ -163,6 +163,46 @@ class BaseReport:
 
 
 @dataclass(frozen=True)
+class Spread:
+    """The last value of one metric, over the seeds."""
+
+    values: tuple[float, ...]  # one for each seed
+    mean: float
+    std: float
+    low: float  # the 95% interval of the mean
+    high: float
+    run_std: float | None = None  # between runs as written that have one seed
+    noise: float | None = None  # a smaller difference between two such means is not significant
+    smaller: float | None = None
+    seeds_needed: int | None = None  # on each side, to see a difference of `smaller`
+
+
+@dataclass(frozen=True)
+class SeedReport:
+    mode: str  # whose runs these are
+    moves_weights: bool | None
+    moves_data_order: bool | None
+    metrics: Mapping[str, Spread]
+
+
+@dataclass(frozen=True)
+class LossCurve:
+    mode: str
+    seed: int
+    runs: int  # that look like this
+    values: tuple[float | None, ...]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Each point stands for the steps since the point before it. None is unknown, or not finite."""
+
+    steps: tuple[int, ...]
+    losses: tuple[LossCurve, ...]
+    gaps: Mapping[str, tuple[float | None, ...]]  # by mode: the largest difference between runs with one seed
+
+
+@dataclass(frozen=True)
 class RunReport:
     mode: str
     seed: int
@@ -196,6 +236,9 @@ class CaseReport:
     gpu_samples: tuple[GpuSample, ...] = ()
     base: BaseReport | None = None
     number: int | None = None  # its place in the whole matrix, from 1
+    over_seeds: SeedReport | None = None
+    suggested_tolerance: Mapping[str, float] = field(default_factory=dict)  # absolute, by metric
+    curves: Curves | None = None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 import typing
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,10 +19,12 @@ from gpu_repro.schema import load_schema
 
 T = TypeVar("T")
 MAX_BYTES = 50 << 20
+NUMBERS = re.compile(r"\[\n[-+.,0-9enul\s]+\]")  # a curve takes one line. No JSON string holds a line break.
 
 
 def to_json(report: Report) -> str:
-    return json.dumps(dataclasses.asdict(report), indent=1, allow_nan=False) + "\n"
+    text = json.dumps(dataclasses.asdict(report), indent=1, allow_nan=False)
+    return NUMBERS.sub(lambda match: "".join(match[0].split()), text) + "\n"
 
 
 def read_report(folder: Path) -> Report:

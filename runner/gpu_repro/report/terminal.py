@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from gpu_repro.report import against, matrix, precision, recipes, tables, wording
+from gpu_repro.report import against, matrix, noise, precision, recipes, tables, wording
 from gpu_repro.report.model import CaseReport, Finding, Problem, Recipe, Report
 from gpu_repro.report.tables import Name, Table
 from gpu_repro.report.text import one_line, printable
@@ -66,7 +66,9 @@ def _case(report: Report, case: CaseReport) -> Iterator[Line]:
     yield from _indented(case.verdict, wording.scope(report, case))
     if modes := tables.modes(case):
         yield from _table(modes)
-        yield from map(one_line, wording.remarks(report, case))
+        yield from map(one_line, [*wording.remarks(report, case), *noise.sentences(report, case)])
+    if tolerance := noise.tolerance(report, case):
+        yield one_line("{} is `{}`.".format(*tolerance))
     yield from map(one_line, filter(None, [wording.replacements([case]), against.speed(case)]))
     speeds = [(name, line) for name, m in case.modes.items() if (line := wording.speed_line(m.speed, m.telemetry))]
     yield from _columns([[f"{wording.mode_name(name)}:", line] for name, line in speeds], " ")

@@ -139,7 +139,7 @@ def metric_names(case: CaseReport) -> list[str]:
 
 
 def remarks(report: Report, case: CaseReport) -> Iterator[str]:
-    """What the table cannot hold: where the runs part, and the spread over seeds."""
+    """What the table cannot hold: where the runs part, and why nothing was timed."""
     stepless = is_stepless(report, case)
     for name, mode in case.modes.items():
         lead = "As written" if name == AS_WRITTEN else f"In {name} mode"
@@ -148,11 +148,6 @@ def remarks(report: Report, case: CaseReport) -> Iterator[str]:
             yield f"{lead}, runs first differ{step} in {mode.first_difference}."
         if mode.not_tolerated:
             yield f"{lead}, {mode.not_tolerated}."
-    required = case.modes.get(report.require or "")
-    for name, metric in required.metrics.items() if required else ():
-        if metric.seed_mean is not None and metric.seed_std is not None:
-            step = "" if stepless else f", at step {metric.step}"
-            yield f"{name} over seeds: {metric.seed_mean:.4g} +/- {metric.seed_std:.2g}{step}."
     untimed = all(mode.step_ms is None and not mode.inconclusive for mode in case.modes.values())
     if case.verdict == PASS and untimed and not stepless:
         yield "Too few steps after the warm-up to time."
