@@ -9,12 +9,18 @@ from pathlib import Path
 from gpu_repro import recipe
 from gpu_repro.errors import UserError
 from gpu_repro.execute.project import RESULTS_MARKER
+from gpu_repro.report.junit import render_junit
 from gpu_repro.report.markdown import render_markdown
 from gpu_repro.report.model import Report
+from gpu_repro.report.page.render import render_html
 from gpu_repro.report.recipes import has_recipe_file
 from gpu_repro.report.serial import to_json
 
-RENDERINGS: dict[str, Callable[[Report], str]] = {"report.md": render_markdown}
+RENDERINGS: dict[str, Callable[[Report], str]] = {
+    "report.md": render_markdown,
+    "report.html": render_html,
+    "junit.xml": render_junit,
+}
 REPORTS = ("report.json", *RENDERINGS, recipe.FILE)
 RUN_FILE = re.compile(r"(log|packages)\.txt|turns\.json|\d+-\d+\.(jsonl|bin)")
 

@@ -10,6 +10,7 @@ import reports
 from gpu_repro.github.action import artifact_name
 from gpu_repro.github.comment import post_comment
 from gpu_repro.output import write_report
+from gpu_repro.report.model import Shard
 from rig import IMAGE
 
 
@@ -59,6 +60,8 @@ def test_switches(step, github, tmp_path):
         ("command: 'true'", None, "ended without a report"),
         ("command: [", {}, "not valid YAML"),
         ("command: 'true'", {"backend": "contaner"}, "Did you mean 'container'?"),
+        ("command: 'true'", {"shard": "3/2"}, "such as 2/4"),
+        ("command: 'true'", {"merge": "nothing-downloaded"}, "No shard left a report"),
     ],
 )
 def test_a_check_that_broke_down_replaces_a_stale_pass(step, project, github, spec, inputs, words):
@@ -97,6 +100,24 @@ def test_one_bad_upload_does_not_hold_back_the_others(step, github, tmp_path):
     (tmp_path / "out/a/report.json").write_text('{"verdict": "pass"}')
     done = step("relay")
     assert done.returncode == 2 and "is not a report" in done.stdout and len(github.comments) == 1
+
+
+def write_shard(folder, index):
+    folder.mkdir(exist_ok=True)
+    write_report(reports.report(cases=(reports.case(number=index),), shard=Shard(index, 2, 2, "plan")), folder)
+
+
+def test_a_shard_uploads_under_its_own_name_and_leaves_the_comment_alone(step, github, tmp_path):
+    assert step("publish", shard="2/2").returncode == 2  # its check was killed
+    assert "artifact=gpu-repro-training-shard-2-of-2\n" in (tmp_path / "outputs").read_text() and not github.calls
+
+
+def test_a_forks_shards_are_merged_before_they_are_posted(step, github, tmp_path):
+    for index, words in ((1, "Shard 2/2 is missing"), (2, "PASS: All 2 cases pass")):
+        write_shard(tmp_path / "out" / str(index), index)
+        assert step("relay").returncode == 0
+        (comment,) = github.comments
+        assert words in comment["body"]
 
 
 def test_artifact_names_are_valid_and_distinct():

@@ -105,8 +105,9 @@ def test_each_precision_is_set_against_the_widest_with_the_same_other_values(sho
 def test_the_first_lines_say_whether_the_numbers_changed(show, fields, answer):
     base = BaseReport("main", "c" * 40, *fields, cost=Cost(1.1, 1.08, 1.12), untested="requirements.txt changed")
     text = show(clean(base=base))
-    assert f"{answer} Not tested: requirements.txt changed." in "".join(text.splitlines()[:3])
-    assert "against the base: +10% (8 to 12)" in text
+    assert f"{answer} Step time: +10% (8 to 12). Not tested: requirements.txt changed." in "".join(
+        text.splitlines()[:3]
+    )
 
 
 def test_changes_are_set_against_seed_noise_and_counted_over_cases(show):

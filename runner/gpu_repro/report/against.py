@@ -27,7 +27,8 @@ def answer(cases: Sequence[CaseReport]) -> str:
     if not bases:
         return ""
     untested = (wording.sentence(f"Not tested: {text}") for text in dict.fromkeys(b.untested for b in bases) if text)
-    return " ".join([_one(bases[0]) if len(cases) == 1 else _many(bases, len(cases)), *untested])
+    said = [_one(bases[0]), _speed(bases[0])] if len(cases) == 1 else [_many(bases, len(cases)), _slower(bases)]
+    return " ".join(filter(None, [*said, *untested]))
 
 
 def _one(base: BaseReport) -> str:
@@ -51,9 +52,16 @@ def _many(bases: Sequence[BaseReport], total: int) -> str:
     return f"Against {_name(bases[0])}: {', '.join(parts)}."
 
 
-def speed(case: CaseReport) -> str:
-    cost = wording.cost_text(case.base.cost, case.base.cost_inconclusive) if case.base else ""
-    return cost and f"Step time against the base: {cost}."
+def _speed(base: BaseReport) -> str:
+    cost = wording.cost_text(base.cost, base.cost_inconclusive)
+    return f"Step time: {cost}." if cost and (base.cost or base.agreement != INCONCLUSIVE) else ""
+
+
+def _slower(bases: Sequence[BaseReport]) -> str:
+    if not (costs := [base.cost for base in bases if base.cost and not base.cost_inconclusive]):
+        return ""
+    worst = max(costs, key=lambda cost: cost.ratio)
+    return f"Step time, at worst: {wording.cost_text(worst)}."
 
 
 def metrics(case: CaseReport) -> Table | None:

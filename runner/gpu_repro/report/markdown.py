@@ -57,7 +57,9 @@ def _abridged(report: Report, source_url: str | None, room: int) -> Iterator[str
     yield _shared_recipe(report)
     for number, case in matrix.worst_first(report):
         if matrix.stands_out(case):
-            yield _section(report, number, replace(case, runs=(), findings=(), problems=case.problems[:1]), source_url)
+            yield _section(
+                report, number, replace(case, runs=(), findings=(), problems=case.problems[:1]), "", source_url
+            )
 
 
 def _verdicts(report: Report, room: int) -> str:
@@ -80,6 +82,7 @@ def _matrix(report: Report, source_url: str | None) -> Iterator[str]:
     yield parts.lines([*matrix.overview(report), wording.replacements(report.cases)])
     yield parts.table(tables.cases(shown))
     yield parts.folded(matrix.rest_title(report, rest), [parts.table(tables.cases(rest))])
+    yield parts.lines(matrix.troubles(report))
     shared = matrix.findings(report)
     yield from (parts.finding(one.finding, source_url, one.where) for one in shared)
     if gains := precision.gains(report.cases):
@@ -88,11 +91,12 @@ def _matrix(report: Report, source_url: str | None) -> Iterator[str]:
     yield _shared_recipe(report)
     told, others = {one.finding for one in shared}, []
     for place, (number, case) in enumerate(matrix.worst_first(report)):
-        own = replace(case, findings=tuple(finding for finding in case.findings if finding not in told))
+        is_open = place < MAX_LISTED and matrix.stands_out(case) and _adds_a_cause(case)
+        section = _section(report, number, *matrix.without(case, told), source_url, is_open)
         if matrix.stands_out(case) and place < matrix.FEW:
-            yield _section(report, number, own, source_url, is_open=place < MAX_LISTED and _adds_a_cause(own))
+            yield section
         else:
-            others.append(_section(report, number, own, source_url))
+            others.append(section)
     yield joined(others) if len(others) <= MAX_LISTED else parts.folded(f"{len(others)} cases in detail", others)
 
 
@@ -101,11 +105,13 @@ def _adds_a_cause(case: CaseReport) -> bool:
 
 
 def _shared_recipe(report: Report) -> str:
-    return joined([parts.recipe(recipes.shared(report)), prose(recipes.how_to_hold(report))])
+    return joined([parts.recipe(recipes.shared(report), recipes.reach(report)), prose(recipes.how_to_hold(report))])
 
 
-def _section(report: Report, number: int, case: CaseReport, source_url: str | None, is_open: bool = False) -> str:
-    body = [f"{code(case.name)}: {prose(case.summary)}", prose(against.answer([case]))]
+def _section(
+    report: Report, number: int, case: CaseReport, note: str, source_url: str | None, is_open: bool = False
+) -> str:
+    body = [f"{code(case.name)}: {prose(case.summary)}", parts.lines([against.answer([case]), note])]
     body += _case(report, case, source_url)
     return parts.folded(f"{ICONS[case.verdict]} Case {number}", body, is_open)
 

@@ -1,6 +1,6 @@
 """The blocks of Markdown that tell about one case."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from gpu_repro.report import against, noise, parting, recipes, tables, wording
@@ -40,7 +40,7 @@ def overview(report: Report, case: CaseReport) -> Iterator[str]:
     yield table(modes)
     yield lines(wording.remarks(report, case) if modes else ())
     yield table(parting.gaps(case))
-    yield lines([*noise.sentences(report, case), wording.replacements([case]), against.speed(case)])
+    yield lines([*noise.sentences(report, case), wording.replacements([case])])
     yield from map(table, (against.metrics(case), tables.switches(case), tables.op_times(case)))
 
 
@@ -71,20 +71,11 @@ def finding(finding: Finding, source_url: str | None, where: str = "") -> str:
     return joined(blocks)
 
 
-def recipe(recipe: Recipe | None) -> str:
+def recipe(recipe: Recipe | None, reach: str = "") -> str:
     if recipe is None:
         return ""
-    return joined(
-        [
-            f"**Recipe:** {recipes.heading(recipe)}.",
-            _to_paste("Before Python starts", recipe.exports, "sh"),
-            _to_paste("At the top of the script", recipe.lines, "python"),
-        ]
-    )
-
-
-def _to_paste(place: str, pasted: Sequence[str], language: str) -> str:
-    return fenced("\n".join([f"# {place}", *pasted]), language) if pasted else ""
+    pasted = (fenced("\n".join([f"# {place}", *text]), language) for place, text, language in recipes.to_paste(recipe))
+    return joined([f"**Recipe:** {recipes.heading(recipe)}{reach}.", *pasted])
 
 
 def detail(report: Report, case: CaseReport) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """What many cases have in common, so that it is said once."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from gpu_repro.report import wording
 from gpu_repro.report.model import ERROR, FAIL, PASS, SEVERITIES, CaseReport, Finding, Report
@@ -60,6 +60,23 @@ def findings(report: Report) -> list[Shared]:
             groups.setdefault((one.severity, one.code, one.op, one.file, one.line), (one, []))[1].append(number)
     shared = [Shared(first, tuple(sorted(set(numbers)))) for first, numbers in groups.values()]
     return sorted(shared, key=lambda one: SEVERITIES.index(one.finding.severity))
+
+
+def troubles(report: Report) -> list[str]:
+    """The commonest reasons why runs gave no answer. Their logs are with the cases."""
+    groups: dict[tuple[str, str], list[int]] = {}
+    for number, case in numbered(report):
+        for problem in case.problems[:1]:
+            groups.setdefault((problem.severity, problem.message.partition("\n")[0]), []).append(number)
+    ranked = sorted(groups.items(), key=lambda pair: (SEVERITIES.index(pair[0][0]), -len(pair[1])))
+    return [f"{severity.capitalize()} in {_cases(numbers)}: {message}" for (severity, message), numbers in ranked[:3]]
+
+
+def without(case: CaseReport, told: Collection[Finding]) -> tuple[CaseReport, str]:
+    """The case without the findings that were shown already, and a sentence that names them."""
+    codes = dict.fromkeys(finding.code for finding in case.findings if finding in told)
+    rest = replace(case, findings=tuple(finding for finding in case.findings if finding not in told))
+    return rest, f"Its findings above: {', '.join(codes)}." if codes else ""
 
 
 def _cases(numbers: Sequence[int]) -> str:

@@ -6,20 +6,26 @@ from collections.abc import Iterator
 
 from gpu_repro.report import wording
 from gpu_repro.report.model import CaseReport, Report, SeedReport, Spread
-from gpu_repro.report.tables import MAX_METRICS, Cell, Name, Table, table
+from gpu_repro.report.tables import Cell, Name, Table, table
 
 COMPARABLE = 0.5  # run-to-run spread as a share of that between seeds
 
 
-def sentences(report: Report, case: CaseReport) -> Iterator[str]:
+def sentences(report: Report, case: CaseReport, most: int = 1) -> Iterator[str]:
+    """About `most` metrics. The table has them all."""
     if case.over_seeds is None:
         yield from _without_statistics(report, case)
         return
-    for name, spread in list(case.over_seeds.metrics.items())[:MAX_METRICS]:
-        runs = f" Run to run as written: +/- {spread.run_std:.2g}." if spread.run_std else ""
+    for name, spread in _by_interest(case.over_seeds)[:most]:
+        runs = f", run to run +/- {spread.run_std:.2g}" if spread.run_std else ""
         step = _at_step(report, case, case.over_seeds.mode, name)
-        yield f"{name} over seeds: {spread.mean:.4g} +/- {spread.std:.2g}{step} (mean: {interval(spread)}).{runs}"
+        yield f"{name} over seeds: {spread.mean:.4g} +/- {spread.std:.2g} (mean {interval(spread)}){runs}{step}."
     yield from filter(None, [_meaning(case.over_seeds), _moved(case.over_seeds)])
+
+
+def _by_interest(seeds: SeedReport) -> list[tuple[str, Spread]]:
+    """Those that vary come first, and the user's own before the loss."""
+    return sorted(seeds.metrics.items(), key=lambda pair: (not pair[1].std, pair[0] == "loss"))
 
 
 def _without_statistics(report: Report, case: CaseReport) -> Iterator[str]:
@@ -41,16 +47,14 @@ def interval(spread: Spread) -> str:
 
 
 def _meaning(seeds: SeedReport) -> str:
-    """About one metric: the first that the user chose, since the loss is ours."""
-    varying = sorted((pair for pair in seeds.metrics.items() if pair[1].std), key=lambda pair: pair[0] == "loss")
-    if not varying:
+    if not any(spread.std for spread in seeds.metrics.values()):
         return ""
-    name, spread = varying[0]
+    name, spread = _by_interest(seeds)[0]
     if spread.noise is None:
         return f"{len(spread.values)} seeds are too few to say which differences matter: use 3 or more."
     text = f"With {len(spread.values)} seeds, a difference in {name} under {spread.noise:.2g} means nothing"
     if spread.smaller and spread.seeds_needed:
-        text += f", and it takes {spread.seeds_needed} to see one of {spread.smaller:.2g}"
+        text += f", and it takes {spread.seeds_needed} seeds to see one of {spread.smaller:.2g}"
     if not spread.run_std:
         return f"{text}."
     size = "about as large as" if spread.run_std >= COMPARABLE * spread.std else "small beside"

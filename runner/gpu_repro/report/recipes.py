@@ -15,8 +15,13 @@ def shared(report: Report) -> Recipe | None:
     """The recipe to show once, if all cases that need one need the same."""
     recipes = [recipe for case in report.cases if (recipe := _needed(case))]
     is_one = len({(recipe.mode, recipe.exports, recipe.lines) for recipe in recipes}) == 1
-    everywhere = all(case.recipe for case in report.cases)
-    return min(recipes, key=lambda recipe: recipe.confirmed_by) if is_one and everywhere else None
+    return min(recipes, key=lambda recipe: recipe.confirmed_by) if is_one else None
+
+
+def reach(report: Report) -> str:
+    """To follow the shared recipe's heading, if some cases did not confirm it."""
+    count = sum(case.recipe is not None for case in report.cases)
+    return f" in {count} of the {len(report.cases)} cases" if count < len(report.cases) else ""
 
 
 def own(report: Report, case: CaseReport) -> Recipe | None:
@@ -26,6 +31,12 @@ def own(report: Report, case: CaseReport) -> Recipe | None:
 
 def heading(recipe: Recipe) -> str:
     return f"{wording.mode_name(recipe.mode)} mode, confirmed by {recipe.confirmed_by} identical runs"
+
+
+def to_paste(recipe: Recipe) -> list[tuple[str, tuple[str, ...], str]]:
+    """Where each group of lines goes, the lines, and their language."""
+    groups = [("Before Python starts", recipe.exports, "sh"), ("At the top of the script", recipe.lines, "python")]
+    return [group for group in groups if group[1]]
 
 
 def has_recipe_file(report: Report) -> bool:

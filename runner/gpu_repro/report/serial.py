@@ -71,7 +71,7 @@ def _build(kind: Any, value: Any) -> Any:
         return {key: _build(arguments[1], item) for key, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return kind(**{f.name: _build(f.type, value[f.name]) for f in dataclasses.fields(kind) if f.name in value})
-    return int(value) if kind is int else value  # JSON Schema counts 1.0 as an integer
+    return kind(value) if kind in (int, float) else value  # to JSON Schema, 1 and 1.0 are the same
 
 
 def map_text(value: T, change: Callable[[str], str]) -> T:

@@ -1,6 +1,6 @@
 """The report on a terminal. Nothing here is read as rich markup."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.console import Console
 from rich.text import Text
@@ -20,6 +20,19 @@ def print_report(report: Report, console: Console) -> None:
         console.print(Text(printable(line)) if isinstance(line, str) else line, soft_wrap=True)
 
 
+def case_text(report: Report, case: CaseReport) -> str:
+    lead = [_led(case.verdict.upper(), case.verdict, case.summary), *_indented(case.verdict, against.answer([case]))]
+    return _plain([*lead, *_case(report, case), *(line for finding in case.findings for line in _finding(finding))])
+
+
+def problems_text(problems: tuple[Problem, ...]) -> str:
+    return _plain(_problems(problems))
+
+
+def _plain(lines: Iterable[Line]) -> str:
+    return "\n".join(map(str, lines)).strip()
+
+
 def _led(lead: str, colour: str, text: str) -> Line:
     return Text.assemble((lead, f"bold {COLOURS.get(colour, '')}"), "  ", printable(text))
 
@@ -35,7 +48,7 @@ def _report(report: Report) -> Iterator[Line]:
     else:
         yield from _each_case(report)
     if recipe := recipes.shared(report):
-        yield from _recipe(recipe)
+        yield from _recipe(recipe, recipes.reach(report))
     if how := recipes.how_to_hold(report):
         yield from [f"  {how}"] if recipe else ["", _led("recipe", "", how)]
     if len(report.cases) > 1:  # the end is what stays on the screen
@@ -66,10 +79,10 @@ def _case(report: Report, case: CaseReport) -> Iterator[Line]:
     yield from _indented(case.verdict, wording.scope(report, case))
     if modes := tables.modes(case):
         yield from _table(modes)
-        yield from map(one_line, [*wording.remarks(report, case), *noise.sentences(report, case)])
+        yield from map(one_line, [*wording.remarks(report, case), *noise.sentences(report, case, tables.MAX_METRICS)])
     if tolerance := noise.tolerance(report, case):
         yield one_line("{} is `{}`.".format(*tolerance))
-    yield from map(one_line, filter(None, [wording.replacements([case]), against.speed(case)]))
+    yield from map(one_line, filter(None, [wording.replacements([case])]))
     speeds = [(name, line) for name, m in case.modes.items() if (line := wording.speed_line(m.speed, m.telemetry))]
     yield from _columns([[f"{wording.mode_name(name)}:", line] for name, line in speeds], " ")
     yield from map(one_line, wording.unknown_telemetry(case))
@@ -99,11 +112,10 @@ def _problems(problems: tuple[Problem, ...]) -> Iterator[Line]:
         yield f"  {problem.advice}"
 
 
-def _recipe(recipe: Recipe) -> Iterator[Line]:
-    yield from ["", _led("recipe", "", recipes.heading(recipe))]
-    for place, lines in (("Before Python starts:", recipe.exports), ("At the top of the script:", recipe.lines)):
-        if lines:
-            yield from [f"  {place}", *(f"      {line}".replace("\n", " ") for line in lines)]
+def _recipe(recipe: Recipe, reach: str = "") -> Iterator[Line]:
+    yield from ["", _led("recipe", "", recipes.heading(recipe) + reach)]
+    for place, lines, _ in recipes.to_paste(recipe):
+        yield from [f"  {place}:", *(f"      {line}".replace("\n", " ") for line in lines)]
 
 
 def _finding(finding: Finding) -> list[Line]:

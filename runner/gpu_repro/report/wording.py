@@ -88,8 +88,9 @@ def known_cost(mode: ModeReport) -> Cost | None:
 
 
 def priced(case: CaseReport) -> ModeReport | None:
-    """The mode whose cost is what determinism costs this case."""
-    return case.modes.get(case.recipe.mode if case.recipe else "deterministic")
+    """The mode whose cost is what determinism costs this case. One whose runs differ buys nothing."""
+    mode = case.modes.get(case.recipe.mode if case.recipe else "deterministic")
+    return mode if mode and mode.agreement != "diverged" else None
 
 
 def short_cost(mode: ModeReport) -> str:
