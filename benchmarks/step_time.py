@@ -1,4 +1,4 @@
-"""What the probe, or tracing, adds to a training step on a GPU.
+"""What the probe, tracing or a determinism recipe adds to a training step on a GPU.
 
 Each variant runs in processes of its own, with the probe loaded as a check loads it. They take
 turns on the GPU, so that drift affects all alike. A figure is the median over all turns.
@@ -14,15 +14,19 @@ import tempfile
 from pathlib import Path
 
 from gpu_repro.execute.backend import PROBE
+from gpu_repro.modes import DETERMINISTIC, LEAN, changes_for
 from gpu_repro.probe.settings import VARIABLE, Changes, Settings
 from gpu_repro.records import read_processes
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS = ["resnet50", "gpt2", "small_bert", "deeplabv3", "gcn"]
 
+RECIPES = (DETERMINISTIC, LEAN)
+
 # By variant: what the probe is told (None for no probe), how many processes, and steps in a turn.
 SUITES = {
     "probe": {"plain": (None, 3, 16), "probed": (Changes(), 3, 16)},
+    "recipes": {"plain": (None, 2, 12), "deterministic": (None, 2, 12), "lean": (None, 2, 12)},
     "trace": {
         "plain": (None, 1, 5),
         "each op twice": (Changes(twin=True), 1, 3),
@@ -34,6 +38,8 @@ SUITES = {
 
 def start(variant, changes, folder):
     env = dict(os.environ)
+    if variant in RECIPES:
+        env |= changes_for(variant, {}).variables
     if changes is not None:
         folder.mkdir()
         (folder / "log").touch()
@@ -68,13 +74,14 @@ def measure(suite, pool, workload, turns):
 
 def require_whole_records(scratch):
     """A probe that had failed would look very fast."""
+    versions = set()
     for folder in scratch.glob("records-*"):
         processes = read_processes(folder)
+        versions.update(str(process.versions) for process in processes if process.versions)
         faults = [process.fault for process in processes if process.fault]
         if faults or not any(process.ended and process.step_count for process in processes):
             sys.exit(f"The probe did not watch to the end: {faults}")
-        versions = next(process.versions for process in processes if process.versions)
-    print(versions)
+    print(*versions)
 
 
 def main():

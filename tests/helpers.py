@@ -6,13 +6,17 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jsonschema
 
+from gpu_repro.execute.attempt import Bench
 from gpu_repro.execute.local import LocalBackend
-from gpu_repro.execute.runner import Runner
+from gpu_repro.execute.monitor import Monitor
+from gpu_repro.execute.runner import Runner, prepare
 from gpu_repro.execute.workspace import Workspace, scratch_folder
 from gpu_repro.modes import changes_for
 from gpu_repro.plan import Run, cases_of
@@ -103,12 +107,13 @@ class Project:
         """Yields a function that carries out one real run, for tests that need fewer than a whole check."""
         out = self.root.parent / "out"
         with scratch_folder() as scratch:
-            runner = Runner(spec, Workspace(spec, scratch, out), LocalBackend(), None, out, Progress())
-            runner.prepare()
+            bench = Bench(spec, Workspace(spec, scratch, out), LocalBackend(), None, out)
+            prepare(bench, Progress())
+            runner = Runner(bench, Monitor([]), Progress(), threading.Event(), time.time())
 
             def run(mode="as-written", seed=1, case=0, **changes):
                 changed = replace(changes_for(mode, spec.env), **changes)
-                return runner.run(Run(cases_of(spec)[case], mode, seed, "run", changed, spec.steps))
+                return runner.run([Run(cases_of(spec)[case], mode, seed, "run", changed, spec.steps)])[0]
 
             yield run
 

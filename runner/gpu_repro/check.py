@@ -1,13 +1,20 @@
 """The one loop that drives the stages of a check."""
 
+import contextlib
+import threading
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpu_repro.assemble import case_report, whole_report
 from gpu_repro.errors import UserError
-from gpu_repro.examine import examine
-from gpu_repro.execute.gpus import choose_gpus, needs_gpu
-from gpu_repro.execute.runner import Runner
+from gpu_repro.examine import Examination
+from gpu_repro.execute.attempt import Bench
+from gpu_repro.execute.cards import cards_named
+from gpu_repro.execute.gpus import choose_gpus, lanes_for, needs_gpu
+from gpu_repro.execute.lanes import spread
+from gpu_repro.execute.monitor import Monitor
+from gpu_repro.execute.runner import Runner, prepare
 from gpu_repro.execute.secrets import Redactor
 from gpu_repro.execute.workspace import Workspace, scratch_folder
 from gpu_repro.output import write_packages
@@ -26,12 +33,25 @@ class Options:
     gpus: str | None
     command: str  # how to repeat this check
     backend: str | None = None
+    against: str | None = None  # a git ref
     cases: tuple[int, ...] | None = None  # the numbers of those to check; None for all
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """By all cases of a check."""
+
+    spec: Spec
+    options: Options
+    workspace: Workspace
+    progress: Progress
+    stop: threading.Event
+    started: float
 
 
 def check(spec: Spec, options: Options) -> Report:
     """Whatever ends a check early, the cases done so far are reported."""
-    cases: list[CaseReport] = []
+    done: dict[int, CaseReport] = {}
     problems: list[Problem] = []
     chosen = [case for case in cases_of(spec) if options.cases is None or case.number in options.cases]
     progress = Progress()
@@ -40,11 +60,14 @@ def check(spec: Spec, options: Options) -> Report:
             workspace = Workspace(spec, scratch, options.out.resolve())
             wanted = replace(spec, environments=tuple(spec.environments[case.number - 1] for case in chosen))
             venues = _venues(wanted, options, workspace)
-            runner = Runner(spec, workspace, venues[0].backend, venues[0].gpus, options.out, progress)
-            runner.prepare()
-            for case, venue in zip(chosen, venues, strict=True):
-                runner.move_to(venue.backend, venue.gpus)
-                cases.append(_check_case(spec, options, case, venue, runner, workspace))
+            prepare(Bench(spec, workspace, venues[0].backend, venues[0].gpus, options.out), progress)
+            shared = _Shared(spec, options, workspace, progress, threading.Event(), time.time())
+
+            def check_case(job: tuple[Case, Venue], lane: tuple[str, ...] | None) -> None:
+                case, venue = job
+                done[case.number] = _check_case(shared, case, replace(venue, gpus=lane) if venue.gpus else venue)
+
+            spread(list(zip(chosen, venues, strict=True)), lanes_for(spec, options.gpus), check_case, shared.stop)
     except UserError as error:
         problems.append(Problem(error.cause, error.advice))
     except OSError as error:
@@ -53,7 +76,8 @@ def check(spec: Spec, options: Options) -> Report:
         problems.append(Problem("The check was interrupted.", "The logs of its runs so far are under runs/."))
     finally:
         progress.close()
-    return map_text(whole_report(spec, options.command, len(chosen), cases, problems), Redactor(spec.secrets).text)
+    report = whole_report(spec, options.command, len(chosen), [done[number] for number in sorted(done)], problems)
+    return map_text(report, Redactor(spec.secrets).text)
 
 
 def _venues(spec: Spec, options: Options, workspace: Workspace) -> list[Venue]:
@@ -69,13 +93,17 @@ def _venues(spec: Spec, options: Options, workspace: Workspace) -> list[Venue]:
     return for_each_case(spec, Containers(engine, spec, workspace, gpus, required).venue)
 
 
-def _check_case(
-    spec: Spec, options: Options, case: Case, venue: Venue, runner: Runner, workspace: Workspace
-) -> CaseReport:
+def _check_case(shared: _Shared, case: Case, venue: Venue) -> CaseReport:
+    spec, options, workspace = shared.spec, shared.options, shared.workspace
     if venue.packages:
         write_packages(venue.packages, options.out / "runs" / f"case-{case.number}")
     data = workspace.data_state()
-    evidence = examine(spec, case, runner.run)
+    monitor = Monitor(cards_named(venue.gpus))
+    bench = Bench(spec, workspace, venue.backend, venue.gpus, options.out)
+    with contextlib.closing(Runner(bench, monitor, shared.progress, shared.stop, shared.started)) as runner:
+        examination = Examination(spec, case, runner.run)
+        evidence = examination.evidence(bool(monitor.uuids), monitor.log)
+    evidence = replace(evidence, every_run=tuple(examination.every_run))
     problems = [
         *(_data_changed(path) for path, state in workspace.data_state().items() if state != data[path]),
         *pin_problems(spec.environments[case.number - 1].pins, evidence.every_run),

@@ -113,4 +113,45 @@ CODES = {
         "names the first tensor that differs, and the lines between which it came to differ.",
         "Look at what runs between those two lines.",
     ),
+    "cost-exceeded": Code(
+        "The cheapest mode whose runs were identical costs more than `benchmark.max_cost`. An error only when the "
+        "whole interval is above the limit; a warning when the cost could not be measured.",
+        "Its step time is set against that of the script as written.",
+        "`gpu-repro check --switches` prices each switch and lists the ops where the time goes.",
+    ),
+    "throttled": Code(
+        "The modes ran at SM clocks more than 5% apart, or the card slowed itself down for heat or power supply. "
+        "Part of the cost may then be the card's.",
+        "NVML's clock and throttle reasons are sampled during the timed steps. The power cap alone is no reason for "
+        "doubt: busy cards sit at it.",
+        "Read the cost as one for this card, with its power limit and cooling.",
+    ),
+    "gpu-shared": Code(
+        "Another process used the GPU, so the steps may have been slower and noisier than they are alone.",
+        "The card's activity is read while all our runs are still: before, between and after their turns.",
+        "Give the check a card of its own with `--gpus`.",
+    ),
+    "low-sm-activity": Code(
+        "The GPU waits for data, or it shows a high utilisation while most of its SMs are idle. The cost will be "
+        "another once the card has more to do.",
+        "A step spends 30% or more in the DataLoader while utilisation is under 80%; or utilisation is 80% or more "
+        "while SM activity is under 30%. Utilisation only says that some kernel was running.",
+        "Use more loader workers, or a larger batch.",
+    ),
+    "predictable-data": Code(
+        "The model's inputs are zeros or constants. They draw less power, so the card clocks higher than on real data.",
+        "In the first three batches, every input with two or more dimensions holds one value throughout.",
+        "Time it on real or random data.",
+    ),
+    "tensor-cores-idle": Code(
+        "The script asks for half precision, and the tensor cores sat idle, so it gains little from it.",
+        "Autocast, the parameters or the backward graph show float16 or bfloat16, and tensor activity is under 2% "
+        "of SM activity.",
+        "See whether the large products run under autocast, with sizes that are multiples of 8.",
+    ),
+    "arch-missing": Code(
+        "This torch has no kernels for the card's compute capability, so the driver compiles older code for it.",
+        "The card's capability is looked up in `torch.cuda.get_arch_list()`.",
+        "Install a torch that was built for this card.",
+    ),
 }

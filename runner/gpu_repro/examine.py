@@ -1,67 +1,112 @@
 """Gather the evidence on one case: its planned runs, and the follow-ups that they call for."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from gpu_repro.analysis.agreement import REFUSED, Agreement, agreement_of
+from gpu_repro.analysis.agreement import BITWISE, REFUSED, Agreement, agreement_of
+from gpu_repro.analysis.card import on_gpu
 from gpu_repro.analysis.evidence import Evidence
+from gpu_repro.analysis.speed import speed_findings
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.analysis.verdict import allowance_for
-from gpu_repro.diagnose import refusals
+from gpu_repro.diagnose import prices, refusals
 from gpu_repro.diagnose.diagnosis import diagnose
 from gpu_repro.diagnose.lab import Execute
-from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC, MODES
+from gpu_repro.diagnose.replacing import offer_replacements
+from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC, LEAN, MODES
 from gpu_repro.plan import Case, Run, runs_of
-from gpu_repro.report.model import ERROR, WARNING, Finding
+from gpu_repro.report.model import ERROR, WARNING, Finding, Problem
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
+from gpu_repro.telemetry import CardLog
+
+ByMode = dict[str, list[Result]]
 
 
-def examine(spec: Spec, case: Case, start: Execute) -> Evidence:
-    every_run: list[Result] = []
+class Examination:
+    def __init__(self, spec: Spec, case: Case, start: Execute) -> None:
+        self._spec = spec
+        self._case = case
+        self._start = start
+        self.every_run: list[Result] = []
 
-    def execute(run: Run) -> Result:
-        every_run.append(start(run))
-        return every_run[-1]
+    def execute(self, runs: Sequence[Run]) -> list[Result]:
+        results = self._start(runs) if runs else []
+        self.every_run += results
+        return results
 
-    planned = runs_of(spec, case)
-    compared = _run_planned(planned, execute)
-    refused = _refused_ops(spec, compared, execute)
-    if refused and _all_allowed(spec, refused):
-        permitted = [
-            refusals.permitting(run, f"{run.purpose}, allowed ops") for run in planned if run.mode == DETERMINISTIC
-        ]
-        compared[DETERMINISTIC] = _run_planned(permitted, execute)[DETERMINISTIC]
-        refused += refusals.refused_in(compared[DETERMINISTIC], _severity(spec))
-    modes = {
-        mode: Agreement(REFUSED)
-        if mode == DETERMINISTIC and not _all_allowed(spec, refused)
-        else agreement_of(spec, results)
-        for mode, results in compared.items()
-    }
-    evidence = Evidence(case, compared, modes, tuple(refused))
-    findings = (*refused, *diagnose(spec, evidence, execute))
-    return replace(evidence, findings=findings, every_run=tuple(every_run))
+    def evidence(self, expects_gpu: bool, card_log: Callable[[], CardLog]) -> Evidence:
+        """With `expects_gpu`, lean mode starts beside the others, before we know that the script uses one."""
+        spec = self._spec
+        runs = self._planned(runs_of(spec, self._case, (*MODES, LEAN) if expects_gpu else MODES))
+        uses_gpu = any(map(on_gpu, [*runs[AS_WRITTEN], *runs[DETERMINISTIC]]))
+        if uses_gpu and not expects_gpu and not any(map(trouble_with, runs[DETERMINISTIC])):
+            runs |= self._planned(runs_of(spec, self._case, (LEAN,)))
+        refused = self._refused_ops(runs)
+        allowed_ops = sorted({f.op for f in refused if f.op and "::" in f.op and self._is_allowed(f)})
+        if refused and all(map(self._is_allowed, refused)):
+            runs |= self._with_allowed_ops(allowed_ops, uses_gpu)
+            refused += refusals.refused_in(runs[DETERMINISTIC], _severity(spec))
+        lean = runs.pop(LEAN, [])
+        blocked = not all(map(self._is_allowed, refused))
+        modes = {
+            m: Agreement(REFUSED) if blocked and m == DETERMINISTIC else agreement_of(spec, runs[m]) for m in MODES
+        }
+        evidence = Evidence(self._case, runs, modes, tuple(refused))
+        if uses_gpu and lean and not blocked and not any(map(trouble_with, runs[DETERMINISTIC])):
+            evidence = _with_lean(spec, evidence, lean)
+        evidence = replace(evidence, findings=(*refused, *diagnose(spec, evidence, self.execute)), card=card_log())
+        findings = (*offer_replacements(spec, evidence, allowed_ops, self.execute), *speed_findings(spec, evidence))
+        return self._priced(replace(evidence, findings=findings), allowed_ops)
 
+    def _planned(self, runs: Sequence[Run]) -> ByMode:
+        """A mode is given up at its first failure: more runs would only repeat it."""
+        results: ByMode = {run.mode: [] for run in runs}
+        for seed in self._spec.seeds:
+            sound = {mode for mode, earlier in results.items() if not any(map(trouble_with, earlier))}
+            for result in self.execute([run for run in runs if run.seed == seed and run.mode in sound]):
+                results[result.run.mode].append(result)
+        return results
 
-def _run_planned(runs: list[Run], execute: Execute) -> dict[str, list[Result]]:
-    """A mode is given up at its first failure: more runs would only repeat it."""
-    results: dict[str, list[Result]] = {mode: [] for mode in MODES}
-    for run in runs:
-        earlier = results[run.mode]
-        if not earlier or not trouble_with(earlier[-1]):
-            earlier.append(execute(run))
-    return results
+    def _is_allowed(self, finding: Finding) -> bool:
+        return allowance_for(finding.code, finding.op, self._spec.allow) is not None
+
+    def _refused_ops(self, runs: Mapping[str, Sequence[Result]]) -> list[Finding]:
+        suspect = next((r for r in runs[DETERMINISTIC] if refusals.may_have_refused(r, runs[AS_WRITTEN])), None)
+        return refusals.survey(suspect, self.execute, _severity(self._spec)) if suspect else []
+
+    def _with_allowed_ops(self, ops: Sequence[str], uses_gpu: bool) -> ByMode:
+        """Deterministic mode notes whatever else is refused. Lean mode lets only `ops` through, and can be timed."""
+
+        def allowing(run: Run) -> Run:
+            if run.mode == DETERMINISTIC:
+                return refusals.permitting(run, f"{run.purpose}, allowed ops")
+            changes = replace(run.changes, allowed_ops=tuple(ops) if run.mode == LEAN else ())
+            return replace(run, purpose=f"{run.purpose}, allowed ops", changes=changes)
+
+        modes = (*MODES, LEAN) if uses_gpu else (DETERMINISTIC,)
+        return self._planned([allowing(run) for run in runs_of(self._spec, self._case, modes)])
+
+    def _priced(self, evidence: Evidence, allowed_ops: Sequence[str]) -> Evidence:
+        firsts = [results[0] for results in (*evidence.compared.values(), evidence.lean) if results]
+        sound = [r for r in firsts if r.trainers and not trouble_with(r) and not r.run.changes.permit_refused]
+        if not (self._spec.price_switches and sound and sound[0].run.mode == AS_WRITTEN):
+            return evidence
+        switches = prices.price_switches(self._spec, sound[0], allowed_ops, self.execute)
+        return replace(evidence, switches=switches, op_times=prices.op_times(self._spec, sound, self.execute))
 
 
 def _severity(spec: Spec) -> str:
     return ERROR if spec.require == DETERMINISTIC else WARNING
 
 
-def _refused_ops(spec: Spec, compared: dict[str, list[Result]], execute: Execute) -> list[Finding]:
-    suspects = (r for r in compared[DETERMINISTIC] if refusals.may_have_refused(r, compared[AS_WRITTEN]))
-    suspect = next(suspects, None)
-    return refusals.survey(suspect, execute, _severity(spec)) if suspect else []
-
-
-def _all_allowed(spec: Spec, refused: list[Finding]) -> bool:
-    return all(allowance_for(finding.code, finding.op, spec.allow) for finding in refused)
+def _with_lean(spec: Spec, evidence: Evidence, results: Sequence[Result]) -> Evidence:
+    agreement = agreement_of(spec, results)
+    problems = [replace(problem, severity=WARNING) for problem in agreement.problems]
+    if evidence.modes[DETERMINISTIC].level != BITWISE:
+        problems = []
+    elif agreement.first_step is not None:
+        message = "The runs agree in deterministic mode, and part without its NaN fill and cuBLAS workspace."
+        advice = "Look for memory from `torch.empty` that is read before it is written, or for several CUDA streams."
+        problems.append(Problem(message, advice, severity=WARNING))
+    return replace(evidence, lean=results, lean_agreement=agreement, problems=tuple(problems))

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from gpu_repro.probe.settings import Changes
-from gpu_repro.probe.switches import BENCHMARK, CUBLAS, CUBLAS_VALUES, CUDNN_DETERMINISTIC, HASH_SEED, STRICT
+from gpu_repro.probe.switches import BENCHMARK, CUBLAS, CUBLAS_VALUES, CUDNN_DETERMINISTIC, FILL, HASH_SEED, STRICT
 
 AS_WRITTEN, DETERMINISTIC = MODES = ("as-written", "deterministic")
+LEAN = "lean"  # runs only on a GPU, and never decides the verdict
 
 FLAGS = {STRICT: True, BENCHMARK: False, CUDNN_DETERMINISTIC: True}
 
@@ -24,7 +25,11 @@ def changes_for(mode: str, spec_env: Mapping[str, str]) -> Changes:
     if mode == AS_WRITTEN:
         return Changes()
     own = {name: value for name, value in spec_env.items() if _equally_good(name, value)}
-    return Changes(flags=dict(FLAGS), variables=VARIABLES | own)
+    if mode == DETERMINISTIC:
+        return Changes(flags=dict(FLAGS), variables=VARIABLES | own)
+    # Where the running torch needs the cuBLAS variable, the probe sets it.
+    variables = {name: value for name, value in (VARIABLES | own).items() if name != CUBLAS}
+    return Changes(flags=FLAGS | {FILL: False}, variables=variables)
 
 
 def _equally_good(name: str, value: str) -> bool:

@@ -1,6 +1,6 @@
 """From a spec to the runs that a check starts with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gpu_repro.modes import MODES, changes_for
@@ -23,6 +23,10 @@ class Run:
     purpose: str  # "run 1" for a planned run; for a follow-up, what it is meant to find out
     changes: Changes
     steps: int | None
+    timed: bool = False
+
+    def is_compared_with(self, other: "Run") -> bool:
+        return (self.mode, self.changes) == (other.mode, other.changes)
 
 
 def cases_of(spec: Spec) -> list[Case]:
@@ -32,11 +36,11 @@ def cases_of(spec: Spec) -> list[Case]:
     ]
 
 
-def runs_of(spec: Spec, case: Case) -> list[Run]:
-    """The modes take turns, and swap places each round, so that drift affects both alike."""
+def runs_of(spec: Spec, case: Case, modes: Sequence[str] = MODES) -> list[Run]:
+    """The modes take turns, and swap places each round, so that drift affects all alike."""
     rounds = [(seed, repeat) for seed in spec.seeds for repeat in range(1, spec.repeats + 1)]
     return [
-        Run(case, mode, seed, f"run {repeat}", changes_for(mode, spec.env), spec.steps)
+        Run(case, mode, seed, f"run {repeat}", changes_for(mode, spec.env), spec.steps, timed=True)
         for index, (seed, repeat) in enumerate(rounds)
-        for mode in (MODES[::-1] if index % 2 else MODES)
+        for mode in (modes[::-1] if index % 2 else modes)
     ]

@@ -3,6 +3,7 @@
 import json
 import math
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -40,6 +41,8 @@ class Step:
 
     entries: list[Entry] = field(default_factory=list)
     loader: list[str] = field(default_factory=list)
+    rows: Counter[str] = field(default_factory=Counter)  # samples, by the kind of line that counted them
+    waited: float = 0.0  # milliseconds, for a loader
     closing: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -69,6 +72,9 @@ class Curves:
 
     loss: "array[float]" = field(default_factory=lambda: array("d"))
     milliseconds: "array[float]" = field(default_factory=lambda: array("d"))
+    aside: "array[int]" = field(default_factory=lambda: array("b"))  # it began with an evaluation or a checkpoint
+    rows: "array[int]" = field(default_factory=lambda: array("q"))
+    waited: "array[float]" = field(default_factory=lambda: array("f"))
     clock: "array[float]" = field(default_factory=lambda: array("d"))
     log_size: "array[int]" = field(default_factory=lambda: array("q"))
 
@@ -82,6 +88,7 @@ class Process:
     notes: tuple[Note, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
     flags: Mapping[str, Any] = field(default_factory=dict)
+    workload: Mapping[str, Any] = field(default_factory=dict)
     ended: bool = False
     stopped: bool = False
     fault: str | None = None
@@ -150,7 +157,7 @@ def _summary(path: Path) -> Process:
                 fields["started"] = line["started"]
             case "role":
                 fields["role"] = line
-            case "versions" | "flags" as kind:
+            case "versions" | "flags" | "workload" as kind:
                 fields[kind] = line[kind]
             case "end":
                 fields.update(ended=True, stopped=line["stopped"])
@@ -175,6 +182,9 @@ def _with_curves(process: Process) -> Process:
             has_loss = has_loss or bool(losses)
             curves.loss.append(sum(losses))
             curves.milliseconds.append(math.nan if step.closing["ms"] is None else step.closing["ms"])
+            curves.aside.append(step.closing.get("aside", False))
+            curves.rows.append(step.rows["loader"] or step.rows["batch"])
+            curves.waited.append(step.waited)
             curves.clock.append(step.closing["clock"])
             curves.log_size.append(step.closing["log"])
     return replace(process, curves=curves, has_loss=has_loss, non_finite=non_finite)
@@ -192,6 +202,8 @@ def _assemble(lines: Iterator[dict[str, Any]], unit: str | None) -> Iterator[Ste
             previous, current = Step(), Step()
         elif kind == "loader":
             current.loader.append(line["digest"])
+            current.rows[kind] += line.get("rows", 0)
+            current.waited += line.get("wait", 0)
         elif kind == "step" and line["unit"] == unit:
             yield previous
             current.closing = line
@@ -199,6 +211,7 @@ def _assemble(lines: Iterator[dict[str, Any]], unit: str | None) -> Iterator[Ste
         elif kind in FINGERPRINTED and line.get("only", unit) == unit:
             if kind == "input":  # of a call without gradients: data for inference, else part of evaluating
                 kind = "batch" if unit == UNITS[0] else "output"
+            current.rows[kind] += line.get("rows", 0)
             layout = names[line["names"]] if "names" in line else ()
             entry = Entry(kind, line["digest"], layout, line.get("at", 0), line.get("value"), line.get("non_finite"))
             if kind in AT_EXIT:

@@ -1,12 +1,13 @@
 """What the runs of a case hand to its analysis."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpu_repro.analysis.agreement import Agreement
 from gpu_repro.plan import Case
-from gpu_repro.report.model import Finding, Problem
+from gpu_repro.report.model import Finding, OpTime, Problem, SwitchCost
 from gpu_repro.results import Result
+from gpu_repro.telemetry import CardLog
 
 
 @dataclass(frozen=True)
@@ -19,3 +20,8 @@ class Evidence:
     findings: tuple[Finding, ...] = ()  # from follow-up runs
     problems: tuple[Problem, ...] = ()
     every_run: tuple[Result, ...] = ()
+    lean: Sequence[Result] = ()
+    lean_agreement: Agreement | None = None  # None unless the script ran on a GPU
+    card: CardLog = field(default_factory=CardLog)
+    switches: tuple[SwitchCost, ...] = ()
+    op_times: tuple[OpTime, ...] = ()

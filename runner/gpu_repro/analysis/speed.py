@@ -1,27 +1,129 @@
-"""Add how fast each mode ran to the report on a case."""
+"""How fast each mode ran, what that costs, and the cheapest mode that was confirmed."""
 
+import math
 import statistics
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from gpu_repro.analysis.cost import cost_of, run_times
+from gpu_repro.analysis import card
+from gpu_repro.analysis.agreement import BITWISE, Agreement
+from gpu_repro.analysis.confirmed import recipe_of, replacements_in
+from gpu_repro.analysis.cost import Timings, measure
+from gpu_repro.analysis.doubts import doubts
 from gpu_repro.analysis.evidence import Evidence
-from gpu_repro.analysis.trouble import trouble_with
-from gpu_repro.modes import AS_WRITTEN
-from gpu_repro.report.model import CaseReport
+from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC, LEAN
+from gpu_repro.report.model import ERROR, WARNING, CaseReport, Finding, Fix, ModeReport, Speed, Telemetry
+from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
+from gpu_repro.telemetry import Sample
+
+TOO_COSTLY = "cost-exceeded"
+
+
+def speed_findings(spec: Spec, evidence: Evidence) -> Iterator[Finding]:
+    runs, agreements = _with_lean(evidence)
+    timings = measure(runs, spec.warmup)
+    cards = {mode: card.telemetry_of(found, evidence.card) for mode, found in _samples(spec, evidence, timings).items()}
+    if cards:
+        result = runs[next(iter(cards))][0]
+        yield from doubts(result, timings.steps[result.run.seed], cards, evidence.card)
+    if spec.max_cost is not None and (mode := _cheapest(agreements, timings)):
+        yield from _against_limit(mode, timings, spec.max_cost)
 
 
 def with_speed(case: CaseReport, spec: Spec, evidence: Evidence) -> CaseReport:
-    times = {
-        mode: [] if any(trouble_with(r) or not r.trainers for r in results) else run_times(results, spec.warmup)
-        for mode, results in evidence.compared.items()
-    }
-    modes = {
-        name: replace(
-            mode,
-            step_ms=round(statistics.geometric_mean(times[name]), 4) if times[name] else None,
-            cost=cost_of(times[name], times[AS_WRITTEN]) if name != AS_WRITTEN else None,
+    runs, agreements = _with_lean(evidence)
+    timings = measure(runs, spec.warmup)
+    samples = _samples(spec, evidence, timings)
+    modes = dict(case.modes)
+    if lean := evidence.lean_agreement:
+        flags = dict(evidence.lean[0].trainers[0].flags) if evidence.lean[0].trainers else {}
+        modes[LEAN] = ModeReport(
+            lean.level, lean.first_step, lean.first_difference, lean.not_tolerated, dict(lean.metrics), flags=flags
         )
-        for name, mode in case.modes.items()
+    for name, mode in modes.items():
+        telemetry = card.telemetry_of(samples[name], evidence.card) if name in samples else None
+        modes[name] = _timed(mode, name, runs[name], timings, telemetry)
+    cheapest = _cheapest(agreements, timings)
+    sound = not any(finding.severity == ERROR and finding.code != TOO_COSTLY for finding in case.findings)
+    facts = next((r.trainers[0].workload for r in runs[AS_WRITTEN] if r.trainers), {})
+    return replace(
+        case,
+        modes=modes,
+        precision=facts.get("precision"),
+        recipe=recipe_of(runs[cheapest], spec.replacements) if cheapest and sound and case.verdict != ERROR else None,
+        replacements=replacements_in([result for results in runs.values() for result in results]),
+        switches=evidence.switches,
+        op_times=evidence.op_times,
+        gpu_samples=card.timeline(samples),
+    )
+
+
+def _with_lean(evidence: Evidence) -> tuple[Mapping[str, Sequence[Result]], Mapping[str, Agreement]]:
+    if evidence.lean_agreement is None:
+        return evidence.compared, evidence.modes
+    return {**evidence.compared, LEAN: evidence.lean}, {**evidence.modes, LEAN: evidence.lean_agreement}
+
+
+def _samples(spec: Spec, evidence: Evidence, timings: Timings) -> dict[str, list[Sample]]:
+    """For each mode that was timed on a GPU."""
+    return {
+        mode: card.samples_during(results, evidence.card, spec.warmup)
+        for mode, results in _with_lean(evidence)[0].items()
+        if mode in timings.times and card.on_gpu(results[0])
     }
-    return replace(case, modes=modes)
+
+
+def _cheapest(agreements: Mapping[str, Agreement], timings: Timings) -> str | None:
+    """Lean mode only leaves out work. It counts only beside deterministic mode, whose fill exposes stale memory."""
+    if agreements[DETERMINISTIC].level != BITWISE:
+        return None
+    if LEAN not in agreements or agreements[LEAN].level != BITWISE:
+        return DETERMINISTIC
+    cost, _ = timings.cost(LEAN, DETERMINISTIC)
+    return DETERMINISTIC if cost and cost.low > 1.05 else LEAN
+
+
+def _against_limit(mode: str, timings: Timings, limit: float) -> Iterator[Finding]:
+    cost, unknown = timings.cost(mode, AS_WRITTEN)
+    if cost is None and {mode, AS_WRITTEN} <= timings.times.keys():
+        wide = timings.interval(mode, AS_WRITTEN)
+        cost = wide if wide.low > 1 + limit else None  # too wide to quote, but all of it is over the limit
+    if cost is None:
+        message = f"the cost could not be held against the limit of {limit:.0%}: {unknown}"
+        yield Finding(TOO_COSTLY, WARNING, message, fix=Fix("Give the script more steps, or raise `repeats`."))
+    elif cost.low > 1 + limit:
+        yield Finding(
+            TOO_COSTLY,
+            ERROR,
+            f"{mode} mode costs at least {cost.low - 1:.0%}, and `benchmark.max_cost` is {limit * 100:g}%",
+            evidence=("It is the cheapest mode whose runs were identical.",),
+            fix=Fix("See where the time goes with `gpu-repro check --switches`, or raise the limit."),
+        )
+
+
+def _timed(
+    mode: ModeReport, name: str, results: Sequence[Result], timings: Timings, telemetry: Telemetry | None
+) -> ModeReport:
+    if name not in timings.times:
+        return replace(mode, inconclusive=timings.untimed.get(name))
+    ms, margin = timings.ms(name), math.exp(timings.margin(name))
+    cost, inconclusive = timings.cost(name, AS_WRITTEN) if name != AS_WRITTEN else (None, None)
+    peaks = [process.workload.get("peak_memory") for result in results for process in result.trainers]
+    rows = statistics.fmean(_rows(result, timings.steps[result.run.seed]) for result in results)
+    speed = Speed(
+        timed_steps=sum(len(timings.steps[result.run.seed]) for result in results),
+        steps_per_second=round(1e3 / ms, 4),
+        step_ms_low=round(ms / margin, 4),
+        step_ms_high=round(ms * margin, 4),
+        samples_per_second=round(rows * 1e3 / ms, 2) or None,
+        peak_memory_bytes=max(filter(None, peaks), default=None),
+        joules_per_step=round(telemetry.watts * ms / 1e3, 4) if telemetry and telemetry.watts else None,
+    )
+    return replace(mode, step_ms=round(ms, 4), cost=cost, inconclusive=inconclusive, speed=speed, telemetry=telemetry)
+
+
+def _rows(result: Result, steps: Sequence[int]) -> float:
+    """Samples in a step, over all ranks."""
+    ranks = [process for process in result.leaders if process.role.get("rank") is not None] or result.trainers[:1]
+    return sum(p.curves.rows[step] for p in ranks for step in steps if step < p.step_count) / len(steps)

@@ -7,7 +7,7 @@ from docker.types import DeviceRequest, Mount
 
 from gpu_repro.container.engine import Container, Engine, Image
 from gpu_repro.container.settings import device_names, settings_for
-from gpu_repro.execute.backend import PROBE, PROJECT_MOUNT, Launch
+from gpu_repro.execute.backend import PROBE, PROJECT_MOUNT, REPLACEMENTS, Launch
 from gpu_repro.execute.gpus import is_cdi
 from gpu_repro.execute.project import git_objects
 from gpu_repro.execute.workspace import Workspace
@@ -27,6 +27,9 @@ class ContainerBackend:
     def python(self) -> str:
         return self._python
 
+    def cache(self) -> Path:
+        return self._workspace.scratch / "cache"  # one check's code must not leave bytecode for the next
+
     def start(self, launch: Launch) -> Container:
         scratch = self._workspace.scratch
         shared = [path for path in self._workspace.shared_paths() if not path.is_relative_to(scratch)]
@@ -43,10 +46,11 @@ class ContainerBackend:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(launch.python_path), behind]))
         if launch.gpus == ():  # also where nvidia is the default runtime
             env |= {"NVIDIA_VISIBLE_DEVICES": "void", "CUDA_VISIBLE_DEVICES": ""}
+        code = (PROBE, REPLACEMENTS, *git_objects(self._workspace.root))
         host = {
             "mounts": [
                 *(Mount(target, source, type="bind") for target, source in mounts.items()),
-                *read_only([path for path in (PROBE, *git_objects(self._workspace.root)) if str(path) not in mounts]),
+                *read_only([path for path in code if str(path) not in mounts]),
             ],
             "device_requests": device_requests(device_names(launch.gpus, self._engine.is_podman)),
             "shm_size": settings.shared_memory,

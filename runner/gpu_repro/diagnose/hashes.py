@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpu_repro.analysis.observed import at
-from gpu_repro.diagnose.lab import Baseline, Cause, Lab, Setup
+from gpu_repro.diagnose.lab import Baseline, Cause, Experiment, Lab, Setup
 from gpu_repro.probe.settings import Changes
 from gpu_repro.probe.switches import HASH_SEED
 from gpu_repro.records import Note
@@ -14,12 +14,18 @@ CODE = "hash-order"
 MESSAGE = "the result depends on Python's hash seed"
 
 
+def with_other_seed(baseline: Baseline, offset: int) -> Experiment:
+    seed = str((int(baseline.setup.changes.variables[HASH_SEED]) + offset) % 2**32)
+    return Experiment(
+        baseline.setup.plus(Changes(variables={HASH_SEED: seed})).but(list_sets=True), f"hash seed {seed}"
+    )
+
+
 def hash_order(lab: Lab, baseline: Baseline, offsets: Sequence[int]) -> list[Cause]:
     """A small set keeps its order under many seeds, so the caller may come back with more."""
     for offset in offsets:
-        seed = str((int(baseline.setup.changes.variables[HASH_SEED]) + offset) % 2**32)
-        other = baseline.setup.plus(Changes(variables={HASH_SEED: seed}))
-        result = lab.run(other.but(list_sets=True), f"hash seed {seed}")
+        experiment = with_other_seed(baseline, offset)
+        result, other = lab.run(*experiment), experiment.setup.but(list_sets=False)
         if result is None or not (moved := baseline.moved_by(result)):
             continue
         evidence: tuple[str, ...] = (f"With only {HASH_SEED} changed, runs part {moved.where()}.",)

@@ -8,15 +8,17 @@ Then the script runs as written with only the printed fixes. If it still parts, 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from gpu_repro.analysis.card import on_gpu
 from gpu_repro.analysis.compare import Difference, compare
 from gpu_repro.diagnose import hashes, ops, suspects
 from gpu_repro.diagnose.eliminate import Elimination, convict
-from gpu_repro.diagnose.lab import Baseline, Cause, Lab, Setup, baseline_of, parting
+from gpu_repro.diagnose.lab import Baseline, Cause, Experiment, Lab, Setup, baseline_of, parting
 from gpu_repro.diagnose.locate import locate
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
 from gpu_repro.probe.settings import EVERYWHERE, Changes
 from gpu_repro.results import Result
 
+TRY_FIXES = "try the fixes"
 ZEROS = Changes(memory={EVERYWHERE: 0})
 
 
@@ -48,12 +50,23 @@ class Investigation:
             self._explain_noise(self.baseline, self.baseline.noise)
         parts_as_written = self._remaining is not None
         if parts_as_written:
+            self._prepare_the_usual()
             self._find_hash_order([1])
         if self.baseline and self.baseline.noise:  # no fix of ours can make the runs agree
             if parts_as_written:
                 self._find_ops()
         elif parts_as_written or self.causes:
             self._look_until_confirmed()
+
+    def _prepare_the_usual(self) -> None:
+        """On a GPU the cause is most often an op that strict mode cures. The runs that show it can start together."""
+        clean = (
+            self.baseline and not self.baseline.noise and not self.causes and not self._strict.changes.permit_refused
+        )
+        if self.baseline and self._remaining and clean and on_gpu(self._sample):
+            fixed = Experiment(self._fixed(ops.strict_mode(self._sample)[1]), TRY_FIXES)
+            usual = [hashes.with_other_seed(self.baseline, 1), ops.trace_of(self._fixed(), self._remaining)]
+            self._lab.prepare([*usual, *[fixed] * self._repeats])
 
     def _look_until_confirmed(self) -> None:
         searches = (
@@ -76,7 +89,7 @@ class Investigation:
         setup = self._fixed(candidate)
         if self.confirmed is not None or setup.changes == self._tried:
             return self.confirmed is not None
-        results = self._lab.repeat(setup, "try the fixes", self._repeats)
+        results = self._lab.repeat(setup, TRY_FIXES, self._repeats)
         remaining = parting(*results) if results else None  # if the fixes crash it, there is no more to learn
         if results and remaining is None and not any(process.non_finite for process in results[0].trainers):
             self.confirmed = setup.changes
@@ -124,7 +137,7 @@ class Investigation:
 
     def _explain_noise(self, baseline: Baseline, noise: Difference) -> None:
         """The runs part even in strict mode with all suspects held."""
-        traced = ops.trace_ops(self._lab, baseline.setup, noise)
+        traced = self._lab.attempt(*ops.trace_of(baseline.setup, noise))
         self._add(ops.unstable_ops(traced, strict=baseline.setup.mode == DETERMINISTIC))
         if any(traced.notes("differs", "refused")):
             return
@@ -138,7 +151,8 @@ class Investigation:
 
     def _find_ops(self) -> None:
         if self._remaining:
-            self._add(ops.unstable_ops(ops.trace_ops(self._lab, self._fixed(), self._remaining), strict=False))
+            traced = self._lab.attempt(*ops.trace_of(self._fixed(), self._remaining))
+            self._add(ops.unstable_ops(traced, strict=False))
 
     def _find_autotuning(self) -> None:
         for candidate in ops.autotuners(self._sample):

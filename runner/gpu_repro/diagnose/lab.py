@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_repro.analysis.compare import Difference, compare
 from gpu_repro.analysis.trouble import trouble_with
@@ -11,7 +11,7 @@ from gpu_repro.probe.settings import Changes
 from gpu_repro.report.model import Finding
 from gpu_repro.results import Result
 
-Execute = Callable[[Run], Result]
+Execute = Callable[[Sequence[Run]], list[Result]]  # it may leave out runs that are like one that failed
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,12 @@ class Setup:
 
     def but(self, **fields: Any) -> "Setup":
         return Setup(self.mode, replace(self.changes, **fields))
+
+
+class Experiment(NamedTuple):
+    setup: Setup
+    purpose: str
+    steps: int | None = None  # it can only shorten the run
 
 
 @dataclass(frozen=True)
@@ -75,12 +81,28 @@ class Lab:
     def __init__(self, template: Run, execute: Execute) -> None:
         self._template = template
         self._execute = execute
+        self._ready: list[Result] = []
+
+    def prepare(self, experiments: Sequence[Experiment]) -> None:
+        """Run these together now. Asking for one of them later then costs nothing."""
+        missing, ready = [], [result.run for result in self._ready]
+        for run in map(self._run_for, experiments):
+            if run in ready:
+                ready.remove(run)
+            else:
+                missing.append(run)
+        self._ready += self._execute(missing)
 
     def attempt(self, setup: Setup, purpose: str, steps: int | None = None) -> Result:
-        """`steps` can only shorten the run."""
+        experiment = Experiment(setup, purpose, steps)
+        self.prepare([experiment])
+        return self._ready.pop([result.run for result in self._ready].index(self._run_for(experiment)))
+
+    def _run_for(self, experiment: Experiment) -> Run:
+        setup, purpose, steps = experiment
         limit = min(filter(None, (steps, self._template.steps)), default=None)
-        return self._execute(
-            replace(self._template, mode=setup.mode, changes=setup.changes, purpose=purpose, steps=limit)
+        return replace(
+            self._template, mode=setup.mode, changes=setup.changes, purpose=purpose, steps=limit, timed=False
         )
 
     def run(self, setup: Setup, purpose: str, steps: int | None = None) -> Result | None:
@@ -90,6 +112,7 @@ class Lab:
 
     def repeat(self, setup: Setup, purpose: str, count: int = 2, steps: int | None = None) -> list[Result]:
         """Empty if any failed."""
+        self.prepare([Experiment(setup, purpose, steps)] * count)
         results = []
         for _ in range(count):
             if (result := self.run(setup, purpose, steps)) is None:

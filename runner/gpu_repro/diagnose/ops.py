@@ -5,21 +5,23 @@ from collections.abc import Iterator
 
 from gpu_repro.analysis.compare import Difference
 from gpu_repro.analysis.observed import at
-from gpu_repro.diagnose.lab import Cause, Lab, Setup
+from gpu_repro.diagnose.lab import Cause, Experiment, Setup
 from gpu_repro.probe.settings import Changes, Site
-from gpu_repro.probe.switches import BENCHMARK, CUBLAS, CUBLAS_VALUES, STRICT
+from gpu_repro.probe.switches import BENCHMARK, CUBLAS, CUBLAS_VALUES, STRICT, needs_cublas_variable
 from gpu_repro.report.model import WARNING, Finding, Fix
 from gpu_repro.results import Result
 
 CODE = "nondeterministic-op"
 TRACED_STEPS = 200  # an op that only starts later is found if the runs part there
+SURVIVES = "It differs in strict mode too, which neither fixes nor refuses it."
+STRICT_LINE = "torch.use_deterministic_algorithms(True)"
 INDUCTOR = "TORCHINDUCTOR_DETERMINISTIC"
 
 
-def trace_ops(lab: Lab, setup: Setup, parting: Difference) -> Result:
-    """What it noted holds even if the run then fails."""
+def trace_of(setup: Setup, parting: Difference) -> Experiment:
+    """What it notes holds even if the run then fails."""
     steps = None if parting.after_last_step else max(parting.step + 2, TRACED_STEPS)
-    return lab.attempt(setup.but(twin=True, focus=parting.step), "run each op twice", steps)
+    return Experiment(setup.but(twin=True, focus=parting.step), "run each op twice", steps)
 
 
 def unstable_ops(traced: Result, strict: bool) -> list[Cause]:
@@ -37,25 +39,25 @@ def op_cause(op: str, site: Site | None, module: str | None, backward: bool, str
     if not op.startswith("aten::") and re.match("(triton|cpp)_.*fused", op):
         evidence.append("torch.compile generated this kernel for the region that is entered here.")
     if strict:
-        evidence.append("It differs in strict mode too, which neither fixes nor refuses it.")
+        evidence.append(SURVIVES)
         advice = "Compute this another way, such as with a dense product or `index_add_` in strict mode."
         if "::" not in op:
             advice = "Replace its atomic additions by a reduction in a fixed order, or by `index_add_` in strict mode."
         fix, change = Fix(advice), None
     else:
-        fix, change = _strict_mode(seen)
+        fix, change = strict_mode(seen)
     message = f"{op} differs on equal inputs"
     finding = Finding(CODE, WARNING, message, op=op, module=module, evidence=tuple(evidence), fix=fix, **at(site))
     return Cause(finding, change, strict)
 
 
-def _strict_mode(seen: Result) -> tuple[Fix, Changes]:
-    advice, lines, variables = "Put this at the top of the script", ["torch.use_deterministic_algorithms(True)"], {}
+def strict_mode(seen: Result) -> tuple[Fix, Changes]:
+    advice, lines, variables = "Put this at the top of the script", [STRICT_LINE], {}
     undoing = [note.site for note in seen.notes("flag") if note.what == STRICT and note.value != "True"]
     if undoing and undoing[-1]:
         advice = f"Make {undoing[-1].file}:{undoing[-1].line}, which now loosens the switch, have this effect"
     versions = seen.trainers[0].versions if seen.trainers else {}
-    if "cuda" in versions and tuple(map(int, re.findall(r"\d+", versions["torch"])[:2])) < (2, 10):
+    if "cuda" in versions and needs_cublas_variable(versions["torch"]):
         variables[CUBLAS] = CUBLAS_VALUES[0]
         lines.insert(0, f'os.environ["{CUBLAS}"] = "{CUBLAS_VALUES[0]}"')
     return Fix(f"{advice}:", tuple(lines)), Changes(flags={STRICT: True}, variables=variables)

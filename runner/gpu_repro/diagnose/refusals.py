@@ -34,8 +34,8 @@ def permitting(run: Run, purpose: str) -> Run:
 
 def survey(strict: Result, execute: Execute, severity: str) -> list[Finding]:
     run = permitting(strict.run, "list refused ops")
-    surveyed = execute(replace(run, changes=replace(run.changes, twin=True)))
-    return refused_in([surveyed], severity) or _from_crash(strict, severity)
+    surveyed = execute([replace(run, changes=replace(run.changes, twin=True), timed=False)])
+    return refused_in(surveyed, severity) or _from_crash(strict, severity)
 
 
 def refused_in(results: Sequence[Result], severity: str) -> list[Finding]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 PROBE = Path(__file__).parent.parent / "probe"
+REPLACEMENTS = PROBE.parent / "replacements"
 PROJECT_MOUNT = "/gpu-repro/project"  # in a container, editable installs find the project here
 
 
@@ -31,5 +32,8 @@ class Running(Protocol):
 class Backend(Protocol):
     def python(self) -> str:
         """The interpreter for a spec's `script`."""
+
+    def cache(self) -> Path | None:
+        """Where runs may keep bytecode and compiled kernels for each other."""
 
     def start(self, launch: Launch) -> Running: ...

@@ -1,8 +1,10 @@
 """Which cards a run may see."""
 
 import os
+from dataclasses import replace
 
 from gpu_repro.errors import UserError
+from gpu_repro.execute.cards import all_cards, cards_named
 from gpu_repro.spec.model import Spec
 
 
@@ -29,6 +31,21 @@ def choose_gpus(spec: Spec, allowed: str | None) -> tuple[str, ...] | None:
             "Name more cards with --gpus, or lower `gpus_per_run`.",
         )
     return cards[: spec.gpus_per_run]
+
+
+def lanes_for(spec: Spec, allowed: str | None) -> list[tuple[str, ...] | None]:
+    """Sets of cards on which cases can run side by side. All are of one model, so that their times compare."""
+    first = choose_gpus(spec, allowed)
+    if not first or len(spec.cases) == 1:
+        return [first]
+    every = choose_gpus(replace(spec, gpus_per_run=None), allowed)
+    if every is None or every[0].endswith("=all"):
+        prefix = every[0].removesuffix("all") if every else ""
+        every = tuple(f"{prefix}{card.index}" for card in all_cards())
+    size = len(first)
+    lanes = [every[start : start + size] for start in range(size, len(every) - size + 1, size)]
+    model = [card.name for card in cards_named(first)]
+    return [first, *(lane for lane in lanes if [card.name for card in cards_named(lane)] == model)]
 
 
 def needs_gpu(spec: Spec, allowed: str | None) -> bool:

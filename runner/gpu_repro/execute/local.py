@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import uuid
+from pathlib import Path
 
 import psutil
 
@@ -25,6 +26,12 @@ HAS_TORCH = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torc
 class LocalBackend:
     def python(self) -> str:
         return _find_python()
+
+    def cache(self) -> Path | None:
+        folder = Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "gpu-repro").absolute()
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder.resolve() if os.access(folder, os.W_OK) else None
 
     def start(self, launch: Launch) -> "_Process":
         marker = uuid.uuid4().hex

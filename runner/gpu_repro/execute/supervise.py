@@ -1,5 +1,6 @@
 """Wait for a command to end, time out, or be done with its steps."""
 
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,25 +21,51 @@ class Ending:
     first_stop: float | None = None  # when the first process reached the step limit
 
 
-def supervise(running: Running, records: Path, timeout: float, on_step: Callable[[int], None]) -> Ending:
-    deadline = time.monotonic() + timeout
+class Watch:
+    """One command that has been started."""
+
+    def __init__(self, running: Running, records: Path, timeout: float, on_step: Callable[[int], None]) -> None:
+        self.running = running
+        self.records = records
+        self.pids: set[int] = set()  # of the processes that have taken steps
+        self._seconds_left = timeout
+        self._on_step = on_step
+        self._looked = time.monotonic()
+
+    def look(self, seconds: float = 0, waiting: bool = False) -> Ending | None:
+        """How it ended, if it does within `seconds`. Time in which it is `waiting` for us does not count."""
+        exit_code = self.running.wait(seconds)
+        statuses = [status for path in self.records.glob("*.status") if (status := _read_status(path))]
+        self.pids = {status.pid for status in statuses}
+        stops = [status.changed for status in statuses if status.state == "stopped"]
+        first_stop = min(stops, default=None)
+        if exit_code is not None:
+            return Ending(exit_code, first_stop=first_stop)
+        self._on_step(max((status.steps for status in statuses), default=0))
+        before, self._looked = self._looked, time.monotonic()
+        if waiting:
+            return None
+        if first_stop is not None:
+            training = any(s.state == "running" and s.started <= first_stop for s in statuses)
+            if not training and time.time() > max(stops) + SECONDS_AFTER_STOP:
+                return Ending(None, first_stop=first_stop)
+        self._seconds_left -= self._looked - before
+        return Ending(None, timed_out=True, first_stop=first_stop) if self._seconds_left < 0 else None
+
+
+def supervise(watch: Watch, stop: threading.Event) -> Ending:
     try:
-        while True:
-            exit_code = running.wait(POLL_SECONDS)
-            statuses = [status for path in records.glob("*.status") if (status := _read_status(path))]
-            stops = [status.changed for status in statuses if status.state == "stopped"]
-            first_stop = min(stops, default=None)
-            if exit_code is not None:
-                return Ending(exit_code, first_stop=first_stop)
-            on_step(max((status.steps for status in statuses), default=0))
-            if first_stop is not None:
-                training = any(s.state == "running" and s.started <= first_stop for s in statuses)
-                if not training and time.time() > max(stops) + SECONDS_AFTER_STOP:
-                    return Ending(None, first_stop=first_stop)
-            if time.monotonic() > deadline:
-                return Ending(None, timed_out=True, first_stop=first_stop)
+        while (ending := watch.look(POLL_SECONDS)) is None:
+            pause(stop, 0)
+        return ending
     finally:
-        running.close()
+        watch.running.close()
+
+
+def pause(stop: threading.Event, seconds: float) -> None:
+    """Sleep, unless the check is being stopped. A signal reaches only the main thread, which sets `stop`."""
+    if stop.wait(seconds):
+        raise KeyboardInterrupt
 
 
 @dataclass(frozen=True)
@@ -46,12 +73,14 @@ class _Status:
     steps: int
     state: str
     started: float
+    pid: int
     changed: float
 
 
 def _read_status(path: Path) -> _Status | None:
     try:
         steps, state = path.read_text().split()
-        return _Status(int(steps), state, int(path.name.partition("-")[0]) / 1e6, path.stat().st_mtime)
+        started, pid = map(int, path.stem.split("-"))
+        return _Status(int(steps), state, started / 1e6, pid, path.stat().st_mtime)
     except (OSError, ValueError):  # not written yet
         return None

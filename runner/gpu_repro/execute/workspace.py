@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import shutil
@@ -48,7 +49,7 @@ class Workspace:
         self._spec = spec
         self._data = [path.parent.resolve() / path.name for path in spec.data]
         self._tree: Tree = scan(self.root, self._data, [scratch, out, out / "runs"], spec.workdir)
-        self._made = 0
+        self._numbers = itertools.count(1)
 
     def shared_paths(self) -> list[Path]:
         """What runs reach outside the scratch folder."""
@@ -59,8 +60,7 @@ class Workspace:
         return self._tree.files
 
     def new_view(self) -> View:
-        self._made += 1
-        folder = self.scratch / str(self._made)  # short, because socket paths under TMPDIR have a limit
+        folder = self.scratch / str(next(self._numbers))  # short, because socket paths under TMPDIR have a limit
         project = folder / "p" / (self.root.name or "project")
         view = View(folder, project, project / self._spec.workdir.relative_to(self.root))
         copy_tree(self._tree, project)

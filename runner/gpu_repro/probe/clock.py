@@ -13,18 +13,32 @@ Elapsed = Callable[[], float | None]  # milliseconds
 class StepClock:
     def __init__(self, fingerprinter: Fingerprinter) -> None:
         self.own_seconds = 0.0
+        self.aside = self.was_aside = False
         self._fingerprinter = fingerprinter
         self.started: float | None = None
         self._event: torch.cuda.Event | None = None
         self._gpu: int | None = None
         self._spare: dict[int, list[torch.cuda.Event]] = {}  # making an event costs more than recording it
 
-    def start(self) -> None:
+    def start(self, timed: bool) -> None:
+        self.aside = self.was_aside = False
+        self.started = None
+        if timed:
+            self._set()
+
+    def resume(self) -> None:
+        """Training goes on after an evaluation or a checkpoint. The step counts from here, without its loading."""
+        if self.started is not None and not self.was_aside:
+            self._set()
+        self.aside, self.was_aside = False, True
+
+    def _set(self) -> None:
         self._gpu, self.started, self.own_seconds = self._fingerprinter.gpu, time.perf_counter(), 0.0
         self._event = None if self._gpu is None else self._mark(self._gpu)
 
     def stop(self) -> Elapsed:
-        """The time since `start`; None for the first step, which has no start."""
+        """The time since `start`; None for a step that is not timed."""
+        self.was_aside |= self.aside
         began, gpu, started, self.started = self._event, self._gpu, self.started, None
         if started is None:
             return lambda: None

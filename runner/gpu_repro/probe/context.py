@@ -8,6 +8,7 @@ from .patching import Function, after_import, around
 from .record import Record
 from .settings import Settings, Site, pin_name
 from .sites import Sites
+from .turns import Turns
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,10 @@ class Context:
     settings: Settings
     record: Record
     sites: Sites
+    turns: Turns
     after_step: list[Callable[[], None]] = field(default_factory=list)
     after_seeding: list[Callable[[], None]] = field(default_factory=list)  # of torch's global generator
+    on_saving: list[Callable[[object], None]] = field(default_factory=list)  # gets the path, before it is written
     before_exit: list[Callable[[], None]] = field(default_factory=list)
 
     def after_import(self, name: str, callback: Callable[[ModuleType], None]) -> None:

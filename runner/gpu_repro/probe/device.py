@@ -20,6 +20,8 @@ from .mixing import BLOCK_BYTES
 from .sheets import raw_stream
 from .tensors import LOWEST_ADDRESS, has_memory
 
+ASYNCHRONOUS_BYTES = 1 << 16  # CUDA uploads this much from ordinary memory without waiting
+
 size_of = operator.attrgetter("nbytes")
 dtype_of = operator.attrgetter("dtype")
 
@@ -94,7 +96,9 @@ def make_table(tensors: list[torch.Tensor], addresses: tuple[int, ...], sizes: t
     if min(addresses) < LOWEST_ADDRESS:
         sizes = tuple(size if has_memory(tensor) else 0 for size, tensor in zip(sizes, tensors, strict=True))
     rest, blocks = _other_columns(sizes, tuple(map(dtype_of, tensors)))
-    host = torch.frombuffer(array("q", addresses) + rest, dtype=torch.int64).pin_memory()
+    host = torch.frombuffer(array("q", addresses) + rest, dtype=torch.int64)
+    if host.nbytes > ASYNCHRONOUS_BYTES:
+        host = host.pin_memory()
     columns = host.to(tensors[0].device, non_blocking=True)
     return Table(columns, columns.data_ptr(), columns.get_device(), len(tensors), blocks)
 

@@ -1,4 +1,4 @@
-"""Note what ties a script to this disk: directory listings, and files left by an earlier run."""
+"""Note what ties a script to this disk: directory listings, and files that other runs can reach."""
 
 import builtins
 import io
@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from . import gate
 from .context import Context
 from .patching import Function, around
 from .settings import pin_name
@@ -25,7 +26,7 @@ SHARED_VARIABLES = ("HF_HUB_CACHE", "TORCH_HOME")
 
 def install(context: Context) -> None:
     _watch_listings(context)
-    _watch_reads(context)
+    _watch_files(context)
 
 
 class _Entries:
@@ -99,26 +100,51 @@ def _watch_listings(context: Context) -> None:
         os.supports_fd.add(around(os, name, wrapper))
 
 
-def _watch_reads(context: Context) -> None:
+def _watch_files(context: Context) -> None:
     settings = context.settings
-    ours = (settings.scratch, *settings.roots, *filter(None, map(os.environ.get, SHARED_VARIABLES)))
-    ignored = (*SYSTEM, *(os.path.join(folder, "") for folder in ours))
+    ours = (settings.scratch, settings.cache, *settings.roots, *map(os.environ.get, SHARED_VARIABLES))
+    ignored = (*SYSTEM, *(os.path.join(folder, "") for folder in ours if folder))
+    private = (
+        *SYSTEM,
+        *(os.path.join(folder, "") for folder in (settings.scratch, os.environ.get("TMPDIR")) if folder),
+    )
 
     def note_if_left_over(file: Any, name: Any) -> None:
         # Going by the time of writing also catches files that C code wrote, as torch.save does.
         status = os.fstat(file.fileno())
-        if stat.S_ISREG(status.st_mode) and settings.check_started <= status.st_mtime < settings.run_started:
+        if stat.S_ISREG(status.st_mode) and settings.check_started <= status.st_mtime:
             path = os.path.realpath(os.fsdecode(name))
-            shared = path.startswith(ignored) or any(part in path for part in SHARED)
-            if status.st_size and not shared and not context.sites.importing_library():
+            shared = path.startswith((*ignored, *private)) or any(part in path for part in SHARED)
+            if not status.st_size or shared or context.sites.importing_library():
+                return
+            if status.st_mtime < settings.run_started:
                 context.record.note("outside-file", context.sites.here(), value=path)
+            else:  # a run beside this one may have written it
+                context.turns.alone(gate.OUTSIDE)
 
-    inspect = context.record.safely(note_if_left_over)
+    def before_writing(name: object) -> None:
+        """Runs that overlap must not write to one file. This stops them before any has."""
+        if settings.company > 1 and isinstance(name, str | bytes | os.PathLike):
+            path = os.path.realpath(os.fsdecode(name))
+            if not (path.startswith(private) or any(part in path for part in SHARED if part != "/torch/hub/")):
+                context.turns.alone(gate.OUTSIDE)
+
+    inspect, guard = context.record.safely(note_if_left_over), context.record.safely(before_writing)
 
     def open_file(original: Function, file: object, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if mode.strip("rbt"):
+            for callback in context.on_saving if "b" in mode and "a" not in mode else [guard]:
+                callback(file)
         opened = original(file, mode, *args, **kwargs)
         if "r" in mode and not isinstance(file, int):
             inspect(opened, file)
         return opened
 
+    def save_file(original: Function, *args: Any, **kwargs: Any) -> Any:
+        for callback in context.on_saving:
+            callback(args[1] if len(args) > 1 else kwargs.get("filename"))
+        return original(*args, **kwargs)
+
+    context.on_saving.append(guard)
     builtins.open = around(io, "open", open_file)
+    context.patch("safetensors.torch", "save_file", save_file)

@@ -60,7 +60,10 @@ class Fingerprinter:
                     places[-1].append((piece.get_device(), 8 * (len(by_gpu[piece.get_device()]) - 1)))
                 else:
                     places[-1].append(_on_host(piece, True))
-        launched = {gpu: self._launch(dense, self._cached_table(dense, None)) for gpu, dense in by_gpu.items()}
+        launched = {}
+        for gpu, dense in by_gpu.items():
+            key = _key(dense)
+            launched[gpu] = self._launch(dense, self._tables.get(key) or self._new_table(dense, key))
 
         def read() -> bytes:
             arrived = {gpu: later() for gpu, later in launched.items()}
@@ -96,17 +99,14 @@ class Fingerprinter:
             and not functools.reduce(operator.or_, key[1]) & 3
             and len(set(map(torch.Tensor.get_device, tensors))) == 1
             and (all(map(torch.Tensor.is_contiguous, tensors)) or all(map(is_dense, tensors)))
-            and not any(map(torch.Tensor.is_complex, tensors))
         )
-        return self._cached_table(tensors, key) if simple else None
+        return self._new_table(tensors, key) if simple else None
 
-    def _cached_table(self, tensors: list[torch.Tensor], key: Key | None) -> Table:
-        key = key or _key(tensors)
-        if key not in self._tables:
-            if len(self._tables) >= CACHED_TABLES:
-                del self._tables[next(iter(self._tables))]
-            self._tables[key] = make_table(tensors, key[1], key[2])
-        return self._tables[key]
+    def _new_table(self, tensors: list[torch.Tensor], key: Key) -> Table:
+        if len(self._tables) >= CACHED_TABLES:
+            self._tables.clear()
+        table = self._tables[key] = make_table(tensors, key[1], key[2])
+        return table
 
     def _launch(self, tensors: list[torch.Tensor], table: Table) -> Later:
         self.gpu = table.device

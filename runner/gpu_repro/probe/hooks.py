@@ -5,6 +5,7 @@ so `Module.__call__` is wrapped instead: a nested call costs two tests.
 """
 
 import functools
+import time
 import weakref
 from threading import get_ident
 from typing import Any
@@ -26,7 +27,7 @@ def install(context: Context) -> Observer:
     _watch_backward(observer)
     _watch_optimizers(observer)
     _watch_graphs(observer)
-    _watch_saving(observer)
+    _watch_saving(context, observer)
     _keep_scriptable()
     context.after_seeding.append(lambda: observer.observe(observer.reseeded))
     context.before_exit.append(observer.at_exit)
@@ -59,7 +60,11 @@ def _watch_calls(observer: Observer) -> None:
     original = torch.nn.Module.__call__
 
     def call(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or observer.depth or not observer.is_model_call(self):
+        if is_dynamo_compiling():
+            return original(self, *args, **kwargs)
+        if observer.depth:  # all that `original` does, so that a nested call gains no frame
+            return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
+        if not observer.is_model_call(self):
             return original(self, *args, **kwargs)
         training = torch.is_grad_enabled()
         observer.observe(observer.before_forward, self, (args, kwargs), training)
@@ -80,11 +85,12 @@ def _watch_loaders(observer: Observer) -> None:
         if observer.depth or get_ident() != observer.thread:
             return original(iterator)
         observer.depth += 1
+        began = time.perf_counter()
         try:
             batch = original(iterator)
         finally:
             observer.depth -= 1
-        observer.observe(observer.loaded, batch)
+        observer.observe(observer.loaded, batch, iterator, time.perf_counter() - began)
         return batch
 
     around(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", next_batch)
@@ -157,12 +163,15 @@ def _watch_optimizers(observer: Observer) -> None:
     torch.optim.Optimizer.profile_hook_step = staticmethod(profile_hook_step)
 
 
-def _watch_saving(observer: Observer) -> None:
+def _watch_saving(context: Context, observer: Observer) -> None:
     def save(original: Function, *args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling() and get_ident() == observer.thread:
             observer.observe(observer.saved, args[0] if args else kwargs.get("obj"))
+            for callback in context.on_saving:
+                callback(args[1] if len(args) > 1 else kwargs.get("f"))
         return original(*args, **kwargs)
 
+    context.on_saving.append(lambda _: observer.aside() if get_ident() == observer.thread else None)
     torch.save = around(torch.serialization, "save", save)
 
 

@@ -96,10 +96,11 @@ class Journal:
         read = self._fingerprinter.value(found[0])
         self._entries.append(lambda: {"t": "loss", "value": (value := read()), "digest": value.hex(), **tags})
 
-    def step(self, unit: str, milliseconds: Callable[[], float | None]) -> None:
+    def step(self, unit: str, milliseconds: Callable[[], float | None], aside: bool) -> None:
         """Close a step. The clock and the log's size let the host tell at which step a metric came."""
         clock, log = time.clock_gettime(CLOCK_REALTIME_COARSE), os.fstat(self._log_file).st_size
-        self._entries.append(lambda: {"t": "step", "unit": unit, "clock": clock, "log": log, "ms": milliseconds()})
+        line = {"t": "step", "unit": unit, "clock": clock, "log": log, **({"aside": True} if aside else {})}
+        self._entries.append(lambda: {**line, "ms": milliseconds()})
 
     @functools.cached_property
     def _log_file(self) -> int:

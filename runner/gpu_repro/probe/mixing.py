@@ -22,7 +22,8 @@ CHUNK_WORDS = 1 << 20  # bounds the scratch memory
 def flags_of(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.dtype not in FLOATS:
         return torch.zeros((), dtype=torch.int64, device=tensor.device)
-    low, high = torch.aminmax(tensor)  # NaN reaches both, and no tensor-sized mask is made
+    real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    low, high = torch.aminmax(real)  # NaN reaches both, and no tensor-sized mask is made
     return ~(low.isfinite() & high.isfinite()) * NON_FINITE + high.isnan() * HAS_NAN
 
 
@@ -32,6 +33,8 @@ FLOATS = {
     torch.float32: (0x7FFFFFFF, 0, 0x7F800000, 1),
     torch.bfloat16: (0x7FFF0000, 0x7FFF0000, 0x7F800000, 1),
     torch.float16: (0x7FFF0000, 0x7FFF0000, 0x7C000000, 1),
+    torch.complex64: (0x7FFFFFFF, 0, 0x7F800000, 1),
+    torch.complex128: (0x7FFFFFFF, 0, 0x7FF00000, 0),
     torch.float64: (0x7FFFFFFF, 0, 0x7FF00000, 0),
 }
 NOT_FLOAT = (0, 0, 1, 1)

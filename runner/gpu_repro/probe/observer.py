@@ -23,6 +23,7 @@ from .shield import compiling, tracing, unseen
 from .switches import flags_in_force
 from .tensors import tensors_in
 from .weights import Named, Weights, state_of
+from .workload import Workload, graph_of
 
 FORWARD, BACKWARD, OPTIMIZER = UNITS
 FLUSH_STEPS, FLUSH_SECONDS = 16, 1.0
@@ -34,7 +35,7 @@ class Observer:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._record = context.record
-        self.fingerprinter = Fingerprinter(os.path.join(context.settings.scratch, "kernels"))
+        self.fingerprinter = Fingerprinter(os.path.join(context.settings.cache or context.settings.scratch, "kernels"))
         self.weights = Weights(on_death=self._on_death)
         self.has_optimizer = False
         self._inherited: list[object] = []
@@ -64,6 +65,7 @@ class Observer:
         self._new_model = False
         self._flushed = 0.0
         self.feeds = Feeds()
+        self._workload = Workload()
 
     def observe(self, method: Callable[..., None], *args: Any) -> None:
         """The one way in. Whatever goes wrong in `method` stays out of the script."""
@@ -109,9 +111,17 @@ class Observer:
     def _step_call(self) -> Callable[..., None] | None:
         return self.before_forward if self.unit == FORWARD else None
 
-    def loaded(self, batch: object) -> None:
+    def aside(self) -> None:
+        """The script evaluates or saves, which is no part of a step's time."""
+        self._clock.aside = not self.busy or self._clock.aside
+
+    def loaded(self, batch: object, loader: Any, seconds: float) -> None:
         self._close_manual_update()
-        self._journal.data("loader", [sample(tensor) for tensor in tensors_in(batch)])
+        tensors = tensors_in(batch)
+        if workers := getattr(loader, "_num_workers", 0):
+            self._context.turns.prefetch = workers * loader._prefetch_factor
+        rows = _rows(tensors)
+        self._journal.data("loader", list(map(sample, tensors)), rows=rows, wait=round(seconds * 1e3, 3))
 
     def before_forward(self, module: torch.nn.Module, inputs: object, training: bool) -> None:
         self._close_manual_update()
@@ -120,11 +130,27 @@ class Observer:
             self.feeds.wake()
             self.weights.notice(module, changed=False)
         if self._starting():
+            self._begin_work()
+            if training:
+                self._models[id(module)] = module
             self._first_sight([*state_of(module, "_parameters"), *state_of(module, "_buffers")])
         elif training and id(module) not in self._models:  # the next fold, or the next stage
             self._models[id(module)] = module
             self._first_sight([tensor for tensor in state_of(module, "_parameters") if tensor.requires_grad])
-        self._journal.data("batch" if training else "input", self.feeds.data_in(inputs))
+        data = self.feeds.data_in(inputs)
+        self._journal.data("batch" if training else "input", data, rows=_rows(data))
+        if not training and self.unit not in (None, FORWARD):
+            # A teacher's call is part of the step. So is a generator's, which stays in training mode.
+            self._clock.aside |= id(module) in self._models and not module.training
+        elif self._workload.looks_left:
+            self._workload.look_at_call(module, data)
+        if training and self._clock.aside:
+            self._clock.resume()
+
+    def _begin_work(self) -> None:
+        if torch._C._get_cudnn_benchmark() and torch.cuda.is_initialized():
+            self._context.turns.claim()
+        self._context.turns.warm_up()
 
     def after_forward(self, module: torch.nn.Module, output: object, training: bool) -> None:
         counts = self.unit in (None, FORWARD)
@@ -165,7 +191,12 @@ class Observer:
         self._close_manual_update()
         losses = tensors_in(roots)
         if self.unit != OPTIMIZER:
-            self._leaves = [t for t in tensors_in(inputs) if t.is_leaf] or _leaves_of(losses)
+            self._begin_work()
+            graph = graph_of(losses)
+            if self._workload.wants_graph:
+                self._workload.look_at_graph(graph)
+            reached = [node.variable for node in graph if isinstance(getattr(node, "variable", None), torch.Tensor)]
+            self._leaves = [t for t in tensors_in(inputs) if t.is_leaf] or reached
             self.weights.notice_leaves(self._leaves)
             if self.unit != BACKWARD:
                 self._first_sight([leaf for leaf in self._leaves if isinstance(leaf, torch.nn.Parameter)])
@@ -209,6 +240,8 @@ class Observer:
         self._retire()
         self._journal.named("final", self.weights.current())
         self._journal.plain({"t": "versions", "versions": self._versions()})
+        facts = self._workload.facts(self.fingerprinter.gpu, bool(flags_in_force(torch)["matmul.tf32"]))
+        self._journal.plain({"t": "workload", "workload": facts})
         self._journal.plain({"t": "end", "stopped": self._stopped})
         self._ended = True
         self._journal.flush(wait=True)
@@ -246,7 +279,7 @@ class Observer:
                 stopping.finish_when_terminated(self.at_exit)
             self._journal.plain({"t": "role", **role})
             self._journal.plain({"t": "versions", "versions": self._versions()})
-        self._journal.step(unit, elapsed)
+        self._journal.step(unit, elapsed, self._clock.was_aside)
         for callback in self._context.after_step:
             callback()
         self._record.steps += 1
@@ -254,7 +287,7 @@ class Observer:
         if self._record.steps % FLUSH_STEPS == 1 or now > self._flushed + FLUSH_SECONDS:
             self._flushed = now
             self._flush()
-        self._clock.start()
+        self._clock.start(timed=self._context.turns.tick(self._record.steps))
 
     def _flush(self) -> None:
         if (flags := flags_in_force(torch)) != self._flags:
@@ -288,14 +321,6 @@ def _gradients(names: tuple[str, ...], parameters: list[torch.Tensor]) -> Named:
     return tuple(itertools.compress(names, present)), list(itertools.compress(gradients, present))
 
 
-def _leaves_of(roots: list[torch.Tensor]) -> list[torch.Tensor]:
-    leaves, seen = [], set()
-    stack = [root.grad_fn for root in roots]
-    while stack:
-        node = stack.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            if isinstance(getattr(node, "variable", None), torch.Tensor):
-                leaves.append(node.variable)
-            stack.extend(child for child, _ in node.next_functions)
-    return leaves[::-1]  # in the order of the forward pass, as parameters are
+def _rows(tensors: list[torch.Tensor]) -> int:
+    """Our guess at the number of samples in a batch."""
+    return len(tensors[0]) if tensors and not tensors[0].is_nested and tensors[0].dim() else 0

@@ -9,6 +9,7 @@ RECIPE_VARIABLE = "GPU_REPRO_RECIPE"  # under `gpu-repro exec`, holds the recipe
 SEED_VARIABLE = "GPU_REPRO_SEED"
 RECORD_VERSION = 1
 EVERYWHERE = "*"
+PROFILED_STEPS = 3
 FIXED_SEED = 42  # what a pinned generator is seeded with
 
 # Step units, weakest first. A run is counted in the strongest one that it shows.
@@ -34,6 +35,9 @@ class Changes:
     flags: dict[str, bool] = field(default_factory=dict)  # held against the script
     variables: dict[str, str] = field(default_factory=dict)  # set before it starts, and held too
     permit_refused: bool = False  # run an op that strict mode refuses natively, and note it
+    allowed_ops: tuple[str, ...] = ()  # refused ops that run natively, at no cost to the others
+    replacements: bool = False  # our kernels for the ops that strict mode refuses
+    profile: bool = False  # note how long each op takes
     pins: tuple[str, ...] = ()  # sources of variation that are held still
     reverse: tuple[str, ...] = ()  # directory listings, by pin name
     memory: dict[str, int] = field(default_factory=dict)  # what fills new memory, by pin name or EVERYWHERE
@@ -69,6 +73,10 @@ class Settings:
     seeding: str
     steps: int | None
     changes: Changes
+    warmup: int = 0
+    cache: str | None = None  # for bytecode and our kernels; it may outlive the check
+    company: int = 0  # how many runs take turns, this one included; 0 if it has the machine to itself
+    leader: str | None = None  # the trail of the run that this one must stay behind
 
     def save(self, path: str) -> None:
         with open(path, "w", encoding="utf-8") as file:

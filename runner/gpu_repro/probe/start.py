@@ -6,18 +6,19 @@ import sys
 from types import ModuleType, TracebackType
 from typing import Any
 
-from . import entropy, files, frameworks, switches, timing
+from . import bytecode, company, entropy, files, frameworks, switches, timing
 from .context import Context
 from .patching import Function, around
 from .record import Record
 from .settings import VARIABLE, Settings, Site
 from .sites import Sites
+from .turns import Turns
 
 
 def start() -> None:
     settings = Settings.load(os.environ[VARIABLE])
-    context = Context(settings, Record(settings.records), Sites(settings.roots))
-    parts = (switches, entropy, files, timing, frameworks)
+    context = Context(settings, Record(settings.records), Sites(settings.roots), Turns(settings))
+    parts = (bytecode, switches, entropy, files, timing, frameworks, company)
     for install in (_watch_exit, _watch_crash, *(part.install for part in parts)):
         context.record.safely(install)(context)
     if settings.changes.list_sets:
@@ -28,17 +29,20 @@ def start() -> None:
 
 
 def _watch_torch(context: Context, torch: ModuleType) -> None:
-    from . import hooks, shield, trace
+    from . import hooks, profiling, shield, standins, trace
 
     context.record.note("torch", None, value=str(torch.__version__))
     observer = hooks.install(context)
+    standins.install(context, torch)
     trace.install(context, observer)
+    if context.settings.changes.profile:
+        profiling.install(context, torch)
     context.after_import("torch._dynamo", lambda _: shield.hide_from_compiler())
 
 
 def _watch_exit(context: Context) -> None:
     def finish() -> None:
-        for callback in context.before_exit:
+        for callback in (*context.before_exit, context.turns.leave):
             context.record.safely(callback)()
 
     def exit_now(original: Function, *args: Any, **kwargs: Any) -> None:

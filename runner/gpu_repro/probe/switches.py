@@ -1,6 +1,7 @@
 """Hold the determinism switches against the script, and note where it sets them."""
 
 import os
+import re
 import sys
 from types import ModuleType
 from typing import Any
@@ -11,12 +12,18 @@ from .sites import calling_modules
 
 STRICT, FILL = "strict", "fill_uninitialized_memory"
 BENCHMARK, CUDNN_DETERMINISTIC = "cudnn.benchmark", "cudnn.deterministic"
+TF32 = "tf32"
 
 HASH_SEED, CUBLAS = "PYTHONHASHSEED", "CUBLAS_WORKSPACE_CONFIG"
 CUBLAS_VALUES = (":4096:8", ":16:8")
 
 # The public ways to a flag. Any other caller inside torch is saving and restoring it.
 SETTER_MODULES = ("torch.backends", "torch.utils.deterministic")
+
+
+def needs_cublas_variable(torch_version: str) -> bool:
+    """Before 2.10, strict mode refuses every cuBLAS call without it."""
+    return tuple(map(int, re.findall(r"\d+", torch_version)[:2])) < (2, 10)
 
 
 def flags_in_force(torch: Any) -> dict[str, object]:
@@ -82,6 +89,10 @@ def _hold_flags(context: Context, torch: Any) -> None:
 
     if STRICT in held:
         torch._C._set_deterministic_algorithms(held[STRICT])
+        if held[STRICT] and needs_cublas_variable(str(torch.__version__)):
+            os.environ.setdefault(CUBLAS, CUBLAS_VALUES[0])  # in time: it is read at the first cuBLAS call
+    if TF32 in held:  # only ever priced, so it is enough that it holds after the warm-up
+        context.after_step.append(lambda: _set_tf32(torch, held[TF32]))
     around(torch._C, "_set_deterministic_algorithms", set_strict)
     for flag, name in ((BENCHMARK, "benchmark"), (CUDNN_DETERMINISTIC, "deterministic")):
         if flag in held:
@@ -90,6 +101,11 @@ def _hold_flags(context: Context, torch: Any) -> None:
         vars(type(torch.backends.cudnn))[name].setter = around(torch._C, f"_set_cudnn_{name}", setter(flag))
     if FILL in held:  # not held: a script that turns the fill off changes no correct result
         torch._C._set_deterministic_fill_uninitialized_memory(held[FILL])
+
+
+def _set_tf32(torch: Any, on: bool) -> None:
+    torch._C._set_cublas_allow_tf32(on)
+    torch._C._set_cudnn_allow_tf32(on)
 
 
 def _watch_variables(context: Context) -> None:

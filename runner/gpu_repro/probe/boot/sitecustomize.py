@@ -16,11 +16,11 @@ def _execute(spec: importlib.machinery.ModuleSpec | None) -> None:
         spec.loader.exec_module(module)
 
 
-def _start_probe() -> None:
+def _start(module: str) -> None:
     folder = os.path.dirname(BOOT)
     init = os.path.join(folder, "__init__.py")
     _execute(importlib.util.spec_from_file_location(PACKAGE, init, submodule_search_locations=[folder]))
-    importlib.import_module(f"{PACKAGE}.start").start()
+    importlib.import_module(f"{PACKAGE}.{module}").start()
 
 
 def _run_hidden_sitecustomize() -> None:
@@ -30,6 +30,8 @@ def _run_hidden_sitecustomize() -> None:
 
 try:
     if os.environ.get("GPU_REPRO_PROBE") and PACKAGE not in sys.modules:
-        _start_probe()
+        _start("start")
+    elif os.environ.get("GPU_REPRO_RECIPE") and PACKAGE not in sys.modules:
+        _start("hold")
 finally:
     _run_hidden_sitecustomize()

@@ -1,0 +1,94 @@
+"""Notes on why a timing may mislead."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from gpu_repro.analysis.card import is_card_of
+from gpu_repro.report.model import NOTE, Finding, Fix, Telemetry
+from gpu_repro.results import Result
+from gpu_repro.telemetry import CardLog
+
+CLOCK_GAP = 0.05
+SLOWDOWNS = {"hardware slowdown", "temperature", "hardware temperature", "power brake"}
+STRANGER = 0.05
+BUSY, IDLE_SMS = 0.8, 0.3
+WAITING = 0.3  # of a step's time
+IDLE_TENSOR_CORES = 0.02  # of the SMs' activity
+
+
+def _note(code: str, message: str, evidence: str, advice: str) -> Finding:
+    return Finding(code, NOTE, message, evidence=(evidence,), fix=Fix(advice))
+
+
+def doubts(result: Result, steps: Sequence[int], cards: Mapping[str, Telemetry], log: CardLog) -> Iterator[Finding]:
+    """`result` is a timed run on a GPU, and `cards` holds each mode's telemetry."""
+    facts, card = result.trainers[0].workload, cards[result.run.mode]
+    yield from _throttled(cards)
+    busiest = max((busy for uuid, busy in log.strangers if is_card_of(result, uuid)), default=0)
+    if busiest >= STRANGER:
+        evidence = f"It was busy {busiest:.0%} of the time while all our runs were still."
+        yield _note("gpu-shared", "another process used the GPU", evidence, "Give the check a card of its own: --gpus.")
+    yield from _underused(result, steps, card)
+    if facts.get("constant_inputs"):
+        yield _note(
+            "predictable-data",
+            "every input of the model holds one value throughout",
+            "Such data draws less power, so the card can clock higher than it will on real data.",
+            "Time it on real or random data.",
+        )
+    half = facts.get("precision") in ("bfloat16", "float16")
+    if half and card.sm_activity and (card.tensor_activity or 0) < IDLE_TENSOR_CORES * card.sm_activity:
+        yield _note(
+            "tensor-cores-idle",
+            f"the script asks for {facts['precision']}, and the tensor cores sat idle",
+            f"They were active {card.tensor_activity:.1%} of the time, and the SMs {card.sm_activity:.0%}.",
+            "See whether the large products run under autocast, with sizes that are multiples of 8.",
+        )
+    if "capability" in facts and not has_kernels(facts["architectures"], *facts["capability"]):
+        yield _note(
+            "arch-missing",
+            "this torch has no kernels for compute capability {}.{}".format(*facts["capability"]),
+            f"It was built for {', '.join(facts['architectures'])}, so the driver compiles older code for this card.",
+            "Install a torch that was built for this card.",
+        )
+
+
+def has_kernels(architectures: Sequence[str], major: int, minor: int) -> bool:
+    """Machine code runs on later cards of its own generation, unless it has the suffix a."""
+    built = (re.fullmatch(r"sm_(\d+)(\d)([a-z]?)", name) for name in architectures)
+    found = [(int(match[1]), int(match[2]), match[3]) for match in built if match]
+    return not found or any(a == major and (b == minor if kind == "a" else b <= minor) for a, b, kind in found)
+
+
+def _throttled(cards: Mapping[str, Telemetry]) -> Iterator[Finding]:
+    clocks = {mode: card.sm_mhz for mode, card in cards.items() if card.sm_mhz}
+    reasons = sorted({reason for card in cards.values() for reason in card.throttle_reasons})
+    differ = bool(clocks) and max(clocks.values()) > (1 + CLOCK_GAP) * min(clocks.values())
+    if differ or SLOWDOWNS.intersection(reasons):
+        listed = ", ".join(f"{mode} {mhz:.0f} MHz" for mode, mhz in clocks.items())
+        yield _note(
+            "throttled",
+            "the modes ran at different clocks" if differ else "the card slowed itself down",
+            f"SM clock: {listed}." + (f" Held back by: {', '.join(reasons)}." if reasons else ""),
+            "Read the cost as one for this card, with its power limit and cooling.",
+        )
+
+
+def _underused(result: Result, steps: Sequence[int], card: Telemetry) -> Iterator[Finding]:
+    curves = result.trainers[0].curves
+    waiting = min(sum(curves.waited[s] for s in steps) / sum(curves.milliseconds[s] for s in steps), 1)
+    busy = card.utilisation is not None and card.utilisation >= BUSY
+    if waiting >= WAITING and not busy:
+        yield _note(
+            "low-sm-activity",
+            "the GPU waits for data",
+            f"{waiting:.0%} of a step goes to waiting for the DataLoader, which hides what the kernels cost.",
+            "Use more loader workers, or prepare the data in advance.",
+        )
+    elif busy and card.sm_activity is not None and card.sm_activity < IDLE_SMS:
+        yield _note(
+            "low-sm-activity",
+            "the GPU looks busy, and most of it is idle",
+            f"nvidia-smi shows {card.utilisation:.0%} utilisation, and the SMs were {card.sm_activity:.0%} active.",
+            "The kernels are too small for this card. A larger batch would use more of it, and may change the cost.",
+        )

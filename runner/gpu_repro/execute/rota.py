@@ -1,0 +1,171 @@
+"""The host's side of overlapping: runs start up together, and then take turns at stepping.
+
+A round takes every run to the same step. The order is reversed each round, so that drift cancels.
+"""
+
+import fcntl
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import psutil
+
+from gpu_repro.execute.locks import CardLock
+from gpu_repro.execute.supervise import POLL_SECONDS, Ending, Watch, pause
+from gpu_repro.probe import gate
+
+FEWEST_TICKS = 5
+FIRST_TURN_SECONDS, GROWTH, LONGEST_TURN_SECONDS = 0.25, 1.3, 2.0
+TICKS_PER_PREFETCHED = 8  # a loader's head start from the pause must be a small part of a turn
+LISTEN_SECONDS = 5
+SPARE_MEMORY = 0.1  # of the host's
+WAITING = (gate.BEHIND, gate.READY, gate.PARKED, gate.LEAVING)
+
+
+class MustRunAlone(Exception):
+    """Its text says why."""
+
+
+class Seat:
+    """One run in the rota. Make it before the run starts."""
+
+    def __init__(self, records: Path, leader: "Seat | None") -> None:
+        self.leader = leader
+        self.trail = records / gate.TRAIL
+        self.trail.touch()
+        self._records = records
+        self._order = os.open(records / gate.ORDER, os.O_RDWR | os.O_CREAT, 0o644)
+        fcntl.flock(self._order, fcntl.LOCK_EX)
+        self._state_file: int | None = None
+        self.state = gate.State()
+        self.ending: Ending | None = None
+        self.rounds: list[int] = []  # the clock second in which it finished each
+        self.left: int | None = None  # the clock second in which it was through
+
+    def read(self) -> None:
+        if self._state_file is None and (self._records / gate.STATE).exists():
+            self._state_file = os.open(self._records / gate.STATE, os.O_RDONLY)
+        if self._state_file is not None and (words := gate.get(self._state_file)):
+            state = gate.State(words[0], *map(int, words[1:]))
+            if (state.request, state.doing) not in self._answered():
+                self.state = state
+        if self.left is None and (self.ending or self.state.doing == gate.LEAVING):
+            self.left = int(time.time())
+
+    def _answered(self) -> list[tuple[int, str]]:
+        """A run that has not yet seen our answer still says that it waits."""
+        words = gate.get(self._order)
+        return [(int(words[0]), doing) for doing in (gate.READY, gate.PARKED)] if words else []
+
+    def answer(self, until: int, doing: str) -> None:
+        gate.put(self._order, self.state.request, until)
+        self.state = self.state._replace(doing=doing)
+
+    def objection(self) -> str | None:
+        path = self._records / gate.ALONE
+        return path.read_text() or None if path.exists() else None
+
+    def may_go(self) -> bool:
+        """Only through steps that its leader finished in an earlier second, as a seed may come from the clock."""
+        if self.leader is None:
+            return True
+        done = self.leader.rounds[len(self.rounds) :]
+        second = done[0] if done else self.leader.left
+        return second is not None and second < int(time.time())
+
+    def close(self) -> None:
+        for file in (self._order, self._state_file):
+            if file is not None:
+                os.close(file)
+
+
+class Rota:
+    def __init__(self, seats: Sequence[Seat], watches: Sequence[Watch], lock: CardLock, listen: Callable[[], None]):
+        """`listen` is called now and then while the card is ours and all our runs are still."""
+        self._seats = seats
+        self._watches = watches
+        self._lock = lock
+        self._listen = listen
+        self._listened = self._looked = -math.inf
+        self._targets: list[int] = []  # the tick to which each round goes
+        self._turn: tuple[Seat, float, int] | None = None  # whose it is, since when, and from which tick
+        self._tick_seconds = math.inf
+
+    def run(self, stop: threading.Event) -> list[Ending]:
+        try:
+            while not all(seat.ending for seat in self._seats):
+                if time.monotonic() > self._looked + POLL_SECONDS or all(seat.left for seat in self._seats):
+                    self._look()
+                for seat in self._seats:
+                    seat.read()
+                self._direct()
+                pause(stop, gate.POLL_SECONDS)
+        finally:
+            self._lock.release()
+        return [seat.ending for seat in self._seats if seat.ending]
+
+    def _look(self) -> None:
+        self._looked = time.monotonic()
+        several, all_left = len(self._seats) > 1, all(seat.left for seat in self._seats)
+        for seat, watch in zip(self._seats, self._watches, strict=True):
+            seat.ending = seat.ending or watch.look(waiting=seat.state.doing in WAITING and not all_left)
+            seat.read()
+            if reason := seat.objection():
+                raise MustRunAlone(reason)
+            if several and watch.pids - {seat.state.pid}:
+                raise MustRunAlone(gate.PROCESSES)
+            if several and seat.ending and seat.state.doing != gate.LEAVING:
+                raise MustRunAlone("a run did not reach its end beside the others")
+        memory = psutil.virtual_memory()
+        if several and not all_left and memory.available < SPARE_MEMORY * memory.total:
+            raise MustRunAlone(gate.MEMORY)
+
+    def _direct(self) -> None:
+        present = [seat for seat in self._seats if seat.left is None]
+        if self._turn is not None:
+            if self._turn[0].state.doing == gate.TURN and self._turn[0] in present:
+                return
+            self._end_turn(*self._turn)
+            if not present and self._lock.try_take():
+                self._listen()
+            self._lock.release()
+        if ready := [seat for seat in present if seat.state.doing == gate.READY]:
+            for seat in ready if self._lock.try_take() else ():
+                seat.answer(0, gate.FREE)
+        elif not present:
+            self._lock.release()
+            for seat in self._seats:
+                seat.answer(0, gate.LEAVING)
+        elif all(seat.state.doing == gate.PARKED for seat in present):
+            self._begin_turn(present)
+
+    def _begin_turn(self, present: Sequence[Seat]) -> None:
+        def place(seat: Seat) -> tuple[int, int]:
+            return len(seat.rounds), self._seats.index(seat) * (-1 if len(seat.rounds) % 2 else 1)
+
+        seat = min((seat for seat in present if seat.may_go()), key=place, default=None)
+        if seat is None or not self._lock.try_take():
+            return
+        if time.monotonic() > self._listened + LISTEN_SECONDS:
+            self._listen()
+            self._listened = time.monotonic()
+        if len(seat.rounds) == len(self._targets):
+            self._targets.append(max(other.state.ticks for other in present) + self._round_length())
+        self._turn = seat, time.monotonic(), seat.state.ticks
+        seat.answer(self._targets[len(seat.rounds)], gate.TURN)
+
+    def _round_length(self) -> int:
+        seconds = min(FIRST_TURN_SECONDS * GROWTH ** min(len(self._targets) - 1, 20), LONGEST_TURN_SECONDS)
+        prefetch = max(seat.state.prefetch for seat in self._seats)
+        length = max(FEWEST_TICKS, round(seconds / self._tick_seconds), TICKS_PER_PREFETCHED * prefetch)
+        return length + len(self._targets) % 3  # so that the untimed step does not always fall on one part of a cycle
+
+    def _end_turn(self, seat: Seat, began: float, first_tick: int) -> None:
+        self._turn = None
+        seat.rounds.append(int(time.time()))
+        if seat.left is None and seat.state.ticks > first_tick:
+            pace = (time.monotonic() - began) / (seat.state.ticks - first_tick)
+            self._tick_seconds = pace if seat is self._seats[0] else min(pace, self._tick_seconds)

@@ -1,0 +1,44 @@
+"""The files through which runs that overlap take turns. Both sides import this module.
+
+They lie beside the run's records. Files need no set-up in a container, and survive a fork unharmed.
+"""
+
+import os
+from typing import NamedTuple
+
+STATE = "gate.state"  # written by the run
+ORDER = "gate.order"  # written by the host, which locks it for as long as it lives
+TRAIL = "gate.trail"  # where the run has been, for the one that must stay behind it
+ALONE = "gate.alone"  # any of its processes may write why it cannot share the machine
+
+POLL_SECONDS = 0.005
+WIDTH = 80
+
+# What a run is doing. In the last four it waits.
+FREE, TURN, BEHIND, READY, PARKED, LEAVING = "free", "turn", "behind", "ready", "parked", "leaving"
+
+# Why a run cannot share the machine.
+MEMORY, OUTSIDE, PROCESSES, FRAMEWORK = (
+    "memory may be short",
+    "the script uses files outside its copy of the project",
+    "the script trains in other processes",
+    "the script uses JAX or TensorFlow",
+)
+
+
+class State(NamedTuple):
+    doing: str = FREE
+    pid: int = 0
+    request: int = 0  # counts the times that it has asked
+    ticks: int = 0  # steps of any unit so far
+    prefetch: int = 0  # batches that loader workers keep ready
+
+
+def put(file: int, *words: object) -> None:
+    """Twice over, so that a reader can tell a write that is half done."""
+    os.pwrite(file, " ".join(map(str, words)).ljust(WIDTH).encode() * 2, 0)
+
+
+def get(file: int) -> list[str]:
+    data = os.pread(file, 2 * WIDTH, 0)
+    return data[:WIDTH].decode().split() if data[:WIDTH] == data[WIDTH:] else []

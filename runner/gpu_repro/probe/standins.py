@@ -1,0 +1,57 @@
+"""What runs in the place of an op that strict mode refuses: our kernel, or the native one if it is allowed."""
+
+import importlib.util
+import os
+import sys
+from typing import Any
+
+from .context import Context
+from .patching import Function
+
+PACKAGE = "_gpu_repro_replacements"
+_kept: list[object] = []  # torch drops a registration with its owner
+
+
+def install(context: Context, torch: Any) -> None:
+    changes = context.settings.changes
+    if changes.replacements:
+        _kept.append(_replacements().install(_on_use=lambda op: context.record.note("replacement", None, op)))
+    for name in changes.allowed_ops:
+        _allow(torch, name)
+
+
+def _replacements() -> Any:
+    folder = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "replacements")
+    init = os.path.join(folder, "__init__.py")
+    spec = importlib.util.spec_from_file_location(PACKAGE, init, submodule_search_locations=[folder])
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _allow(torch: Any, name: str) -> None:
+    """Only this op comes through Python, so that the others keep their speed."""
+    space, _, bare = name.partition("::")
+    packet = getattr(getattr(torch.ops, space), bare, None)
+    library = torch.library.Library(space, "IMPL")
+    _kept.append(library)
+    for overload in packet.overloads() if packet else ():
+        op = getattr(packet, overload)
+        if torch._C._dispatch_has_kernel(op.name()):
+            library.impl(op, _loosened(torch, op), "BackendSelect", with_keyset=True)
+
+
+def _loosened(torch: Any, op: Any) -> Function:
+    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    set_strict = torch._C._set_deterministic_algorithms.__wrapped__
+
+    def call(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        strict = torch.are_deterministic_algorithms_enabled()
+        set_strict(False)
+        try:
+            return op.redispatch(keys & below, *args, **kwargs)
+        finally:
+            set_strict(strict)
+
+    return call
