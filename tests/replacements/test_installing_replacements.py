@@ -10,9 +10,8 @@ from torch.nn.functional import interpolate
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gpu_repro.replacements
-from gpu_repro.replacements import groups, install, routing, windows
+from gpu_repro.replacements import counting, grid_sample, groups, install, median, nll, routing, sums, windows
 from gpu_repro.replacements.catalog import COVERED
-from gpu_repro.replacements.grid_sample import KERNEL as TAPS_KERNEL
 from gpu_repro.replacements.table import REPLACEMENTS
 
 
@@ -95,10 +94,13 @@ def test_a_copy_under_another_name_installs_quietly_beside_this_one():
     assert (run.returncode, run.stdout, run.stderr) == (0, b"aten::put_\n", b"")
 
 
-def segment(image):
+def predict(image):
     pooled = F.adaptive_avg_pool2d(image, 9)
-    logits = interpolate(interpolate(pooled, 14, mode="bicubic"), scale_factor=2, mode="bilinear")
-    return F.cross_entropy(logits, torch.ones(2, 28, 28, dtype=torch.long, device=image.device))
+    return interpolate(interpolate(pooled, 14, mode="bicubic"), scale_factor=2, mode="bilinear")
+
+
+def segment(image):
+    return F.cross_entropy(predict(image), torch.ones(2, 28, 28, dtype=torch.long, device=image.device))
 
 
 def images(device):
@@ -135,9 +137,9 @@ def test_autocast_gives_the_native_types(device):
 
 @pytest.mark.gpu
 def test_a_compiled_function_is_served_without_a_graph_break():
-    native = with_gradients(segment)(images("cuda"))
+    native = with_gradients(predict)(images("cuda"))
     with replaced("cuda") as served:
-        compiled = with_gradients(torch.compile(segment, fullgraph=True))
+        compiled = with_gradients(torch.compile(predict, fullgraph=True))
         ours = compiled(images("cuda"))
         assert same_bits(compiled(images("cuda")), ours)
     torch.testing.assert_close(ours, native)
@@ -163,13 +165,14 @@ def test_a_cuda_graph_replays_the_same_bits():
 
 @pytest.mark.gpu
 def test_without_triton_an_op_takes_the_plain_path_or_is_refused(monkeypatch):
-    for kernel in (windows.KERNEL, groups.KERNEL, TAPS_KERNEL):
-        monkeypatch.setattr(kernel, "_failed", True)
+    for module in (counting, grid_sample, groups, median, nll, sums, windows):
+        monkeypatch.setattr(module.KERNEL, "_failed", True)
     image, index = images("cuda"), torch.tensor([1, 1], device="cuda")
 
     def run():
         pooled = with_gradients(lambda x: F.adaptive_max_pool2d(x, 7))(image)
-        return *with_gradients(segment)(image), *pooled, image.index_reduce(0, index, image, "prod")
+        tallies = image.histc(), *image.median(2), index.bincount(image[:, 0, 0, 0])
+        return *with_gradients(segment)(image), *pooled, *tallies, image.index_reduce(0, index, image, "prod")
 
     native = run()
     with replaced("cuda"):
@@ -185,4 +188,6 @@ def test_a_kernel_that_cannot_start_warns_once_and_gives_way(monkeypatch):
     monkeypatch.setattr("gpu_repro.replacements.launch.INTERPRETED", True)
     with pytest.warns(UserWarning, match="cannot run its Triton kernel missing"):
         assert not kernel(1, [torch.ones(1)], [1], [])
-    assert not kernel.usable(torch.ones(1))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert not kernel(1, [torch.ones(1)], [1], [])

@@ -125,7 +125,10 @@ def test_put_adds_up_or_keeps_the_last_value(device, data, shape, count, layout)
 )
 def test_embedding_bag_max_matches_native(device, data, bags, columns, padding, index_type):
     torch.manual_seed(0)
+    if device == "cpu":  # its forward pass does not mark empty bags as CUDA's does
+        bags, padding = [size for size in bags if size], None
     words = torch.randint(7, (sum(bags),), device=device, dtype=index_type)
     offsets = torch.tensor([0, *bags[:-1]], device=device).cumsum(0).to(index_type)
-    table = torch.randn(7, columns, device=device, dtype=data.draw(floats(device)))
+    dtype = data.draw(floats(device).filter(lambda dtype: dtype != torch.bfloat16))  # no native backward pass
+    table = torch.randn(7, columns, device=device, dtype=dtype)
     check(with_gradients(lambda w: F.embedding_bag(words, w, offsets, mode="max", padding_idx=padding)), table)

@@ -1,4 +1,6 @@
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -71,3 +73,17 @@ def test_ctc_loss_matches_native(device, data, samples, classes, joined, zero_in
         return F.ctc_loss(logits.log_softmax(2).transpose(0, 1), targets, frames, letters, blank, "none", zero_infinity)
 
     check(with_gradients(loss), torch.randn(len(samples), 31, classes, device=device, dtype=dtype))
+
+
+BAD_TARGET = """
+import torch, gpu_repro.replacements
+gpu_repro.replacements.install()
+torch.use_deterministic_algorithms(True)
+print(torch.nn.functional.nll_loss(torch.ones(1, 2, 3, 3).cuda(), torch.full((1, 3, 3), 2).cuda()).item())
+"""
+
+
+@pytest.mark.gpu
+def test_a_target_that_is_no_class_fails_on_the_device_as_it_does_natively():
+    run = subprocess.run([sys.executable, "-c", BAD_TARGET], capture_output=True, text=True)
+    assert run.returncode != 0 and "a target is neither a class nor ignore_index" in run.stdout + run.stderr

@@ -66,7 +66,7 @@ def test_a_non_finite_gradient_stays_where_the_native_op_puts_it(device, dims, o
 
 
 @on_both
-@each_kind
+@pytest.mark.parametrize(("dims", "options"), list(KINDS.values())[:4])  # CUDA cannot antialias nothing
 def test_an_empty_batch_has_an_empty_gradient(device, dims, options):
     check(with_gradients(lambda x: F.interpolate(x, 7, **options)), torch.ones(0, 2, *[4] * dims, device=device))
 

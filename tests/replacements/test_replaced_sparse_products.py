@@ -14,7 +14,7 @@ FORMATS = {
     "csc": lambda matrix: matrix.to_sparse_csc(),
 }
 each_format = pytest.mark.parametrize("convert", FORMATS.values(), ids=FORMATS)
-sizes = st.sampled_from([1, 3, 40, 70])
+sizes = st.sampled_from([1, 3, 20, 70])
 
 
 def random_sparse(rows, columns, entries, device, dtype=torch.float32):

@@ -24,6 +24,18 @@ def test_weighted_bincount_matches_native(device, data, count, bins, minlength, 
 
 
 @on_both
+def test_each_bin_keeps_its_own_precision_and_non_finite_values(device):
+    inf, nan = math.inf, math.nan
+    terms = [[1e38, 1e38], [1e-30, 3e-30], [1e-44, 1e-44], [3e38, 3e38], [0, -0.0], [5, -5]]
+    terms += [[inf, 1], [-inf, -inf], [inf, -inf], [nan, 1], [nan, inf]]
+    weights = torch.tensor(terms)
+    index = torch.arange(len(terms), device=device).repeat_interleave(2)
+    with replaced(device):
+        totals = torch.bincount(index, weights.flatten().to(device))
+    torch.testing.assert_close(totals.cpu(), weights.sum(1), rtol=0, atol=0, equal_nan=True)
+
+
+@on_both
 @seeded
 @given(
     data=st.data(),

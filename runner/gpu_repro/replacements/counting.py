@@ -6,8 +6,12 @@ import math
 
 import torch
 
-from . import groups
+from . import groups, sums
+from .launch import INT32_LIMIT, Kernel, blocks, empty
 from .routing import Declined
+
+KERNEL = Kernel("count_bins")
+BLOCK = 1024
 
 
 def _extremes(values: torch.Tensor) -> list[float]:
@@ -25,9 +29,10 @@ def bincount(bins: torch.Tensor, weights: torch.Tensor | None = None, minlength:
     lowest, highest = _extremes(bins)
     if lowest < 0:
         raise RuntimeError("bincount only supports 1-d non-negative integral inputs.")
-    order, bounds = groups.sort(bins, max(int(highest) + 1, minlength))
-    weights = weights if weights.dtype == torch.float32 else weights.double()
-    return groups.reduce(weights[:, None], order, bounds).view(-1)
+    length = max(int(highest) + 1, minlength)
+    if weights.dtype == torch.float32:
+        return sums.add_up(weights.unsqueeze(1), bins.unsqueeze(1), length).view(-1)
+    return groups.reduce(weights.double().unsqueeze(1), *groups.sort(bins, length)).view(-1)
 
 
 def histc(values: torch.Tensor, bins: int = 100, low: float = 0, high: float = 0) -> torch.Tensor:
@@ -47,7 +52,13 @@ def histc(values: torch.Tensor, bins: int = 100, low: float = 0, high: float = 0
         raise RuntimeError(f"range of [{low}, {high}] is not finite")
     if low > high:
         raise RuntimeError("max must be larger than min")
-    # The native op's arithmetic, in its order and precision, so that a value on an edge lands in the same bin.
+    # Both paths keep the order and precision of the native arithmetic, so a value on an edge lands in the same bin.
+    if dtype == torch.float32 and 0 < values.numel() < INT32_LIMIT:
+        copies = min(blocks(2**16, bins), 64)
+        counts = empty(values, (copies, bins), torch.int64, (bins, 1)).zero_()
+        numbers = (values.numel(), bins, copies, float(low), float(high))
+        if KERNEL(blocks(values.numel(), BLOCK), (values.contiguous(), counts), numbers, (BLOCK,)):
+            return counts.sum(0).to(dtype)
     # The divisor is a tensor because CUDA divides by a number through its reciprocal.
     width = values.new_full((), high).sub_(low)
     places = (values - low).mul_(bins).div_(width, rounding_mode="trunc" if whole else None).long().clamp_(max=bins - 1)

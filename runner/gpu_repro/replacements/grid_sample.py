@@ -40,13 +40,13 @@ def backward(
         raise Declined
     if not grad.numel():
         return image.new_zeros(image.shape) if wanted[0] else None, grid.new_zeros(grid.shape)
-    if not KERNEL.usable(image) or batch * max(pixels, points * max(taps, dims)) >= INT32_LIMIT:
+    if batch * max(pixels, points * max(taps, dims)) >= INT32_LIMIT:
         raise Declined
 
     grad, grid, entries = grad.contiguous(), grid.contiguous(), batch * points * taps
-    keys = empty((entries,), grid, torch.int32, (1,))
-    weights = empty((entries,), grid, accumulator(grid.dtype), (1,))
-    grid_grad = empty(grid.shape, grid, grid.dtype, grid.stride())
+    keys = empty(grid, (entries,), torch.int32, (1,))
+    weights = empty(grid, (entries,), accumulator(grid.dtype), (1,))
+    grid_grad = empty(grid, tuple(grid.shape), grid.dtype, grid.stride())
     tensors = (grad, image.contiguous(), grid, keys, weights, grid_grad)
     sizes = (batch, channels, points, *[1, *extent][-3:], padding, int(align_corners))
     if not KERNEL(blocks(batch * points, BLOCK), tensors, sizes, (dims, TAPS_PER_AXIS[mode], BLOCK)):
@@ -56,7 +56,7 @@ def backward(
 
     order, bounds = groups.sort(keys, batch * pixels)
     by_point = grad.movedim(1, -1).reshape(batch * points, channels)
-    by_pixel = groups.reduce(by_point, order // taps, bounds, weights=weights.index_select(0, order))
+    by_pixel = groups.reduce(by_point, order, bounds, weights=weights, taps=taps)
     return by_pixel.view(batch, *extent, channels).movedim(-1, 1).to(image.dtype).contiguous(), grid_grad
 
 

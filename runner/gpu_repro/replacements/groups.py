@@ -10,6 +10,7 @@ from .routing import Declined
 KERNEL = Kernel("reduce_groups")
 REDUCTIONS = {"sum": 0, "prod": 1, "max": 2, "min": 3}  # as numbered in the kernel
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+TILE = 512  # larger tiles run out of registers
 SHORT = 32  # groups up to this length are walked side by side; a longer one gets a whole program
 
 
@@ -31,22 +32,26 @@ def reduce(
     bounds: torch.Tensor,
     reduction: str = "sum",
     weights: torch.Tensor | None = None,
+    taps: int = 0,
 ) -> torch.Tensor:
     """Row g of the result reduces `values[rows[n]] * weights[n]` over `bounds[g] <= n < bounds[g + 1]`.
 
+    With `taps`, each row has that many weights and `rows` numbers those: `values[rows[n] // taps] * weights[rows[n]]`.
     The result is of the accumulator's type. An empty group has a sum of 0 and a product of 1, but no maximum.
     """
     groups, columns, dtype = bounds.shape[0] - 1, values.shape[1], accumulator(values.dtype)
-    if groups and columns and KERNEL.usable(values) and (values.dtype in FLOATS or values.dtype in INTEGERS):
+    if groups and columns and (values.dtype in FLOATS or values.dtype in INTEGERS):
         width = 1 if columns == 1 else 8 if columns <= 8 else 32
-        height = min(2048 // width, 512)
+        height = min(TILE // width, 256)
         span, short = (height, SHORT) if rows.shape[0] < groups * SHORT // 2 else (1, 0)
-        result = empty((groups, columns), values, dtype, (columns, 1))
+        result = empty(values, (groups, columns), dtype, (columns, 1))
         factors = result if weights is None else weights.contiguous()
         tensors = (values.contiguous(), rows.contiguous(), factors, bounds.contiguous(), result)
-        constants = (REDUCTIONS[reduction], weights is not None, height, width)
+        constants = (REDUCTIONS[reduction], weights is not None, taps, height, width)
         if KERNEL(blocks(groups, span) * blocks(columns, width), tensors, (groups, columns, span, short), constants):
             return result
+    if taps and weights is not None:
+        rows, weights = rows // taps, weights[rows]
     return _plain(values.to(dtype), rows, bounds, reduction, weights)
 
 

@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from . import groups
+from . import groups, sums
 from .launch import FLOATS
 from .routing import Declined
 
@@ -99,11 +99,4 @@ def embedding_bag_backward(
 ) -> torch.Tensor:
     if mode != BAG_MAX or per_sample_weights is not None:
         raise Declined  # sums and means are deterministic as they are
-    columns = grad.shape[1]
-    total = grad.new_zeros(rows, columns)
-    if total.numel():
-        # Padding never wins. An empty bag's winner is -1, so it adds a zero to the last row.
-        terms = torch.where(bag_size[: grad.shape[0], None].bool(), grad, 0)
-        places = torch.arange(columns, device=grad.device).add(winners, alpha=columns)
-        torch._index_put_impl_(total.view(-1), (places.reshape(-1),), terms.reshape(-1), accumulate=True, unsafe=True)
-    return total
+    return sums.add_up(grad, winners, rows)  # padding never wins, and an empty bag's winner is -1

@@ -7,10 +7,13 @@ import math
 import torch
 
 from .groups import INTEGERS
-from .launch import FLOATS
+from .launch import FLOATS, INT32_LIMIT, UP_TO_FLOAT32, Kernel, blocks, empty
 from .routing import Declined
 
 Pair = tuple[torch.Tensor, torch.Tensor]
+
+KERNEL = Kernel("select_middle")
+LONGEST = 4096  # a longer slice does not fit in registers, and is sorted
 
 
 def median(values: torch.Tensor, dim: int, keepdim: bool = False) -> Pair:
@@ -30,7 +33,22 @@ def _select(values: torch.Tensor, dim: int, keepdim: bool, skip_nan: bool) -> Pa
     length = values.size(dim)
     if not length:
         raise IndexError(f"median(): Expected reduction dim {dim} to have non-zero size.")
-    nan = values.isnan()
+    if values.dtype in UP_TO_FLOAT32 and length <= LONGEST and 0 < (rows := values.numel() // length) < INT32_LIMIT:
+        shape = list(values.shape)
+        shape[dim] = 1
+        if not keepdim:
+            del shape[dim]
+        results = empty(values, tuple(shape), values.dtype), empty(values, tuple(shape), torch.int64)
+        width = max(1 << (length - 1).bit_length(), 16)
+        height = blocks(1024, width)
+        tensors = (values.movedim(dim, -1).contiguous(), *results)
+        if KERNEL(blocks(rows, height), tensors, (rows, length, int(skip_nan)), (height, width)):
+            return results
+    return _sort_and_pick(values, dim, keepdim, skip_nan)
+
+
+def _sort_and_pick(values: torch.Tensor, dim: int, keepdim: bool, skip_nan: bool) -> Pair:
+    length, nan = values.size(dim), values.isnan()
     # A radix sort would put a NaN with its sign bit set first.
     ordered = values.masked_fill(nan, math.nan) if values.is_floating_point() else values
     order = ordered.argsort(dim=dim, stable=True)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ import torch
 from torch._prims_common import make_channels_last_strides_for, make_contiguous_strides_for, suggest_memory_format
 
 from . import bands
-from .launch import FLOATS, INT32_LIMIT, Kernel, accumulator, blocks, empty
+from .launch import FLOATS, INT32_LIMIT, Kernel, Tensors, accumulator, blocks, empty
 from .routing import Declined
 
 Axis = tuple[bands.Rule, tuple[Any, ...]]  # a rule and its options
@@ -37,8 +37,7 @@ class Pass:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
-    tables: tuple[torch.Tensor, ...]
-    sizes: tuple[int, ...]
+    launch: Callable[[Tensors], bool]
 
 
 def is_channels_last(tensor: torch.Tensor) -> bool:
@@ -62,16 +61,14 @@ def backward(
     if grad.is_cuda and torch._C._cuda_isCurrentStreamCapturing():
         _captured.update(passes)
     layout = CHANNELS_LAST[len(shape)] if channels_last else torch.contiguous_format
-    grad = grad.contiguous(memory_format=layout)
+    grad = grad.contiguous(memory_format=layout) if channels_last else grad.contiguous()
     if winners is not None:
         if winners.shape != grad.shape or winners.device != grad.device:
             raise Declined
         winners = winners.contiguous(memory_format=layout)
     for step in passes:
-        result = empty(step.shape, grad, step.dtype, step.strides)
-        tensors = (grad, grad if winners is None else winners, result, *step.tables)
-        programs = blocks(step.sizes[0], BLOCK)
-        if not (KERNEL.usable(grad) and KERNEL(programs, tensors, step.sizes, (winners is not None, BLOCK))):
+        result = empty(grad, step.shape, step.dtype, step.strides)
+        if not step.launch((grad, grad if winners is None else winners, result)):
             result.copy_(_plain_sum(grad, step) if winners is None else _plain_max(grad, winners, step))
         grad = result
     return grad
@@ -107,7 +104,8 @@ def _plan(
         strides = (make_channels_last_strides_for if channels_last else make_contiguous_strides_for)(after)
         tables = tuple(table for band in used for table in (band.first, band.weights))
         sizes = (math.prod(after), inner, *inputs, *outputs, *(band.width for band in used))
-        return Pass(tuple(used[missing:]), after, tuple(strides), dtype, tables, sizes)
+        launch = KERNEL.bind(blocks(sizes[0], BLOCK), tables, sizes, (len(rules), channels_last, not separable, BLOCK))
+        return Pass(tuple(used[missing:]), after, tuple(strides), dtype, launch)
 
     whole = make_pass(source, target, axes, dtype)
     if not separable or len(axes) == 1 or math.prod(band.width for band in whole.bands) <= MOST_TAPS:

@@ -1,15 +1,21 @@
-"""Triton kernels. None uses atomics or tensor cores, and none is tuned by timing, so their bits never vary."""
+"""Triton kernels. None adds floats atomically, uses tensor cores or is tuned by timing, so their bits never vary."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import triton
 
-helper: Callable[[Any], Any] = triton.jit
+Decorator = Callable[[Any], Any]
 
 
-def kernel(function: Any) -> Any:
+def _jit(function: Any, **options: bool) -> Any:
     """Compiles for the arguments' types and the upper-case constants only, which `launch.Kernel` relies on."""
     variables = [name for name in inspect.signature(function).parameters if not name.isupper()]
-    return triton.jit(function, do_not_specialize=variables)
+    return triton.jit(function, do_not_specialize=variables, **options)
+
+
+helper: Decorator = triton.jit
+kernel: Decorator = _jit
+checked_kernel: Decorator = functools.partial(_jit, debug=True)  # keeps its `tl.device_assert`

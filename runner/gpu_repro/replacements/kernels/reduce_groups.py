@@ -45,9 +45,12 @@ def _take_in(
     columns: tl.tensor,
     REDUCTION: tl.constexpr,
     WEIGHTED: tl.constexpr,
+    TAPS: tl.constexpr,
 ) -> tl.tensor:
     """Folds one entry into each live line of the tile."""
     row = tl.load(rows + entry, mask=live, other=0).to(tl.int64)
+    if TAPS > 0:
+        entry, row = row, row // TAPS
     term = tl.load(values + row * columns + column, mask=live & (column < columns)).to(state.dtype)
     if WEIGHTED:
         term *= tl.load(weights + entry, mask=live).to(state.dtype)
@@ -75,6 +78,7 @@ def reduce_groups(
     short: tl.tensor,
     REDUCTION: tl.constexpr,
     WEIGHTED: tl.constexpr,
+    TAPS: tl.constexpr,
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
@@ -92,7 +96,9 @@ def reduce_groups(
     steps = tl.where(length <= short, length, 0)
     state = neutral
     for step in range(tl.max(steps)):
-        state = _take_in(state, values, rows, weights, start + step, step < steps, column, columns, REDUCTION, WEIGHTED)
+        state = _take_in(
+            state, values, rows, weights, start + step, step < steps, column, columns, REDUCTION, WEIGHTED, TAPS
+        )
     tl.store(result + group * columns + column, state, mask=(group < last) & (length <= short) & (column < columns))
 
     # Long groups take turns, each spread over all the lines.
@@ -104,7 +110,9 @@ def reduce_groups(
         partial = neutral
         for at in range(tl.load(bounds + first + turn), end, HEIGHT):
             entry = at + line
-            partial = _take_in(partial, values, rows, weights, entry, entry < end, column, columns, REDUCTION, WEIGHTED)
+            partial = _take_in(
+                partial, values, rows, weights, entry, entry < end, column, columns, REDUCTION, WEIGHTED, TAPS
+            )
         if REDUCTION == SUM:
             whole = tl.sum(partial, 0)
         elif REDUCTION == PROD:

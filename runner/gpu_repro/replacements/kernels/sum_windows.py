@@ -27,9 +27,18 @@ def sum_windows(
     taps_d: tl.tensor,
     taps_h: tl.tensor,
     taps_w: tl.tensor,
+    DIMS: tl.constexpr,
+    CHANNELS_LAST: tl.constexpr,
     MAX: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    # What is known to be 1 costs no division and no loop.
+    if not CHANNELS_LAST:
+        inner = 1
+    if DIMS < 3:
+        in_d, out_d, taps_d = 1, 1, 1
+    if DIMS < 2:
+        in_h, out_h, taps_h = 1, 1, 1
     element = tl.program_id(0).to(total.dtype) * BLOCK + tl.arange(0, BLOCK)
     # Spare lanes repeat the last element, and every tap of a band exists, so no load needs a mask.
     rest = tl.minimum(element, total - 1)
