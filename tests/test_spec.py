@@ -75,7 +75,7 @@ def test_a_bare_tolerance_covers_every_metric(spec):
         ("matrix: {a: [1], exclude: [{a: 1}]}", r"leaves no case"),
         ("matrix: {a: [1], include: [{a: 2, b: 3}]}\nargs: '{b}'", r"\{b\} has no value in the case"),
         ("workdir: nowhere", r":2: workdir: .* is not a folder"),
-        ("env:\n\tA: 1", r":3: not valid YAML.*\n.*tabs"),
+        ("env:\n\tA: 1\n  B: 2", r":3: not valid YAML.*\n.*tabs"),
         ("env: &a {A: *a}", r"expands to more than"),
         ("version: 2", r":2: version: 2 is not supported"),
     ],
@@ -159,4 +159,4 @@ def test_a_bad_spec_exits_with_2_before_any_run(project):
 
 @pytest.mark.parametrize("path", [script.parent for script in sorted(ROOT.glob("examples/*/train.py"))])
 def test_examples_are_valid(path):
-    assert load_spec(path, Overrides()).metrics
+    assert load_spec(path, Overrides()).name

@@ -64,7 +64,6 @@ def main():
         DataLoader(make_images(2048, seed=1), batch_size=64, shuffle=True),
         DataLoader(make_images(512, seed=2), batch_size=256),
     )
-    print(f"val_accuracy: {trainer.callback_metrics['val_accuracy'].item()}")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """One finished run, as the analysis sees it."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from gpu_repro.plan import Run
+from gpu_repro.probe.frameworks import RAN
+from gpu_repro.probe.notebook.cells import Notebook
 from gpu_repro.probe.settings import UNITS
+from gpu_repro.readers.parts import Part
 from gpu_repro.records import Note, Process
 
 
@@ -16,6 +19,29 @@ class Reading:
     value: float | None = None
     log_offset: int | None = None
     written: float | None = None
+    missing: str = ""
+    curves: tuple[
+        Sequence[float], ...
+    ] = ()  # one for each file: its whole curve if that was asked for, or its last value
+    digest: str = ""  # of every value that counts, whether or not it was kept
+    schedule: str = ""  # a digest of the steps at which they were logged
+    source: str = ""  # the name of the file
+
+    def differs_from(self, other: "Reading") -> bool:
+        return (repr(self.value), self.digest) != (repr(other.value), other.digest)
+
+
+@dataclass(frozen=True)
+class OutputFile:
+    name: str
+    parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Output:
+    """What one entry of the spec's `outputs` stands for, or why there is nothing."""
+
+    files: tuple[OutputFile, ...] = ()
     missing: str = ""
 
 
@@ -28,7 +54,11 @@ class Result:
     seconds: float
     log_tail: str
     processes: tuple[Process, ...]
-    readings: Mapping[str, Reading]
+    readings: Mapping[str, Reading]  # the declared metrics
+    found: Mapping[str, Reading] = field(default_factory=dict)  # undeclared ones that count
+    extras: Mapping[str, Reading] = field(default_factory=dict)  # undeclared ones that only inform
+    outputs: Mapping[str, Output] = field(default_factory=dict)
+    notebook: Notebook | None = None
 
     @cached_property
     def trainers(self) -> tuple[Process, ...]:
@@ -49,6 +79,22 @@ class Result:
     @property
     def stopped(self) -> bool:
         return any(process.stopped for process in self.processes)
+
+    @property
+    def has_only_found(self) -> bool:
+        """Whether there is nothing to go by but the metrics that we find."""
+        return not (self.trainers or self.readings or self.outputs)
+
+    @property
+    def versions(self) -> Mapping[str, str]:
+        """Of the process that trained. A run may have no `trainers`, and still be sound."""
+        if self.trainers:
+            return self.trainers[0].versions
+        noted = [note.detail["versions"] for note in self.notes(RAN)]
+        return max(noted, key=lambda found: (found.get("device", "CPU") != "CPU", len(found)), default={})
+
+    def reading(self, name: str) -> Reading | None:
+        return self.readings.get(name) or self.found.get(name) or self.extras.get(name)
 
     def notes(self, *kinds: str) -> Iterator[Note]:
         return (note for process in self.processes for note in process.notes if note.kind in kinds)

@@ -1,16 +1,20 @@
 """Whether the runs of one mode agree."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpu_repro.analysis.compare import Comparison, Difference, compare
-from gpu_repro.analysis.metrics import Spread, metric_names, spread_of, summarise
+from gpu_repro.analysis.metrics import Spread, comparable, metric_names, spread_of, summarise, tolerance_for
 from gpu_repro.analysis.trouble import trouble_with
+from gpu_repro.analysis.written import differing_files
+from gpu_repro.readers.names import is_result, loosely
 from gpu_repro.report.model import AGREEMENTS, MetricReport, Problem
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec, Tolerance
 
 BITWISE, WITHIN_TOLERANCE, DIVERGED, REFUSED, ERROR = AGREEMENTS
+MACHINE = ("device", "torch", "tensorflow", "jax")
+SHOWN = 4  # undeclared metrics in a report; a logger may write hundreds
 
 
 @dataclass(frozen=True)
@@ -38,63 +42,111 @@ def agreement_of(spec: Spec, results: Sequence[Result]) -> Agreement:
         return Agreement(ERROR, problems=(problem,))
     names, groups = metric_names(spec, results), by_seed(results)
     spreads = {
-        seed: {name: spread_of(name, repeats, spec.tolerance.get(name, Tolerance())) for name in names}
+        seed: {name: spread_of(name, repeats, tolerance_for(spec, name)) for name in names}
         for seed, repeats in groups.items()
     }
     complete = [name for name in names if all(found[name] for found in spreads.values())]
     judged = [_for_seed(spec, seed, repeats, spreads[seed]) for seed, repeats in groups.items()]
     worst = max(judged, key=lambda one: (AGREEMENTS.index(one.level), -(one.first_step or 0)))
+    reports = {name: summarise([s for found in spreads.values() if (s := found[name])]) for name in complete}
     return replace(
         worst,
-        metrics={name: summarise([s for found in spreads.values() if (s := found[name])]) for name in complete},
-        problems=tuple(_missing(name, results) for name in names if name not in complete),
+        metrics=_shown(results, reports),
+        problems=(
+            *(_missing_metric(name, results) for name in names if name not in complete),
+            *_missing_files(results),
+        ),
     )
+
+
+def _shown(results: Sequence[Result], counted: Mapping[str, MetricReport]) -> dict[str, MetricReport]:
+    """All that the spec knows, and a few of the others: first those that differ, then those of an evaluation."""
+    first = results[0]
+    shown = {name: report for name, report in counted.items() if name not in first.found}
+    others = {name: report for name, report in counted.items() if name in first.found}
+    for name in filter(is_result, first.extras):
+        spreads = [spread_of(name, repeats, Tolerance()) for repeats in by_seed(results).values()]
+        if all(spreads) and comparable(name, results):
+            others[name] = summarise([spread for spread in spreads if spread])
+    room, seen = len(shown) + SHOWN, set(map(loosely, shown))
+    for name in sorted(others, key=lambda name: (others[name].max_delta == 0, "train" in name.lower())):
+        if len(shown) < room and loosely(name) not in seen:
+            shown[name] = others[name]
+            seen.add(loosely(name))
+    return shown
 
 
 def _for_seed(spec: Spec, seed: int, repeats: Sequence[Result], spreads: Mapping[str, Spread | None]) -> Agreement:
     if len(repeats) < 2:
         raise ValueError("one run agrees with nothing")
     comparison = compare(*repeats)
-    moved = [(spread.step, name) for name, spread in spreads.items() if spread and spread.delta]
-    if comparison.first is not None:
-        step, what = comparison.first.step, comparison.first.describe()
-    elif moved:
-        step, what = min(moved)[0], f"the metric {min(moved)[1]}"
-    else:
+    if (first := comparison.first) is None:
         return Agreement(BITWISE)
-    reason = _not_tolerated(spec, comparison.inputs, spreads) if spec.tolerance else None
+    if comparison.inputs is None and (file := _differing_file(repeats)):
+        comparison = replace(comparison, inputs=file)  # which no tolerance excuses either
+    reason = _not_tolerated(spec, repeats, comparison, spreads) if spec.tolerance else None
     level = WITHIN_TOLERANCE if spec.tolerance and reason is None else DIVERGED
-    return Agreement(level, step, what, reason, seed=seed, comparison=comparison)
+    step = None if first.stepless else first.step
+    return Agreement(level, step, first.describe(), reason, seed=seed, comparison=comparison)
 
 
-def _not_tolerated(spec: Spec, inputs: Difference | None, spreads: Mapping[str, Spread | None]) -> str | None:
-    if inputs is not None:
-        return f"no tolerance excuses a difference in {inputs.describe()} (step {inputs.step})"
+def _differing_file(repeats: Sequence[Result]) -> Difference | None:
+    first = repeats[0]
+    name = next((name for other in repeats[1:] for name in differing_files(first, other)), None)
+    return Difference(first.step_count, "file", name, after_last_step=True) if name else None
+
+
+def _not_tolerated(
+    spec: Spec, repeats: Sequence[Result], comparison: Comparison, spreads: Mapping[str, Spread | None]
+) -> str | None:
+    if (inputs := comparison.inputs) is not None:
+        step = "" if inputs.part == "file" else f" (step {inputs.step})"
+        return f"no tolerance excuses a difference in {inputs.describe()}{step}"
     for name, spread in spreads.items():
         if spread is None or not spread.finite:
             return f"{name} is not present and finite in every run"
+        tolerance = tolerance_for(spec, name)
+        if not spread.covered and spread.delta <= tolerance.absolute:
+            return f"{name} has more values in one run than in another"
         if not spread.covered:
-            limit = "which is beyond its tolerance" if name in spec.tolerance else "and it has no tolerance"
+            limit = (
+                "which is beyond its tolerance"
+                if name in spec.tolerance or spec.bare_tolerance
+                else "and it has no tolerance"
+            )
             return f"{name} differs by {spread.delta:.3g}, {limit}"
-    if not any(spread and spread.step for spread in spreads.values()):
+    if repeats[0].trainers and not any(spread and spread.step for spread in spreads.values()):
         return "no metric was taken after an update"
     return None
 
 
-def _missing(name: str, results: Sequence[Result]) -> Problem:
-    result = next(r for r in results if name in r.readings and r.readings[name].value is None)
-    message = f"The metric {name} is missing from the {result.run.mode} run: {result.readings[name].missing}."
+def _missing_metric(name: str, results: Sequence[Result]) -> Problem:
+    result = next(r for r in results if (reading := r.reading(name)) is None or reading.value is None)
+    why = result.readings[name].missing if name in result.readings else "other runs wrote it"
+    return _missing(f"The metric {name} is missing from the {result.run.mode} run: {why}.", "metrics", result)
+
+
+def _missing_files(results: Sequence[Result]) -> Iterator[Problem]:
+    for entry in results[0].outputs:
+        if result := next((result for result in results if result.outputs[entry].missing), None):
+            why = result.outputs[entry].missing
+            yield _missing(
+                f"The output {entry} of the {result.run.mode} run cannot be compared: {why}.", "outputs", result
+            )
+
+
+def _missing(message: str, key: str, result: Result) -> Problem:
     if result.stopped:
         return Problem(
             f"{message} We stopped the script after {result.step_count} steps because of `steps`.",
             "Shorten the script with its own option instead, or raise `steps` past an evaluation.",
         )
-    return Problem(message, f"Check its entry under `metrics` against {result.folder}/log.txt.")
+    return Problem(message, f"Check its entry under `{key}` against {result.folder}/log.txt.")
 
 
 def _mixed_machines(results: Sequence[Result]) -> Problem | None:
-    seen = {tuple(r.trainers[0].versions.get(key) for key in ("device", "torch")) for r in results}
+    seen = {tuple((key, r.versions[key]) for key in MACHINE if key in r.versions) for r in results}
     if len(seen) < 2:
         return None
-    listed = "; ".join(sorted(f"{device} with torch {torch}" for device, torch in seen))
+    listed = "; ".join(sorted(", ".join(f"{key} {value}" for key, value in machine) or "unknown" for machine in seen))
     return Problem(f"The runs used different machines: {listed}.", "Make the script use one device in every run.")

@@ -3,38 +3,54 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from gpu_repro.analysis import observed
+from gpu_repro.analysis import observed, unstepped
+from gpu_repro.analysis.agreement import BITWISE, Agreement, by_seed
 from gpu_repro.analysis.agreement import ERROR as NO_AGREEMENT
-from gpu_repro.analysis.agreement import Agreement
 from gpu_repro.analysis.evidence import Evidence
+from gpu_repro.analysis.metrics import comparable
+from gpu_repro.analysis.notebook import in_cell
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.analysis.verdict import case_verdict, settle, summary
 from gpu_repro.report.model import ERROR, WARNING, CaseReport, Finding, ModeReport, Problem, RunReport
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
 
+LISTED_FILES, LISTED_METRICS = 20, 5
+
 
 def report_case(spec: Spec, evidence: Evidence, needs_gpu: bool) -> CaseReport:
     usable = {mode: [r for r in results if not trouble_with(r)] for mode, results in evidence.compared.items()}
     findings = settle([*evidence.findings, *_observed(spec, evidence, usable)], spec.allow)
+    notebook = next((r.notebook for results in evidence.compared.values() for r in results), None)
     problems = tuple(_problems(spec, evidence, usable[spec.require], needs_gpu))
     required = evidence.modes[spec.require]
     verdict = case_verdict(required, findings, problems)
     counted = usable[spec.require] if required.level != NO_AGREEMENT else []
-    sample = next((r.trainers[0] for r in (*counted, *evidence.every_run) if r.trainers), None)
+    sample = next((r for r in (*counted, *evidence.every_run) if r.trainers or r.versions), None)
+    only_written = f" {unstepped.ONLY_WRITTEN}" if counted and not counted[0].trainers and verdict != ERROR else ""
     return CaseReport(
         name=evidence.case.name,
         verdict=verdict,
-        summary=summary(verdict, spec.require, evidence.modes, findings),
+        summary=summary(verdict, spec.require, evidence.modes, findings) + only_written,
         steps_compared=min((result.step_count for result in counted), default=0),
-        step_unit=sample.unit if sample else None,
+        step_unit=sample.trainers[0].unit if sample and sample.trainers else None,
         stopped_early=any(result.stopped for result in counted),
         environment=dict(sample.versions) if sample else {},
         modes={mode: _mode(agreement, usable[mode]) for mode, agreement in evidence.modes.items()},
-        findings=findings,
+        findings=tuple(in_cell(finding, notebook) for finding in findings),
         problems=problems,
         runs=tuple(map(run_report, evidence.every_run)),
+        files_compared=_files_compared(counted),
     )
+
+
+def _files_compared(results: Sequence[Result]) -> tuple[str, ...]:
+    names: list[str] = []
+    for entry, output in results[0].outputs.items() if results else ():
+        if all(result.outputs[entry].files for result in results):
+            many = len(output.files) > LISTED_FILES
+            names += [f"{entry} ({len(output.files)} files)"] if many else [file.name for file in output.files]
+    return tuple(dict.fromkeys(names))
 
 
 def _observed(spec: Spec, evidence: Evidence, usable: Mapping[str, Sequence[Result]]) -> Iterator[Finding]:
@@ -43,22 +59,51 @@ def _observed(spec: Spec, evidence: Evidence, usable: Mapping[str, Sequence[Resu
     for results in usable.values():
         # Runs that are NaN throughout are alike whatever the seed does.
         yield from observed.seed_ignored([r for r in results if not any(p.non_finite for p in r.trainers)])
-    yield from observed.early_metrics(evidence.modes[spec.require].metrics)
+    if (runs := usable[spec.require]) and runs[0].trainers:
+        undeclared = {*runs[0].found, *runs[0].extras}
+        metrics = evidence.modes[spec.require].metrics
+        yield from observed.early_metrics({name: metrics[name] for name in metrics if name not in undeclared})
 
 
 def _problems(spec: Spec, evidence: Evidence, required: Sequence[Result], needs_gpu: bool) -> Iterator[Problem]:
     own = evidence.modes[spec.require].problems
     yield from own
-    if needs_gpu and any(all(p.versions.get("device") == "CPU" for p in r.trainers) for r in required):
+    if needs_gpu and any("device" not in r.versions for r in required if not r.trainers):
+        message = "This check asks for a GPU, and we can tell that one was used only with PyTorch, TensorFlow and JAX."
+        yield Problem(message, "Set `device: auto` without --gpus, or `device: cpu`.")
+    elif needs_gpu and any(map(_only_on_cpu, required)):
         yield Problem(
             "The script never used a GPU, and this check asks for one.",
-            "See whether torch finds CUDA here, and whether the script moves its model there. "
+            "See whether the framework finds CUDA here, and whether the script moves its model there. "
             "To check on the CPU, set `device: cpu`.",
         )
     yield from evidence.problems
+    yield from unstepped.problems(spec, list(spec.environments[evidence.case.number - 1].pins), required)
+    if evidence.modes[spec.require].level == BITWISE:
+        yield from _uncounted(required)
     for mode, agreement in evidence.modes.items():
         if mode != spec.require and not own:  # else it is nearly always the same trouble twice
             yield from (replace(problem, severity=WARNING) for problem in agreement.problems)
+
+
+def _only_on_cpu(result: Result) -> bool:
+    return all(found.get("device") == "CPU" for found in [p.versions for p in result.trainers] or [result.versions])
+
+
+def _uncounted(results: Sequence[Result]) -> Iterator[Problem]:
+    """A number that we found may be a timing under a name that we do not know, so it can only warn."""
+    moved = {
+        f"{name[:60]} in {reading.source}": None
+        for first, *others in by_seed(results).values()
+        for name, reading in first.extras.items()
+        if comparable(name, [first, *others]) and any(reading.differs_from(o.reading(name) or reading) for o in others)
+    }
+    if moved:
+        yield Problem(
+            f"These differ between runs, and did not count: {', '.join(list(moved)[:LISTED_METRICS])}.",
+            "If one is a result, declare it under `metrics`.",
+            severity=WARNING,
+        )
 
 
 def _mode(agreement: Agreement, results: Sequence[Result]) -> ModeReport:
@@ -68,7 +113,7 @@ def _mode(agreement: Agreement, results: Sequence[Result]) -> ModeReport:
         first_difference=agreement.first_difference,
         not_tolerated=agreement.not_tolerated,
         metrics=dict(agreement.metrics),
-        flags=dict(results[0].trainers[0].flags) if results else {},
+        flags=dict(results[0].trainers[0].flags) if results and results[0].trainers else {},
     )
 
 

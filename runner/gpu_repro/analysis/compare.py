@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
+from gpu_repro.analysis.written import mismatches
 from gpu_repro.records import AT_EXIT, Process, Step
 from gpu_repro.results import Result
 
@@ -18,6 +19,7 @@ PARTS = {
     "final": "the weights at exit",
     "saved": "a checkpoint",
     "metric": "a metric",
+    "file": "an output file",
     "calls": "the sequence of calls",
     "length": "the number of steps",
     "processes": "the number of training processes",
@@ -25,6 +27,7 @@ PARTS = {
 POOL_WORK = ("batch", "output", "loss", "gradients")
 NAMED_PARTS = {
     "saved": "{}",
+    "file": "{}",
     "initial": "the initial value of {}",
     "gradients": "the gradient of {}",
     "weights": "the weight {}",
@@ -41,18 +44,19 @@ class Difference:
     others: int = 0  # further tensors that differ in the same part
     rank: int | None = None
     after_last_step: bool = False
+    stepless: bool = False  # we saw no steps, so `step` means nothing
 
     @property
     def order(self) -> tuple[int, int]:
         return self.step + self.after_last_step, list(PARTS).index(self.part)
 
     def where(self) -> str:
-        return f"at step {self.step}, in {self.describe()}"
+        return f"in {self.describe()}" if self.stepless else f"at step {self.step}, in {self.describe()}"
 
     def describe(self) -> str:
         text = NAMED_PARTS[self.part].format(self.name) if self.name else PARTS[self.part]
         text += f" and {self.others} more" if self.others else ""
-        text += " after the last step" if self.after_last_step and self.part not in (*AT_EXIT, "metric") else ""
+        text += " after the last step" if self.after_last_step and self.part not in (*AT_EXIT, "metric", "file") else ""
         return text + (f", on rank {self.rank}" if self.rank is not None else "")
 
 
@@ -64,6 +68,15 @@ class Comparison:
 
 
 def compare(one: Result, *others: Result) -> Comparison:
+    """By their steps and, where those agree, by the metrics and files that they wrote."""
+    steps = compare_steps(one, *others)
+    if steps.first is not None:
+        return steps
+    written = (mismatch for other in others for mismatch in mismatches(one, other))
+    return Comparison(_earliest([Difference(*m, after_last_step=True, stepless=not one.trainers) for m in written]))
+
+
+def compare_steps(one: Result, *others: Result) -> Comparison:
     pairs = [pair for other in others for pair in _compare_runs(one, other)]
     return Comparison(
         _earliest([pair.first for pair in pairs]),

@@ -23,29 +23,45 @@ class Spread:
 
 
 def metric_names(spec: Spec, results: Sequence[Result]) -> list[str]:
+    """Those that count towards agreement."""
     declared = [metric.name for metric in spec.metrics]
     has_loss = all(any(process.has_loss for process in result.trainers) for result in results)
-    return [LOSS, *declared] if has_loss and LOSS not in declared else declared
+    found = dict.fromkeys(name for result in results for name in result.found if name not in declared)
+    counted = [name for name in found if comparable(name, results)]
+    return [*([LOSS] if has_loss and LOSS not in declared else []), *declared, *counted]
+
+
+def comparable(name: str, results: Sequence[Result]) -> bool:
+    """For an undeclared metric. One that is logged by the clock falls on other steps in each run, and tells nothing."""
+    if all(result.has_only_found for result in results):
+        return True  # then a run that stops earlier than another can show in no other way
+    schedules = {(r.run.seed, reading.schedule) if (reading := r.reading(name)) else None for r in results}
+    return None not in schedules and len(schedules) == len({result.run.seed for result in results})
+
+
+def tolerance_for(spec: Spec, name: str) -> Tolerance:
+    return spec.tolerance.get(name) or spec.bare_tolerance or Tolerance()
 
 
 def step_of(result: Result, name: str) -> int:
     """How many steps were done when the run wrote this metric."""
-    if name not in result.readings:
+    reading, curves = result.reading(name), [process.curves for process in result.leaders]
+    if reading is None or not curves:
         return result.step_count
-    reading, curves = result.readings[name], [process.curves for process in result.leaders]
     if reading.log_offset is not None:
         return max(bisect.bisect_left(curve.log_size, reading.log_offset) for curve in curves)
     return max(bisect.bisect_right(curve.clock, reading.written or 0) for curve in curves)
 
 
 def _series(result: Result, name: str) -> list[Sequence[float]] | None:
-    """A declared metric is its last value. The probe's loss is every step of every rank."""
-    if name not in result.readings:
+    """The probe's loss is every step of every rank."""
+    if (reading := result.reading(name)) is None:
+        if name != LOSS:
+            return None
         curves = [(process.pooled, process.curves.loss) for process in result.trainers if process.has_loss]
         pooled = sorted((value for is_pooled, loss in curves if is_pooled for value in loss), key=float.hex)
         return [*(loss for is_pooled, loss in curves if not is_pooled), *([sorted(pooled)] if pooled else [])]
-    value = result.readings[name].value
-    return None if value is None else [[value]]
+    return None if reading.value is None else list(reading.curves or [[reading.value]])
 
 
 def spread_of(name: str, repeats: Sequence[Result], tolerance: Tolerance) -> Spread | None:
@@ -63,7 +79,10 @@ def spread_of(name: str, repeats: Sequence[Result], tolerance: Tolerance) -> Spr
                 finite = False
                 delta = delta if len(set(map(repr, values))) == 1 else math.inf
     step = min(step_of(result, name) for result in repeats)
-    return Spread(delta, finite, covered and finite, tuple(curves[0][-1] for curves in series), step)
+    if repeats[0].reading(name) is None:
+        return Spread(delta, finite, covered and finite, tuple(curves[0][-1] for curves in series), step)
+    equally_long = len({tuple(map(len, curves)) for curves in series}) == 1
+    return Spread(delta, finite, covered and finite and equally_long, tuple(curves[-1][-1] for curves in series), step)
 
 
 def summarise(spreads: Sequence[Spread]) -> MetricReport:

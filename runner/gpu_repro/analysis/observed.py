@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from gpu_repro.analysis import unstepped
 from gpu_repro.analysis.agreement import by_seed
-from gpu_repro.analysis.compare import compare
+from gpu_repro.analysis.compare import compare, compare_steps
 from gpu_repro.modes import FLAGS, VARIABLES
 from gpu_repro.probe.settings import Site
 from gpu_repro.probe.switches import HASH_SEED, STRICT
@@ -21,6 +22,7 @@ def at(site: Site | None) -> dict[str, Any]:
 
 
 def non_finite(results: Sequence[Result], severity: str) -> Iterator[Finding]:
+    yield from unstepped.non_finite(results, severity)
     seen = [(p.non_finite, result.run) for result in results for p in result.trainers if p.non_finite]
     if seen:
         (step, name), run = min(seen, key=lambda pair: pair[0][0])
@@ -37,14 +39,36 @@ def non_finite(results: Sequence[Result], severity: str) -> Iterator[Finding]:
 def seed_ignored(results: Sequence[Result]) -> Iterator[Finding]:
     firsts = [repeats[0] for repeats in by_seed(results).values()]
     for one, other in itertools.combinations(firsts, 2):
+        if not (one.trainers and other.trainers):
+            yield from _same_results(one, other)
+            continue
         same_metrics = [r.value for r in one.readings.values()] == [r.value for r in other.readings.values()]
         same_loss = one.trainers[0].curves.loss.tobytes() == other.trainers[0].curves.loss.tobytes()
-        if same_metrics and same_loss and compare(one, other).first is None:
+        if same_metrics and same_loss and compare_steps(one, other).first is None:
             yield _seed_finding(one, other)
             return
         if same_loss and any(one.trainers[0].curves.loss) and not any(p.role.get("rank") for p in one.trainers):
             message = f"seeds {one.run.seed} and {other.run.seed} give the same loss at every step"
             yield replace(_seed_finding(one, other), severity=WARNING, message=message)
+
+
+def _same_results(one: Result, other: Result) -> Iterator[Finding]:
+    """For runs whose steps we did not see."""
+    wrote = any(r.value is not None for r in one.readings.values()) or any(o.files for o in one.outputs.values())
+    if not (wrote or one.found) or unstepped.broken_in(one) or compare(one, other).first is not None:
+        return
+    message = f"seeds {one.run.seed} and {other.run.seed} give the same metrics and files"
+    finding = replace(_seed_finding(one, other), message=message)
+    if finding.file is None:  # JAX and TensorFlow are seeded out of our sight
+        advice = (
+            "Make the script's keys and seeds from the declared one: pass {seed} in `args`, or read GPU_REPRO_SEED."
+        )
+        finding = replace(finding, evidence=(), fix=Fix(advice))
+    followed = {note.value for note in one.notes("seed")} != {note.value for note in other.notes("seed")}
+    if unstepped.is_coarse(one) and (followed or finding.file is None):
+        doubt = "Numbers this coarse can be equal by chance. Declare the loss or a checkpoint to tell."
+        finding = replace(finding, severity=WARNING, evidence=(doubt,), file=None, line=None)
+    yield finding
 
 
 def _seed_finding(one: Result, other: Result) -> Finding:

@@ -2,6 +2,7 @@
 
 import signal
 
+from gpu_repro.probe.frameworks import JAX, RAN, TENSORFLOW
 from gpu_repro.report.model import Problem
 from gpu_repro.results import Result
 
@@ -13,6 +14,7 @@ HINTS = {
     "CUDA out of memory": "The GPU ran out of memory. Lower the batch size, or free the card.",
     "the container ran out of memory": "The container ran out of memory. Use fewer workers or smaller batches.",
     "No space left on device": "The disk is full. Free some space, or point TMPDIR at a larger disk.",
+    "UnimplementedError": "TensorFlow may have no deterministic version of this op. The log names it.",
     "FileNotFoundError": "Runs start in a copy of the project. List what lies outside it under `data`.",
 }
 
@@ -23,11 +25,16 @@ def trouble_with(result: Result) -> Problem | None:
     if fault := next((process.fault for process in result.processes if process.fault), None):
         advice = "The script itself was not affected. Please report this as a bug in gpu-repro."
         return Problem(f"{name} could not be observed: the probe failed.", advice, fault)
+    if result.timed_out and not result.trainers and not any(result.notes("torch")):
+        advice = "Shorten it with its own option, or raise `timeout`. `steps` can stop only a PyTorch script."
+        return Problem(f"{name} timed out.", advice, result.log_tail)
     if result.timed_out:
         advice = "Stop it sooner with `steps` (--steps), or raise `timeout`."
         return Problem(f"{name} timed out after {result.step_count} steps.", advice, result.log_tail)
     unfinished = any(not process.ended for process in result.trainers)
-    crashed = any(note.kind == "crash" for p in result.trainers if not p.stopped for note in p.notes)
+    crashed = any(
+        note.kind == "crash" for p in result.trainers or result.processes if not p.stopped for note in p.notes
+    )
     # Once we have stopped the training, whatever was to follow it may fail.
     if result.exit_code and (unfinished or crashed or not result.stopped):
         hint = next((hint for text, hint in HINTS.items() if text in result.log_tail), "")
@@ -35,7 +42,8 @@ def trouble_with(result: Result) -> Problem | None:
     if unfinished or crashed:
         return Problem(f"{name} had a training process that did not finish.", whole_log, result.log_tail)
     if not result.trainers:
-        return Problem(f"{name} took no step that we could see.", _why_unseen(result), result.log_tail)
+        why = _why_unseen(result)
+        return Problem(f"{name} took no step that we could see.", why, result.log_tail) if why else None
     if result.trainers[0].unit == "forward" and any(result.notes("unseen-backward")):
         advice = "Apply the gradients with a `torch.optim` optimizer, whose steps we can follow."
         return Problem(f"{name} takes gradients only inside torch.func, where we cannot see them.", advice)
@@ -49,13 +57,19 @@ def _death(exit_code: int) -> str:
     return f"was killed by {name}" + (", as happens when memory runs out" if name == "SIGKILL" else "")
 
 
-def _why_unseen(result: Result) -> str:
-    if any(result.notes("torch")):
+def _why_unseen(result: Result) -> str | None:
+    """None if there were no steps to miss, and the run wrote something that can be compared instead."""
+    if any(result.notes("torch")) and not {JAX, TENSORFLOW} & result.versions.keys():
         return (
             "It imported torch, but called no module, backward pass or optimizer. If it resumed from a "
             "finished checkpoint, give it an empty output folder with {out}."
         )
-    return (
-        "Either it does not use torch, or the probe was not loaded. That enters through PYTHONPATH, so avoid "
-        "python -I, -E and -S, and extend PYTHONPATH instead of replacing it."
-    )
+    if not any(result.notes(RAN)):
+        return (
+            "Either it is not a Python script, or the probe was not loaded. That enters through PYTHONPATH, so avoid "
+            "python -I, -E and -S, and extend PYTHONPATH instead of replacing it."
+        )
+    if result.readings or result.outputs or result.found:
+        return None
+    wrote = f" It wrote these numbers: {', '.join(list(result.extras)[:20])}." if result.extras else ""
+    return f"Without PyTorch, runs are compared by what they write. Declare that under `metrics` or `outputs`.{wrote}"

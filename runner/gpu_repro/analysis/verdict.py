@@ -53,7 +53,7 @@ def summary(verdict: str, require: str, modes: Mapping[str, Agreement], findings
         count = sum(f.code == "no-deterministic-kernel" and not f.allowed for f in findings)
         return f"Not reproducible: strict mode refuses {'an op' if count < 2 else f'ops in {count} places'}."
     if required.level == DIVERGED:
-        return f"Not reproducible {where}: runs part at step {required.first_step}."
+        return f"Not reproducible {where}: {_parting(required)}."
     if verdict == FAIL:
         codes = dict.fromkeys(finding.code for finding in findings if finding.severity == ERROR)
         return f"The runs agree {where}, but the check fails: {', '.join(codes)}."
@@ -64,5 +64,9 @@ def summary(verdict: str, require: str, modes: Mapping[str, Agreement], findings
     held = ", with a switch held against the script" if any(f.code == "flag-overridden" for f in findings) else ""
     if required.level == written.level == BITWISE:
         return f"Reproducible as written and in deterministic mode{held}."
-    parted = f" As written, runs part at step {written.first_step}." if written.first_step is not None else ""
+    parted = f" As written, {_parting(written)}." if written.level in (WITHIN_TOLERANCE, DIVERGED) else ""
     return f"{how} {where}{held}.{parted}"
+
+
+def _parting(agreement: Agreement) -> str:
+    return "the results differ" if agreement.first_step is None else f"runs part at step {agreement.first_step}"

@@ -10,6 +10,7 @@ from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.diagnose import hashes, portability, refusals
 from gpu_repro.diagnose.investigation import Investigation
 from gpu_repro.diagnose.lab import Cause, Execute, Lab, Setup, baseline_of, confirm
+from gpu_repro.diagnose.unstepped import UnsteppedInvestigation
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC, changes_for
 from gpu_repro.report import model
 from gpu_repro.report.model import Finding
@@ -25,8 +26,10 @@ def diagnose(spec: Spec, evidence: Evidence, execute: Execute) -> Iterator[Findi
     if evidence.modes[spec.require].level == ERROR or not any(planned.values()):
         yield from observed.flags_overridden(evidence.compared[DETERMINISTIC], {}, 0)
         return
-    lab = Lab([*planned[AS_WRITTEN], *planned[DETERMINISTIC]][0].run, execute)
-    investigation = Investigation(lab, _strict_setup(spec, evidence), planned, spec.repeats)
+    sound = [*planned[AS_WRITTEN], *planned[DETERMINISTIC]]
+    lab = Lab(sound[0].run, execute)
+    kind = Investigation if all(result.trainers for result in sound) else UnsteppedInvestigation
+    investigation = kind(lab, _strict_setup(spec, evidence), planned, spec.repeats)
     investigation.run()
 
     refused = {

@@ -1,103 +1,158 @@
-"""Read a run's declared metrics from its log and its files, before its view is deleted."""
+"""Read a run's metrics from its log and its files, before its view is deleted."""
 
-import json
+import contextlib
+import hashlib
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+from gpu_repro.readers import Unreadable
+from gpu_repro.readers.formats import TRAINER_LOG, read_series
+from gpu_repro.readers.names import is_volatile, loosely
+from gpu_repro.readers.paths import States, matching, order_of, written
+from gpu_repro.readers.patterns import catches, labels_in
+from gpu_repro.readers.series import Sample, Series
 from gpu_repro.results import Reading
 from gpu_repro.spec.model import Metric
 
-MAX_LINE = 1 << 16
-MAX_JSON_BYTES = 64 << 20
-EXPONENT = re.compile(r"[eE][-+]?\d+\b")
-COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-
-FileState = tuple[int, int, int] | None
+MAX_FILES = 1000  # for one metric
+MAX_FOUND_FILES, MAX_FOUND_BYTES, MAX_FOUND_NAMES = 100, 256 << 20, 500
+LISTED = 20
 
 
-def file_state(path: Path) -> FileState:
+class _Source(NamedTuple):
+    path: Path
+    series: Series
+
+
+def read_metric(metric: Metric, log: Path, cwd: Path, before: States | None, usual: Sequence[Path] = ()) -> Reading:
+    """`metric` has its placeholders filled. `before` has its files as they were when the run began.
+
+    `usual` lists the well-known files that the run wrote, for a metric that names no place of its own.
+    """
     try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns
-
-
-def read_metric(metric: Metric, log: Path, cwd: Path, before: FileState) -> Reading:
-    """`metric` has its placeholders filled. `before` is its file's state when the run began."""
-    if metric.file is None:
-        return _last_match(metric.pattern or "", log, "the script's output")
-    path = cwd / metric.file
-    state, name = file_state(path), os.path.basename(metric.file)
-    if state is None:
-        return Reading(missing=f"the run wrote no {name}")
-    if state == before:
-        return Reading(missing=f"{name} was there before the run, which did not write it")
-    try:
-        found = _last_match(metric.pattern, path, name) if metric.pattern else _from_json(metric, path)
+        if metric.file is not None:
+            return _from_files(metric, files_written(metric.file, cwd, before or {}, MAX_FILES))
+        if metric.pattern is not None:
+            return _from_log(metric, log, usual)
+        if not usual:
+            raise Unreadable("the run wrote none of the usual metric files; give it a `file` or a `pattern`")
+        return _from_files(metric, usual[-MAX_FILES:])
+    except Unreadable as error:
+        return Reading(missing=str(error))
     except OSError as error:
-        return Reading(missing=f"{name} cannot be read: {error.strerror}")
-    return Reading(found.value, written=state[1] / 1e9, missing=found.missing)
+        return Reading(missing=f"{os.path.basename(error.filename or 'its file')} cannot be read: {error.strerror}")
 
 
-def _number(value: object) -> float | None:
-    if isinstance(value, bool) or not isinstance(value, int | float | str):
-        return None
+def files_written(pattern: str, cwd: Path, before: States, limit: int) -> list[Path]:
+    now, name = matching(pattern, cwd), os.path.basename(pattern.rstrip("/"))
+    if not now:
+        raise Unreadable(f"the run wrote no {name}")
+    if not (paths := written(now, before)):
+        raise Unreadable(f"{name} was there before the run, which did not write it")
+    if len(paths) > limit:
+        raise Unreadable(f"{name} stands for more than {limit:,} files")
+    return paths
+
+
+def find_metrics(usual: Sequence[Path]) -> dict[str, Reading]:
+    """Every number in the well-known files, but for timings and the like. Nobody asked, so nothing is an error."""
+    sources: dict[str, list[_Source]] = {}
+    for path in usual[-MAX_FOUND_FILES:]:
+        with contextlib.suppress(Unreadable, OSError):
+            if path.stat().st_size <= MAX_FOUND_BYTES:
+                for name, series in read_series(path, lambda name: not is_volatile(name)).items():
+                    name = name.removeprefix(TRAINER_LOG)
+                    if series.last is not None and (name in sources or len(sources) < MAX_FOUND_NAMES):
+                        sources.setdefault(name, []).append(_Source(path, series))
+    return {name: _reading(found, whole=True) for name, found in sources.items()}
+
+
+def _from_log(metric: Metric, log: Path, usual: Sequence[Path]) -> Reading:
+    series, offset = _caught(metric, log, is_log=True)
+    if series is None:
+        names = _listed([*labels_in(log), *find_metrics(usual)])
+        raise Unreadable(f"its pattern matches no line of the script's output; the numbers that did appear: {names}")
+    return _reading([_Source(log, series)], metric.curve, offset)
+
+
+def _caught(metric: Metric, path: Path, is_log: bool) -> tuple[Series | None, int]:
+    series, offset = Series(metric.curve), None
     try:
-        # [\d.]+ also takes the full stop that ends a sentence.
-        return float(value.strip().rstrip("%.,;") if isinstance(value, str) else value)
-    except (ValueError, OverflowError):
-        return None
+        for text, offset in catches(metric.pattern or "", path, is_log):  # noqa: B007
+            series.add(Sample(metric.name, text))
+    except Unreadable as error:
+        raise Unreadable(f"its pattern {error}") from None
+    if series.fault:
+        raise Unreadable(f"what its pattern caught {series.fault}")
+    return None if offset is None else series, offset or 0
 
 
-def _last_match(pattern: str, path: Path, place: str) -> Reading:
-    expression, last, offset = re.compile(pattern), None, 0
-    with path.open("rb") as file:
-        while raw := file.readline(MAX_LINE):
-            start = offset
-            for part in raw.split(b"\r"):  # progress bars redraw one line
-                line = COLOURS.sub("", part.decode(errors="replace")).lstrip("\ufeff").rstrip("\n")
-                for match in expression.finditer(line):
-                    if match[1] is not None:
-                        exponent = EXPONENT.match(line, match.end(1))  # [\d.]+ stops short of it
-                        last = (match[1] + (exponent[0] if exponent else ""), start + match.end(1))
-                start += len(part) + 1
-            offset += len(raw)
-    if last is None:
-        return Reading(missing=f"its pattern matches no line of {place}")
-    value = _number(last[0])
-    if value is None:
-        return Reading(missing=f"its pattern caught {last[0][:40]!r}, which is not a number")
-    return Reading(value, log_offset=last[1])
+def _from_files(metric: Metric, paths: Sequence[Path]) -> Reading:
+    key, sources, faults = metric.key or metric.name, [], []
+    for path in paths:
+        try:
+            series = _caught(metric, path, is_log=False)[0] if metric.pattern else _keyed(key, path, metric.curve)
+        except Unreadable as error:
+            if metric.file is not None:
+                raise
+            faults.append(str(error))  # of a file that may have nothing to do with this metric
+        else:
+            sources += [_Source(path, series)] if series else []
+    if sources:
+        return _reading(sources, metric.curve)
+    place = " or ".join(list(dict.fromkeys(path.name for path in paths))[:3])
+    if metric.pattern:
+        names = _listed(labels_in(paths[-1]))
+        raise Unreadable(f"its pattern matches no line of {place}; the numbers that did appear: {names}")
+    raise Unreadable(faults[0] if faults else f"{place} has no key '{key}'; its numbers are: {_numbers_in(paths)}")
 
 
-def _from_json(metric: Metric, path: Path) -> Reading:
-    if path.stat().st_size > MAX_JSON_BYTES:
-        return Reading(missing=f"{path.name} is larger than {MAX_JSON_BYTES >> 20} MiB")
+def _keyed(key: str, path: Path, curve: bool) -> Series | None:
+    def fits(name: str) -> bool:
+        return loosely(key) in (loosely(name), loosely(name.removeprefix(TRAINER_LOG)))
+
     try:
-        leaves = dict(_leaves(json.loads(path.read_bytes()), ""))
-    except (ValueError, RecursionError) as error:
-        return Reading(missing=f"{path.name} is not JSON ({error}); for other text, add a `pattern`")
-    key = metric.key or metric.name
-    if key not in leaves:
-        numbers = [name for name, value in leaves.items() if _number(value) is not None]
-        return Reading(missing=f"{path.name} has no key '{key}'; its numbers are: {', '.join(numbers[:20]) or 'none'}")
-    value = _number(leaves[key])
-    if value is None:
-        return Reading(missing=f"'{key}' in {path.name} is {str(leaves[key])[:40]!r}, not a number")
-    return Reading(value)
+        found = read_series(path, lambda name: fits(name.partition(" (column ")[0]) or name == key, curve)
+    except Unreadable as error:
+        raise Unreadable(f"{path.name} {error}") from None
+    if key not in found and len(found) > 1:
+        raise Unreadable(f"'{key}' in {path.name} may be any of {_listed(found)}; name one as its `key`")
+    series = found.get(key) or next(iter(found.values()), None)
+    if series and series.fault:
+        raise Unreadable(f"'{key}' in {path.name} {series.fault}")
+    return series
 
 
-def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """Values by dotted path. The items of a list share its path, so the last one counts."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _leaves(item, f"{path}.{key}" if path else key)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _leaves(item, path)
-    else:
-        yield path, value
+def _numbers_in(paths: Sequence[Path]) -> str:
+    names = []
+    for path in paths[-LISTED:]:
+        names += [name for name, series in read_series(path, lambda _: True).items() if series.last is not None]
+    return _listed(sorted((name.removeprefix(TRAINER_LOG) for name in names), key=is_volatile))
+
+
+def _listed(names: Iterable[str]) -> str:
+    unique = [name[:60] for name in dict.fromkeys(names)]
+    more = f" and {len(unique) - LISTED} more" if len(unique) > LISTED else ""
+    return ", ".join(unique[:LISTED]) + more or "none"
+
+
+def _reading(sources: Sequence[_Source], whole: bool, log_offset: int | None = None) -> Reading:
+    """`whole` makes every value count, and not only each file's last."""
+    # Ranks write files whose names differ only in a process id, so their content has to order them.
+    ordered = sorted(sources, key=lambda s: (order_of(s.path), s.series.count, s.series.value.hex(), s.series.digest))
+    every = [source.series for source in ordered]
+    return Reading(
+        value=every[-1].value,
+        log_offset=log_offset,
+        written=max(source.path.stat().st_mtime for source in sources) if log_offset is None else None,
+        curves=tuple(series.curve or (series.value,) for series in every),
+        digest=_joined(series.digest if whole else series.value.hex() for series in every),
+        schedule=_joined(series.steps.hexdigest() for series in every),
+        source=ordered[-1].path.name,
+    )
+
+
+def _joined(texts: Iterable[str]) -> str:
+    return hashlib.sha256(" ".join(texts).encode()).hexdigest()[:24]

@@ -44,6 +44,8 @@ class Sites(dict[str, str | None]):
         for root in self._roots:
             if path.startswith(root):
                 return path[len(root) :]
+        if path.lower().endswith(".ipynb"):
+            return path
         # A script outside the project is still the user's, and so are the modules beside it.
         main = getattr(sys.modules.get("__main__"), "__file__", None)
         return path if main and os.path.dirname(path) == os.path.dirname(os.path.abspath(main)) else None
@@ -71,6 +73,10 @@ class Sites(dict[str, str | None]):
             if path.endswith(".py") and (name := self[path]) is not None:
                 with open(path, "rb") as file:
                     sources[name] = file.read()
+        cached = getattr(sys.modules.get("linecache"), "cache", {})
+        for path, entry in list(cached.items()):  # a notebook's code is there, under the notebook's name
+            if path.lower().endswith(".ipynb") and (name := self[path]) is not None:
+                sources[name] = "".join(entry[2]).encode(errors="replace")
         return sources
 
     def is_import(self, site: Site) -> bool:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_repro.execute.project import ENVIRONMENT_MARKERS
+from gpu_repro.probe.notebook.cells import BadNotebook, is_notebook, read_cells
 
 MAX_DEPTH, MAX_FILES, MAX_BYTES = 3, 2000, 1 << 20
 SKIPPED = {"node_modules", "site-packages", "test", "tests", "docs", "build", "__pycache__"}
-TRAINS = re.compile(r"\.backward\(|\.fit\(|\bTrainer\(|\.train\(\)")
+TRAINS = re.compile(r"\.backward\(|\.fit\(|\bTrainer\(|\.train\(\)|\bjax\.(value_and_)?grad\(|\bGradientTape\(")
 SEED_OPTION = re.compile(r"""["'](--(?:random[-_]|manual[-_]?)?seed)["']""")
 REQUIREMENTS = ("uv.lock", "poetry.lock", "requirements.txt")
 
@@ -47,7 +48,7 @@ def _python_files(folder: Path) -> Iterator[Path]:
             folders.clear()
             continue
         folders[:] = sorted(name for name in folders if name not in SKIPPED and not name.startswith("."))
-        for name in sorted(name for name in names if name.endswith(".py")):
+        for name in sorted(name for name in names if name.endswith((".py", ".ipynb"))):
             if (count := count + 1) > MAX_FILES:
                 return
             yield Path(parent, name)
@@ -56,6 +57,11 @@ def _python_files(folder: Path) -> Iterator[Path]:
 def _text(path: Path) -> str:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return ""
+    if is_notebook(path.name):
+        try:
+            return "\n".join(line for cell in read_cells(str(path)) for line in cell.lines)
+        except BadNotebook:
+            return ""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         return file.read(MAX_BYTES)
 
@@ -65,4 +71,5 @@ def _score(path: Path, text: str) -> float:
     trains = bool(TRAINS.search(text))
     if not (named or trains) or path.stem.startswith(("test_", "__init__")):
         return 0
-    return 3 * (path.stem == "train") + 2 * named + 2 * trains + 2 * ("__main__" in text) + 1 / len(path.parts)
+    score = 3 * (path.stem == "train") + 2 * named + 2 * trains + 2 * ("__main__" in text) + 1 / len(path.parts)
+    return score / 4 if is_notebook(path.name) else score  # beside a script, a notebook is usually a demonstration

@@ -1,5 +1,6 @@
 """The spec's `environment`: what the runs start in, and the versions that they must load."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -46,7 +47,7 @@ def environment_for(document: Document, workdir: Path, case: Mapping[str, str]) 
 
     def file(key: str) -> Path | None:
         path = workdir / text(key) if key in given else None
-        if path is not None and not path.is_file():
+        if path is not None and not os.path.isfile(path):
             raise document.error(("environment", key), f"there is no file {path}.", "It is relative to `workdir`.")
         return path and path.parent.resolve() / path.name
 

@@ -1,5 +1,6 @@
 """Build a `Spec` from a file or a bare command, with the checks that a schema cannot express."""
 
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,12 +12,15 @@ import yaml
 
 from gpu_repro.codes import CODES, NEVER_ALLOWED
 from gpu_repro.errors import UserError, closest, suggest
+from gpu_repro.probe.notebook.cells import BadNotebook, is_notebook, read_cells
+from gpu_repro.readers.text import open_text
 from gpu_repro.schema import load_schema
 from gpu_repro.spec.commands import Command, parse_command, split_words
 from gpu_repro.spec.document import MAX_BYTES, Document, KeyPath, read_document
 from gpu_repro.spec.environment import environment_for
 from gpu_repro.spec.matrix import expand_matrix
-from gpu_repro.spec.model import LOSS, Allowance, Metric, Spec, Tolerance
+from gpu_repro.spec.metrics import metrics_of, tolerances
+from gpu_repro.spec.model import LOSS, Allowance, Spec, Tolerance
 from gpu_repro.spec.placeholders import BUILT_IN, fill, names_in
 from gpu_repro.spec.validate import validate
 
@@ -70,7 +74,7 @@ def name_in(path: Path | None) -> str:
 
 def _name_in_broken_yaml(path: Path) -> str | None:
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
+        with open_text(path) as file:
             line = re.search(r"^name:.*", file.read(MAX_BYTES), re.MULTILINE)
         return str(yaml.load(line[0], yaml.BaseLoader)["name"]) if line else None
     except (OSError, TypeError, yaml.YAMLError):
@@ -108,10 +112,10 @@ def _build(given: Document, path: Path | None) -> Spec:
     schema = load_schema("spec")
     document = replace(given, data=_defaults(schema) | given.data)
     data = document.data
-    workdir = _absolute(path.parent if path else Path.cwd(), document.text(("workdir",))).resolve()
-    if not workdir.is_dir():
+    workdir = Path(os.path.realpath(_absolute(path.parent if path else Path.cwd(), document.text(("workdir",)))))
+    if not os.path.isdir(workdir):
         raise document.error(("workdir",), f"{workdir} is not a folder.", "It is relative to the spec.")
-    metrics = tuple(_metric(document, name) for name in data["metrics"])
+    metrics = metrics_of(document)
     as_written_default = data["require"] == "as-written" and "repeats" not in given.data
     cases = tuple(expand_matrix(document))
     _check_placeholders(document, cases)
@@ -133,7 +137,7 @@ def _build(given: Document, path: Path | None) -> Spec:
         timeout=_seconds(document),
         device=data["device"],
         gpus_per_run=int(data["gpus_per_run"]) if path else None,
-        tolerance=_tolerance(document, [LOSS, *(metric.name for metric in metrics)]),
+        tolerance=tolerances(document, [LOSS, *(metric.name for metric in metrics)]),
         metrics=metrics,
         cases=cases,
         environments=tuple(environment_for(document, workdir, case) for case in cases),
@@ -145,6 +149,8 @@ def _build(given: Document, path: Path | None) -> Spec:
         base_max_cost=_share(data["against"].get("max_cost")),
         require=data["require"],
         allow=tuple(_allowance(document, index) for index in range(len(data["allow"]))),
+        outputs=_texts(document, "outputs"),
+        bare_tolerance=Tolerance(data["tolerance"]) if isinstance(data["tolerance"], int | float) else None,
     )
 
 
@@ -186,42 +192,9 @@ def _seconds(document: Document) -> float:
         return float(timeout)
     parts = re.findall(r"([0-9.]+) *([hms])", timeout.lower())
     total = sum(float(amount) * SECONDS[unit] for amount, unit in parts)
-    if total <= 0:
-        raise document.error(("timeout",), "must be more than 0.", "For example: 20m")
+    if not 0 < total < math.inf:
+        raise document.error(("timeout",), "must be more than 0, and finite.", "For example: 20m")
     return total
-
-
-def _metric(document: Document, name: str) -> Metric:
-    path = ("metrics", name)
-    metric = Metric(name, **{key: document.text((*path, key)) for key in document.value(path)})
-    if metric.key is not None and (metric.pattern is not None or metric.file is None):
-        raise document.error((*path, "key"), "belongs to a JSON `file`.", "Give `file` and no `pattern`.")
-    if metric.pattern is not None:
-        try:
-            groups = re.compile(fill(metric.pattern, dict.fromkeys(names_in(metric.pattern), "x"))).groups
-        except (re.error, OverflowError) as error:
-            advice = "Escape brackets that are part of the text with a backslash."
-            raise document.error((*path, "pattern"), f"not a regular expression: {error}.", advice) from None
-        if groups != 1:
-            advice = r"Put one pair of parentheses around the number, as in 'F1: (\S+)'; write others as (?:...)."
-            raise document.error((*path, "pattern"), f"has {groups} groups, not one.", advice)
-    return metric
-
-
-def _tolerance(document: Document, metrics: list[str]) -> dict[str, Tolerance]:
-    given = document.data["tolerance"]
-    if given is None:
-        return {}
-    if not isinstance(given, dict):
-        return dict.fromkeys(metrics, Tolerance(given))
-    for name in given:
-        if name not in metrics:
-            advice = f"{suggest(name, metrics)} Other metrics need an entry under `metrics`."
-            raise document.error(("tolerance", name), "is not a metric.", advice)
-    return {
-        name: Tolerance(limit.get("abs", 0), limit.get("rel", 0)) if isinstance(limit, dict) else Tolerance(limit)
-        for name, limit in given.items()
-    }
 
 
 def _allowance(document: Document, index: int) -> Allowance:
@@ -245,15 +218,16 @@ def _strings(value: object, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
 
 
 def _check_placeholders(document: Document, cases: Sequence[Mapping[str, str]]) -> None:
+    everywhere = set(BUILT_IN) | set.intersection(*map(set, cases))
     known = [*BUILT_IN, *dict.fromkeys(key for case in cases for key in case)]
-    for key in ("script", "command", "args", "env", "metrics", "environment"):
+    for key in ("script", "command", "args", "env", "metrics", "outputs", "environment"):
         for path, text in _strings(document.data.get(key), (key,)):
             for name in names_in(text):
                 if name not in known:
                     advice = f"{suggest(name, known)} To pass the braces on, write {{{{{name}}}}}."
                     raise document.error(path, f"{{{name}}} is not a placeholder.", advice)
-                lacking = next((case for case in cases if name not in {*BUILT_IN, *case}), None)
-                if lacking is not None:
+                if name not in everywhere:
+                    lacking = next(case for case in cases if name not in case)
                     advice = "Give every combination a value for it."
                     raise document.error(path, f"{{{name}}} has no value in the case {dict(lacking)}.", advice)
     for path, text in _strings(document.data.get("setup"), ("setup",)):
@@ -262,18 +236,29 @@ def _check_placeholders(document: Document, cases: Sequence[Mapping[str, str]]) 
             raise document.error(path, "cannot use placeholders.", advice)
 
 
+def _scripts_in(folder: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if name.endswith((".py", ".ipynb"))]
+    except OSError:
+        return []
+
+
 def _check_script(document: Document, spec: Spec) -> None:
     if not spec.is_script or spec.setup is not None:  # setup may be what writes the script
         return
     template = spec.command.words[0]
     if set(names_in(template)) & set(BUILT_IN):
         return
-    for case in spec.cases:
-        name = fill(template, case)
+    for name in dict.fromkeys(fill(template, case) for case in spec.cases):
         script = spec.workdir / name
         if not os.path.isfile(script):
-            near = closest(script.name, (file.name for file in script.parent.glob("*.py")))
+            near = closest(script.name[:200], _scripts_in(script.parent))
             advice = f"Did you mean '{near}'?" if near else "It is relative to `workdir`."
             if " " in name:
                 advice = "Arguments go under `args`, and a whole command line under `command`."
             raise document.error(("script",), f"there is no file '{name}' in {spec.workdir}.", advice)
+        if is_notebook(name):
+            try:
+                read_cells(str(script))
+            except BadNotebook as error:
+                raise document.error(("script",), f"{name} {error.cause}", error.advice) from None

@@ -8,7 +8,7 @@ from gpu_repro.errors import suggest
 from gpu_repro.spec.document import Document
 from gpu_repro.spec.placeholders import BUILT_IN, NAME
 
-MAX_CASES = 2000
+MAX_CASES, MAX_KEYS = 2000, 100
 
 Combination = dict[str, str]
 
@@ -21,9 +21,11 @@ def expand_matrix(document: Document) -> list[Combination]:
         if key not in ("include", "exclude")
     }
     include, exclude = _entries(document, "include"), _entries(document, "exclude")
-    _check_keys(document, axes, include, exclude)
     if math.prod(map(len, axes.values())) + len(include) > MAX_CASES:
         raise document.error(("matrix",), f"has more than {MAX_CASES} combinations.", "Split the spec.")
+    if len(set(itertools.chain(axes, *include))) > MAX_KEYS:
+        raise document.error(("matrix",), f"has more than {MAX_KEYS} keys.", "Put fixed values in `args`.")
+    _check_keys(document, axes, include, exclude)
 
     product = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     cases = [case for case in product if case and not any(rule.items() <= case.items() for rule in exclude)]

@@ -25,6 +25,7 @@ class Metric:
     pattern: str | None = None
     file: str | None = None
     key: str | None = None
+    curve: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,5 @@ class Spec:
     base_max_cost: float | None
     require: str
     allow: tuple[Allowance, ...]
+    outputs: tuple[str, ...] = ()
+    bare_tolerance: Tolerance | None = None  # it also covers the metrics that we find in a script without steps

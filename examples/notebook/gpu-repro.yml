@@ -1,0 +1,4 @@
+name: notebook
+script: train.ipynb
+metrics:
+  accuracy: {pattern: 'accuracy: (\S+)'}

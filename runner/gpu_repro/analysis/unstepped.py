@@ -1,0 +1,59 @@
+"""What to say about runs in which we saw no step, as with TensorFlow and JAX."""
+
+import math
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+from gpu_repro.readers.names import words_in
+from gpu_repro.report.model import WARNING, Finding, Fix, Problem
+from gpu_repro.results import Result
+from gpu_repro.spec.model import LOSS, Spec
+
+ONLY_WRITTEN = "Only metrics and files were compared."
+LARGEST_COUNT = 1000
+
+
+def non_finite(results: Sequence[Result], severity: str) -> Iterator[Finding]:
+    for result in results:
+        if not result.trainers and (name := broken_in(result)):
+            run = result.run
+            yield Finding(
+                "non-finite",
+                severity,
+                f"{name} is NaN or infinite",
+                evidence=(f"Seen in {run.mode} mode with seed {run.seed}. Runs that break down alike prove nothing.",),
+                fix=Fix("Look for a division by zero, or a learning rate too high."),
+            )
+            return
+
+
+def broken_in(result: Result) -> str | None:
+    def broken(name: str) -> bool:
+        reading = result.reading(name)
+        return reading is not None and not all(math.isfinite(curve[-1]) for curve in reading.curves)
+
+    # A score that nobody declared may be undefined, such as the precision of a class that is never predicted.
+    telling = [name for name in result.found if LOSS in words_in(name) or all(map(broken, result.found))]
+    if name := next(filter(broken, [*result.readings, *telling]), None):
+        return f"the metric {name}"
+    files = (file for output in result.outputs.values() for file in output.files)
+    return next((f"{part.name or 'all'} of {file.name}" for file in files for part in file.parts if part.all_nan), None)
+
+
+def is_coarse(result: Result) -> bool:
+    """Whether all that it wrote is a few ratios of small counts, which two different runs may well share."""
+    curves = [curve for reading in (*result.readings.values(), *result.found.values()) for curve in reading.curves]
+    values = [value for curve in curves for value in curve if math.isfinite(value)]
+    near = (math.isclose(Fraction(value).limit_denominator(LARGEST_COUNT), value, rel_tol=1e-7) for value in values)
+    return not result.outputs and all(near)
+
+
+def problems(spec: Spec, pinned: Sequence[str], results: Sequence[Result]) -> Iterator[Problem]:
+    if not results or any(result.trainers for result in results):
+        return
+    if spec.steps:
+        message = "`steps` had no effect: we see only PyTorch's steps, so the script ran to its end."
+        yield Problem(message, "Shorten it with its own option, and remove `steps`.", severity=WARNING)
+    if pinned:
+        message = f"The pins on {', '.join(pinned)} were not checked: we learn those versions from PyTorch."
+        yield Problem(message, "Pin them in the requirements instead.", severity=WARNING)

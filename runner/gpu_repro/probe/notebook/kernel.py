@@ -1,0 +1,84 @@
+"""Run a notebook's cells from top to bottom in this process, which is fresh and has the run's variables."""
+
+import ast
+import functools
+import inspect
+import linecache
+import os
+import sys
+import traceback
+from types import CodeType, ModuleType
+from typing import Any
+
+from .cells import BadNotebook, Cell, read_cells
+from .magics import Interpreter, interpreter_for
+
+FOLDER = os.path.dirname(__file__)
+
+
+def run_notebook(name: str) -> None:
+    path = os.path.abspath(name)
+    try:
+        cells = [cell for cell in read_cells(path) if "skip-execution" not in cell.tags]
+    except BadNotebook as error:
+        sys.exit(f"{name} {error}")
+    os.chdir(os.path.dirname(path))  # as Jupyter does
+    sys.path.insert(0, os.getcwd())
+    sys.argv[0] = path
+    os.environ.setdefault("MPLBACKEND", "agg")  # plt.show() must not wait for a window
+    main = ModuleType("__main__")
+    interpreter = interpreter_for(main)
+    sys.modules["__main__"] = main
+    sources = [interpreter.to_python(cell.lines) for cell in cells]
+    _publish(path, cells, sources)
+    for cell, source in zip(cells, sources, strict=True):
+        try:
+            _run_cell(interpreter, "\n" * (cell.start - 1) + source, path, vars(main))
+        except Exception as error:
+            if "raises-exception" in cell.tags:
+                traceback.print_exc()
+            else:
+                _fail(error, f"{name} failed in cell {cell.number}.{interpreter.advice(error)}")
+
+
+def _publish(path: str, cells: list[Cell], sources: list[str]) -> None:
+    """Tracebacks, Triton, TorchScript and AutoGraph look up source by file and line. Give them Python, not JSON."""
+    lines: list[str] = []
+    for cell, source in zip(cells, sources, strict=True):
+        lines[cell.start - 1 :] = ["\n"] * (cell.start - 1 - len(lines)) + [f"{text}\n" for text in source.split("\n")]
+    linecache.cache[path] = (sum(map(len, lines)), None, lines, path)
+
+
+def _run_cell(interpreter: Interpreter, source: str, path: str, namespace: dict[str, Any]) -> None:
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    body = compile(source, path, "exec", flags | ast.PyCF_ONLY_AST).body
+    shown = body.pop() if body and isinstance(body[-1], ast.Expr) and not source.rstrip().endswith(";") else None
+    _evaluate(compile(ast.Module(body, []), path, "exec", flags), namespace)
+    if shown is not None:
+        value = _evaluate(compile(ast.Expression(shown.value), path, "eval", flags), namespace)
+        if value is not None:  # so that a metric's pattern can find it
+            namespace["_"] = value
+            print(repr(value))
+    interpreter.after_cell()
+
+
+def _evaluate(code: CodeType, namespace: dict[str, Any]) -> object:
+    value = eval(code, namespace)
+    if not code.co_flags & inspect.CO_COROUTINE:
+        return value
+    return _event_loop().run_until_complete(value)
+
+
+@functools.cache
+def _event_loop() -> Any:
+    import asyncio
+
+    return asyncio.new_event_loop()
+
+
+def _fail(error: Exception, message: str) -> None:
+    trace = error.__traceback__
+    while trace is not None and trace.tb_frame.f_code.co_filename.startswith(FOLDER):
+        trace = trace.tb_next
+    sys.excepthook(type(error), error.with_traceback(trace), trace)
+    sys.exit(message)

@@ -1,0 +1,75 @@
+"""The bundled projects, checked whole. Each needs its framework, and skips without it."""
+
+import importlib.util
+import shutil
+
+import pytest
+
+from helpers import ROOT, Project
+
+pytestmark = pytest.mark.slow
+
+NEEDS = {"trainer": "accelerate", "lightning": "lightning", "jax": "jax", "tensorflow": "tensorflow"}
+
+
+def copy_of(name, tmp_path):
+    if importlib.util.find_spec(NEEDS.get(name, "torch")) is None:
+        pytest.skip(f"needs {NEEDS[name]}")
+    return Project(shutil.copytree(ROOT / "examples" / name, tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "metric", "files"),
+    [
+        ("trainer", 60, "eval_accuracy", ["{out}/model.safetensors"]),
+        ("lightning", 64, "val_loss", ["lightning_logs/version_0/checkpoints/epoch=1-step=64.ckpt"]),
+        ("torchrun", 60, "test_mse", ["{out}/model.pt"]),
+        ("notebook", 100, "accuracy", []),
+        ("jax", 0, "loss", ["{out}/weights.npz"]),
+        ("tensorflow", 0, "val_accuracy", ["{out}/model.keras"]),
+    ],
+)
+def test_an_example_passes_unedited(tmp_path, name, steps, metric, files):
+    checked = copy_of(name, tmp_path).cli("check")
+    case = checked.case
+    assert (checked.exit_code, case["steps_compared"], case["files_compared"]) == (0, steps, files), checked.stdout
+    assert case["modes"]["deterministic"]["metrics"][metric]["max_delta"] == 0
+    assert (case["problems"], "device" in case["environment"]) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "old", "new", "culprit"),
+    [
+        ("notebook", "train.ipynb", "default_rng(seed)", "default_rng()", "default_rng()"),
+        ("jax", "gpu-repro.yml", "args:", "args: --unseeded-shuffle", "order = "),
+        ("tensorflow", "gpu-repro.yml", "args:", "args: --unseeded-noise", "noisy = "),
+    ],
+)
+def test_an_unseeded_example_fails_at_its_line(tmp_path, name, file, old, new, culprit):
+    project = copy_of(name, tmp_path)
+    project.write(file, (project.root / file).read_text().replace(old, new))
+    checked = project.cli("check")
+    (finding,) = checked.findings("unseeded-rng")
+    assert (checked.exit_code, finding["line"]) == (1, project.line_of(culprit, finding["file"])), checked.stdout
+    assert finding["fix"]["confirmed_by"] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "script"),
+    [
+        (
+            "jax",
+            "import os, jax\nos.environ['XLA_FLAGS'] = ''\njax.numpy.ones(1)\n"
+            "print('on', int('deterministic' in os.environ['XLA_FLAGS']))",
+        ),
+        (
+            "tensorflow",
+            "from tensorflow.python.framework import config\nprint('on', +config.is_op_determinism_enabled())",
+        ),
+    ],
+)
+def test_only_deterministic_mode_gets_the_frameworks_setting(tmp_path, name, script):
+    project = copy_of(name, tmp_path)
+    project.write("train.py", script)
+    with project.runner(project.spec("script: train.py\nmetrics: {on: {pattern: '^on (.)'}}")) as run:
+        assert [run(mode).readings["on"].value for mode in ("as-written", "deterministic")] == [0, 1]
