@@ -28,6 +28,7 @@ for run in ("first", "again", "changed"):
     model[1].weight.data.view(torch.int32)[-1, -1] += run == "changed"
     state, bit = model.state_dict(), int(run == "changed")
     noise = {"time": time.time(), "rng_state": torch.tensor([random.random()]), "trap": Trap(),
+             "best_k_models": {f"logs/{random.random()}/last.ckpt": torch.ones(1)},
              "args": argparse.Namespace(name=str(random.random()), port=random.random())}
     torch.save({"model": state, **noise}, "zip.pt")
     torch.save({"model": state, **noise}, "old.pt", _use_new_zipfile_serialization=False)

@@ -17,7 +17,8 @@ from gpu_repro.results import Reading
 from gpu_repro.spec.model import Metric
 
 MAX_FILES = 1000  # for one metric
-MAX_FOUND_FILES, MAX_FOUND_BYTES, MAX_FOUND_NAMES = 100, 256 << 20, 500
+MAX_FOUND_FILES, MAX_FOUND_NAMES = 100, 500
+MAX_FOUND_JSON, MAX_FOUND_BYTES = 20 << 20, 256 << 20  # a results.json may hold every prediction
 LISTED = 20
 
 
@@ -59,9 +60,11 @@ def files_written(pattern: str, cwd: Path, before: States, limit: int) -> list[P
 def find_metrics(usual: Sequence[Path]) -> dict[str, Reading]:
     """Every number in the well-known files, but for timings and the like. Nobody asked, so nothing is an error."""
     sources: dict[str, list[_Source]] = {}
-    for path in usual[-MAX_FOUND_FILES:]:
+    # Each of Trainer's checkpoints repeats the log so far.
+    repeated = set([path for path in usual if path.match("checkpoint-*/trainer_state.json")][:-1])
+    for path in [path for path in usual if path not in repeated][-MAX_FOUND_FILES:]:
         with contextlib.suppress(Unreadable, OSError):
-            if path.stat().st_size <= MAX_FOUND_BYTES:
+            if path.stat().st_size <= (MAX_FOUND_JSON if path.suffix == ".json" else MAX_FOUND_BYTES):
                 for name, series in read_series(path, lambda name: not is_volatile(name)).items():
                     name = name.removeprefix(TRAINER_LOG)
                     if series.last is not None and (name in sources or len(sources) < MAX_FOUND_NAMES):

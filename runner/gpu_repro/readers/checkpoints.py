@@ -32,6 +32,7 @@ DTYPES = {
 NUMPY_ARRAYS = ("_reconstruct", "_frombuffer")
 # A generator that nobody draws from may stay unseeded, and one that matters shows in the weights.
 GENERATOR = re.compile(r"(?<![a-z])(rngs?|random_?states?)(?![a-z])", re.IGNORECASE)
+CHECKPOINT_PATH = re.compile(r"/.*\.(ckpt|pth?)$")  # Lightning keys scores by these, which hold the run's name
 
 Content = Callable[[Storage, int, int | None], Iterator[bytes]]  # from an offset, so many bytes or all of them
 
@@ -117,7 +118,8 @@ def _leaves(value: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
         else:
             entries = list(value.items() if isinstance(value, dict) else enumerate(value))
         for position, (key, item) in enumerate(entries):
-            label = key if isinstance(key, str | int) else position
+            is_name = isinstance(key, int) or (isinstance(key, str) and not CHECKPOINT_PATH.search(key))
+            label = key if is_name else position
             inside = label in ("_modules", "_parameters", "_buffers")  # of a module that was saved whole
             yield from _leaves(item, name if inside else f"{name}.{label}" if name else str(label), seen)
 

@@ -1,10 +1,11 @@
 """From a metric file of any format to its series."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gpu_repro.readers import Unreadable
+from gpu_repro.readers import ONE_AT_A_TIME, Unreadable
 from gpu_repro.readers.documents import json_samples
 from gpu_repro.readers.series import Sample, Series
 from gpu_repro.readers.tables import table_samples
@@ -23,20 +24,20 @@ def is_usual(name: str) -> bool:
 
 def read_series(path: Path, wanted: Callable[[str], bool], keep_curves: bool = False) -> dict[str, Series]:
     """The series of the wanted names. Raises Unreadable."""
-    found: dict[str, Series] = {}
-    unwanted: set[str] = set()
     try:
-        for sample in samples_in(path):
-            if sample.name not in found:
-                if sample.name in unwanted or len(found) >= MAX_NAMES:
-                    continue
-                if not wanted(sample.name):
-                    unwanted.update([sample.name] if len(unwanted) < MAX_NAMES else [])
-                    continue
-                found[sample.name] = Series(keep_curves)
-            found[sample.name].add(sample)
+        with ONE_AT_A_TIME:
+            return _gather(samples_in(path), functools.lru_cache(MAX_NAMES)(wanted), keep_curves)
     except OSError as error:
         raise Unreadable(f"cannot be read: {error.strerror}") from None
+
+
+def _gather(samples: Iterator[Sample], wanted: Callable[[str], bool], keep_curves: bool) -> dict[str, Series]:
+    found: dict[str, Series] = {}
+    for sample in samples:
+        if sample.name not in found and len(found) < MAX_NAMES and wanted(sample.name):
+            found[sample.name] = Series(keep_curves)
+        if sample.name in found:
+            found[sample.name].add(sample)
     return found
 
 

@@ -6,7 +6,6 @@ import hashlib
 import pickle
 import re
 import struct
-import threading
 import zipfile
 import zlib
 from collections import Counter
@@ -15,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
-from gpu_repro.readers import Unreadable, arrays, checkpoints
+from gpu_repro.readers import ONE_AT_A_TIME, Unreadable, arrays, checkpoints
 from gpu_repro.readers.formats import is_usual, samples_in
 from gpu_repro.readers.inert import TooLarge
 from gpu_repro.readers.names import is_volatile
@@ -31,13 +30,11 @@ DAMAGE = (
 
 MAX_PARTS, REST = 5000, "the rest"  # later parts share one digest
 
-_one_at_a_time = threading.Lock()  # runs overlap, and the limits on memory are for one file
-
 
 def read_parts(path: Path, own_folder: Path) -> tuple[Part, ...]:
     """`own_folder` is the run's, which a file may name. Raises Unreadable."""
     try:
-        with _one_at_a_time, path.open("rb") as file:
+        with ONE_AT_A_TIME, path.open("rb") as file:
             return _named_apart(_parts(path, file, bytes(own_folder)))
     except OSError as error:
         raise Unreadable(f"cannot be read: {error.strerror or error}") from None
