@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from array import array
 
 import pytest
@@ -70,7 +71,11 @@ def test_the_suggested_tolerance_covers_the_next_check_19_times_in_20(count, rep
     def largest_gap():
         return max(max(runs) - min(runs) for runs in ([rng.gauss(0, 1) for _ in range(repeats)] for _ in range(count)))
 
-    assert 1880 <= sum(largest_gap() <= seeds.tolerance_for(largest_gap(), count, repeats) for _ in range(2000)) < 2000
+    assert (
+        1880
+        <= sum(largest_gap() <= seeds.covering_tolerance(largest_gap(), count, repeats) for _ in range(2000))
+        < 2000
+    )
 
 
 @pytest.mark.parametrize(("steps", "cases"), [(100_000, 1), (500, 200), (3, 1)])
@@ -88,3 +93,42 @@ def test_a_curve_that_ends_early_or_is_not_finite_has_holes():
     curves = thinned({("as-written", 1): [[1.0, math.nan, 3.0], [1.0, 2.0]]}, 1)
     assert [curve.values for curve in curves.losses] == [(1, None, 3), (1, 2, None)]
     assert curves.gaps == {"as-written": (0, None, None)}
+
+
+SEEDED_WEIGHTS = """
+import os, torch
+torch.manual_seed(int(os.environ["GPU_REPRO_SEED"]))
+model = torch.nn.Linear(4, 1)
+for batch in torch.arange(40.0).view(5, 2, 4):
+    loss = model(batch).mean()
+    loss.backward()
+    print("value", loss.item())
+"""
+
+
+def test_a_real_check_says_what_the_seed_moves_and_keeps_the_losses(project):
+    checked = project.check(SEEDED_WEIGHTS, "script: train.py\ndevice: cpu\nseeds: [1, 2]")
+    assert "The seed moves the initial weights, but not the data order." in checked.stdout
+    assert "2 seeds are too few" in checked.stdout and "means nothing" not in checked.stdout
+    curves, over_seeds = checked.case["curves"], checked.case["over_seeds"]["metrics"]["loss"]
+    assert [curve["runs"] for curve in curves["losses"]] == [2] * 4 and not any(curves["gaps"]["as-written"])
+    run = next(run for run in checked.case["runs"] if run["seed"] == 2)
+    printed = [float(v) for v in re.findall("value (.+)", (checked.out / run["folder"] / "log.txt").read_text())]
+    assert curves["losses"][1]["values"] == pytest.approx(printed, rel=1e-4) and over_seeds["values"][1] == printed[-1]
+
+
+def test_the_suggested_tolerance_can_be_pasted_into_the_spec(project):
+    # The wobble comes from a counter outside the project, so that the gaps are of one size in every check.
+    script = f"""
+        import fcntl, os
+        seed = int(os.environ["GPU_REPRO_SEED"])
+        with open("{project.root.parent}/count", "a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(".")
+            file.flush()
+            print("score", seed / 10 + os.fstat(file.fileno()).st_size * 1e-6)
+    """
+    spec = "script: train.py\nseeds: [1, 2, 3]\nmetrics: {'top-1: val': {pattern: 'score (.+)'}}\n"
+    checked = project.check(script, spec)
+    assert checked.exit_code == 1 and "under 0.23 means nothing" in checked.stdout and "small beside" in checked.stdout
+    assert project.check(None, spec + re.search("`(tolerance: .+)`", checked.stdout)[1]).exit_code == 0

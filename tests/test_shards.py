@@ -14,10 +14,16 @@ from gpu_repro.report.markdown import render_markdown
 from gpu_repro.report.model import Shard
 from gpu_repro.report.serial import read_report
 from gpu_repro.spec.load import Overrides
-from helpers import ROOT, TRAINING, Project
+from helpers import ROOT, Project
 
-SPEC = "script: train.py\nargs: '{lr}'\ndevice: cpu\nmatrix: {lr: ['0.1', nan]}"
-SCRIPT = "import sys" + TRAINING.replace("0.1", "float(sys.argv[1])")
+SPEC = """
+script: train.py
+args: '{kind}'
+matrix: {kind: [steady, hashed]}
+metrics: {score: {pattern: 'score (.+)'}}
+require: as-written
+"""
+SCRIPT = "import sys\nprint('score', hash(1 if sys.argv[1] == 'steady' else 'a word') % 10**9)"
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +51,7 @@ def test_merged_shards_give_the_verdicts_and_findings_of_the_whole(checked):
     assert checked.cli("check", "--out", "whole").exit_code == 1
     done = checked.cli("report", "two", "one", "--out", "merged")
     merged, whole = (read_report(checked.root / name) for name in ("merged", "whole"))
-    assert done.exit_code == 1 and "non-finite" in done.stdout
+    assert done.exit_code == 1 and "hash-order" in done.stdout
     assert essence(merged) == essence(whole) and [case.verdict for case in merged.cases] == ["pass", "fail"]
 
 
@@ -86,7 +92,8 @@ def test_a_foreign_or_unfinished_shard_is_never_a_pass(one, changes, words):
 
 def test_shards_on_different_gpus_say_so(one):
     elsewhere = replace(one.cases[0], number=2, environment={"device": "NVIDIA L4", "torch": "2.9.1"})
-    text = render_markdown(shards.merge([("a", one), ("b", twin(one, cases=(elsewhere,)))]))
+    here = replace(one, cases=(replace(elsewhere, number=1, environment={"device": "NVIDIA H100"}),))
+    text = render_markdown(shards.merge([("a", here), ("b", twin(one, cases=(elsewhere,)))]))
     assert "Bits were compared only within each case" in text and "NVIDIA L4, torch 2.9.1 (case 2)" in text
 
 

@@ -38,7 +38,7 @@ def unchecked(error: UserError, name: str, command: str) -> Report:
 
 
 def _with_source(finding: Finding, root: Path) -> Finding:
-    if finding.file is None or finding.line is None:
+    if finding.file is None or finding.line is None or finding.source:
         return finding
     source = linecache.getline(str(root / finding.file), finding.line).strip()
     return replace(finding, source=shorten(source, 200) or None)

@@ -41,6 +41,8 @@ def _overrides(args: argparse.Namespace) -> Overrides:
 def _load(args: argparse.Namespace) -> Spec:
     if args.spec is not None and args.spec.suffix == ".py":
         raise UserError(f"{args.spec} is a script, not a spec.", f"Try: gpu-repro check -- python {args.spec}")
+    if args.spec is not None and args.spec.suffix == ".ipynb":
+        raise UserError(f"{args.spec} is a notebook, not a spec.", f"Put `script: {args.spec}` in gpu-repro.yml.")
     return load_spec(args.spec, _overrides(args))
 
 
@@ -57,8 +59,7 @@ def run_check(args: argparse.Namespace) -> int:
         raise
     cases = tuple(shards.case_numbers(shard)) if shard else None
     with output.claim(out):
-        against = {"against": args.against} if args.against else {}
-        report = check(spec, Options(out, args.gpus, command, args.backend, cases=cases, **against))
+        report = check(spec, Options(out, args.gpus, command, args.backend, args.against, cases))
         report = shards.as_shard(report, shard) if shard else report
         print(file=sys.stderr)
         try:

@@ -20,8 +20,8 @@ from gpu_repro.report.model import (
     Report,
     RunReport,
     SeedReport,
+    SeedSpread,
     Speed,
-    Spread,
     SwitchCost,
     Telemetry,
 )
@@ -80,7 +80,7 @@ def full_case(text="Some words.", precision="float32", **changes):
         "replacements": (text,),
         "switches": (SwitchCost(text, text, COST), SwitchCost(text, text, None, text)),
         "over_seeds": SeedReport(
-            text, True, None, {text: Spread((0.6, 0.7, 0.8), 0.7, 0.1, 0.5, 0.9, 0.1, 0.2, 0.1, 17)}
+            text, True, None, {text: SeedSpread((0.6, 0.7, 0.8), 0.7, 0.1, 0.5, 0.9, 0.1, 0.2, 0.1, 17)}
         ),
         "suggested_tolerance": {text: 0.3},
         "curves": Curves((5, 10), (LossCurve(text, 1, 2, (0.9, 0.5)),), {text: (0.001, 0.1)}),

@@ -1,6 +1,7 @@
 """What the runs of a case say about its seeds, and which tolerance would cover them."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -8,14 +9,16 @@ from dataclasses import replace
 from gpu_repro.analysis import seeds
 from gpu_repro.analysis.agreement import BITWISE, DIVERGED, WITHIN_TOLERANCE, by_seed
 from gpu_repro.analysis.evidence import Evidence
-from gpu_repro.analysis.metrics import spread_of
+from gpu_repro.analysis.metrics import metric_names, spread_of
+from gpu_repro.analysis.written import differing_files
 from gpu_repro.modes import AS_WRITTEN
 from gpu_repro.records import Step
-from gpu_repro.report.model import CaseReport, SeedReport, Spread
+from gpu_repro.report.model import CaseReport, SeedReport, SeedSpread
 from gpu_repro.results import Result
-from gpu_repro.spec.model import Spec, Tolerance
+from gpu_repro.spec.model import LOSS, Spec, Tolerance
 
 COMPARED = (BITWISE, WITHIN_TOLERANCE, DIVERGED)
+ANY_SIZE = Tolerance(absolute=math.inf)
 STEPS_SEEN = 1000  # a seed that has moved no batch by then is taken to move none
 # These are faults of the script, which a tolerance would only hide.
 FAULTS = ("unseeded-rng", "hash-order", "data-order", "uninitialized-memory", "non-finite", "seed-ignored")
@@ -40,7 +43,7 @@ def _seed_report(evidence: Evidence, mode: str, has_as_written: bool) -> SeedRep
     groups = by_seed(results)
     if len(groups) < 2:
         return None
-    metrics: dict[str, Spread] = {}
+    metrics: dict[str, SeedSpread] = {}
     for name in evidence.modes[mode].metrics:
         runs = last_values(name, results)
         if runs and all(map(seeds.usable, runs)):
@@ -78,10 +81,17 @@ def _moves(groups: Mapping[int, Sequence[Result]], part: Callable[[Step], list[s
 
 def _tolerance(case: CaseReport, spec: Spec, evidence: Evidence, sound: Sequence[str]) -> dict[str, float]:
     """For the required mode if that diverged, and else for the runs as written. Empty where none would help."""
-    agreement = next((evidence.modes[mode] for mode in sound if evidence.modes[mode].level == DIVERGED), None)
-    if agreement is None or agreement.comparison.inputs or any(finding.code in FAULTS for finding in case.findings):
+    mode = next((mode for mode in sound if evidence.modes[mode].level == DIVERGED), None)
+    if mode is None or evidence.modes[mode].comparison.inputs or any(f.code in FAULTS for f in case.findings):
         return {}
-    gaps = {name: metric.max_delta for name, metric in agreement.metrics.items()}
-    if any(gap is None or not seeds.usable([gap]) for gap in gaps.values()):
+    results, gaps = evidence.compared[mode], {}
+    groups = by_seed(results).values()
+    if any(any(differing_files(first, other)) for first, *others in groups for other in others):
         return {}
-    return {name: seeds.tolerance_for(gap, len(spec.seeds), spec.repeats) for name, gap in gaps.items() if gap}
+    for name in metric_names(spec, results):
+        spreads = [spread_of(name, repeats, ANY_SIZE) for repeats in groups]
+        if not all(spread and spread.covered and seeds.usable([spread.delta]) for spread in spreads):
+            return {}
+        if gap := max(spread.delta for spread in spreads if spread):
+            gaps[name] = seeds.covering_tolerance(gap, len(spec.seeds), spec.repeats)
+    return gaps if gaps.keys() <= {LOSS, *(metric.name for metric in spec.metrics)} else {}  # a spec names no others

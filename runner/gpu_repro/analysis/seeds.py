@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Sequence
 
 from gpu_repro.analysis.student import t_critical
-from gpu_repro.report.model import MetricChange, Spread
+from gpu_repro.report.model import MetricChange, SeedSpread
 
 FEWEST_SEEDS = 3  # two values say next to nothing about their spread
 POWER = 0.8
@@ -40,14 +40,14 @@ def change_between(base: Sequence[float], head: Sequence[float]) -> MetricChange
     return MetricChange(statistics.mean(base), statistics.mean(head), *noise_between(base, head))
 
 
-def spread_over(values: Sequence[float], as_written: Sequence[Sequence[float]]) -> Spread:
+def spread_over(values: Sequence[float], as_written: Sequence[Sequence[float]]) -> SeedSpread:
     """`values` has one for each of at least two seeds, and `as_written` the runs of each seed."""
     mean, std, count = statistics.mean(values), statistics.stdev(values), len(values)
     margin = t_critical(count - 1) * std / math.sqrt(count)
     noise, _ = noise_between(values, values)
     smaller = _rounded(noise / 2, 1, math.floor) if noise else None
     needed = seeds_to_see(smaller, std) if smaller else None
-    return Spread(
+    return SeedSpread(
         tuple(values), mean, std, mean - margin, mean + margin, _pooled_std(as_written), noise, smaller, needed
     )
 
@@ -71,7 +71,7 @@ def seeds_to_see(difference: float, std: float) -> int:
         count += 1
 
 
-def tolerance_for(largest_gap: float, seeds: int, repeats: int) -> float:
+def covering_tolerance(largest_gap: float, seeds: int, repeats: int) -> float:
     """What every pair of runs in another such check stays within, 19 times in 20, if their noise is normal."""
     pairs = seeds * math.comb(repeats, 2)
     return _rounded(largest_gap * t_critical(seeds * (repeats - 1), 1 - 0.05 / pairs), 2, math.ceil)

@@ -163,7 +163,7 @@ class BaseReport:
 
 
 @dataclass(frozen=True)
-class Spread:
+class SeedSpread:
     """The last value of one metric, over the seeds."""
 
     values: tuple[float, ...]  # one for each seed
@@ -182,7 +182,7 @@ class SeedReport:
     mode: str  # whose runs these are
     moves_weights: bool | None
     moves_data_order: bool | None
-    metrics: Mapping[str, Spread]
+    metrics: Mapping[str, SeedSpread]
 
 
 @dataclass(frozen=True)

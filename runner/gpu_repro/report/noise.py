@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from gpu_repro.report import wording
-from gpu_repro.report.model import CaseReport, Report, SeedReport, Spread
+from gpu_repro.report.model import CaseReport, Report, SeedReport, SeedSpread
 from gpu_repro.report.tables import Cell, Name, Table, table
 
 COMPARABLE = 0.5  # run-to-run spread as a share of that between seeds
@@ -23,7 +23,7 @@ def sentences(report: Report, case: CaseReport, most: int = 1) -> Iterator[str]:
     yield from filter(None, [_meaning(case.over_seeds), _moved(case.over_seeds)])
 
 
-def _by_interest(seeds: SeedReport) -> list[tuple[str, Spread]]:
+def _by_interest(seeds: SeedReport) -> list[tuple[str, SeedSpread]]:
     """Those that vary come first, and the user's own before the loss."""
     return sorted(seeds.metrics.items(), key=lambda pair: (not pair[1].std, pair[0] == "loss"))
 
@@ -42,7 +42,7 @@ def _at_step(report: Report, case: CaseReport, mode: str, name: str) -> str:
     return f", at step {metric.step}" if metric and not wording.is_stepless(report, case) else ""
 
 
-def interval(spread: Spread) -> str:
+def interval(spread: SeedSpread) -> str:
     return f"{spread.low:.4g} to {spread.high:.4g}"
 
 

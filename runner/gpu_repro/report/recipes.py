@@ -46,8 +46,4 @@ def has_recipe_file(report: Report) -> bool:
 
 
 def how_to_hold(report: Report) -> str:
-    if not has_recipe_file(report) or not any(map(_needed, report.cases)):
-        return ""
-    if any(case.replacements for case in report.cases):
-        return f"{EXEC} Only that brings our kernels: the lines alone do not."
-    return EXEC
+    return EXEC if has_recipe_file(report) and any(map(_needed, report.cases)) else ""

@@ -82,7 +82,7 @@ def map_text(value: T, change: Callable[[str], str]) -> T:
     elif isinstance(value, tuple):
         changed = tuple(map_text(item, change) for item in value)
     elif isinstance(value, Mapping):
-        changed = {key: map_text(item, change) for key, item in value.items()}
+        changed = {map_text(key, change): map_text(item, change) for key, item in value.items()}
     elif dataclasses.is_dataclass(value):
         kind: Any = type(value)
         changed = kind(**{f.name: map_text(getattr(value, f.name), change) for f in dataclasses.fields(value)})

@@ -19,7 +19,7 @@ from gpu_repro.report.model import (
 AS_WRITTEN = "as-written"
 UNITS = {"optimizer": "optimizer step", "backward": "backward pass", "forward": "forward call"}
 WIDEST_INTERVAL = 2  # from its low end to its high end; beyond that, a figure would only mislead
-LIBRARIES = {"torch": "torch", "cuda": "CUDA", "cudnn": "cuDNN"}
+LIBRARIES = {"torch": "torch", "tensorflow": "TensorFlow", "jax": "JAX", "cuda": "CUDA", "cudnn": "cuDNN"}
 COMPARED = ("bitwise", "within-tolerance", "diverged")
 
 
