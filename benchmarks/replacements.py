@@ -17,6 +17,7 @@ import torch.nn.functional as F
 
 from gpu_repro.replacements import install
 
+MODES = ("native", "replaced", "replaced, no fill")
 IMAGES, VOLUMES, ROWS = (16, 32, 64, 64), (4, 8, 24, 24, 24), 200_000
 
 
@@ -114,39 +115,55 @@ def mode(name):
 
 
 def milliseconds(call, modes, turns, calls):
-    """The median time of a call in each mode that runs it. The modes take turns, since the host's speed drifts."""
+    """The median time of a call in each mode. The modes take turns, since the host's speed drifts."""
     times = {name: [] for name in modes}
     for _ in range(turns):
-        for name in list(times):
+        for name in modes:
             with mode(name):
-                try:
-                    call(), call(), call()
-                except RuntimeError as error:
-                    if name != "strict" or "deterministic implementation" not in str(error):
-                        raise
-                    del times[name]
-                    continue
+                call(), call(), call()
                 torch.cuda.synchronize()
                 start = time.perf_counter()
                 for _ in range(calls):
                     call()
                 torch.cuda.synchronize()
                 times[name].append((time.perf_counter() - start) * 1000 / calls)
-    return {name: statistics.median(turns) for name, turns in times.items()}
+    return [statistics.median(times[name]) for name in modes]
+
+
+def gpu_microseconds(call, name, calls=10):
+    """The time for which a call keeps the GPU busy. Unlike its wall time, this does not depend on the host."""
+    with mode(name):
+        call()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            for _ in range(calls):
+                call()
+            torch.cuda.synchronize()
+    return sum(event.device_time_total for event in profile.key_averages()) / calls
+
+
+def strict_milliseconds(call):
+    try:
+        return f"{milliseconds(call, ['strict'], turns=3, calls=10)[0]:.3f}"
+    except RuntimeError as error:
+        if "deterministic implementation" not in str(error):
+            raise
+        return "refused"
 
 
 def ops(turns):
-    print("| Op | Native, ms | Strict PyTorch, ms | Replaced, ms | Replaced / native | Without the NaN fill |")
-    print("|---|---|---|---|---|---|")
+    calls = {name: prepare(name) for name in CASES}
+    walls = {name: milliseconds(call, MODES, turns, calls=30) for name, call in calls.items()}
+    stricts = {name: strict_milliseconds(call) for name, call in calls.items()}
+    print("| Op | Native, ms | Strict PyTorch, ms | Replaced, ms | Ratio | Ratio, no fill | GPU time ratio |")
+    print("|---|---|---|---|---|---|---|")
     ratios = []
-    for name in CASES:
-        ms = milliseconds(prepare(name), ("native", "strict", "replaced", "replaced, no fill"), turns, calls=30)
-        ratios.append((ms["replaced"] / ms["native"], ms["replaced, no fill"] / ms["native"]))
-        strict = f"{ms['strict']:.3f}" if "strict" in ms else "refused"
-        figures = f"{ms['native']:.3f} | {strict} | {ms['replaced']:.3f} | {ratios[-1][0]:.2f} | {ratios[-1][1]:.2f}"
-        print(f"| {name} | {figures} |", flush=True)
-    filled, unfilled = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"| Geometric mean | | | | {filled:.2f} | {unfilled:.2f} |")
+    for name, (native, replaced, unfilled) in walls.items():  # the profiler comes last, as it slows later launches
+        busy = gpu_microseconds(calls[name], "replaced") / gpu_microseconds(calls[name], "native")
+        ratios.append((replaced / native, unfilled / native, busy))
+        cells = [name, f"{native:.3f}", stricts[name], f"{replaced:.3f}", *(f"{ratio:.2f}" for ratio in ratios[-1])]
+        print("|", " | ".join(cells), "|")
+    means = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print("| Geometric mean | | | |", " | ".join(f"{mean:.2f}" for mean in means), "|")
 
 
 def deeplabv3(turns):
@@ -160,10 +177,10 @@ def deeplabv3(turns):
         weights = inspect.getclosurevars(step).nonlocals["optimizer"].param_groups[0]["params"]
         return hashlib.sha256(torch.nn.utils.parameters_to_vector(weights).detach().cpu().numpy()).hexdigest()[:8]
 
-    ms = milliseconds(build("deeplabv3"), ("native", "replaced", "replaced, no fill"), turns, calls=10)
+    steps = milliseconds(build("deeplabv3"), MODES, turns, calls=10)
     print("| Mode | Step, ms | Cost | Weights after 10 steps, in two runs |\n|---|---|---|---|")
-    for name, step in ms.items():
-        print(f"| {name} | {step:.2f} | {step / ms['native'] - 1:+.1%} | {checksum(name)}, {checksum(name)} |")
+    for name, step in zip(MODES, steps, strict=True):
+        print(f"| {name} | {step:.2f} | {step / steps[0] - 1:+.1%} | {checksum(name)}, {checksum(name)} |")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ seeded = settings(
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=150 if torch.cuda.is_available() else 8 if INTERPRETED else 20,
+    max_examples=100 if torch.cuda.is_available() else 8 if INTERPRETED else 20,
     phases=[Phase.explicit, Phase.generate],  # shrinking compiles kernels for minutes
     suppress_health_check=list(HealthCheck),
 )

@@ -10,7 +10,7 @@ from torch.nn.functional import interpolate
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gpu_repro.replacements
-from gpu_repro.replacements import counting, grid_sample, groups, install, median, nll, routing, sums, windows
+from gpu_repro.replacements import counting, ctc, grid_sample, groups, install, median, nll, routing, sums, windows
 from gpu_repro.replacements.catalog import COVERED
 from gpu_repro.replacements.table import REPLACEMENTS
 
@@ -165,7 +165,7 @@ def test_a_cuda_graph_replays_the_same_bits():
 
 @pytest.mark.gpu
 def test_without_triton_an_op_takes_the_plain_path_or_is_refused(monkeypatch):
-    for module in (counting, grid_sample, groups, median, nll, sums, windows):
+    for module in (counting, ctc, grid_sample, groups, median, nll, sums, windows):
         monkeypatch.setattr(module.KERNEL, "_failed", True)
     image, index = images("cuda"), torch.tensor([1, 1], device="cuda")
 

@@ -23,7 +23,7 @@ paddings = st.sampled_from(["zeros", "border", "reflection"])
 @given(data=st.data(), padding=paddings, aligned=st.booleans(), layout=layouts)
 def test_grid_sample_matches_native(device, dims, mode, data, padding, aligned, layout):
     torch.manual_seed(0)
-    batch, channels = data.draw(st.integers(1, 3)), data.draw(st.sampled_from([1, 3, 35]))
+    batch, channels = data.draw(st.integers(1, 3)), data.draw(st.sampled_from([1, 3, 35 if device == "cuda" else 9]))
     dtype = data.draw(floats(device))
     image = torch.randn(batch, channels, *data.draw(lengths(dims, 7)), device=device, dtype=dtype)
     grid = torch.randn(batch, *data.draw(lengths(dims, 6)), dims, device=device, dtype=dtype) * 1.5

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
-from against_native import check, floats, laid_out, layouts, lengths, on_both, seeded, with_gradients
+from against_native import check, floats, laid_out, layouts, lengths, on_both, replaced, seeded, with_gradients
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -73,6 +73,27 @@ def test_ctc_loss_matches_native(device, data, samples, classes, joined, zero_in
         return F.ctc_loss(logits.log_softmax(2).transpose(0, 1), targets, frames, letters, blank, "none", zero_infinity)
 
     check(with_gradients(loss), torch.randn(len(samples), 31, classes, device=device, dtype=dtype))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("letters", [300, 1100], ids=["many-warps", "beyond-the-kernel"])
+def test_ctc_loss_of_long_targets(letters):
+    torch.manual_seed(0)
+    steps = 2 * letters
+    targets = torch.randint(1, 20, (2, letters), device="cuda")
+    loss = with_gradients(lambda x: F.ctc_loss(x.log_softmax(2), targets, [steps, steps - 9], [letters - 5, letters]))
+    check(loss, torch.randn(steps, 2, 20, device="cuda"))
+
+
+@on_both
+def test_ctc_loss_of_a_label_that_one_frame_cannot_emit_has_a_finite_gradient(device):
+    log_probs = torch.full((4, 1, 3), -1.0, device=device)
+    loss = with_gradients(lambda x: F.ctc_loss(x, torch.tensor([[1, 2]], device=device), [4], [2]))
+    log_probs[1, 0, 2] = -200
+    expected = loss(log_probs)
+    log_probs[1, 0, 2] = -math.inf
+    with replaced(device):
+        torch.testing.assert_close(loss(log_probs), expected)
 
 
 BAD_TARGET = """

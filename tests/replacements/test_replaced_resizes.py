@@ -7,6 +7,8 @@ from against_native import check, floats, laid_out, layouts, lengths, on_both, r
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from gpu_repro.replacements import bands, windows
+
 KINDS = {
     "linear": (1, {"mode": "linear"}),
     "bilinear": (2, {"mode": "bilinear"}),
@@ -49,6 +51,17 @@ def test_steep_resizes_match_native(device, layout, extent, size):
     torch.manual_seed(0)
     resize = with_gradients(lambda x: F.interpolate(x, size, mode="bilinear"), layout)
     check(resize, laid_out(torch.randn(2, 3, *extent, device=device), layout))
+
+
+@on_both
+def test_long_signals_of_many_lengths_do_not_pile_up_tables(device, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(windows, "MOST_CACHED_BYTES", 100_000)
+    for length in range(5000, 5005):
+        signal = torch.randn(1, 2, length, device=device)
+        check(with_gradients(lambda x: F.interpolate(x, 7001, mode="linear")), signal)
+        check(with_gradients(lambda x: F.adaptive_avg_pool1d(x, 49)), signal)
+    assert bands.band.cache_info().currsize <= 4
 
 
 @on_both

@@ -80,6 +80,16 @@ def test_gradient_of_the_sparse_values_and_an_inf_in_the_dense_matrix(device):
 
 
 @on_both
+def test_a_matrix_of_blocks(device):
+    torch.manual_seed(0)
+    matrix, dense = random_sparse(8, 6, 9, device).to_dense(), torch.randn(6, 3, device=device)
+    blocked = matrix.to_sparse_bsr(2)
+    with replaced(device) as served:
+        torch.testing.assert_close(blocked @ dense, matrix @ dense)
+    assert served
+
+
+@on_both
 def test_mismatched_shapes_raise_the_native_error(device):
     matrix, dense = random_sparse(3, 4, 5, device), torch.ones(5, 2, device=device)
     with pytest.raises(RuntimeError) as native:

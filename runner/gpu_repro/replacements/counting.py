@@ -14,9 +14,9 @@ KERNEL = Kernel("count_bins")
 BLOCK = 1024
 
 
-def _extremes(values: torch.Tensor) -> list[float]:
-    low_and_high: list[float] = torch.stack(values.aminmax()).tolist()
-    return low_and_high
+def _extremes(values: torch.Tensor) -> tuple[float, float]:
+    low, high = values.aminmax()
+    return low.item(), high.item()
 
 
 def bincount(bins: torch.Tensor, weights: torch.Tensor | None = None, minlength: int = 0) -> torch.Tensor:

@@ -55,9 +55,10 @@ def backward(
         return None, grid_grad
 
     order, bounds = groups.sort(keys, batch * pixels)
-    by_point = grad.movedim(1, -1).reshape(batch * points, channels)
-    by_pixel = groups.reduce(by_point, order, bounds, weights=weights, taps=taps)
-    return by_pixel.view(batch, *extent, channels).movedim(-1, 1).to(image.dtype).contiguous(), grid_grad
+    by_point = empty(grad, (batch, points, channels), grad.dtype).copy_(grad.view(batch, channels, points).mT)
+    by_pixel = groups.reduce(by_point.view(-1, channels), order, bounds, weights=weights, taps=taps)
+    image_grad = empty(image, tuple(image.shape), image.dtype)
+    return image_grad.copy_(by_pixel.view(batch, *extent, channels).movedim(-1, 1)), grid_grad
 
 
 def cudnn_backward(image: torch.Tensor, grid: torch.Tensor, grad: torch.Tensor) -> Gradients:

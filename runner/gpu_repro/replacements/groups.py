@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 
 from .launch import FLOATS, INT32_LIMIT, Kernel, accumulator, blocks, empty
@@ -10,8 +12,9 @@ from .routing import Declined
 KERNEL = Kernel("reduce_groups")
 REDUCTIONS = {"sum": 0, "prod": 1, "max": 2, "min": 3}  # as numbered in the kernel
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-TILE = 512  # larger tiles run out of registers
+TILE = 256  # larger tiles run out of registers
 SHORT = 32  # groups up to this length are walked side by side; a longer one gets a whole program
+CHUNK = 256  # a first launch reduces each such run of entries that lies in one group, so a huge group is shared out
 
 
 def sort(keys: torch.Tensor, groups: int, *, check: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
@@ -37,18 +40,21 @@ def reduce(
     """Row g of the result reduces `values[rows[n]] * weights[n]` over `bounds[g] <= n < bounds[g + 1]`.
 
     With `taps`, each row has that many weights and `rows` numbers those: `values[rows[n] // taps] * weights[rows[n]]`.
-    The result is of the accumulator's type. An empty group has a sum of 0 and a product of 1, but no maximum.
+    The result is of the accumulator's type. An empty group gives the reduction's neutral value.
     """
     groups, columns, dtype = bounds.shape[0] - 1, values.shape[1], accumulator(values.dtype)
     if groups and columns and (values.dtype in FLOATS or values.dtype in INTEGERS):
         width = 1 if columns == 1 else 8 if columns <= 8 else 32
-        height = min(TILE // width, 256)
+        height, strips, chunks = TILE // width, blocks(columns, width), rows.shape[0] // CHUNK
         span, short = (height, SHORT) if rows.shape[0] < groups * SHORT // 2 else (1, 0)
         result = empty(values, (groups, columns), dtype, (columns, 1))
+        partials = empty(values, (chunks, columns), dtype, (columns, 1)) if chunks else result
         factors = result if weights is None else weights.contiguous()
-        tensors = (values.contiguous(), rows.contiguous(), factors, bounds.contiguous(), result)
-        constants = (REDUCTIONS[reduction], weights is not None, taps, height, width)
-        if KERNEL(blocks(groups, span) * blocks(columns, width), tensors, (groups, columns, span, short), constants):
+        tensors = (values.contiguous(), rows.contiguous(), factors, bounds.contiguous(), partials, result)
+        numbers = (groups, columns, span, short)
+        constants = (REDUCTIONS[reduction], weights is not None, taps, height, width, CHUNK)
+        prepared = not chunks or KERNEL(chunks * strips, tensors, numbers, (True, *constants))
+        if prepared and KERNEL(blocks(groups, span) * strips, tensors, numbers, (False, *constants)):
             return result
     if taps and weights is not None:
         rows, weights = rows // taps, weights[rows]
@@ -69,7 +75,9 @@ def _plain(
     if reduction == "sum":
         return total.index_add_(0, owners, terms)  # deterministic in strict mode, the only one that we run in
     if reduction != "prod":
-        return total.scatter_reduce_(0, owners[:, None].expand_as(terms), terms, "a" + reduction, include_self=False)
+        low, high = (-math.inf, math.inf) if values.is_floating_point() else (-(2**63), 2**63 - 1)
+        total.fill_(low if reduction == "max" else high)
+        return total.scatter_reduce_(0, owners[:, None].expand_as(terms), terms, "a" + reduction)
     if not values.is_floating_point():
         raise Declined
     return torch.segment_reduce(terms, "prod", lengths=lengths, unsafe=True)

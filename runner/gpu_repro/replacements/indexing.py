@@ -40,20 +40,23 @@ def index_reduce(
     _require_alike(target, index, source)
     if reduce not in REDUCTIONS or index.dim() > 1 or not (target.dtype in FLOATS or target.dtype in groups.INTEGERS):
         raise Declined
-    old, source = (torch.atleast_1d(tensor).movedim(dim, 0) for tensor in (target, source))
-    if source.shape != (index.numel(), *old.shape[1:]):
+    if target.dim() == source.dim() == 0:
+        return index_reduce(target[None], dim, index, source[None], reduce, include_self=include_self)[0]
+    old, source = (target.movedim(dim, 0), source.movedim(dim, 0)) if dim else (target, source)
+    if not old.dim() or source.shape != (index.numel(), *old.shape[1:]):
         raise Declined
     places, columns, reduction = old.shape[0], math.prod(old.shape[1:]), REDUCTIONS[reduce]
-    order, bounds = groups.sort(index.reshape(-1), places, check=True)
+    order, bounds = groups.sort(index, places, check=True)
     new = groups.reduce(source.reshape(index.numel(), columns), order, bounds, reduction).view(old.shape)
-    counts = bounds.diff().view(places, *[1] * (old.dim() - 1))
     if include_self:
-        new = COMBINE[reduction](new, old)
+        COMBINE[reduction](new, old, out=new)
+    if reduce == "mean" or not include_self:
+        counts = bounds.diff().view(places, *[1] * (old.dim() - 1))
     if reduce == "mean":
-        terms = counts + 1 if include_self else counts.clamp(min=1)
-        new = new.div_(terms, rounding_mode=None if new.is_floating_point() else "floor")
-    new = torch.where(counts.bool(), new.to(old.dtype), old)
-    return new.movedim(0, dim).reshape(target.shape).contiguous()
+        terms = counts.add_(1) if include_self else counts.clamp(min=1)
+        new.div_(terms, rounding_mode=None if new.is_floating_point() else "floor")
+    new = new.to(old.dtype) if include_self else torch.where(counts.bool(), new.to(old.dtype), old)
+    return (new.movedim(0, dim) if dim else new).contiguous()
 
 
 def scatter_product(
@@ -62,7 +65,7 @@ def scatter_product(
     if reduce != "prod" or not index.numel():
         raise Declined  # strict mode has the other reductions
     _require_alike(target, index, source)
-    old, index, source = torch.atleast_1d(target, index, source)
+    old, index, source = (tensor if tensor.dim() else tensor[None] for tensor in (target, index, source))
     if not (old.dim() == index.dim() == source.dim() and -old.dim() <= dim < old.dim()):
         raise Declined
     dim %= old.dim()

@@ -26,6 +26,7 @@ class Kernel:
     def __init__(self, name: str) -> None:
         self._name = name
         self._compiled: dict[tuple[Any, ...], Any] = {}
+        self._captured: list[Tensors] = []  # a CUDA graph reads its tables long after their owner has dropped them
         self._failed = False
 
     def __call__(self, programs: int, tensors: Tensors, numbers: Sequence[float], constants: Sequence[int]) -> bool:
@@ -38,7 +39,7 @@ class Kernel:
                 return self(programs, tensors, numbers, constants)
         key = _key(tensors, numbers, constants)
         if (compiled := self._compiled.get(key)) is not None:
-            _start(compiled, programs, device, tensors, (*numbers, *constants))
+            _start(compiled, programs, torch._C._cuda_getCurrentRawStream(device), tensors, (*numbers, *constants))
             return True
         try:
             compiled = self._function[(programs,)](*tensors, *numbers, *constants)
@@ -60,9 +61,13 @@ class Kernel:
 
         def launch(tensors: Tensors) -> bool:
             nonlocal compiled
-            if compiled is not None and not self._failed and device == torch._C._cuda_getDevice():
-                _start(compiled, programs, device, tensors, rest)
-                return True
+            if device >= 0:
+                stream = torch._C._cuda_getCurrentRawStream(device)
+                if stream and torch._C._cuda_isCurrentStreamCapturing():  # which the default stream never is
+                    self._captured.append(tables)
+                if compiled is not None and not self._failed and device == torch._C._cuda_getDevice():
+                    _start(compiled, programs, stream, tensors, rest)
+                    return True
             started = self(programs, (*tensors, *tables), numbers, constants)
             compiled = self._compiled.get(_key((*tensors, *tables), numbers, constants))
             return started
@@ -81,9 +86,9 @@ def _key(tensors: Tensors, numbers: Sequence[float], constants: Sequence[int]) -
     return (tensors[0].get_device(), *[tensor.dtype for tensor in tensors], *constants)
 
 
-def _start(compiled: Any, programs: int, device: int, tensors: Tensors, rest: Sequence[float]) -> None:
+def _start(compiled: Any, programs: int, stream: int, tensors: Tensors, rest: Sequence[float]) -> None:
     """Skips Triton's argument binding and hooks, which take longer than most of these kernels."""
-    stream, addresses = torch._C._cuda_getCurrentRawStream(device), [tensor.data_ptr() for tensor in tensors]
+    addresses = [tensor.data_ptr() for tensor in tensors]
     compiled.run(
         programs, 1, 1, stream, compiled.function, compiled.packed_metadata, None, None, None, *addresses, *rest
     )

@@ -25,8 +25,9 @@ KERNEL = Kernel("sum_windows")
 BLOCK = 512
 MOST_TAPS = 100  # with more outputs than this for each input, one pass for each axis is less work
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+MOST_CACHED_BYTES = 2**27  # signals of ever new lengths would otherwise fill the GPU with tables
 
-_captured: set[Pass] = set()  # a CUDA graph reads its tables long after the caches have dropped them
+_cached_bytes = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +59,6 @@ def backward(
     passes = _plan(grad.shape, shape, axes, channels_last, winners is None, grad.dtype, grad.device)
     if not passes:
         return grad.new_zeros(shape)
-    if grad.is_cuda and torch._C._cuda_isCurrentStreamCapturing():
-        _captured.update(passes)
     layout = CHANNELS_LAST[len(shape)] if channels_last else torch.contiguous_format
     grad = grad.contiguous(memory_format=layout) if channels_last else grad.contiguous()
     if winners is not None:
@@ -108,6 +107,7 @@ def _plan(
         return Pass(tuple(used[missing:]), after, tuple(strides), dtype, launch)
 
     whole = make_pass(source, target, axes, dtype)
+    _charge(sum(band.first.nbytes + band.weights.nbytes for band in whole.bands))
     if not separable or len(axes) == 1 or math.prod(band.width for band in whole.bands) <= MOST_TAPS:
         return (whole,)
     passes = []
@@ -117,6 +117,15 @@ def _plan(
         passes.append(make_pass(source, after, rules, dtype if axis == len(axes) - 1 else wide))
         source = after
     return tuple(passes)
+
+
+def _charge(size: int) -> None:
+    global _cached_bytes
+    if _cached_bytes > MOST_CACHED_BYTES:
+        _plan.cache_clear()
+        bands.band.cache_clear()
+        _cached_bytes = 0
+    _cached_bytes += size
 
 
 def _plain_sum(grad: torch.Tensor, step: Pass) -> torch.Tensor:
