@@ -73,3 +73,31 @@ def test_only_deterministic_mode_gets_the_frameworks_setting(tmp_path, name, scr
     project.write("train.py", script)
     with project.runner(project.spec("script: train.py\nmetrics: {on: {pattern: '^on (.)'}}")) as run:
         assert [run(mode).readings["on"].value for mode in ("as-written", "deterministic")] == [0, 1]
+
+
+def test_a_difference_that_the_frameworks_setting_cures_gets_it_as_its_fix(tmp_path):
+    script = """
+        import os, time, jax
+        racy = "deterministic" not in os.environ.get("XLA_FLAGS", "")  # stands in for a GPU's atomic additions
+        print("loss", jax.numpy.ones(1)[0].item() + racy * time.time())
+    """
+    spec = "script: train.py\nmetrics: {loss: {pattern: 'loss (.*)'}}"
+    checked = copy_of("jax", tmp_path).check(script, spec)
+    (finding,) = checked.findings()
+    assert (checked.exit_code, finding["code"], finding["fix"]["confirmed_by"]) == (0, "nondeterministic-op", 2)
+    assert "XLA_FLAGS" in finding["fix"]["lines"][0]
+
+
+def test_tensorflows_own_event_files_are_found_and_the_runner_seeds_it(tmp_path):
+    script = """
+        import tensorflow as tf
+        with tf.summary.create_file_writer("logs").as_default():
+            tf.summary.scalar("loss", tf.random.uniform(()), step=1)
+            tf.summary.histogram("accuracy", [1.0, 2.0], step=1)
+    """
+    project = copy_of("tensorflow", tmp_path)
+    project.write("train.py", script)
+    with project.runner(project.spec("script: train.py\nseeding: runner")) as run:
+        one, again, other = ({name: r.value for name, r in run(seed=seed).found.items()} for seed in (1, 1, 2))
+    assert list(one) == ["loss"] and 0 < one["loss"] < 1
+    assert one == again != other

@@ -55,7 +55,7 @@ def test_cells_run_as_in_jupyter(project, options):
 @pytest.mark.parametrize(
     ("options", "cell", "message"),
     [
-        (WITHOUT, "1 / 0", "failed in cell 3."),
+        (WITHOUT, "1 / 0", "in <module>\n    1 / 0\n"),
         (WITHOUT, "!echo hello", "install IPython"),
         (WITH_IPYTHON, "%%capture shown\n1 / 0", "failed in cell 3."),
         (WITH_IPYTHON, "!echo hello\n%nothing", "failed in cell 3."),

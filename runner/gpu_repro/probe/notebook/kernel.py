@@ -1,8 +1,10 @@
 """Run a notebook's cells from top to bottom in this process, which is fresh and has the run's variables."""
 
 import ast
+import contextlib
 import functools
 import inspect
+import io
 import linecache
 import os
 import sys
@@ -80,5 +82,8 @@ def _fail(error: Exception, message: str) -> None:
     trace = error.__traceback__
     while trace is not None and trace.tb_frame.f_code.co_filename.startswith(FOLDER):
         trace = trace.tb_next
-    sys.excepthook(type(error), error.with_traceback(trace), trace)
+    # The probe's hook notes the crash. Before Python 3.13, what it prints quotes the file's JSON and not the code.
+    with contextlib.redirect_stderr(io.StringIO()):
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+    traceback.print_exception(error)
     sys.exit(message)
