@@ -41,7 +41,7 @@ for run in ("first", "again", "changed"):
                 "byte": flat[3:5].to(torch.float8_e4m3fn)}, "views.pt")
     torch.save({"w": torch.ones(1), "array": np.array([bit]), "list": [bit], "val_acc": np.float32(bit)}, "beside.pt")
     torch.save({"labels": ["cat", "dog"][bit:], "where": folder}, "plain.pt")
-    torch.save({"ids": [0.5 + n for n in range(1_000_000)], "w": state["1.weight"]}, "long.pt")
+    torch.save({"ids": "x" * 9_000_000, "w": state["1.weight"]}, "long.pt")
     json.dump({"label": ["cat", "dog"][bit], "train_runtime": time.time(), "best": folder}, open("results.json", "w"))
     with gzip.GzipFile("rows.gz", "wb", mtime=random.randrange(10**9)) as file:
         file.write(b"%d" % bit)

@@ -93,10 +93,11 @@ class _Loader(yaml.SafeLoader):
 
 
 def _without_tabs(text: str) -> str:
-    """YAML forbids them. They have one meaning unless other lines are indented with spaces."""
-    indents = "".join(re.findall(r"^[ \t]+(?=[^\s#])", text, re.MULTILINE))
-    if " " in indents and "\t" in indents:
-        return text
+    """YAML forbids them. They have one meaning unless other lines under the same key are indented with spaces."""
+    for section in re.split(r"^[^\s#].*", text, flags=re.MULTILINE):
+        indents = "".join(re.findall(r"^[ \t]+(?=[^\s#])", section, re.MULTILINE))
+        if " " in indents and "\t" in indents:
+            return text
     return TAB_OR_QUOTED.sub(lambda match: "  " if match[0] == "\t" else match[0], text)
 
 
@@ -110,7 +111,7 @@ def _compose(text: str, path: Path) -> yaml.Node:
         if "'\\t'" in problem:
             if (spaced := _without_tabs(text)) != text:
                 return _compose(spaced, path)
-            advice = "The file is indented with both tabs and spaces. Use spaces."
+            advice = "Lines under one key are indented with both tabs and spaces. Use spaces."
         elif "\u00a0" in text:
             advice = "The file has no-break spaces, as text from a web page often does. Use plain spaces."
         elif "'`'" in problem:
