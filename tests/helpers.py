@@ -20,6 +20,7 @@ from gpu_repro.execute.runner import Runner, prepare
 from gpu_repro.execute.workspace import Workspace, scratch_folder
 from gpu_repro.modes import changes_for
 from gpu_repro.plan import Run, cases_of
+from gpu_repro.probe.settings import Changes
 from gpu_repro.progress import Progress
 from gpu_repro.schema import load_schema
 from gpu_repro.spec.load import Overrides, load_spec
@@ -103,13 +104,21 @@ class Project:
         return self.cli("check", env=env)
 
     @contextlib.contextmanager
-    def runner(self, spec):
-        """Yields a function that carries out one real run, for tests that need fewer than a whole check."""
+    def _runner(self, spec):
         out = self.root.parent / "out"
         with scratch_folder() as scratch:
             bench = Bench(spec, Workspace(spec, scratch, out), LocalBackend(), None, out)
             prepare(bench, Progress())
-            runner = Runner(bench, Monitor([]), Progress(), threading.Event(), time.time())
+            yield Runner(bench, Monitor([]), Progress(), threading.Event(), time.time())
+
+    def run_together(self, spec, count):
+        with self._runner(spec) as runner:
+            return runner.run([Run(cases_of(spec)[0], "as-written", 1, "run", Changes(), spec.steps)] * count)
+
+    @contextlib.contextmanager
+    def runner(self, spec):
+        """Yields a function that carries out one real run, for tests that need fewer than a whole check."""
+        with self._runner(spec) as runner:
 
             def run(mode="as-written", seed=1, case=0, **changes):
                 changed = replace(changes_for(mode, spec.env), **changes)

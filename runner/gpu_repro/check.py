@@ -6,6 +6,8 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpu_repro.against.base import Base, prepare_base
+from gpu_repro.against.judge import with_base
 from gpu_repro.assemble import case_report, whole_report
 from gpu_repro.errors import UserError
 from gpu_repro.examine import Examination
@@ -44,6 +46,7 @@ class _Shared:
     spec: Spec
     options: Options
     workspace: Workspace
+    base: Base | None
     progress: Progress
     stop: threading.Event
     started: float
@@ -60,8 +63,10 @@ def check(spec: Spec, options: Options) -> Report:
             workspace = Workspace(spec, scratch, options.out.resolve())
             wanted = replace(spec, environments=tuple(spec.environments[case.number - 1] for case in chosen))
             venues = _venues(wanted, options, workspace)
-            prepare(Bench(spec, workspace, venues[0].backend, venues[0].gpus, options.out), progress)
-            shared = _Shared(spec, options, workspace, progress, threading.Event(), time.time())
+            bench = Bench(spec, workspace, venues[0].backend, venues[0].gpus, options.out)
+            base = None if options.against is None else prepare_base(options.against, bench, progress)
+            prepare(bench, progress)
+            shared = _Shared(spec, options, workspace, base, progress, threading.Event(), time.time())
 
             def check_case(job: tuple[Case, Venue], lane: tuple[str, ...] | None) -> None:
                 case, venue = job
@@ -103,6 +108,10 @@ def _check_case(shared: _Shared, case: Case, venue: Venue) -> CaseReport:
     with contextlib.closing(Runner(bench, monitor, shared.progress, shared.stop, shared.started)) as runner:
         examination = Examination(spec, case, runner.run)
         evidence = examination.evidence(bool(monitor.uuids), monitor.log)
+        base, change = shared.base, None
+        if base is not None:
+            runner.base = replace(bench, workspace=base.workspace or workspace, changed=base.changed)
+            evidence, change = with_base(spec, evidence, base, examination.execute)
     evidence = replace(evidence, every_run=tuple(examination.every_run))
     problems = [
         *(_data_changed(path) for path, state in workspace.data_state().items() if state != data[path]),
@@ -113,7 +122,7 @@ def _check_case(shared: _Shared, case: Case, venue: Venue) -> CaseReport:
         problems += old_driver_in_log(options.out / evidence.every_run[0].folder / "log.txt")
     evidence = replace(evidence, problems=(*evidence.problems, *problems))
     done = case_report(spec, evidence, needs_gpu(spec, options.gpus), workspace.root)
-    return replace(done, environment={**done.environment, **venue.facts})
+    return replace(done, base=change, environment={**done.environment, **venue.facts})
 
 
 def _data_changed(path: Path) -> Problem:

@@ -119,6 +119,17 @@ CODES = {
         "Its step time is set against that of the script as written.",
         "`gpu-repro check --switches` prices each switch and lists the ops where the time goes.",
     ),
+    "base-differs": Code(
+        "The runs differ from those of the base commit, and the spec's `against.require` does not permit that.",
+        "The base runs in deterministic mode on the same card. Weights, losses, metrics and output files are compared.",
+        "If the change is meant to move the numbers, leave out `--against` for it.",
+    ),
+    "base-slower": Code(
+        "A step is slower than at the base commit by more than `against.max_cost`. An error only when the whole "
+        "interval is above the limit; a warning when it could not be measured.",
+        "Both commits run as written, and take turns on one card.",
+        "Speed the step up, or raise the limit.",
+    ),
     "throttled": Code(
         "The modes ran at SM clocks more than 5% apart, or the card slowed itself down for heat or power supply. "
         "Part of the cost may then be the card's.",

@@ -24,9 +24,10 @@ class Run:
     changes: Changes
     steps: int | None
     timed: bool = False
+    base: bool = False  # of the commit that --against names
 
     def is_compared_with(self, other: "Run") -> bool:
-        return (self.mode, self.changes) == (other.mode, other.changes)
+        return (self.mode, self.changes, self.base) == (other.mode, other.changes, other.base)
 
 
 def cases_of(spec: Spec) -> list[Case]:

@@ -56,19 +56,19 @@ def telemetry_of(samples: Sequence[Sample], log: CardLog) -> Telemetry:
     if not samples:
         return Telemetry(unknown="the timed steps were over too soon to sample" if log.samples else log.unknown)
 
-    def mean(field: str, digits: int) -> float | None:
+    def usual(field: str, digits: int) -> float | None:
         values = [value for sample in samples if (value := getattr(sample, field)) is not None]
-        return round(statistics.fmean(values), digits) if values else None
+        return round(statistics.median(values), digits) if values else None
 
-    activity = mean("sm_activity", 3)
+    activity = usual("sm_activity", 3)
     return Telemetry(
-        watts=mean("watts", 1),
-        watts_limit=mean("watts_limit", 1),
-        sm_mhz=mean("sm_mhz", 0),
+        watts=usual("watts", 1),
+        watts_limit=usual("watts_limit", 1),
+        sm_mhz=usual("sm_mhz", 0),
         throttle_reasons=tuple(name for bit, name in REASONS.items() if any(s.throttle_bits & bit for s in samples)),
-        utilisation=mean("utilisation", 3),
+        utilisation=usual("utilisation", 3),
         sm_activity=activity,
-        tensor_activity=mean("tensor_activity", 3),
+        tensor_activity=usual("tensor_activity", 3),
         unknown=f"SM and tensor activity: {log.unknown or 'the counters gave no reading'}"
         if activity is None
         else None,

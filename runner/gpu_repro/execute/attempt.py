@@ -38,6 +38,7 @@ class Bench:
     backend: Backend
     gpus: tuple[str, ...] | None
     out: Path
+    changed: tuple[str, ...] | None = None  # for the base commit, the files that the change touches
 
     def launch(self, command: Command, values: Mapping[str, str], view: View) -> Launch:
         def filled(text: str) -> str:
@@ -112,6 +113,7 @@ class Attempt:
             changes=replace(run.changes, replacements=run.changes.replacements or replaces),
             warmup=bench.spec.warmup,
             cache=str(cache) if cache else None,
+            changed=None if bench.changed is None else list(bench.changed),
             company=company,
             leader=str(leader) if leader else None,
         )

@@ -13,6 +13,8 @@ from gpu_repro.execute.counters import Counters, open_counters, profiler_running
 from gpu_repro.telemetry import CardLog, Sample
 
 INTERVAL = 0.11
+READINGS = 5
+QUIET = 0.02
 PROFILER_CHECK_SECONDS = 5
 UTILISATION_WINDOW = 1.0  # at most; it reaches back over our own work
 
@@ -59,16 +61,18 @@ class Monitor:
         if not self._watching:
             return
         with self._reading:
-            time.sleep(max(self._last + INTERVAL - time.time(), 0) if self._counters else UTILISATION_WINDOW)
-            for counters in self._counters.values():
-                counters.read()
-            time.sleep(INTERVAL)
-            for card in self._cards:
-                activity = self._counters[card.uuid].read() if card.uuid in self._counters else None
-                busy = activity.busy if activity else None if self._counters else _utilisation(card)
-                if busy is not None:
-                    self._strangers.append((card.uuid, busy))
-            self._last = time.time()
+            readings = [self._busy_shares()]
+            # The counters lag, so our own last work can show in a first reading.
+            while max(readings[-1].values(), default=0) > QUIET and len(readings) < (READINGS if self._counters else 2):
+                readings.append(self._busy_shares())
+            self._strangers += [(uuid, min(found.get(uuid, 0) for found in readings[-2:])) for uuid in readings[-1]]
+
+    def _busy_shares(self) -> dict[str, float]:
+        time.sleep(max(self._last + INTERVAL - time.time(), 0) if self._counters else UTILISATION_WINDOW)
+        self._last = time.time()
+        if self._counters:
+            return {uuid: found.busy for uuid, counters in self._counters.items() if (found := counters.read())}
+        return {card.uuid: share for card in self._cards if (share := _utilisation(card)) is not None}
 
     def _sample_until(self, done: threading.Event) -> None:
         checked = time.time()

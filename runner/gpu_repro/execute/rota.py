@@ -89,13 +89,17 @@ class Rota:
         self._watches = watches
         self._lock = lock
         self._listen = listen
-        self._listened = self._looked = -math.inf
+        self._looked = -math.inf
+        self._listened: float | None = None
         self._targets: list[int] = []  # the tick to which each round goes
         self._turn: tuple[Seat, float, int] | None = None  # whose it is, since when, and from which tick
         self._tick_seconds = math.inf
 
     def run(self, stop: threading.Event) -> list[Ending]:
         try:
+            if self._lock.try_take():  # the runs are still importing, so this costs nothing
+                self._listen()
+            self._lock.release()
             while not all(seat.ending for seat in self._seats):
                 if time.monotonic() > self._looked + POLL_SECONDS or all(seat.left for seat in self._seats):
                     self._look()
@@ -149,6 +153,7 @@ class Rota:
         seat = min((seat for seat in present if seat.may_go()), key=place, default=None)
         if seat is None or not self._lock.try_take():
             return
+        self._listened = self._listened or time.monotonic()
         if time.monotonic() > self._listened + LISTEN_SECONDS:
             self._listen()
             self._listened = time.monotonic()

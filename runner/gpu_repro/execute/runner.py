@@ -8,7 +8,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from gpu_repro.analysis.trouble import REFUSAL, trouble_with
@@ -18,6 +18,7 @@ from gpu_repro.execute.locks import CardLock
 from gpu_repro.execute.monitor import Monitor
 from gpu_repro.execute.rota import MustRunAlone, Rota, Seat
 from gpu_repro.execute.supervise import Watch, pause, supervise
+from gpu_repro.execute.workspace import View
 from gpu_repro.plan import Run
 from gpu_repro.progress import Progress
 from gpu_repro.results import Result
@@ -29,9 +30,13 @@ LAUNCHERS = ("torch.distributed.", "accelerate.", "deepspeed", "ray.")
 OUT_OF_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED", re.IGNORECASE)
 
 
-def prepare(bench: Bench, progress: Progress, folder: str = "runs/setup") -> None:
+def prepare(
+    bench: Bench, progress: Progress, folder: str = "runs/setup", edit: Callable[[View], None] | None = None
+) -> None:
     """Run `setup`, if there is one. Either way, later runs start from one snapshot of the project."""
     view = bench.workspace.new_view()
+    if edit is not None:
+        edit(view)
     if bench.spec.setup is not None:
         line = progress.begin("setup", None)
         running = bench.backend.start(bench.launch(bench.spec.setup, {}, view))
@@ -50,7 +55,7 @@ class Runner:
     def __init__(
         self, bench: Bench, monitor: Monitor, progress: Progress, stop: threading.Event, check_started: float
     ) -> None:
-        self._bench = bench
+        self._bench = self.base = bench  # `base` is for the runs of another commit
         self._monitor = monitor
         self._progress = progress
         self._stop = stop
@@ -116,7 +121,10 @@ class Runner:
         attempts: list[Attempt] = []
         results: list[Result] = []
         try:
-            attempts.extend(Attempt(self._bench, run, next(self._numbers), self._progress) for run in runs)
+            for run in runs:
+                attempts.append(
+                    Attempt(self.base if run.base else self._bench, run, next(self._numbers), self._progress)
+                )
             # Two runs must not share a second of the clock, or a seed taken from it would pass.
             pause(self._stop, max(math.floor(self._last_ended) + 1 - time.time(), 0))
             yield attempts, results
@@ -146,7 +154,7 @@ def _is_one_python(spec: Spec) -> bool:
 
 
 def _failed_like(run: Run, result: Result) -> bool:
-    return (run.mode, run.changes) == (result.run.mode, result.run.changes) and trouble_with(result) is not None
+    return run.is_compared_with(result.run) and trouble_with(result) is not None
 
 
 def _require_unharmed(results: Sequence[Result]) -> None:

@@ -1,6 +1,7 @@
 """The scratch folder of one check: a snapshot of the project, and a private view for each run."""
 
 import contextlib
+import copy
 import hashlib
 import itertools
 import os
@@ -50,6 +51,10 @@ class Workspace:
         self._data = [path.parent.resolve() / path.name for path in spec.data]
         self._tree: Tree = scan(self.root, self._data, [scratch, out, out / "runs"], spec.workdir)
         self._numbers = itertools.count(1)
+
+    def fork(self) -> "Workspace":
+        """One that starts as this is now, and can go its own way."""
+        return copy.copy(self)
 
     def shared_paths(self) -> list[Path]:
         """What runs reach outside the scratch folder."""

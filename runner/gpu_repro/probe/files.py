@@ -100,34 +100,34 @@ def _watch_listings(context: Context) -> None:
         os.supports_fd.add(around(os, name, wrapper))
 
 
+def _folders(*paths: str | None) -> list[str]:
+    return [os.path.join(path, "") for path in paths if path]
+
+
 def _watch_files(context: Context) -> None:
     settings = context.settings
-    ours = (settings.scratch, settings.cache, *settings.roots, *map(os.environ.get, SHARED_VARIABLES))
-    ignored = (*SYSTEM, *(os.path.join(folder, "") for folder in ours if folder))
-    private = (
-        *SYSTEM,
-        *(os.path.join(folder, "") for folder in (settings.scratch, os.environ.get("TMPDIR")) if folder),
-    )
+    private = (*SYSTEM, *_folders(settings.scratch, settings.cache, os.environ.get("TMPDIR")))
+    ignored = (*private, *_folders(*settings.roots, *map(os.environ.get, SHARED_VARIABLES)))
 
     def note_if_left_over(file: Any, name: Any) -> None:
         # Going by the time of writing also catches files that C code wrote, as torch.save does.
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode) and settings.check_started <= status.st_mtime:
             path = os.path.realpath(os.fsdecode(name))
-            shared = path.startswith((*ignored, *private)) or any(part in path for part in SHARED)
+            shared = path.startswith(ignored) or any(part in path for part in SHARED)
             if not status.st_size or shared or context.sites.importing_library():
                 return
             if status.st_mtime < settings.run_started:
                 context.record.note("outside-file", context.sites.here(), value=path)
             else:  # a run beside this one may have written it
-                context.turns.alone(gate.OUTSIDE)
+                context.turns.alone(gate.OUTSIDE.format(ascii(path)))
 
     def before_writing(name: object) -> None:
         """Runs that overlap must not write to one file. This stops them before any has."""
         if settings.company > 1 and isinstance(name, str | bytes | os.PathLike):
             path = os.path.realpath(os.fsdecode(name))
             if not (path.startswith(private) or any(part in path for part in SHARED if part != "/torch/hub/")):
-                context.turns.alone(gate.OUTSIDE)
+                context.turns.alone(gate.OUTSIDE.format(ascii(path)))
 
     inspect, guard = context.record.safely(note_if_left_over), context.record.safely(before_writing)
 

@@ -20,7 +20,7 @@ FREE, TURN, BEHIND, READY, PARKED, LEAVING = "free", "turn", "behind", "ready", 
 # Why a run cannot share the machine.
 MEMORY, OUTSIDE, PROCESSES, FRAMEWORK = (
     "memory may be short",
-    "the script uses files outside its copy of the project",
+    "the script uses {}, outside its copy of the project",
     "the script trains in other processes",
     "the script uses JAX or TensorFlow",
 )

@@ -144,6 +144,7 @@ class Observer:
             self._clock.aside |= id(module) in self._models and not module.training
         elif self._workload.looks_left:
             self._workload.look_at_call(module, data)
+            self._context.turns.reach("first forward")
         if training and self._clock.aside:
             self._clock.resume()
 
@@ -192,6 +193,7 @@ class Observer:
         losses = tensors_in(roots)
         if self.unit != OPTIMIZER:
             self._begin_work()
+            self._context.turns.reach("first backward")
             graph = graph_of(losses)
             if self._workload.wants_graph:
                 self._workload.look_at_graph(graph)

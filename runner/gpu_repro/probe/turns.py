@@ -47,8 +47,12 @@ class Turns:
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         """Finds nothing. Imports are the points at which a follower checks its distance."""
+        self.reach(name)
+
+    def reach(self, point: str) -> None:
+        """The more points there are, the more closely a follower can follow."""
         if self._free and self.active and threading.current_thread() is threading.main_thread():
-            self._trail.reach(name)
+            self._trail.reach(point)
 
     def warm_up(self) -> None:
         """Before the first use of the model. Another check may be timing steps on this card."""

@@ -1,0 +1,1 @@
+"""`--against REF`: did this change move the numbers?"""

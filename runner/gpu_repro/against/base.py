@@ -1,0 +1,121 @@
+"""The project as it was at another commit. The checkout is only read."""
+
+import fnmatch
+import os
+import subprocess
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpu_repro.errors import UserError
+from gpu_repro.execute.attempt import Bench
+from gpu_repro.execute.runner import prepare
+from gpu_repro.execute.workspace import View, Workspace, remove_tree
+from gpu_repro.git import git
+from gpu_repro.progress import Progress
+
+DEPENDENCIES = (
+    *("*requirements*.txt", "*requirements*.in", "requirements/*", "constraints*.txt", "*.lock", "pylock*.toml"),
+    *("pyproject.toml", "setup.py", "setup.cfg", "Pipfile", "environment*.y*ml", "*Dockerfile*"),
+)
+COMPILED = ("*.c", "*.cc", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp", "*.pyx", "*.rs")
+SOURCES = (".py", ".ipynb", ".sh")
+SUBMODULE = "160000"  # git's mode for one
+FILES_PER_COMMAND = 500
+
+
+@dataclass(frozen=True)
+class Base:
+    ref: str
+    commit: str = ""
+    workspace: Workspace | None = None
+    changed: tuple[str, ...] = ()  # relative to the project
+    unusable: str | None = None  # why it has no workspace
+    untested: str | None = None
+
+
+def prepare_base(ref: str, head: Bench, progress: Progress) -> Base:
+    """Call it before `setup` has run for the head, as the base gets a setup of its own."""
+    root = head.workspace.root
+    if git(root, "rev-parse", "--show-toplevel") != str(root):
+        return Base(ref, unusable="the project is not a git repository")
+    commit = git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    if commit is None:
+        return Base(ref, unusable="this clone does not have that commit; check the name, or fetch it")
+    try:
+        changed, added = _differences(head, commit)
+        workspace = head.workspace.fork()
+        setup_log = "runs/setup-base"
+        prepare(
+            replace(head, workspace=workspace), progress, setup_log, lambda v: _revert(v, root, commit, changed, added)
+        )
+    except UserError as error:
+        return Base(ref, commit, unusable=error.cause.partition(" Its log ends")[0].rstrip("."))
+    return Base(ref, commit, workspace, tuple(changed), untested=_untested(head, changed))
+
+
+def _differences(head: Bench, commit: str) -> tuple[list[str], set[str]]:
+    """The paths at which the working tree differs from `commit`, and those of them that `commit` lacks."""
+    root = head.workspace.root
+    # Unlike `git diff`, this never writes to the index.
+    raw = git(root, "diff-index", "--raw", "-z", "--no-renames", "--ignore-submodules=untracked", commit, "--")
+    if raw is None:
+        raise UserError("git cannot compare the working tree with it.", "")
+    words = raw.split("\0")
+    # For each path: the mode in `commit` and now, the object in `commit` and now, and a letter for the change.
+    entries = [(path, about.lstrip(":").split()) for about, path in zip(words[::2], words[1::2], strict=False)]
+    same = _only_touched(root, [(path, about[2]) for path, about in entries if about[0] == about[1] != SUBMODULE])
+    entries = [(path, about) for path, about in entries if path not in same]
+    if submodules := [path for path, about in entries if SUBMODULE in about[:2]]:
+        raise UserError(f"the change touches the submodule {submodules[0]}, which we cannot take back.", "")
+    shared = head.workspace.shared_paths()
+    if data := [path for path, _ in entries if any((root / path).is_relative_to(folder) for folder in shared)]:
+        raise UserError(f"the change touches {data[0]}, which both sides would share as `data`.", "")
+    # Code that was never committed is part of the change. Other such files are data that both sides need.
+    untracked = (git(root, "ls-files", "-z", "--others", "--exclude-standard") or "").split("\0")
+    new = set(head.workspace.files()).intersection(path for path in untracked if path.endswith(SOURCES))
+    paths = dict(entries)
+    return sorted({*paths, *new}), {path for path, about in entries if about[4] == "A"} | (new - set(paths))
+
+
+def _only_touched(root: Path, files: list[tuple[str, str]]) -> set[str]:
+    """Those of the paths whose content is still the object beside them."""
+    same = set()
+    for start in range(0, len(files), FILES_PER_COMMAND):
+        batch = files[start : start + FILES_PER_COMMAND]
+        objects = (git(root, "hash-object", "--", *(path for path, _ in batch)) or "").split()
+        same |= {path for (path, before), now in zip(batch, objects, strict=False) if before == now}
+    return same
+
+
+def _revert(view: View, root: Path, commit: str, changed: list[str], added: set[str]) -> None:
+    for path in (view.project / name for name in changed):
+        if path.parent.resolve().is_relative_to(view.project):  # a link may lead out of the copy
+            remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+    for folder in sorted({folder for name in added for folder in Path(name).parents[:-1]}, reverse=True):
+        if (view.project / folder).is_dir() and not any((view.project / folder).iterdir()):
+            (view.project / folder).rmdir()  # Python would import it as an empty package
+    kept = b"".join(os.fsencode(name) + b"\0" for name in changed if name not in added)
+    env = os.environ | {"GIT_INDEX_FILE": str(view.folder / "index")}
+    for words in (["read-tree", commit], ["checkout-index", "-f", "-z", "--stdin", f"--prefix={view.project}/"]):
+        done = subprocess.run(["git", "-C", str(root), *words], input=kept, env=env, capture_output=True, check=False)
+        if done.returncode:
+            raise UserError(f"git cannot check it out: {done.stderr.decode(errors='replace').strip()[:200]}", "")
+
+
+def _untested(head: Bench, changed: list[str]) -> str | None:
+    def matching(*patterns: str) -> list[str]:
+        return [n for n in changed if any(fnmatch.fnmatchcase(f"/{n}", f"*/{pattern}") for pattern in patterns)]
+
+    spec, reasons = head.spec, []
+    named = {path.name for e in spec.environments for path in (e.requirements, e.dockerfile) if path}
+    if names := matching(*DEPENDENCIES, *named):
+        reasons.append(f"the change to {_some(names)}, as the base ran in today's environment")
+    if spec.setup is None and (names := matching(*COMPILED)):
+        reasons.append(f"the change to {_some(names)}, unless the script compiles it as it runs")
+    if spec.path and (names := [name for name in changed if head.workspace.root / name == spec.path.resolve()]):
+        reasons.append(f"the change to {names[0]}, as the base ran under today's spec")
+    return "; ".join(reasons) or None
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -1,0 +1,125 @@
+"""Run the base beside the head, and say what the change did."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gpu_repro.against.base import Base
+from gpu_repro.against.outcome import first_change
+from gpu_repro.analysis.agreement import BITWISE, DIVERGED, WITHIN_TOLERANCE, Agreement, agreement_of, by_seed
+from gpu_repro.analysis.compare import Difference
+from gpu_repro.analysis.cost import measure
+from gpu_repro.analysis.evidence import Evidence
+from gpu_repro.analysis.metrics import spread_of
+from gpu_repro.analysis.seeds import change_between
+from gpu_repro.analysis.trouble import trouble_with
+from gpu_repro.analysis.written import mismatches
+from gpu_repro.diagnose.lab import Execute
+from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
+from gpu_repro.report.model import ERROR, INCONCLUSIVE, WARNING, BaseReport, Finding, Fix, MetricChange, Problem
+from gpu_repro.results import Result
+from gpu_repro.spec.model import Spec, Tolerance
+
+CHANGED = "base-differs"
+SIDES = ("head", "base")
+SLOWER = "base-slower"
+AGREEING = (BITWISE, WITHIN_TOLERANCE)
+
+
+def with_base(spec: Spec, evidence: Evidence, base: Base, execute: Execute) -> tuple[Evidence, BaseReport]:
+    """The evidence gains what the spec's `against` makes of the answer."""
+    report = _compare(spec, evidence, base, execute)
+    findings, problems = list(_gates(spec, report)), []
+    # A head that does not agree with itself fails already, which outranks not knowing.
+    if spec.base_require and report.agreement == INCONCLUSIVE and evidence.modes[spec.require].level in AGREEING:
+        message = f"`against.require` could not be checked: {report.inconclusive}."
+        problems.append(Problem(message, "To go on without the comparison, leave out --against."))
+    more = replace(evidence, findings=(*evidence.findings, *findings), problems=(*evidence.problems, *problems))
+    return more, report
+
+
+def _compare(spec: Spec, evidence: Evidence, base: Base, execute: Execute) -> BaseReport:
+    report = BaseReport(base.ref, base.commit, INCONCLUSIVE, untested=base.untested)
+    head = evidence.compared[DETERMINISTIC]
+    if base.unusable or evidence.modes[DETERMINISTIC].level not in AGREEING:
+        return replace(report, inconclusive=base.unusable or "this commit's deterministic runs do not agree")
+    # Speed is taken as written, on one seed. The head runs again, so that the two can take turns.
+    written = evidence.compared[AS_WRITTEN]
+    timeable = all(result.trainers and not trouble_with(result) for result in written)
+    timed = [replace(r.run, purpose="beside the base") for r in written if timeable and r.run.seed == spec.seeds[0]]
+    results: list[Result] = []
+    for seed, repeats in by_seed(head).items():
+        runs = [replace(result.run, base=True, purpose="the base", timed=False) for result in repeats]
+        pairs = [(run, replace(run, base=True, purpose="the base")) for run in timed if run.seed == seed]
+        runs += [run for number, pair in enumerate(pairs) for run in pair[:: -1 if number % 2 else 1]]
+        if not any(map(trouble_with, results)):
+            results += execute(runs)
+    old = [result for result in results if result.run.mode == DETERMINISTIC]
+    if why := _unusable(agreement_of(spec, old), old):
+        return replace(report, inconclusive=why)
+    sides = {
+        name: [r for r in results if r.run.mode == AS_WRITTEN and r.run.base == (name == "base")] for name in SIDES
+    }
+    cost, untimed = measure(sides, spec.warmup).cost(*SIDES) if timed else (None, "no steps were timed")
+    report = replace(report, cost=cost, cost_inconclusive=untimed)
+    return _judged(spec, report, old, head, list(evidence.modes[DETERMINISTIC].metrics))
+
+
+def _unusable(agreement: Agreement, results: Sequence[Result]) -> str | None:
+    if agreement.problems:
+        failed = next((result for result in results if trouble_with(result)), results[0])
+        return (
+            f"the base did not run under today's spec ({failed.folder}/log.txt). {agreement.problems[0].message[:-1]}"
+        )
+    if agreement.level not in AGREEING:
+        return f"the base's own runs differ, in {agreement.first_difference}"
+    if installed := next((note.what for result in results for note in result.notes("installed-copy")), None):
+        return f"both sides import an installed copy of {installed}; install the project with `pip install -e`"
+    return None
+
+
+def _judged(
+    spec: Spec, report: BaseReport, old: Sequence[Result], new: Sequence[Result], names: list[str]
+) -> BaseReport:
+    pairs = [(base[0], head[0]) for base, head in zip(by_seed(old).values(), by_seed(new).values(), strict=True)]
+    changes = [change for base, head in pairs if (change := first_change(base, head) or _written_change(base, head))]
+    if not changes:
+        return replace(report, agreement=BITWISE)
+    first = min(changes, key=lambda change: change.order)
+    level = agreement_of(spec, [run for pair in pairs for run in pair]).level
+    if level != WITHIN_TOLERANCE and any(agreement_of(spec, side).level != BITWISE for side in (old, new)):
+        return replace(report, inconclusive="the sides differ, but neither repeats itself in every bit")
+    metrics = {name: moved for name in names if (moved := _metric_change(name, old, new))}
+    return replace(
+        report,
+        agreement=WITHIN_TOLERANCE if level == WITHIN_TOLERANCE else DIVERGED,
+        first_step=first.step if new[0].trainers else None,
+        first_difference=first.describe(),
+        metrics=metrics,
+    )
+
+
+def _written_change(base: Result, head: Result) -> Difference | None:
+    return next((Difference(m.step, m.part, m.name, after_last_step=True) for m in mismatches(base, head)), None)
+
+
+def _metric_change(name: str, *sides: Sequence[Result]) -> MetricChange | None:
+    spreads = [[spread_of(name, repeats, Tolerance()) for repeats in by_seed(side).values()] for side in sides]
+    base, head = ([spread.last_values[0] for spread in side if spread] for side in spreads)
+    return change_between(base, head)
+
+
+def _gates(spec: Spec, report: BaseReport) -> Iterator[Finding]:
+    if spec.base_require and report.agreement not in (BITWISE, spec.base_require, INCONCLUSIVE):
+        yield Finding(
+            CHANGED,
+            ERROR,
+            f"the change moves {report.first_difference}, and `against.require` is {spec.base_require}",
+            fix=Fix("If the change is meant to move the numbers, leave out --against for it."),
+        )
+    limit, cost = spec.base_max_cost, report.cost
+    if limit is not None and cost is None:
+        message = f"step time could not be set against the base's: {report.cost_inconclusive or report.inconclusive}"
+        yield Finding(SLOWER, WARNING, message)
+    elif limit is not None and cost is not None and cost.low > 1 + limit:
+        message = f"a step takes at least {cost.low - 1:.0%} longer than at the base, and the limit is {limit * 100:g}%"
+        yield Finding(SLOWER, ERROR, message, fix=Fix("Speed it up, or raise `against.max_cost`."))

@@ -1,0 +1,136 @@
+"""`--against`, on real git repositories."""
+
+import subprocess
+import sys
+
+import pytest
+
+from gpu_repro.against.base import prepare_base
+from gpu_repro.execute.attempt import Bench
+from gpu_repro.execute.local import LocalBackend
+from gpu_repro.execute.workspace import Workspace, scratch_folder
+from gpu_repro.progress import Progress
+
+BEFORE = """
+import time, torch
+torch.manual_seed(0)
+model = torch.nn.Linear(4, 1)
+for step in range(25):
+    model(torch.randn(8, 4)).square().mean().backward()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter -= 0.1 * parameter.grad
+    model.zero_grad()
+    time.sleep(0.02)
+"""
+# Other names, a module around the model, a constant kept as a buffer, and the batch made inside it.
+REFACTORED = BEFORE.replace("model", "net").replace("net(torch.randn(8, 4))", "net()")
+REFACTORED = REFACTORED.replace("net = torch.nn.Linear(4, 1)", "from parts import Net\nnet = Net()")
+PARTS = """
+import torch
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = torch.nn.Linear(4, 1)
+        self.register_buffer("scale", torch.ones(1))
+    def forward(self):
+        return self.head(torch.randn(8, 4)) * self.scale
+"""
+PRINTING = "script: train.py\nmetrics: {x: {pattern: 'x=(\\d+)'}}\n"
+
+
+def git(project, *words):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    return subprocess.check_output(["git", *identity, *words], cwd=project.root, text=True).strip()
+
+
+def commit(project, **files):
+    for name, text in files.items():
+        project.write(name, text)
+    git(project, "init", "-q"), git(project, "add", "."), git(project, "commit", "-qm", "a change")
+
+
+def against(project, spec="script: train.py", ref="HEAD", env=None):
+    project.write("gpu-repro.yml", spec)
+    return project.cli("check", "--against", ref, env=env)
+
+
+def test_a_refactor_is_bit_identical_and_its_slower_step_is_measured(project):
+    commit(project, **{"train.py": BEFORE})
+    commit(project, **{"train.py": REFACTORED.replace("0.02", "0.04"), "parts.py": PARTS})
+    index = (project.root / ".git/index").read_bytes()
+    checked = against(project, "script: train.py\nagainst: {require: bitwise, max_cost: 20%}", "HEAD~1")
+    base = checked.case["base"]
+    assert (base["agreement"], base["commit"]) == ("bitwise", git(project, "rev-parse", "HEAD~1"))
+    assert 1.5 < base["cost"]["ratio"] < 2.1
+    assert [finding["code"] for finding in checked.findings()] == ["base-slower"]
+    assert (project.root / ".git/index").read_bytes() == index
+    assert git(project, "status", "--short") == "?? gpu-repro.yml"
+
+
+def test_a_changed_learning_rate_differs_from_step_1_and_only_informs(project):
+    commit(project, **{"train.py": BEFORE.replace("25", "3")})
+    project.write("train.py", BEFORE.replace("25", "3").replace("0.1 *", "0.2 *"))
+    checked = against(project)
+    base = checked.case["base"]
+    assert (checked.exit_code, base["agreement"], base["first_step"]) == (0, "diverged", 1)
+    assert base["first_difference"] == "the weight model.weight and 1 more"
+    assert base["metrics"]["loss"]["base"] != base["metrics"]["loss"]["head"]
+
+
+FINDER = """
+import importlib.util, sys
+class Finder:
+    def find_spec(name, path=None, target=None):
+        return importlib.util.spec_from_file_location(name, {init!r}) if name == "mylib" else None
+sys.meta_path.append(Finder)
+"""
+
+
+@pytest.mark.parametrize("install", ["path entry", "finder", "copy"])
+def test_an_installed_project_never_makes_both_sides_run_the_new_code(project, tmp_path, install):
+    commit(project, **{"train.py": "import mylib\nprint(f'x={mylib.X}')", "src/mylib/__init__.py": "X = 1"})
+    init = project.write("src/mylib/__init__.py", "X = 22")
+    site = tmp_path / "site-packages"
+    (site / "mylib" if install == "copy" else site).mkdir(parents=True)
+    name, text = {
+        "path entry": ("sitecustomize.py", ""),
+        "finder": ("sitecustomize.py", FINDER.format(init=str(init))),
+        "copy": ("mylib/__init__.py", "X = 22"),
+    }[install]
+    (site / name).write_text(text)
+    path = project.root / "src" if install == "path entry" else site
+    checked = against(project, PRINTING + "against: {require: bitwise}", env={"PYTHONPATH": str(path)})
+    base = checked.case["base"]
+    if install == "copy":
+        assert (checked.exit_code, base["agreement"]) == (2, "inconclusive")
+        assert "installed copy of src/mylib/__init__.py" in base["inconclusive"]
+    else:
+        assert (checked.exit_code, base["metrics"]["x"]["base"], base["metrics"]["x"]["head"]) == (1, 1, 22)
+
+
+def test_a_base_that_crashes_or_is_unknown_is_inconclusive(project):
+    commit(project, **{"train.py": "raise SystemExit(3)"})
+    project.write("train.py", "print('x=1')")
+    for ref, why in (("HEAD", "exit code 3"), ("no-such-ref", "does not have that commit")):
+        project.write("gpu-repro.yml", PRINTING)
+        checked = project.cli("check", f"--against={ref}")
+        assert (checked.exit_code, checked.case["base"]["agreement"]) == (0, "inconclusive")
+        assert why in checked.case["base"]["inconclusive"]
+
+
+def test_the_base_has_its_own_files_and_setup_and_shares_what_git_does_not_know(project):
+    commit(project, **{"kept.py": "old", "gone.py": "old", "same.txt": "same", "requirements.txt": "a==1"})
+    (project.root / "gone.py").unlink()
+    commit(project, **{"kept.py": "new", "pkg/added.py": "new", "requirements.txt": "a==2"})
+    project.write("uncommitted.py", "new"), project.write("rows.csv", "data"), project.write("same.txt", "same")
+    spec = project.spec(f"command: {sys.executable} kept.py\nsetup: cp kept.py built.txt")
+    with scratch_folder() as scratch:
+        head = Bench(spec, Workspace(spec, scratch, scratch / "out"), LocalBackend(), None, scratch / "out")
+        base = prepare_base("HEAD~1", head, Progress())
+        copy = base.workspace.new_view().project
+        found = {path.name: path.read_text() for path in copy.iterdir() if path.name not in (".git", "gpu-repro.yml")}
+    old = dict.fromkeys(("kept.py", "gone.py", "built.txt"), "old")
+    assert found == old | {"same.txt": "same", "requirements.txt": "a==1", "rows.csv": "data"}
+    assert "same.txt" not in base.changed
+    assert "requirements.txt" in base.untested
