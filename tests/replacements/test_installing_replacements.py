@@ -66,6 +66,12 @@ def test_a_declined_call_raises_the_native_error():
         assert is_refused()
 
 
+def test_an_op_that_someone_else_has_taken_stays_theirs():
+    theirs = routing.Replacement("put_", lambda target, *_: target, keys=("CPU",), silent=True)
+    with routing.registered([theirs], lambda _: None), install(), strict():
+        assert put() == [0, 0]
+
+
 def test_the_catalog_names_every_replaced_op_and_only_real_ones():
     assert {replacement.name for replacement in REPLACEMENTS} <= COVERED
     assert all(hasattr(torch.ops.aten, name.removeprefix("aten::")) for name in COVERED)

@@ -48,7 +48,7 @@ def test_long_groups_among_short_ones_with_non_finite_values(device, reduction):
     index = torch.cat(
         [torch.randint(700, (900,)), torch.tensor([3, 650, 650, 699]).repeat(700 if device == "cpu" else 9000)]
     ).to(device)
-    for columns in (1, 3, 40):
+    for columns in (1, 3, 40, 130):
         source = 1 + torch.randn(len(index), columns, device=device) / 100
         source[0, 0], source[1, 0], source[-400, -1] = math.inf, math.nan, math.nan
         check(lambda x, y: x.index_reduce(0, index, y, reduction), torch.ones(700, columns, device=device), source)

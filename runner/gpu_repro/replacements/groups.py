@@ -12,7 +12,8 @@ from .routing import Declined
 KERNEL = Kernel("reduce_groups")
 REDUCTIONS = {"sum": 0, "prod": 1, "max": 2, "min": 3}  # as numbered in the kernel
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-TILE = 256  # larger tiles run out of registers
+# The tile that a program works on, as (height, width), by the number of columns. Larger ones run out of registers.
+TILES = ((1, (256, 1)), (8, (32, 8)), (127, (8, 32)), (math.inf, (4, 128)))
 SHORT = 32  # groups up to this length are walked side by side; a longer one gets a whole program
 CHUNK = 256  # a first launch reduces each such run of entries that lies in one group, so a huge group is shared out
 
@@ -44,8 +45,8 @@ def reduce(
     """
     groups, columns, dtype = bounds.shape[0] - 1, values.shape[1], accumulator(values.dtype)
     if groups and columns and (values.dtype in FLOATS or values.dtype in INTEGERS):
-        width = 1 if columns == 1 else 8 if columns <= 8 else 32
-        height, strips, chunks = TILE // width, blocks(columns, width), rows.shape[0] // CHUNK
+        height, width = next(tile for most, tile in TILES if columns <= most)
+        strips, chunks = blocks(columns, width), rows.shape[0] // CHUNK
         span, short = (height, SHORT) if rows.shape[0] < groups * SHORT // 2 else (1, 0)
         result = empty(values, (groups, columns), dtype, (columns, 1))
         partials = empty(values, (chunks, columns), dtype, (columns, 1)) if chunks else result
@@ -58,7 +59,8 @@ def reduce(
             return result
     if taps and weights is not None:
         rows, weights = rows // taps, weights[rows]
-    return _plain(values.to(dtype), rows, bounds, reduction, weights)
+    wide = torch.float64 if dtype == torch.float32 else dtype  # adding one term after another loses more digits
+    return _plain(values.to(wide), rows, bounds, reduction, weights).to(dtype)
 
 
 def _plain(

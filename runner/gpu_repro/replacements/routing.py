@@ -68,8 +68,8 @@ def _entries(replacement: Replacement) -> Iterator[tuple[str, Function]]:
         # An older torch cannot call a kernel that has been overridden, but the out= form has one of its own.
         for key in replacement.keys:
             yield key, _addmm_through_out
-    else:
-        yield "BackendSelect", op.redispatch
+    elif not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "BackendSelect"):
+        yield "BackendSelect", op.redispatch  # an op that is taken, as the probe takes an allowed one, stays so
 
 
 def _addmm_through_out(_: Any, bias: Any, left: Any, right: Any, **factors: Any) -> Any:
