@@ -11,8 +11,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from gpu_repro.analysis import seeds
+from gpu_repro.analysis.agreement import agreement_of
 from gpu_repro.analysis.curves import BUDGET, thinned
+from gpu_repro.analysis.evidence import Evidence
 from gpu_repro.analysis.student import t_critical
+from gpu_repro.assemble import case_report, whole_report
+from gpu_repro.modes import MODES
+from gpu_repro.report.markdown import render_markdown
 
 SIDE = st.lists(st.integers(-1000, 1000).map(lambda n: n / 100), min_size=3, max_size=12, unique=True)
 
@@ -106,15 +111,21 @@ for batch in torch.arange(40.0).view(5, 2, 4):
 """
 
 
-def test_a_real_check_says_what_the_seed_moves_and_keeps_the_losses(project):
-    checked = project.check(SEEDED_WEIGHTS, "script: train.py\ndevice: cpu\nseeds: [1, 2]")
-    assert "The seed moves the initial weights, but not the data order." in checked.stdout
-    assert "2 seeds are too few" in checked.stdout and "means nothing" not in checked.stdout
-    curves, over_seeds = checked.case["curves"], checked.case["over_seeds"]["metrics"]["loss"]
-    assert [curve["runs"] for curve in curves["losses"]] == [2] * 4 and not any(curves["gaps"]["as-written"])
-    run = next(run for run in checked.case["runs"] if run["seed"] == 2)
-    printed = [float(v) for v in re.findall("value (.+)", (checked.out / run["folder"] / "log.txt").read_text())]
-    assert curves["losses"][1]["values"] == pytest.approx(printed, rel=1e-4) and over_seeds["values"][1] == printed[-1]
+def test_real_runs_show_what_the_seed_moves_and_leave_their_losses(project):
+    project.write("train.py", SEEDED_WEIGHTS)
+    spec = project.spec("script: train.py\nseeds: [1, 2]")
+    with project.runner(spec) as run:
+        results = [run(seed=seed) for seed in (1, 1, 2, 2)]
+    agreements = dict.fromkeys(MODES, agreement_of(spec, results))
+    evidence = Evidence(results[0].run.case, dict.fromkeys(MODES, results), agreements)
+    case = case_report(spec, evidence, False, project.root)
+    text = render_markdown(whole_report(spec, "", 1, [case], []))
+    assert "The seed moves the initial weights, but not the data order." in text
+    assert "2 seeds are too few" in text and "means nothing" not in text
+    assert [curve.runs for curve in case.curves.losses] == [2] * 4 and not any(case.curves.gaps["as-written"])
+    printed = [float(value) for value in re.findall("value (.+)", results[-1].log_tail)]
+    assert case.curves.losses[1].values == pytest.approx(printed, rel=1e-4)
+    assert case.over_seeds.metrics["loss"].values[1] == printed[-1]
 
 
 def test_the_suggested_tolerance_can_be_pasted_into_the_spec(project):

@@ -31,6 +31,7 @@ from gpu_repro.spec.model import Spec
 from gpu_repro.venue import for_each_case
 
 DEFAULT_OUT = Path(".gpu-repro")
+EXTRA_RUNS = "Follow-up runs come on top, and on a GPU those of lean mode."
 
 
 def _overrides(args: argparse.Namespace) -> Overrides:
@@ -102,7 +103,7 @@ def run_plan(args: argparse.Namespace) -> int:
         return 0
     cases = {case.name: (case, runs_of(spec, case)) for case in cases_of(spec)}
     count = sum(len(runs) for _, runs in cases.values())
-    print(f"{one_line(spec.name)}: {plural(len(cases), 'case')}, {count} runs. Follow-up runs come on top.")
+    print(f"{one_line(spec.name)}: {plural(len(cases), 'case')}, {count} runs. {EXTRA_RUNS}")
     for name, (case, runs) in cases.items():
         print(f"\ncase {one_line(name)}")
         for run in runs:

@@ -11,7 +11,7 @@ from gpu_repro.analysis.verdict import overall_verdict
 from gpu_repro.assemble import summary_of
 from gpu_repro.errors import UserError
 from gpu_repro.git import git
-from gpu_repro.report.model import ERROR, PASS, Problem, Report, Shard
+from gpu_repro.report.model import ERROR, PASS, CaseReport, Problem, Report, Shard
 from gpu_repro.report.wording import plural, some
 from gpu_repro.spec.load import Overrides
 from gpu_repro.spec.model import Spec
@@ -39,9 +39,9 @@ def planned(shard: Shard, spec: Spec, overrides: Overrides, against: str | None)
             f"`gpu-repro plan --shards {shard.count}` lists the shards to use.",
         )
     text = spec.path.read_bytes() if spec.path and spec.path.is_file() else None
-    edits = git(spec.workdir, "diff", "--no-ext-diff", "--no-color", "--full-index", "HEAD")
+    edits = git(spec.workdir, "diff-index", "--patch", "--full-index", "HEAD", "--")
     base = against and (git(spec.workdir, "rev-parse", "--verify", f"{against}^{{commit}}") or against)
-    asked = ascii((text, [dict(values) for values in spec.cases], overrides, edits, base))
+    asked = ascii((text, [dict(values) for values in spec.cases], replace(overrides, data=()), edits, base))
     return replace(shard, cases=len(spec.cases), plan=hashlib.sha256(asked.encode()).hexdigest()[:16])
 
 
@@ -79,9 +79,10 @@ def merge(found: Sequence[Found], unread: Sequence[Problem] = ()) -> Report:
             parts[report.shard.index] = (folder, report)
     faults += _missing(model, parts)
     reports = [parts[index][1] for index in sorted(parts)]
-    cases = sorted((case for report in reports for case in report.cases), key=lambda case: case.number or 0)
+    cases = [_with_log_place(case, index) for index, (_, report) in parts.items() for case in report.cases]
+    cases.sort(key=lambda case: case.number or 0)
     verdicts = [case.verdict for case in cases] + [ERROR] * ((model.shard.cases if model.shard else 0) - len(cases))
-    verdict = ERROR if faults else overall_verdict([*verdicts, *(report.verdict for report in reports)])
+    verdict = ERROR if faults or not cases else overall_verdict([*verdicts, *(report.verdict for report in reports)])
     counted = summary_of(cases, verdicts, model.seeding)
     is_plain = verdict == PASS or (not faults and set(verdicts) != {PASS})
     return replace(
@@ -95,6 +96,14 @@ def merge(found: Sequence[Found], unread: Sequence[Problem] = ()) -> Report:
         problems=(*faults, *_problems(parts)),
         shard=None,
     )
+
+
+def _with_log_place(case: CaseReport, index: int) -> CaseReport:
+    def placed(problem: Problem) -> Problem:
+        place = f" The logs stay with shard {index}." if "runs/" in problem.advice else ""
+        return replace(problem, advice=problem.advice + place)
+
+    return replace(case, problems=tuple(map(placed, case.problems)))
 
 
 def _identity(report: Report) -> dict[str, object]:

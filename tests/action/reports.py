@@ -73,6 +73,7 @@ def full_case(text="Some words.", precision="float32", **changes):
     }
     filled = {
         "modes": modes,
+        "findings": (*made.findings, finding(text, severity="note", file=None, fix=Fix(text))),
         "files_compared": (text,),
         "values": {text: precision},
         "precision": precision,

@@ -68,6 +68,7 @@ def test_inconclusive_replaces_the_number(show):
     wide = Cost(1.5, 0.9, 2.5)
     text = show(clean(modes={"lean": timed(10.0, wide, inconclusive="too noisy")}))
     assert "inconclusive: too noisy" in text and "+50%" not in text
+    assert "-4.1% (-4.3 to -3.9)" in show(clean(modes={"lean": timed(10.0, Cost(0.959, 0.957, 0.961))}))
     assert "+50% (-10 to 150)" in show(clean(modes={"lean": timed(10.0, wide)}))
     assert "inconclusive" in show(clean(modes={"lean": ModeReport("bitwise", step_ms=10.0, cost=wide)}))
 

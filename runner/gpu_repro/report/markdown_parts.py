@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from gpu_repro.report import against, noise, parting, recipes, tables, wording
-from gpu_repro.report.model import CaseReport, Finding, Problem, Recipe, Report
+from gpu_repro.report.model import NOTE, CaseReport, Finding, Problem, Recipe, Report
 from gpu_repro.report.tables import Cell, Name, Table
 from gpu_repro.report.text import code, fenced, prose
 
@@ -53,6 +53,9 @@ def problem(problem: Problem) -> str:
 
 
 def finding(finding: Finding, source_url: str | None, where: str = "") -> str:
+    if finding.severity == NOTE and not (finding.file or finding.allowed or (finding.fix and finding.fix.lines)):
+        text = [wording.sentence(finding.message), *finding.evidence, finding.fix.advice if finding.fix else "", where]
+        return f"**Note** ({code(finding.code)}): {prose(' '.join(filter(None, text)))}"
     said = [prose(finding.message)]
     if finding.file:
         place = code(wording.place(finding))
@@ -75,7 +78,7 @@ def recipe(recipe: Recipe | None, reach: str = "") -> str:
     if recipe is None:
         return ""
     pasted = (fenced("\n".join([f"# {place}", *text]), language) for place, text, language in recipes.to_paste(recipe))
-    return joined([f"**Recipe:** {recipes.heading(recipe)}{reach}.", *pasted])
+    return joined([f"#### Recipe: {recipes.heading(recipe)}{reach}", *pasted])
 
 
 def detail(report: Report, case: CaseReport) -> Iterator[str]:

@@ -57,7 +57,9 @@ def findings(report: Report) -> list[Shared]:
     groups: dict[object, tuple[Finding, list[int]]] = {}
     for number, case in worst_first(report):
         for one in case.findings:
-            groups.setdefault((one.severity, one.code, one.op, one.file, one.line), (one, []))[1].append(number)
+            is_confirmed = bool(one.fix and one.fix.confirmed_by)  # in one case, it says nothing of another
+            key = (one.severity, one.code, one.op, one.file, one.line, is_confirmed)
+            groups.setdefault(key, (one, []))[1].append(number)
     shared = [Shared(first, tuple(sorted(set(numbers)))) for first, numbers in groups.values()]
     return sorted(shared, key=lambda one: SEVERITIES.index(one.finding.severity))
 
@@ -96,7 +98,7 @@ def overview(report: Report) -> Iterator[str]:
     yield ", ".join([extent, *(machines if len(machines) == 1 else ())])
     if len(machines) > 1:
         listed = [f"{machine} ({_cases(numbers)})" for machine, numbers in machines.items()]
-        yield f"The GPU model or the libraries differ: {'; '.join(listed)}. Bits were compared only within each case."
+        yield f"Bits were compared only within each case, as the GPUs or the libraries differ: {'; '.join(listed)}."
     costs = [
         cost.ratio - 1 for case in compared if (mode := wording.priced(case)) and (cost := wording.known_cost(mode))
     ]

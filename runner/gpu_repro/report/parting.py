@@ -20,6 +20,7 @@ def gaps(case: CaseReport) -> Table | None:
     if not parted:
         return None
     low, high = math.log(min(map(min, parted.values()))), math.log(max(map(max, parted.values())))
+    high = max(high, low + math.log(100))  # a gap that only doubles must not look as if it grew
     rows: list[list[Cell]] = [
         [
             wording.mode_name(mode),
@@ -40,7 +41,7 @@ def _bars(values: Sequence[float | None], low: float, high: float) -> str:
     for index in range(count):
         part = values[len(values) * index // count : len(values) * (index + 1) // count]
         if sizes := positive(part):
-            height = (math.log(max(sizes)) - low) / (high - low) if high > low else 1
+            height = (math.log(max(sizes)) - low) / (high - low)
             bars += BARS[round(height * (len(BARS) - 1))]
         else:
             bars += UNKNOWN if None in part else EQUAL

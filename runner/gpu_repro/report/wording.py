@@ -78,6 +78,8 @@ def cost_text(cost: Cost | None, inconclusive: str | None = None) -> str:
     if cost is None:
         return ""
     ratio, low, high = (round((value - 1) * 100) for value in (cost.ratio, cost.low, cost.high))
+    if low == high:  # it would read as if there were no doubt at all
+        return f"{cost.ratio - 1:+.1%} ({(cost.low - 1) * 100:.1f} to {(cost.high - 1) * 100:.1f})"
     return f"{ratio:+d}% ({low} to {high})"
 
 

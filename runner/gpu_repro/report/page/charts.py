@@ -111,7 +111,8 @@ def _seeds(case: CaseReport) -> Markup | None:
 
 def _card(case: CaseReport, what: str, read: Callable[[GpuSample], float | None]) -> Markup | None:
     """Dots, because the modes take turns and a line would cross the others' time."""
-    points: dict[str, list[plot.Point]] = {}
+    sampled = {sample.mode for sample in case.gpu_samples}
+    points: dict[str, list[plot.Point]] = {mode: [] for mode in case.modes if mode in sampled}
     for sample in case.gpu_samples:
         points.setdefault(sample.mode, []).append((sample.seconds, read(sample)))
     series = [Series(_style(mode), wording.mode_name(mode), found) for mode, found in points.items()]

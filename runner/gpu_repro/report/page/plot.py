@@ -88,13 +88,12 @@ def lines(series: Sequence[Series], label: str, is_log: bool = False, joined: bo
         marks += [tag("path.grid", d=f"M{LEFT} {y:.0f}H{WIDTH - RIGHT}"), tag("text.end", text, x=LEFT - 6, y=y + 4)]
     for one in series:
         parts = [list(part) for is_shown, part in itertools.groupby(one.points, shown) if is_shown]
-        path = "".join(
+        strokes = [part for part in parts if joined and len(part) > 1]
+        dots = [[point] for part in parts if not joined or len(part) == 1 for point in part]
+        for kind, pieces in (("line", strokes), ("line.dots", dots)):
             # `h0` draws a point that stands alone.
-            "M" + " ".join(f"{across(x):.1f} {up(y or 0):.1f}" for x, y in part) + "h0"
-            for part in (parts if joined else [[point] for part in parts for point in part])
-        )
-        kind = "line" if joined and any(len(part) > 1 for part in parts) else "line.dots"
-        marks.append(tag(f"path.{kind}.{one.style}", tag("title", one.title), d=path) if path else None)
+            path = "".join("M" + " ".join(f"{across(x):.1f} {up(y or 0):.1f}" for x, y in p) + "h0" for p in pieces)
+            marks.append(tag(f"path.{kind}.{one.style}", tag("title", one.title), d=path) if path else None)
     return _svg(label, HEIGHT, marks)
 
 
