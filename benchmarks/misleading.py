@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, Dataset
 
 def zeros():
     model = nn.Sequential(nn.Linear(4096, 4096), nn.GELU(), nn.Linear(4096, 4096))
-    return model, [torch.zeros(16384, 4096, device="cuda")] * 80, True
+    return model, [torch.zeros(16384, 4096, device="cuda")] * 200, True
 
 
 class Recurrent(nn.Module):
@@ -22,7 +22,7 @@ class Recurrent(nn.Module):
 
 
 def thin():
-    return Recurrent(), [torch.randn(1, 4000, 32, device="cuda")] * 30, False
+    return Recurrent(), [torch.randn(1, 4000, 32, device="cuda")] * 400, False
 
 
 class Decoded(Dataset):
@@ -41,7 +41,7 @@ def starved():
 
 def depthwise():
     layers = [nn.Conv1d(256, 256, 31, groups=256) if index % 2 else nn.PReLU(256) for index in range(4)]
-    return nn.Sequential(*layers), [torch.randn(64, 256, 2048, device="cuda")] * 40, True
+    return nn.Sequential(*layers), [torch.randn(64, 256, 2048, device="cuda")] * 150, True
 
 
 torch.manual_seed(0)

@@ -22,7 +22,7 @@ def test_steps_make_the_host_wait_for_nothing(project):
         print("ahead", not slept.query())
         torch.cuda.set_sync_debug_mode("default")
     """
-    result = project.run(script(body))
+    result = project.run(script(body), "script: train.py\nbenchmark: {warmup: 99}")  # between turns it does wait
     assert sound(result).step_count == 20
     assert printed(result, "ahead") == ["True"]
 

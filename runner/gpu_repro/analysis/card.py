@@ -2,13 +2,15 @@
 
 import bisect
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpu_repro.report.model import GpuSample, Telemetry
 from gpu_repro.results import Result
 from gpu_repro.telemetry import CardLog, Sample
 
 SLACK = 0.01  # seconds; steps are stamped by a coarse clock
+LAG = 0.3  # seconds by which NVML's readings can trail the card
+HANDOVER = 0.05
 MOST_SAMPLES = 240
 REASONS = {
     0x2: "application clocks",
@@ -30,25 +32,32 @@ def is_card_of(result: Result, uuid: str) -> bool:
     return uuid.endswith(result.trainers[0].workload.get("uuid", ""))
 
 
-def samples_during(results: Iterable[Result], log: CardLog, warmup: int) -> list[Sample]:
+def samples_during(modes: Mapping[str, Sequence[Result]], log: CardLog, warmup: int) -> dict[str, list[Sample]]:
+    """For each mode, those that lie within its timed steps, and so long after an idle card that they don't show it."""
+    stretches = sorted(
+        ((*stretch, mode, run) for mode, runs in modes.items() for run in runs for stretch in _stretches(run, warmup)),
+        key=lambda stretch: stretch[:2],
+    )
     starts = [sample.began for sample in log.samples]
-    return [
-        sample
-        for result in results
-        for began, ended in _stretches(result, warmup)
-        for sample in log.samples[bisect.bisect(starts, began - SLACK) : bisect.bisect(starts, ended)]
-        if sample.ended <= ended + SLACK and is_card_of(result, sample.uuid)
-    ]
+    found: dict[str, list[Sample]] = {mode: [] for mode in modes}
+    busy_since = busy_until = 0.0
+    for began, ended, step_seconds, mode, run in stretches:
+        if began > busy_until + HANDOVER + 2 * step_seconds:  # a turn's first step is not timed
+            busy_since = began
+        busy_until, first = ended, max(began - SLACK, busy_since + LAG)
+        within = log.samples[bisect.bisect(starts, first) : bisect.bisect(starts, ended)]
+        found[mode] += [s for s in within if s.ended <= ended + SLACK and is_card_of(run, s.uuid)]
+    return found
 
 
-def _stretches(result: Result, warmup: int) -> Iterator[tuple[float, float]]:
-    """Of the wall clock, in which the run did nothing but take steps."""
+def _stretches(result: Result, warmup: int) -> Iterator[tuple[float, float, float]]:
+    """Of the wall clock, in which the run did nothing but take steps; and the seconds that the last of them took."""
     curves, began = result.trainers[0].curves, None
     for step in range(max(warmup, 1), len(curves.clock) + 1):
         if step < len(curves.clock) and curves.milliseconds[step] > 0 and not curves.aside[step]:
             began = began or curves.clock[step - 1]
         elif began:
-            yield began, curves.clock[step - 1]
+            yield began, curves.clock[step - 1], curves.milliseconds[step - 1] / 1e3
             began = None
 
 

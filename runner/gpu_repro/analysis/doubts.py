@@ -13,6 +13,7 @@ SLOWDOWNS = {"hardware slowdown", "temperature", "hardware temperature", "power 
 STRANGER = 0.05
 BUSY, IDLE_SMS = 0.8, 0.3
 WAITING = 0.3  # of a step's time
+MEASURABLE = 0.05  # SM activity; below it, the tensor cores' share is lost in rounding
 IDLE_TENSOR_CORES = 0.02  # of the SMs' activity
 
 
@@ -23,6 +24,8 @@ def _note(code: str, message: str, evidence: str, advice: str) -> Finding:
 def doubts(result: Result, steps: Sequence[int], cards: Mapping[str, Telemetry], log: CardLog) -> Iterator[Finding]:
     """`result` is a timed run on a GPU, and `cards` holds each mode's telemetry."""
     facts, card = result.trainers[0].workload, cards[result.run.mode]
+    if card.utilisation is None:  # its steps were too few to sample, and another mode does the same work
+        card = next((other for other in cards.values() if other.utilisation is not None), card)
     yield from _throttled(cards)
     busiest = max((busy for uuid, busy in log.strangers if is_card_of(result, uuid)), default=0)
     if busiest >= STRANGER:
@@ -37,7 +40,8 @@ def doubts(result: Result, steps: Sequence[int], cards: Mapping[str, Telemetry],
             "Time it on real or random data.",
         )
     half = facts.get("precision") in ("bfloat16", "float16")
-    if half and card.sm_activity and (card.tensor_activity or 0) < IDLE_TENSOR_CORES * card.sm_activity:
+    working = card.sm_activity if card.sm_activity and card.sm_activity >= MEASURABLE else 0
+    if half and (card.tensor_activity or 0) < IDLE_TENSOR_CORES * working:
         yield _note(
             "tensor-cores-idle",
             f"the script asks for {facts['precision']}, and the tensor cores sat idle",

@@ -67,11 +67,9 @@ def _with_lean(evidence: Evidence) -> tuple[Mapping[str, Sequence[Result]], Mapp
 
 def _samples(spec: Spec, evidence: Evidence, timings: Timings) -> dict[str, list[Sample]]:
     """For each mode that was timed on a GPU."""
-    return {
-        mode: card.samples_during(results, evidence.card, spec.warmup)
-        for mode, results in _with_lean(evidence)[0].items()
-        if mode in timings.times and card.on_gpu(results[0])
-    }
+    runs = _with_lean(evidence)[0]
+    timed = {mode: results for mode, results in runs.items() if mode in timings.times and card.on_gpu(results[0])}
+    return card.samples_during(timed, evidence.card, spec.warmup)
 
 
 def _cheapest(agreements: Mapping[str, Agreement], timings: Timings) -> str | None:

@@ -36,12 +36,14 @@ class Containers:
                 advice = "Say which one you mean with `environment.torch`."
                 problems = (Problem(message, advice, severity=WARNING),)
         if self.spec.is_script and self.spec.setup is None:  # else the runs may bring a torch of their own
-            if "torch" not in found.packages:
+            others = any(name.startswith(("jax", "tensorflow")) for name in found.packages)
+            if "torch" in found.packages:
+                found.require_torch(environment.pins.get("torch"))
+            elif not (others or self.spec.metrics or self.spec.outputs):
                 raise UserError(
                     f"The Python of {image.name}, {found.python}, has no torch.",
                     "Choose an image that has it, or list it in a file under `environment.requirements`.",
                 )
-            found.require_torch(environment.pins.get("torch"))
         facts = {"image": image.name, "image_id": image.id} | ({"image_digest": image.digest} if image.digest else {})
         backend = ContainerBackend(self.engine, image, self.workspace, found.python)
         return Venue(backend, gpus, facts, found.packages, problems + found.driver_problems(self.needs_gpu))

@@ -20,7 +20,7 @@ from gpu_repro.execute.secrets import without_tokens
 
 MARKER = "GPU_REPRO_LAUNCH"  # finds a run's processes after they have left its process group
 GRACE_SECONDS = 2  # GitHub allows a cancelled step about 7 in all
-HAS_TORCH = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
+HAS_FRAMEWORK = "import importlib.util as u, sys; sys.exit(not any(map(u.find_spec, ('torch', 'jax', 'tensorflow'))))"
 
 
 class LocalBackend:
@@ -63,14 +63,14 @@ class LocalBackend:
 
 @functools.cache
 def _find_python() -> str:
-    """The user's `python`, unless it lacks torch and the one that runs us has it."""
+    """The user's `python`, unless it has no framework and the one that runs us has torch."""
     on_path = shutil.which("python") or shutil.which("python3")
     if on_path is None:
         return sys.executable
     if importlib.util.find_spec("torch") is None:
         return on_path
-    lacks_torch = subprocess.run([on_path, "-c", HAS_TORCH], capture_output=True, check=False).returncode
-    return sys.executable if lacks_torch else on_path
+    bare = subprocess.run([on_path, "-c", HAS_FRAMEWORK], capture_output=True, check=False).returncode
+    return sys.executable if bare else on_path
 
 
 class _Process:

@@ -18,7 +18,7 @@ from gpu_repro.execute.supervise import POLL_SECONDS, Ending, Watch, pause
 from gpu_repro.probe import gate
 
 FEWEST_TICKS = 5
-FIRST_TURN_SECONDS, GROWTH, LONGEST_TURN_SECONDS = 0.25, 1.3, 2.0
+FIRST_TURN_SECONDS, GROWTH, LONGEST_TURN_SECONDS = 0.35, 1.3, 2.0
 TICKS_PER_PREFETCHED = 8  # a loader's head start from the pause must be a small part of a turn
 LISTEN_SECONDS = 5
 SPARE_MEMORY = 0.1  # of the host's

@@ -23,6 +23,7 @@ from gpu_repro.plan import Run
 from gpu_repro.progress import Progress
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
+from gpu_repro.spec.placeholders import fill
 
 LARGEST_GROUP = 16
 PYTHON = re.compile(r"python[\d.]*")
@@ -62,7 +63,7 @@ class Runner:
         self._check_started = check_started
         self._numbers = itertools.count(1)
         self._last_ended = 0.0
-        self.overlaps = _is_one_python(bench.spec)
+        self.overlaps = _is_one_python(bench.spec) and not _results_lie_outside(bench)
         self._turn = CardLock(monitor.uuids, "turn")
         self._tenancy = CardLock(monitor.uuids, "memory")  # shared by runs that take turns
 
@@ -151,6 +152,16 @@ def _is_one_python(spec: Spec) -> bool:
     if (spec.gpus_per_run or 1) > 1 or any(word.startswith(LAUNCHERS) for word in words[1:3]):
         return False
     return words[0].endswith(".py") if spec.is_script else bool(PYTHON.fullmatch(os.path.basename(words[0])))
+
+
+def _results_lie_outside(bench: Bench) -> bool:
+    """Runs that overlap would then be judged by one and the same file."""
+    spec, root = bench.spec, bench.workspace.root
+    names = [*(metric.file for metric in spec.metrics if metric.file), *spec.outputs]
+    filled = (fill(name, {**case, "seed": "1", "out": str(root)}) for name in names for case in spec.cases)
+    paths = [(spec.workdir / os.path.expanduser(name)).resolve() for name in filled]
+    shared = [path.resolve() for path in bench.workspace.shared_paths()]
+    return any(not path.is_relative_to(root) or any(map(path.is_relative_to, shared)) for path in paths)
 
 
 def _failed_like(run: Run, result: Result) -> bool:

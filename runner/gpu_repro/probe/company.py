@@ -1,10 +1,13 @@
 """Signs that a script needs the machine to itself, and signs that it chooses kernels by timing them."""
 
+import sys
 from typing import Any
 
 from . import gate
 from .context import Context
 from .patching import Function
+
+SEARCHES = ("max_autotune", "max_autotune_gemm", "max_autotune_pointwise", "coordinate_descent_tuning")
 
 
 def install(context: Context) -> None:
@@ -23,9 +26,15 @@ def install(context: Context) -> None:
         turns.claim()
         return original(*args, **kwargs)
 
+    def lower(original: Function, *args: Any, **kwargs: Any) -> Any:
+        """Ordinary compiling is work for the CPU, and goes on side by side."""
+        if any(getattr(sys.modules["torch._inductor.config"], name, False) for name in SEARCHES):
+            turns.claim()
+        return original(*args, **kwargs)
+
     for framework in ("jax", "tensorflow"):  # they take most of the card as they start
         context.after_import(framework, lambda _: turns.alone(gate.FRAMEWORK))
     context.patch("torch.distributed.distributed_c10d", "rendezvous", alone(gate.PROCESSES))
     context.patch("torch.cuda", "mem_get_info", alone(gate.MEMORY))  # it may size its batches by the answer
     context.patch("triton.runtime.autotuner", "Autotuner._bench", tune)
-    context.after_import("torch._inductor.compile_fx", lambda _: turns.claim())
+    context.patch("torch._inductor.graph", "GraphLowering.run", lower)

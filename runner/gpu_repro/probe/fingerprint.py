@@ -20,7 +20,8 @@ MASK = (1 << 64) - 1
 FLAGS = mixing.NON_FINITE | mixing.HAS_NAN
 CACHED_TABLES = 64
 
-Key = tuple[int, tuple[int, ...], tuple[int, ...]]  # the stream, the addresses, the sizes
+# The stream, the addresses, the sizes, and one type, since a cast from one half precision to the other keeps the rest.
+Key = tuple[int, tuple[int, ...], tuple[int, ...], torch.dtype]
 Later = Callable[[], bytes]  # eight bytes for each tensor; it waits if they have not arrived
 
 
@@ -120,7 +121,7 @@ class Fingerprinter:
 
 def _key(tensors: list[torch.Tensor]) -> Key:
     stream = raw_stream(tensors[0].get_device())
-    return stream, tuple(map(torch.Tensor.data_ptr, tensors)), tuple(map(size_of, tensors))
+    return stream, tuple(map(torch.Tensor.data_ptr, tensors)), tuple(map(size_of, tensors)), tensors[0].dtype
 
 
 def host_fingerprint(tensor: torch.Tensor) -> int:
