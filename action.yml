@@ -45,7 +45,7 @@ outputs:
     description: "`pass`, `fail`, or `error` if the check could not tell."
     value: ${{ steps.publish.outputs.verdict }}
   cost:
-    description: Deterministic step time over as-written step time, such as 1.12, in the dearest case. Empty if untimed.
+    description: Deterministic step time over as-written step time, such as 1.12, in the dearest case. Empty if unknown.
     value: ${{ steps.publish.outputs.cost }}
   report:
     description: Path of report.json. The other formats and the logs lie beside it.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import textwrap
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ OUTPUTS = {
 }
 # act cannot reach GitHub's artifact store, so these two keep the files in a folder.
 STAND_INS = {
-    "upload-artifact": 'mkdir "$KEPT/artifacts" && cp -r "$FOLDER" "$KEPT/artifacts/$NAME"',
+    "upload-artifact": 'mkdir -p "$KEPT/artifacts" && cp -r "$FOLDER" "$KEPT/artifacts/$NAME"',
     "download-artifact": 'cp -r "$KEPT/artifacts" "$FOLDER"',
 }
 # Prints all that a script can see, encoded so that redaction cannot hide a leak from the test.
@@ -141,13 +142,16 @@ def test_the_comment_is_posted_and_then_updated(runner, gitea, engine, project):
     (first,) = gitea.comments(pull)
     assert "PASS" in first["body"] and f"/train.py#L{line})" in first["body"]
     assert "PASS" in job.commands("summary")[0]["content"]
-    assert [event["kvPairs"] for event in job.commands("warning")] == [
+    unfetched, *annotations = job.commands("warning")  # this clone has no remote
+    assert "base commit was not fetched" in unfetched["arg"] and "Inconclusive against the base" in first["body"]
+    assert [event["kvPairs"] for event in annotations] == [
         {"file": "train.py", "line": str(line), "title": "flag-overridden"}
     ]
     report = json.loads((job.results / "report.json").read_text())
     (case,) = report["cases"]
     assert job.outputs["verdict"] == "pass" and job.outputs["report"].endswith("/report.json")
-    assert float(job.outputs["cost"]) == pytest.approx(case["modes"]["deterministic"]["cost"]["ratio"], abs=0.006)
+    cost = case["modes"]["deterministic"]["cost"]  # steps this short are often too noisy for one
+    assert job.outputs["cost"] == (f"{cost['ratio']:.2f}" if cost else "")
     assert engine.docker("inspect", "--format={{.Id}}", case["environment"]["image"]) == case["environment"]["image_id"]
     assert "torch==2.13.0" in (job.results / "runs/case-1/packages.txt").read_text()
     job.assert_no_leak(gitea.token)
@@ -174,7 +178,7 @@ def test_the_runners_python_and_inputs_that_look_like_shell(runner, gitea, proje
     project.write("train.py", SHOW_ALL + textwrap.dedent(crash))
     spec = 'a "b" $(touch "$KEPT"-ran).yml'
     project.write(spec, "script: train.py\nsecrets: [HF_TOKEN]")
-    job = runner.run(project, runner.workflow(project, spec=spec, backend="local", fail=False), pull)
+    job = runner.run(project, runner.workflow(project, spec=spec, backend="local", fail=False, against=False), pull)
     assert job.exit_code == 0 and job.outputs["verdict"] == "error", job.log
     assert not Path(f"{job.kept}-ran").exists()
     assert "forged" in job.log and not job.commands("warning")
@@ -198,3 +202,36 @@ def test_a_forks_report_is_posted_by_the_documented_workflow(runner, gitea, tmp_
     assert job.exit_code == 0, job.log
     (comment,) = gitea.comments(pull)
     assert "FAIL" in comment["body"] and "Forged" not in comment["body"]
+
+
+def leave_on_server(project, gitea, repository):
+    """Commits the project to a private repository, and leaves a clone that lacks that commit."""
+    commit, url = commit_all(project.root), repository["clone_url"]
+    login = f"http.extraheader=Authorization: token {gitea.token}"
+    subprocess.run(["git", "-c", login, "push", "-q", url, "HEAD:refs/heads/base"], cwd=project.root, check=True)
+    gitea.call("PATCH", f"/repos/{repository['full_name']}", private=True)
+    shutil.rmtree(project.root / ".git")
+    project.write("notes.txt", "A change that moves no number.")
+    commit_all(project.root)
+    subprocess.run(["git", "remote", "add", "origin", url], cwd=project.root, check=True)
+    return commit
+
+
+def test_the_sharded_workflow_ends_in_one_comment(runner, gitea, project):
+    pull = gitea.open_pull("sharded")
+    project.write("score.py", "import os, sys\nprint('score', 7 if sys.argv[1] == 'fixed' else os.getpid())")
+    spec = "script: score.py\nargs: '{kind}'\ndevice: cpu\nmatrix: {kind: [fixed, varying]}\n"
+    project.write("gpu-repro.yml", spec + "metrics: {score: {pattern: 'score (.+)'}}")
+    pull["base"]["sha"] = leave_on_server(project, gitea, pull["base"]["repo"])
+    workflow = yaml.safe_load((ROOT / "examples/workflows/sharded.yml").read_text())
+    workflow["on"] = workflow.pop(True)
+    workflow["jobs"]["check"]["steps"][-1]["with"]["backend"] = "local"
+    workflow["jobs"]["merge"]["steps"][-1]["id"] = "repro"
+    workflow["jobs"]["merge"]["steps"].append(OUTPUTS)
+    job = runner.run(project, workflow, pull)
+    assert job.exit_code == 1 and job.outputs["verdict"] == "fail", job.log
+    (comment,) = gitea.comments(pull)
+    assert "FAIL: Of 2 cases, 1 failed, 1 passed." in comment["body"] and "--shard" not in comment["body"]
+    cases = json.loads((job.results / "report.json").read_text())["cases"]
+    assert [case["base"]["agreement"] for case in cases] == ["bitwise", "inconclusive"]
+    assert (job.results / "report.html").exists()

@@ -115,5 +115,7 @@ def test_changes_are_set_against_seed_noise_and_counted_over_cases(show):
     metrics = {"a": MetricChange(0.7, 0.8, 0.02, True), "b": MetricChange(1, 1.1, 0.5, False), "c": MetricChange(1, 2)}
     same, moved = BaseReport("c" * 40, "c" * 40, "bitwise"), BaseReport("c" * 40, "c" * 40, "diverged", metrics=metrics)
     text = show(clean(base=same), clean(base=moved), clean())
-    assert "(ccccccc): 1 case with different numbers, 1 case bit-identical, 1 not compared." in text
+    assert (
+        "(ccccccc): 1 case with different numbers, 1 case bit-identical, 1 not compared. Beyond seed noise: a." in text
+    )
     assert all(words in text for words in ("beyond it (+/- 0.02)", "within it (+/- 0.5)", "too few seeds"))

@@ -28,7 +28,7 @@ def answer(cases: Sequence[CaseReport]) -> str:
         return ""
     untested = (wording.sentence(f"Not tested: {text}") for text in dict.fromkeys(b.untested for b in bases) if text)
     said = [_one(bases[0]), _speed(bases[0])] if len(cases) == 1 else [_many(bases, len(cases)), _slower(bases)]
-    return " ".join(filter(None, [*said, *untested]))
+    return " ".join(filter(None, [said[0], _beyond_noise(bases), said[1], *untested]))
 
 
 def _one(base: BaseReport) -> str:
@@ -52,9 +52,15 @@ def _many(bases: Sequence[BaseReport], total: int) -> str:
     return f"Against {_name(bases[0])}: {', '.join(parts)}."
 
 
+def _beyond_noise(bases: Sequence[BaseReport]) -> str:
+    names = dict.fromkeys(name for base in bases for name, change in base.metrics.items() if change.significant)
+    return f"Beyond seed noise: {wording.some(list(names))}." if names else ""
+
+
 def _speed(base: BaseReport) -> str:
-    cost = wording.cost_text(base.cost, base.cost_inconclusive)
-    return f"Step time: {cost}." if cost and (base.cost or base.agreement != INCONCLUSIVE) else ""
+    if base.cost_inconclusive and base.agreement != INCONCLUSIVE:
+        return f"Step time is {wording.cost_text(None, base.cost_inconclusive)}."
+    return f"Step time: {wording.cost_text(base.cost)}." if base.cost and not base.cost_inconclusive else ""
 
 
 def _slower(bases: Sequence[BaseReport]) -> str:
