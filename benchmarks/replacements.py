@@ -187,6 +187,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["ops", "deeplabv3"])
     parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--one-thread", action="store_true", help="run backward passes on the calling thread")
     arguments = parser.parse_args()
+    torch.autograd.set_multithreading_enabled(not arguments.one_thread)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
     {"ops": ops, "deeplabv3": deeplabv3}[arguments.what](arguments.turns)

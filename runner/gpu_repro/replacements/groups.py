@@ -41,9 +41,11 @@ def reduce(
     """Row g of the result reduces `values[rows[n]] * weights[n]` over `bounds[g] <= n < bounds[g + 1]`.
 
     With `taps`, each row has that many weights and `rows` numbers those: `values[rows[n] // taps] * weights[rows[n]]`.
-    The result is of the accumulator's type. An empty group gives the reduction's neutral value.
+    The result is of the type that it was worked out in. An empty group gives the reduction's neutral value.
     """
     groups, columns, dtype = bounds.shape[0] - 1, values.shape[1], accumulator(values.dtype)
+    if reduction == "prod" and dtype == torch.float32:
+        dtype = torch.float64  # unlike a sum, a product gains no accuracy from being split up
     if groups and columns and (values.dtype in FLOATS or values.dtype in INTEGERS):
         height, width = next(tile for most, tile in TILES if columns <= most)
         strips, chunks = blocks(columns, width), rows.shape[0] // CHUNK
