@@ -16,6 +16,7 @@ lint: $(VENV)/.dev
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
+	$(RUN) lint-imports --no-cache --no-logo
 
 lint-workflows:
 	actionlint .github/workflows/*.yml examples/workflows/*.yml
