@@ -36,6 +36,19 @@ for step in range(150):
 """
 
 
+BILLION = """
+import torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(*(torch.nn.Linear(8192, 8192, device="cuda") for _ in range(15)))
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+for step in range(20):
+    optimizer.zero_grad()
+    model(torch.randn(64, 8192, device="cuda")).square().mean().backward()
+    optimizer.step()
+print(torch.cuda.max_memory_reserved())
+"""
+
+
 class Checks:
     """Runs them in a copy of this folder, so that the project is small."""
 
@@ -73,7 +86,10 @@ def recipes(checks, names):
     """What a check says that each mode costs. `step_time.py recipes` times the same without the probe."""
     ratios = {mode: [] for mode in MODES}
     for name in names or ("resnet50", "gpt2", "small_bert", "gcn"):
-        case = checks.run(name, "train.py", name, "--steps", "150" if name == "small_bert" else "40")
+        (checks.project / "replacing.yml").write_text("replacements: true")
+        options = ["replacing.yml"] if name == "deeplabv3" else []  # strict mode refuses it otherwise
+        steps = {"small_bert": "150", "deeplabv3": "80"}.get(name, "40")
+        case = checks.run(name, "train.py", name, "--steps", steps, options=options)
         modes = case["modes"]
         written = modes["as-written"]
         print(f"{name}: as written {written['step_ms']:.2f} ms, {written['agreement']}; notes {notes_of(case)}")
@@ -109,6 +125,15 @@ def notes(checks, names):
         print(f"{name:10}{notes_of(case)} {case['modes']['as-written']['telemetry']}")
 
 
+def memory(checks, names):
+    """The GPU memory that torch reserves for a model of a billion parameters, with and without a check."""
+    (checks.project / "billion.py").write_text(BILLION)
+    plain = int(subprocess.check_output([sys.executable, "billion.py"], cwd=checks.project))
+    for run in checks.run("billion", "billion.py")["runs"]:
+        checked = int((checks.out / "billion" / run["folder"] / "log.txt").read_text().split()[-1])
+        print(f"{run['mode']:14}{checked >> 20} MiB for {plain >> 20}: {checked / plain - 1:+.2%}")
+
+
 def intervals(checks, names):
     """How often the interval covers 1 when the modes do the same work, and 1.1 when one does a tenth more."""
     (checks.project / "planted.py").write_text(PLANTED)
@@ -121,7 +146,7 @@ def intervals(checks, names):
 
 
 def main():
-    suites = {suite.__name__: suite for suite in (recipes, duration, notes, intervals)}
+    suites = {suite.__name__: suite for suite in (recipes, duration, notes, memory, intervals)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
     parser.add_argument("names", nargs="*", help="only these workloads")
