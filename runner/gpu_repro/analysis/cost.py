@@ -46,7 +46,7 @@ class Timings:
             return None, self.untimed.get(missing[0], f"the {missing[0]} runs failed")
         cost = self.interval(setting, baseline)
         if cost.high > cost.low * (WIDEST_AROUND_ZERO if cost.low <= 1 <= cost.high else WIDEST):
-            return None, "step times vary too much between runs; more steps or more `repeats` may settle them"
+            return None, "step times vary too much for so few runs"
         return cost, None
 
 
