@@ -1,4 +1,8 @@
-"""In a run of the base commit: keep imports from reaching the new code, and say so where that cannot be done."""
+"""Lead the project's imports into the run's own copy, and say where the base commit's cannot be.
+
+Code imported from the checkout would miss what `setup` made and the edits that we try, and all runs
+would share what it writes beside itself. In a run of the base commit it would be the new code.
+"""
 
 import importlib.machinery
 import importlib.util
@@ -8,17 +12,20 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from .context import Context
+from .sites import PROBE
 
 INSTALLED = "-packages/"
 
 
 def install(context: Context) -> None:
-    changed = context.settings.changed
-    if changed is None:
+    changed, roots = context.settings.changed, context.settings.roots
+    if len(roots) < 2:  # it runs in place
         return
-    finder = _IntoTheCopy(*context.settings.roots[:2])
+    finder = _IntoTheCopy(roots[0], roots[1], is_base=changed is not None)
     sys.path[:] = map(finder.moved, sys.path)
     sys.meta_path.insert(0, finder)
+    if changed is None:
+        return
 
     def note_installed_copies() -> None:
         modules = (module for module in list(sys.modules.values()) if isinstance(module, ModuleType))
@@ -35,21 +42,26 @@ def install(context: Context) -> None:
 class _IntoTheCopy:
     """An editable install leads to the checkout, by a path entry or by a finder of its own."""
 
-    def __init__(self, copy: str, checkout: str) -> None:
+    def __init__(self, copy: str, checkout: str, is_base: bool) -> None:
+        self._is_base = is_base
         self._copy = os.path.join(copy, "")
         self._checkout = os.path.join(checkout, "")
         self._searching: set[str] = set()
 
     def moved(self, path: str) -> str:
         real = os.path.join(os.path.realpath(path), "") if os.path.isabs(path) else ""
-        if not real.startswith(self._checkout) or real.startswith(self._copy) or INSTALLED in real:
+        if not real.startswith(self._checkout) or real.startswith((self._copy, PROBE)) or INSTALLED in real:
             return path
-        return os.path.normpath(self._copy + real.removeprefix(self._checkout))
+        moved = os.path.normpath(self._copy + real.removeprefix(self._checkout))
+        shared = os.path.realpath(moved) == os.path.realpath(path)  # `data`, or an environment inside the project
+        return moved if not shared and (self._is_base or os.path.exists(moved)) else path
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
         if name in self._searching or name.startswith("_gpu_repro"):
+            return None
+        if path is not None and not self._is_base:  # a submodule follows its package
             return None
         self._searching.add(name)
         try:
