@@ -12,7 +12,7 @@ from gpu_repro.probe.notebook.cells import BadNotebook, is_notebook, read_cells
 MAX_DEPTH, MAX_FILES, MAX_BYTES = 3, 2000, 1 << 20
 SKIPPED = {"node_modules", "site-packages", "test", "tests", "docs", "build", "__pycache__"}
 TRAINS = re.compile(r"\.backward\(|\.fit\(|\bTrainer\(|\.train\(\)|\bjax\.(value_and_)?grad\(|\bGradientTape\(")
-SEED_OPTION = re.compile(r"""["'](--(?:random[-_]|manual[-_]?)?seed)["']""")
+SEED_OPTION = re.compile(r"""["'](--?(?:(?:random|manual|rng|global)[-_]?)?seed)["']""", re.IGNORECASE)
 REQUIREMENTS = ("uv.lock", "poetry.lock", "requirements.txt")
 
 
