@@ -81,7 +81,9 @@ def main():
         make, usual = JOBS[name]
         for count in (usual, 10 * usual):
             wall, host, runs, peak = measure(make, count)
-            print(f"| {count:,} {name} | {wall:.0f} s | {host:.1f} s | {runs:.1f} s | {peak / 1e6:.0f} MB |", flush=True)
+            print(
+                f"| {count:,} {name} | {wall:.0f} s | {host:.1f} s | {runs:.1f} s | {peak / 1e6:.0f} MB |", flush=True
+            )
 
 
 if __name__ == "__main__":

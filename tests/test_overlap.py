@@ -6,11 +6,16 @@ import math
 import threading
 import uuid
 
+import psutil
 import pytest
 
-from gpu_repro.execute import gpus, locks
+from faults import ALONE, TOGETHER, spec_of
+from gpu_repro.execute import gpus, locks, rota
 from gpu_repro.execute.cards import Card
 from gpu_repro.execute.lanes import spread
+from gpu_repro.modes import MODES
+from gpu_repro.plan import Run, cases_of
+from gpu_repro.probe.settings import Changes
 from helpers import TRAINING
 
 # No torch: what is tested here is how runs start, and each would take seconds to import it.
@@ -124,3 +129,109 @@ def test_a_failure_in_one_lane_stops_the_others():
     with pytest.raises(OSError, match="full"):
         spread(range(5), "ab", work, stop)
     assert sorted(started) == [0, 1]
+
+
+@pytest.mark.parametrize("way", [TOGETHER, ALONE], ids=["together", "alone"])
+def test_no_way_of_reading_the_clock_gives_two_runs_one_seed(project, way):
+    readings = "import colorsys\nprint(int(time.time()), round(time.time()), time.strftime('%S'))\n"
+    project.write("train.py", f"import time\ntime.sleep(0.6 - time.time() % 1 + (time.time() % 1 > 0.6))\n{readings}")
+    results = project.run_together(project.spec(spec_of(way)), 3)
+    assert [len(set(seeds)) for seeds in zip(*(r.log_tail.split() for r in results), strict=True)] == [3, 3, 3]
+
+
+def test_runs_that_took_one_seed_from_the_clock_all_the_same_start_again(project, tmp_path, capsys):
+    # Both get the first one's reading, as they might in a thread of their own.
+    script = f"""
+        import contextlib, os, random, time
+        with contextlib.suppress(FileExistsError):
+            os.symlink(str(int(time.time())), {str(tmp_path / "second")!r})
+        random.seed(int(os.readlink({str(tmp_path / "second")!r})))
+    """
+    project.write("train.py", script)
+    project.run_together(project.spec(spec_of(TOGETHER)), 2)
+    assert "one seed from the clock" in capsys.readouterr().err
+
+
+def test_a_script_that_holds_its_clock_still_does_not_wait_for_ever(project, monkeypatch):
+    monkeypatch.setattr(rota, "STUCK_SECONDS", 2)
+    project.write("train.py", "import time\ntime.time = lambda: 0.0\nimport colorsys\nprint('x=1')")
+    assert [result.log_tail for result in project.run_together(project.spec(spec_of(TOGETHER)), 2)] == ["x=1"] * 2
+
+
+@pytest.mark.parametrize("place", ["/dev/shm", "TMPDIR"])
+def test_a_shared_folder_for_temporary_files_is_not_taken_for_a_runs_own(project, tmp_path, place):
+    name = f"{tmp_path if place == 'TMPDIR' else place}/{uuid.uuid4()}"
+    script = f"""
+        import os, time
+        with open({name!r}, "w") as file:
+            file.write(str(os.getpid()))
+        import colorsys
+        time.sleep(1.2)
+        print(open({name!r}).read() == str(os.getpid()))
+        os.unlink({name!r})
+    """
+    project.write("train.py", script)
+    spec = project.spec(spec_of(TOGETHER, env={"TMPDIR": str(tmp_path)} if place == "TMPDIR" else {}))
+    with project._runner(spec) as runner:
+        results = runner.run([Run(cases_of(spec)[0], mode, 1, "run", Changes(), None) for mode in MODES])
+    assert [result.log_tail for result in results] == ["True", "True"]
+
+
+def test_a_result_lost_beside_other_runs_is_not_held_against_the_script(project, tmp_path):
+    script = f"""
+        import contextlib, fcntl, os
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(os.open({str(tmp_path / "lock")!r}, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            print("x=1")
+    """
+    project.write("train.py", script)
+    assert [result.log_tail for result in project.run_together(project.spec(spec_of(TOGETHER)), 2)] == ["x=1"] * 2
+
+
+def test_a_run_that_cannot_write_its_trail_is_not_changed_by_that(project):
+    script = """
+        import resource, signal
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+        try:
+            import colorsys
+        except Exception:
+            colorsys = None
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        print(colorsys is not None)
+    """
+    assert project.run(script, spec_of(TOGETHER)).log_tail == "True"
+
+
+def test_a_time_limit_that_passes_between_turns_does_not_make_runs_agree(project, capsys):
+    # It passes in the first pause, whatever the load: a step on its own takes a small part of a second.
+    body = """
+    if step > 2 and time.monotonic() - began > 0.5:
+        break
+    began = time.monotonic()
+"""
+    project.write("train.py", "import time" + TRAINING + body)
+    results = project.run_together(project.spec(), 2)
+    assert "stop by the clock" in capsys.readouterr().err
+    assert [result.step_count for result in results] == [10, 10]
+
+
+@pytest.mark.slow
+def test_a_script_that_happens_to_end_after_a_pause_goes_on_overlapping(project, capsys):
+    project.write("train.py", TRAINING.replace("range(10)", "range(4)"))
+    results = project.run_together(project.spec(), 2)
+    progress = capsys.readouterr().err
+    assert ("see where it ends alone" in progress, "starting again" in progress) == (True, False)
+    assert sorted(project.root.parent.glob("out/runs/*/*")) == [project.root.parent / "out" / r.folder for r in results]
+
+
+def test_starting_again_keeps_other_peoples_files_and_no_descriptor(project, tmp_path):
+    theirs = tmp_path / "out/runs/case-1/001-as-written-seed-1-run/notes.txt"
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("precious")
+    project.write("train.py", "raise SystemExit(1)")
+    spec, before = project.spec(spec_of(TOGETHER)), psutil.Process().num_fds()
+    project.run_together(spec, 2)
+    assert list(theirs.parent.iterdir()) == [theirs]
+    assert psutil.Process().num_fds() <= before

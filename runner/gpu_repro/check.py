@@ -1,8 +1,10 @@
 """The one loop that drives the stages of a check."""
 
 import contextlib
+import tempfile
 import threading
 import time
+import traceback
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,9 +18,10 @@ from gpu_repro.execute.cards import cards_named
 from gpu_repro.execute.gpus import choose_gpus, lanes_for, needs_gpu
 from gpu_repro.execute.lanes import spread
 from gpu_repro.execute.monitor import Monitor
-from gpu_repro.execute.runner import Runner, prepare
+from gpu_repro.execute.runner import DISK_FULL, Runner, prepare
+from gpu_repro.execute.scratch import scratch_folder
 from gpu_repro.execute.secrets import Redactor
-from gpu_repro.execute.workspace import Workspace, scratch_folder
+from gpu_repro.execute.workspace import Workspace
 from gpu_repro.output import write_packages
 from gpu_repro.pins import old_driver_in_log, pin_problems
 from gpu_repro.plan import Case, cases_of
@@ -76,13 +79,26 @@ def check(spec: Spec, options: Options) -> Report:
     except UserError as error:
         problems.append(Problem(error.cause, error.advice))
     except OSError as error:
-        problems.append(Problem(f"The check could not go on: {error}.", "Check the free space under TMPDIR and --out."))
+        problems.append(_system_problem(error, options.out))
     except KeyboardInterrupt:
         problems.append(Problem("The check was interrupted.", "The logs of its runs so far are under runs/."))
+    except Exception:
+        progress.say("error: this is a bug in gpu-repro")
+        problems.append(Problem("The check broke down.", "Please report this as a bug.", traceback.format_exc()))
     finally:
         progress.close()
     report = whole_report(spec, options.command, len(chosen), [done[number] for number in sorted(done)], problems)
     return map_text(report, Redactor(spec.secrets).text)
+
+
+def _system_problem(error: OSError, out: Path) -> Problem:
+    if error.errno not in DISK_FULL:
+        return Problem(f"The check could not go on: {error}.", "Check that TMPDIR and --out can be written to.")
+    return Problem(
+        f"The disk is full ({error.strerror}), so the check could not go on.",
+        f"Runs work under {tempfile.tempdir or 'TMPDIR'} and are stored in {out}. Free some space there, "
+        "or point TMPDIR or --out at a larger disk.",
+    )
 
 
 def _venues(spec: Spec, options: Options, workspace: Workspace) -> list[Venue]:

@@ -1,5 +1,7 @@
 """Show which runs are going: live lines on a terminal, plain lines anywhere else."""
 
+import contextlib
+import os
 import threading
 import time
 
@@ -13,9 +15,16 @@ from gpu_repro.report.text import one_line
 QUIET_SECONDS = 60  # without a terminal, a long run still shows signs of life
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """The check goes on when nobody reads its progress. Rich would exit with 1, which is a verdict."""
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), self.file.fileno())
+
+
 class Progress:
     def __init__(self) -> None:
-        self.console = Console(stderr=True, soft_wrap=True, highlight=False)
+        self.console = _Console(stderr=True, soft_wrap=True, highlight=False)
         self._lines: list[Line] = []
         self._live: Live | None = None
         self._lock = threading.Lock()
@@ -30,7 +39,8 @@ class Progress:
         return line
 
     def say(self, text: str) -> None:
-        self.console.print(Text(f"- {one_line(text)}"), style="dim")
+        with contextlib.suppress(OSError):
+            self.console.print(Text(f"- {one_line(text)}"), style="dim")
 
     def remove(self, line: "Line") -> None:
         with self._lock:

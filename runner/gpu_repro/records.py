@@ -110,9 +110,7 @@ class Process:
     def ops(self) -> Iterator[Op]:
         """Only a run that traced values has any."""
         for line in _lines(self.path):
-            for name, site, module, backward, numbers, *tensors in line.get("ops", ()):
-                inputs, outputs = (tuple(Traced(*tensor) for tensor in side) for side in tensors)
-                yield Op(name, site and Site(*site), module, backward, numbers, inputs, outputs)
+            yield from _ops(line)
 
     def fingerprints(self, entry: Entry) -> dict[str, int]:
         values = array("I")
@@ -127,17 +125,30 @@ def read_processes(folder: Path) -> list[Process]:
 
 
 def _read_process(path: Path) -> Process:
+    """It reads all that is read again later, so that damage shows here and nowhere else."""
     try:
         return _with_curves(_summary(path))
-    except (ValueError, LookupError, TypeError, AttributeError, OSError) as error:
-        return Process(path, fault=f"The record {path.name} is damaged: {error!r}")
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, OSError) as error:
+        return Process(path, fault=f"The record {path.name} is damaged: {repr(error)[:200]}")
 
 
 def _lines(path: Path) -> Iterator[dict[str, Any]]:
     with path.open("rb") as file:
         for line in file:
             if line.endswith(b"\n"):  # a killed process may leave half a line; it then has no end either
-                yield json.loads(line)
+                yield json.loads(line.decode())
+
+
+def _ops(line: Mapping[str, Any]) -> Iterator[Op]:
+    for name, site, module, backward, numbers, *tensors in line.get("ops", ()):
+        inputs, outputs = (tuple(Traced(*tensor) for tensor in side) for side in tensors)
+        yield Op(name, site and Site(*site), module, backward, numbers, inputs, outputs)
+
+
+def _checked(value: Any, *kinds: type) -> Any:
+    if not isinstance(value, kinds):
+        raise TypeError(f"{value!r} is no {kinds[0].__name__}")
+    return value
 
 
 def _summary(path: Path) -> Process:
@@ -152,18 +163,28 @@ def _summary(path: Path) -> Process:
                 site = Site(*line["site"]) if line["site"] else None
                 notes.append(Note(line["kind"], site, line["what"], line["value"], line["step"], line["detail"]))
             case "names":
-                layouts[line["id"]] = len(line["names"])
+                layouts[line["id"]] = len([_checked(name, str) for name in line["names"]])
             case "process":
-                fields["started"] = line["started"]
+                fields["started"] = _checked(line["started"], float, int)
             case "role":
                 fields["role"] = line
             case "versions" | "flags" | "workload" as kind:
-                fields[kind] = line[kind]
+                fields[kind] = _checked(line[kind], dict)
             case "end":
                 fields.update(ended=True, stopped=line["stopped"])
             case "fault":
-                fields["fault"] = line["text"]
-        if "at" in line:
+                fields["fault"] = str(line["text"]) or "It gave no reason."
+            case kind if kind in FINGERPRINTED or kind == "loader":
+                _checked(line["digest"], str)
+            case "ops" | "reseeded":
+                pass
+            case kind:  # skipping it could hide a difference
+                raise ValueError(f"a line is of the unknown kind {kind!r}")
+        if "ops" in line:
+            list(_ops(line))
+        if "at" in line or ("names" in line and line["t"] != "names"):
+            if _checked(line["at"], int) < 0:
+                raise ValueError("an offset is negative")
             tensor_bytes = max(tensor_bytes, line["at"] + 4 * layouts[line["names"]])
     if tensor_bytes and path.with_suffix(".bin").stat().st_size < tensor_bytes:
         raise ValueError("its fingerprints are cut short")

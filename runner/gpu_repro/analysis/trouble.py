@@ -7,12 +7,16 @@ from gpu_repro.report.model import Problem
 from gpu_repro.results import Result
 
 REFUSAL = "does not have a deterministic implementation"
+HOST_MEMORY = "The machine ran out of memory. Use fewer workers or smaller batches."
 
 HINTS = {
     "No module named 'torch'": "Activate the environment that has PyTorch, or name its Python in the command.",
     "invalid device ordinal": "If the script uses several GPUs, set `gpus_per_run` in the spec.",
     "CUDA out of memory": "The GPU ran out of memory. Lower the batch size, or free the card.",
     "the container ran out of memory": "The container ran out of memory. Use fewer workers or smaller batches.",
+    "\nMemoryError": HOST_MEMORY,
+    "can't allocate memory": HOST_MEMORY,
+    "EOFError: EOF when reading a line": "Runs get no input. Pass the answer as an option, or pipe it in `command`.",
     "No space left on device": "The disk is full. Free some space, or point TMPDIR at a larger disk.",
     "UnimplementedError": "TensorFlow may have no deterministic version of this op. The log names it.",
     "FileNotFoundError": "Runs start in a copy of the project. List what lies outside it under `data`.",
@@ -51,6 +55,8 @@ def trouble_with(result: Result) -> Problem | None:
 
 
 def _death(exit_code: int) -> str:
+    if exit_code == 128 + signal.SIGKILL:
+        return f"crashed with exit code {exit_code}: a shell's code for SIGKILL, as happens when memory runs out"
     if -exit_code not in set(signal.Signals):
         return f"crashed with exit code {exit_code}"
     name = signal.Signals(-exit_code).name

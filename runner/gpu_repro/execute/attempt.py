@@ -1,5 +1,6 @@
 """One run from its private view to its stored result."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -12,10 +13,11 @@ from pathlib import Path
 from gpu_repro.execute.backend import PROBE, PROJECT_MOUNT, Backend, Launch
 from gpu_repro.execute.collect import Collector
 from gpu_repro.execute.edits import apply_inserts
+from gpu_repro.execute.scratch import remove_tree, require_room
 from gpu_repro.execute.script import as_script
 from gpu_repro.execute.secrets import Redactor, forwarded
 from gpu_repro.execute.supervise import Ending, Watch
-from gpu_repro.execute.workspace import View, Workspace, remove_tree
+from gpu_repro.execute.workspace import View, Workspace
 from gpu_repro.plan import Run
 from gpu_repro.probe.settings import SEED_VARIABLE, VARIABLE, Settings
 from gpu_repro.probe.switches import STRICT
@@ -27,6 +29,8 @@ from gpu_repro.spec.model import Spec
 from gpu_repro.spec.placeholders import fill, names_in
 
 TAIL_BYTES, TAIL_LINES = 16_384, 30
+RESCUED_BYTES = 16 << 20  # of a log, when there is no time or no room for all of it
+STORED = re.compile(r"log\.txt|\d+-\d+\.(jsonl|bin)")
 
 
 @dataclass(frozen=True)
@@ -64,19 +68,32 @@ class Bench:
         view.log.touch()
         return Launch(argv, view.cwd, env, None, view.log, self.gpus, view.project)
 
-    def store(self, view: View, folder: str) -> str:
+    def store(self, view: View, folder: str, log_bytes: int | None = None) -> str:
         """Copy the log and the records to the output folder. Returns the end of the log."""
         target = self.out / folder
         target.mkdir(parents=True, exist_ok=True)
-        for path in (view.log, *view.records.glob("*.jsonl")):
-            Redactor(self.spec.secrets).copy(path, target / path.name)
-        for path in view.records.glob("*.bin"):
-            shutil.move(path, target / path.name)
+        try:
+            Redactor(self.spec.secrets).copy(view.log, target / view.log.name, log_bytes)
+            for path in view.records.glob("*.jsonl"):
+                Redactor(self.spec.secrets).copy(path, target / path.name)
+            for path in view.records.glob("*.bin"):
+                shutil.move(path, target / path.name)
+        except OSError:  # on a full disk, the report needs the room
+            self.forget(folder)
+            raise
         with (target / view.log.name).open("rb") as log:
             log.seek(max(os.fstat(log.fileno()).st_size - TAIL_BYTES, 0))
             text = log.read().decode(errors="replace").replace(f"{view.project}/", "")
         lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")]
         return "\n".join(lines[-TAIL_LINES - 1 :]).strip("\n")
+
+    def forget(self, folder: str) -> None:
+        """Take back what `store` put there, and nothing else."""
+        with contextlib.suppress(OSError):
+            for path in (self.out / folder).iterdir():
+                if STORED.fullmatch(path.name):
+                    path.unlink()
+            (self.out / folder).rmdir()
 
 
 class Attempt:
@@ -123,11 +140,15 @@ class Attempt:
         running = bench.backend.start(replace(launch, env=env, python_path=PROBE / "boot"))
         return Watch(running, view.records, bench.spec.timeout, self._line.step)
 
-    def store(self) -> str:
-        return self._bench.store(self.view, self._folder)
+    def rescue(self) -> None:
+        """Keep what there is of a run that the check will not get to judge."""
+        if self._started:
+            with contextlib.suppress(OSError):
+                self._bench.store(self.view, self._folder, RESCUED_BYTES)
 
     def result(self, ending: Ending) -> Result:
-        tail = self.store()
+        require_room(self.view.folder)
+        tail = self._bench.store(self.view, self._folder)
         result = Result(
             run=self._run,
             folder=self._folder,
@@ -140,8 +161,9 @@ class Attempt:
         )
         return self._collector.complete(result)
 
-    def close(self, kept: Result | None) -> None:
-        remove_tree(self.view.folder)
+    def close(self, kept: Result | None, hurried: bool) -> None:
+        if not hurried:  # else it goes with the scratch folder
+            remove_tree(self.view.folder)
         if kept is None:
             self._line.end(None)
         else:
@@ -149,7 +171,7 @@ class Attempt:
             self._line.end(f"{'failed after ' if failed else ''}{kept.step_count} steps")
 
     def forget(self) -> None:
-        remove_tree(self._bench.out / self._folder)
+        self._bench.forget(self._folder)
 
 
 def _in_time(started: float, ending: Ending) -> bool:

@@ -5,21 +5,18 @@ import functools
 import importlib.util
 import os
 import shutil
-import signal
 import subprocess
 import sys
-import time
 import uuid
 from pathlib import Path
 
-import psutil
-
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backend import Launch
+from gpu_repro.execute.processes import MARKER, end_processes
 from gpu_repro.execute.secrets import without_tokens
 
-MARKER = "GPU_REPRO_LAUNCH"  # finds a run's processes after they have left its process group
 GRACE_SECONDS = 2  # GitHub allows a cancelled step about 7 in all
+CACHE_ROOM = 64 << 20
 HAS_FRAMEWORK = "import importlib.util as u, sys; sys.exit(not any(map(u.find_spec, ('torch', 'jax', 'tensorflow'))))"
 
 
@@ -31,10 +28,12 @@ class LocalBackend:
         folder = Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "gpu-repro").absolute()
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-        return folder.resolve() if os.access(folder, os.W_OK) else None
+            if os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > CACHE_ROOM:
+                return folder.resolve()
+        return None
 
     def start(self, launch: Launch) -> "_Process":
-        marker = uuid.uuid4().hex
+        marker = f"{launch.log}:{uuid.uuid4().hex}"  # the path ties it to the scratch folder
         env = without_tokens(os.environ) | {"PWD": str(launch.cwd), MARKER: marker}
         if launch.gpus is not None:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(launch.gpus)
@@ -69,7 +68,7 @@ def _find_python() -> str:
         return sys.executable
     if importlib.util.find_spec("torch") is None:
         return on_path
-    bare = subprocess.run([on_path, "-c", HAS_FRAMEWORK], capture_output=True, check=False).returncode
+    bare = subprocess.run([on_path, "-c", HAS_FRAMEWORK], input=b"", capture_output=True, check=False).returncode
     return sys.executable if bare else on_path
 
 
@@ -85,27 +84,5 @@ class _Process:
             return None
 
     def close(self) -> None:
-        for how in (signal.SIGTERM, signal.SIGKILL):
-            members = self._members()
-            for member in members:
-                with contextlib.suppress(psutil.Error):
-                    member.send_signal(how)
-            deadline = time.monotonic() + GRACE_SECONDS
-            while any(map(_alive, members)) and time.monotonic() < deadline:
-                time.sleep(0.02)
+        end_processes(lambda marker: marker == self._marker, [self._process.pid], GRACE_SECONDS)
         self._process.poll()
-
-    def _members(self) -> list[psutil.Process]:
-        members = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error, OSError):
-                if os.getsid(process.pid) == self._process.pid or process.environ().get(MARKER) == self._marker:
-                    members.append(process)
-        return [member for member in members if _alive(member)]
-
-
-def _alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

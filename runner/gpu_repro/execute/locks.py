@@ -17,6 +17,9 @@ class CardLock:
     def __init__(self, uuids: Sequence[str], kind: str) -> None:
         pairs = [[_open(f"gpu-repro-{uuid}.{kind}{part}") for part in ("-queue", "")] for uuid in sorted(uuids)]
         self._cards = [(queue, lock) for queue, lock in pairs if queue is not None and lock is not None]
+        for pair in pairs:
+            for file in filter(None, pair) if None in pair else ():
+                os.close(file)
         self._taken = 0
 
     def try_take(self, how: int = fcntl.LOCK_EX) -> bool:

@@ -21,6 +21,7 @@ FEWEST_TICKS = 5
 FIRST_TURN_SECONDS, GROWTH, LONGEST_TURN_SECONDS = 0.35, 1.3, 2.0
 TICKS_PER_PREFETCHED = 8  # a loader's head start from the pause must be a small part of a turn
 LISTEN_SECONDS = 5
+STUCK_SECONDS = 10
 SPARE_MEMORY = 0.1  # of the host's
 WAITING = (gate.BEHIND, gate.READY, gate.PARKED, gate.LEAVING)
 
@@ -42,8 +43,10 @@ class Seat:
         self._state_file: int | None = None
         self.state = gate.State()
         self.ending: Ending | None = None
-        self.rounds: list[int] = []  # the clock second in which it finished each
-        self.left: int | None = None  # the clock second in which it was through
+        self.rounds: list[float] = []  # when it finished each
+        self.arrived = math.inf  # when it was done with starting up
+        self.left: float | None = None  # when it was through
+        self.left_after_pause = False  # with no step in between
 
     def read(self) -> None:
         if self._state_file is None and (self._records / gate.STATE).exists():
@@ -53,7 +56,9 @@ class Seat:
             if (state.request, state.doing) not in self._answered():
                 self.state = state
         if self.left is None and (self.ending or self.state.doing == gate.LEAVING):
-            self.left = int(time.time())
+            self.left = time.time()
+        if self.state.doing in (gate.PARKED, gate.LEAVING):
+            self.arrived = min(self.arrived, time.monotonic())
 
     def _answered(self) -> list[tuple[int, str]]:
         """A run that has not yet seen our answer still says that it waits."""
@@ -65,16 +70,17 @@ class Seat:
         self.state = self.state._replace(doing=doing)
 
     def objection(self) -> str | None:
+        if self.leader and self.state.doing == gate.BEHIND and time.monotonic() > self.leader.arrived + STUCK_SECONDS:
+            return "the script holds its clock still"  # and a wait counts towards no timeout
         path = self._records / gate.ALONE
         return path.read_text() or None if path.exists() else None
 
     def may_go(self) -> bool:
-        """Only through steps that its leader finished in an earlier second, as a seed may come from the clock."""
+        """Only through steps that its leader finished a second ago, as a seed may come from the clock."""
         if self.leader is None:
             return True
         done = self.leader.rounds[len(self.rounds) :]
-        second = done[0] if done else self.leader.left
-        return second is not None and second < int(time.time())
+        return gate.is_past(done[0] if done else self.leader.left)
 
     def close(self) -> None:
         for file in (self._order, self._state_file):
@@ -121,7 +127,7 @@ class Rota:
                 raise MustRunAlone(reason)
             if several and watch.pids - {seat.state.pid}:
                 raise MustRunAlone(gate.PROCESSES)
-            if several and seat.ending and seat.state.doing != gate.LEAVING:
+            if seat.ending and seat.state.doing != gate.LEAVING and (several or seat.ending.exit_code == gate.CUT_OFF):
                 raise MustRunAlone("a run did not reach its end beside the others")
         memory = psutil.virtual_memory()
         if several and not all_left and memory.available < SPARE_MEMORY * memory.total:
@@ -170,7 +176,8 @@ class Rota:
 
     def _end_turn(self, seat: Seat, began: float, first_tick: int) -> None:
         self._turn = None
-        seat.rounds.append(int(time.time()))
+        seat.rounds.append(time.time())
+        seat.left_after_pause = seat.left is not None and seat.state.ticks == first_tick
         if seat.left is None and seat.state.ticks > first_tick:
             pace = (time.monotonic() - began) / (seat.state.ticks - first_tick)
             self._tick_seconds = pace if seat is self._seats[0] else min(pace, self._tick_seconds)

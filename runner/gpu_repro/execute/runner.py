@@ -10,13 +10,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
-from gpu_repro.analysis.trouble import REFUSAL, trouble_with
+from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.errors import UserError
-from gpu_repro.execute.attempt import Attempt, Bench
+from gpu_repro.execute.attempt import RESCUED_BYTES, Attempt, Bench
+from gpu_repro.execute.harm import BY_THE_CLOCK, harm_in
 from gpu_repro.execute.locks import CardLock
 from gpu_repro.execute.monitor import Monitor
 from gpu_repro.execute.rota import MustRunAlone, Rota, Seat
+from gpu_repro.execute.scratch import require_room
 from gpu_repro.execute.supervise import Watch, pause, supervise
 from gpu_repro.execute.workspace import View
 from gpu_repro.plan import Run
@@ -28,7 +31,7 @@ from gpu_repro.spec.placeholders import fill
 LARGEST_GROUP = 16
 PYTHON = re.compile(r"python[\d.]*")
 LAUNCHERS = ("torch.distributed.", "accelerate.", "deepspeed", "ray.")
-OUT_OF_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED", re.IGNORECASE)
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def prepare(
@@ -41,8 +44,14 @@ def prepare(
     if bench.spec.setup is not None:
         line = progress.begin("setup", None)
         running = bench.backend.start(bench.launch(bench.spec.setup, {}, view))
-        ending = supervise(Watch(running, view.records, bench.spec.timeout, line.step), threading.Event())
+        try:
+            ending = supervise(Watch(running, view.records, bench.spec.timeout, line.step), threading.Event())
+        except KeyboardInterrupt:
+            with contextlib.suppress(OSError):
+                bench.store(view, folder, RESCUED_BYTES)
+            raise
         tail = bench.store(view, folder)
+        require_room(view.folder)
         line.end("done" if ending.exit_code == 0 else "failed")
         if ending.exit_code != 0:
             how = "timed out" if ending.timed_out else f"exited with {ending.exit_code}"
@@ -63,7 +72,8 @@ class Runner:
         self._check_started = check_started
         self._numbers = itertools.count(1)
         self._last_ended = 0.0
-        self.overlaps = _is_one_python(bench.spec) and not _results_lie_outside(bench)
+        variables = {*bench.spec.env, *dict(bench.spec.command.env)}  # the probe takes TMPDIR for the run's own
+        self.overlaps = _is_one_python(bench.spec) and "TMPDIR" not in variables and not _results_lie_outside(bench)
         self._turn = CardLock(monitor.uuids, "turn")
         self._tenancy = CardLock(monitor.uuids, "memory")  # shared by runs that take turns
 
@@ -112,15 +122,29 @@ class Runner:
                 for seat in seats:
                     seat.close()
             finished = [attempt.result(ending) for attempt, ending in zip(attempts, endings, strict=True)]
-            _require_unharmed(finished)
+            if reason := harm_in(finished, self._check_started):
+                raise MustRunAlone(reason)
             results += finished
+        suspects = [result for result, seat in zip(results, seats, strict=True) if seat.left_after_pause]
+        suspect = next((result for result in suspects if not (result.stopped or trouble_with(result))), None)
+        if len(runs) > 1 and suspect and not self._is_as_long_alone(suspect):
+            for attempt in attempts:
+                attempt.forget()
+            raise MustRunAlone(BY_THE_CLOCK)
         return results
+
+    def _is_as_long_alone(self, result: Result) -> bool:
+        """A time limit that passes while runs wait stops them all at one step, and they would seem to agree."""
+        witness = self._alone(replace(result.run, purpose="see where it ends alone", timed=False))
+        self._bench.forget(witness.folder)
+        return witness.step_count == result.step_count
 
     @contextlib.contextmanager
     def _attempts(self, runs: Sequence[Run]) -> Iterator[tuple[list[Attempt], list[Result]]]:
         """Yields the attempts, and a list for their results."""
         attempts: list[Attempt] = []
         results: list[Result] = []
+        hurried = False
         try:
             for run in runs:
                 attempts.append(
@@ -129,21 +153,20 @@ class Runner:
             # Two runs must not share a second of the clock, or a seed taken from it would pass.
             pause(self._stop, max(math.floor(self._last_ended) + 1 - time.time(), 0))
             yield attempts, results
-        except (MustRunAlone, OSError) as error:
-            if isinstance(error, OSError) and (len(runs) == 1 or error.errno not in (errno.ENOSPC, errno.EDQUOT)):
-                raise
+        except (MustRunAlone, OSError, KeyboardInterrupt) as error:
+            crowded = isinstance(error, OSError) and error.errno in DISK_FULL and len(runs) > 1
+            if crowded or isinstance(error, MustRunAlone):
+                for attempt in attempts:
+                    attempt.forget()
+                raise MustRunAlone("the disk is full" if crowded else str(error)) from None
+            hurried = True
             for attempt in attempts:
-                attempt.forget()
-            raise MustRunAlone("the disk is full" if isinstance(error, OSError) else str(error)) from None
-        except KeyboardInterrupt:
-            for attempt in attempts:
-                with contextlib.suppress(OSError):
-                    attempt.store()
+                attempt.rescue()
             raise
         finally:
             self._last_ended = time.time()
             for attempt, result in itertools.zip_longest(attempts, results):
-                attempt.close(result)
+                attempt.close(result, hurried)
 
 
 def _is_one_python(spec: Spec) -> bool:
@@ -166,12 +189,3 @@ def _results_lie_outside(bench: Bench) -> bool:
 
 def _failed_like(run: Run, result: Result) -> bool:
     return run.is_compared_with(result.run) and trouble_with(result) is not None
-
-
-def _require_unharmed(results: Sequence[Result]) -> None:
-    """A failure beside other runs may be of our making, so it counts only if it happens alone too."""
-    for result in results:
-        if not trouble_with(result) or REFUSAL in result.log_tail:
-            continue
-        if len(results) > 1 or OUT_OF_MEMORY.search(result.log_tail):
-            raise MustRunAlone("a run failed beside others")

@@ -47,8 +47,13 @@ class Redactor:
             return text
         return self._pattern.sub(HIDDEN, text.encode(errors="replace")).decode(errors="replace")
 
-    def copy(self, source: Path, target: Path) -> None:
+    def copy(self, source: Path, target: Path, last: int | None = None) -> None:
+        """With `last`, only the whole lines within that many bytes of the end."""
         with source.open("rb") as reader, target.open("wb") as writer:
+            if last is not None and source.stat().st_size > last:
+                reader.seek(-last, os.SEEK_END)
+                reader.readline(last)  # the cut may lie inside a secret
+                writer.write(f"gpu-repro: the first {reader.tell():,} bytes are left out\n".encode())
             held = b""
             while chunk := reader.read(CHUNK):
                 data = held + chunk

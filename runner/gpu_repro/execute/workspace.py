@@ -6,15 +6,13 @@ import hashlib
 import itertools
 import os
 import re
-import shutil
-import stat
-import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_repro.errors import UserError
 from gpu_repro.execute.project import Tree, copy_git, copy_tree, project_root, scan
+from gpu_repro.execute.scratch import remove_tree as remove_tree
+from gpu_repro.execute.scratch import scratch_folder as scratch_folder
 from gpu_repro.spec.model import Spec
 
 
@@ -68,10 +66,14 @@ class Workspace:
         folder = self.scratch / str(next(self._numbers))  # short, because socket paths under TMPDIR have a limit
         project = folder / "p" / (self.root.name or "project")
         view = View(folder, project, project / self._spec.workdir.relative_to(self.root))
-        copy_tree(self._tree, project)
-        copy_git(self.root, project)
-        for path in (view.out, view.temp, view.records):
-            path.mkdir()
+        try:
+            copy_tree(self._tree, project)
+            copy_git(self.root, project)
+            for path in (view.out, view.temp, view.records):
+                path.mkdir()
+        except OSError:  # on a full disk, the next try needs the room
+            remove_tree(folder)
+            raise
         for path in self._data:  # so that ../data still leads there
             link = Path(os.path.normpath(project / os.path.relpath(path, self.root)))
             if link.is_relative_to(folder / "p") and not os.path.lexists(link) and path.exists():
@@ -113,23 +115,3 @@ def _state(path: Path) -> bytes:
                 status = os.stat(os.path.join(folder, name))
                 digest.update(ascii((folder, name, status.st_size, status.st_mtime_ns)).encode())
     return digest.digest()
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    folder = Path(tempfile.mkdtemp(prefix="gpu-repro-")).resolve()
-    try:
-        yield folder
-    finally:
-        remove_tree(folder)
-
-
-def remove_tree(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():  # the script made something read-only
-        for parent, folders, _ in os.walk(folder):
-            for path in (os.path.join(parent, name) for name in folders):
-                if not os.path.islink(path):
-                    with contextlib.suppress(OSError):
-                        os.chmod(path, stat.S_IRWXU)
-        shutil.rmtree(folder, ignore_errors=True)

@@ -10,6 +10,9 @@ from importlib.machinery import SourceFileLoader
 from .context import Context
 from .patching import Function, around
 
+# Python before 3.12.8 keeps a file that a full disk cut short, and then fails to import the module for good.
+WHOLE = b"\0whole"
+
 
 def install(context: Context) -> None:
     settings = context.settings
@@ -26,11 +29,14 @@ def install(context: Context) -> None:
         except FileNotFoundError:
             if not (str(path).endswith(".pyc") and is_library(str(path))):
                 raise
-        return original(loader, f"{folder}{path}")
+        data = original(loader, f"{folder}{path}")
+        if not data.endswith(WHOLE):
+            raise FileNotFoundError(path)
+        return data[: -len(WHOLE)]
 
     def set_data(original: Function, loader: object, path: str, data: bytes, **options: int) -> None:
         if is_library(path) and not path.startswith(settings.scratch):
-            original(loader, f"{folder}{path}", data, **options)
+            original(loader, f"{folder}{path}", bytes(data) + WHOLE, **options)
 
     around(SourceFileLoader, "get_data", get_data)
     around(SourceFileLoader, "set_data", set_data)

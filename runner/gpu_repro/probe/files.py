@@ -19,6 +19,7 @@ from .sites import calling_modules, frames_outside_probe
 HOUSEKEEPING = ("shutil", "tempfile", "importlib", "pkgutil", "pkg_resources", "psutil", "torch.", "triton")
 LISTERS = ("os", "glob", "pathlib")
 SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/log/")
+RAM_DISK = "/dev/shm/"
 # Downloads and settings, which runs are meant to share.
 SHARED = ("/huggingface/hub/", "/torch/hub/", "/.config/", "/matplotlib/", "/site-packages/", "/.triton/", "/.nv/")
 SHARED_VARIABLES = ("HF_HUB_CACHE", "TORCH_HOME")
@@ -54,7 +55,10 @@ class _Entries:
 def _is_data_folder(context: Context, path: object) -> bool:
     if isinstance(path, int):
         return False
-    folder = os.path.join(os.path.abspath(os.fsdecode(path or ".")), "")  # type: ignore[arg-type]
+    try:
+        folder = os.path.join(os.path.abspath(os.fsdecode(path or ".")), "")  # type: ignore[arg-type]
+    except OSError:  # the script has removed its working folder
+        return False
     if folder.startswith((*SYSTEM, os.path.join(sys.prefix, "lib"))):
         return False
     caller = next((name for name in calling_modules() if name.split(".")[0] not in LISTERS), "")
@@ -106,8 +110,8 @@ def _folders(*paths: str | None) -> list[str]:
 
 def _watch_files(context: Context) -> None:
     settings = context.settings
-    private = (*SYSTEM, *_folders(settings.scratch, settings.cache, os.environ.get("TMPDIR")))
-    ignored = (*private, *_folders(*settings.roots, *map(os.environ.get, SHARED_VARIABLES)))
+    own = tuple(_folders(settings.scratch, settings.cache, os.environ.get("TMPDIR")))
+    ignored = (*SYSTEM, *own, *_folders(*settings.roots, *map(os.environ.get, SHARED_VARIABLES)))
 
     def note_if_left_over(file: Any, name: Any) -> None:
         # Going by the time of writing also catches files that C code wrote, as torch.save does.
@@ -126,7 +130,8 @@ def _watch_files(context: Context) -> None:
         """Runs that overlap must not write to one file. This stops them before any has."""
         if settings.company > 1 and isinstance(name, str | bytes | os.PathLike):
             path = os.path.realpath(os.fsdecode(name))
-            if not (path.startswith(private) or any(part in path for part in SHARED if part != "/torch/hub/")):
+            is_private = path.startswith(own) or (path.startswith(SYSTEM) and not path.startswith(RAM_DISK))
+            if not (is_private or any(part in path for part in SHARED if part != "/torch/hub/")):
                 context.turns.alone(gate.OUTSIDE.format(ascii(path)))
 
     inspect, guard = context.record.safely(note_if_left_over), context.record.safely(before_writing)

@@ -4,6 +4,7 @@ They lie beside the run's records. Files need no set-up in a container, and surv
 """
 
 import os
+import time
 from typing import NamedTuple
 
 STATE = "gate.state"  # written by the run
@@ -13,6 +14,9 @@ ALONE = "gate.alone"  # any of its processes may write why it cannot share the m
 
 POLL_SECONDS = 0.005
 WIDTH = 80
+CUT_OFF = 75  # the exit code of a run that can no longer take part
+# The next second is not enough: a script may round the time, or read a clock that lags by a tick of the kernel.
+APART_SECONDS = 1.02
 
 # What a run is doing. In the last four it waits.
 FREE, TURN, BEHIND, READY, PARKED, LEAVING = "free", "turn", "behind", "ready", "parked", "leaving"
@@ -32,6 +36,11 @@ class State(NamedTuple):
     request: int = 0  # counts the times that it has asked
     ticks: int = 0  # steps of any unit so far
     prefetch: int = 0  # batches that loader workers keep ready
+
+
+def is_past(moment: float | None) -> bool:
+    """Whether a seed taken from the clock now differs from any taken up to that moment."""
+    return moment is not None and moment + APART_SECONDS < time.time()
 
 
 def put(file: int, *words: object) -> None:

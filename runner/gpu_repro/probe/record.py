@@ -4,6 +4,7 @@ Every write goes straight to the file, so a killed process loses nothing and a f
 repeats nothing. docs/results.md describes the format.
 """
 
+import contextlib
 import functools
 import json
 import os
@@ -28,7 +29,7 @@ class Record:
 
     def _begin(self) -> None:
         self.steps = 0
-        self.broken = False
+        self.broken = self._mute = False
         self._started = time.time()
         self._files: dict[str, int] = {}
         self._notes: Counter[object] = Counter()
@@ -43,7 +44,7 @@ class Record:
         return self._files[suffix]
 
     def _append(self, suffix: str, data: bytes) -> None:
-        while data:
+        while data and not self._mute:
             data = data[os.write(self._file(suffix), data) :]
 
     def write(self, *entries: dict[str, Any]) -> None:
@@ -72,8 +73,10 @@ class Record:
         self.broken = True
         try:
             self.write({"t": "fault", "text": traceback.format_exc()})
-        except OSError as error:  # the record will have no end, which the host notices
-            print(f"gpu-repro: cannot write the record: {error}", file=sys.stderr)
+        except OSError as error:
+            self._mute = True  # even if there is room again. The record will have no end, which the host notices.
+            with contextlib.suppress(Exception):  # the log lies on the same disk
+                print(f"gpu-repro: cannot write the record: {error}", file=sys.stderr)
 
     def safely(self, function: Callable[P, object]) -> Callable[P, None]:
         @functools.wraps(function)

@@ -12,7 +12,6 @@ from . import gate
 from .settings import Settings
 from .trail import LAST, Trail
 
-NO_HOST = 75
 MEMORY_SHARE = 0.6  # if all runs' caches together would take more of the card, each is emptied between turns
 
 
@@ -150,7 +149,7 @@ class Turns:
                 time.sleep(gate.POLL_SECONDS)
             else:  # the host is gone, and nobody else will end us
                 self._pid = None
-                os._exit(NO_HOST)
+                os._exit(gate.CUT_OFF)
 
     def _say(self, doing: str) -> None:
         gate.put(self._state, *gate.State(doing, os.getpid(), self._request, self._ticks, self.prefetch))
