@@ -14,6 +14,7 @@ import pytest
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.errors import UserError
 from gpu_repro.execute import project as projects
+from gpu_repro.execute.scratch import remove_tree
 from gpu_repro.records import read_processes
 from gpu_repro.spec.load import Overrides, load_spec
 from helpers import TRAINING
@@ -138,3 +139,18 @@ def test_out_never_deletes_what_we_did_not_write(project):
     added = project.write(".gpu-repro/runs/case-1/notes.txt", "precious")
     project.cli("check", "--", "true")
     assert added.read_text() == "precious"
+
+
+def test_a_copy_keeps_content_mode_and_time_and_its_removal_follows_no_link(project, tmp_path):
+    for number in range(2500):  # enough to be removed by several threads
+        (project.root / str(number)).touch()
+    tool = project.write("tool.sh", "." * 100_000)
+    tool.chmod(0o555), os.utime(tool, ns=(1, 2))
+    (project.root / "data").mkdir()
+    kept = project.write("data/rows.txt", "precious")
+    projects.copy_tree(projects.scan(project.root, [kept.parent], [], project.root), tmp_path / "copy")
+    copy = tmp_path / "copy/tool.sh"
+    assert (copy.stat().st_mode, copy.stat().st_mtime_ns) == (tool.stat().st_mode, 2)
+    assert copy.read_text() == tool.read_text()
+    remove_tree(tmp_path / "copy")
+    assert ((tmp_path / "copy").exists(), kept.read_text()) == (False, "precious")

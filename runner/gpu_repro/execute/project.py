@@ -5,6 +5,7 @@ import fcntl
 import os
 import shlex
 import shutil
+import stat
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -49,12 +50,13 @@ class Tree:
 def scan(root: Path, data: Collection[Path], skip: Collection[Path], workdir: Path) -> Tree:
     folders, files, links, shared = [], [], [], []
     sizes: Counter[str] = Counter()
-    total = 0
+    total, inside = 0, os.path.join(workdir, "")
+    start = len(os.path.join(root, ""))
     data_paths, skipped = set(map(str, data)), set(map(str, skip))
     pending = [str(root)]
     while pending:
         for entry in _entries(pending.pop()):
-            name = entry.path[len(os.path.join(root, "")) :]
+            name = entry.path[start:]
             if entry.name in LEFT_OUT or entry.path in skipped:
                 continue
             if entry.path in data_paths:
@@ -71,7 +73,7 @@ def scan(root: Path, data: Collection[Path], skip: Collection[Path], workdir: Pa
                 files.append(name)
                 size = entry.stat().st_size
                 total += size
-                sizes[_top_entry(entry.path, workdir)] += size + MAX_BYTES // MAX_FILES
+                sizes[_top_entry(entry.path, inside)] += size + MAX_BYTES // MAX_FILES
                 if total > MAX_BYTES or len(files) > MAX_FILES:
                     raise _too_large(root, sizes.most_common(1)[0][0])
     return Tree(root, tuple(folders), tuple(files), tuple(links), tuple(shared))
@@ -85,11 +87,10 @@ def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
         return  # the script could not read it either
 
 
-def _top_entry(path: str, workdir: Path) -> str:
-    """The entry for `data` that would cover this path."""
-    inside = os.path.join(workdir, "")
-    if path.startswith(inside):
-        return path[len(inside) :].partition(os.sep)[0]
+def _top_entry(path: str, workdir: str) -> str:
+    """The entry for `data` that would cover this path. `workdir` ends in a slash."""
+    if path.startswith(workdir):
+        return path[len(workdir) :].partition(os.sep)[0]
     parts = os.path.relpath(path, workdir).split(os.sep)
     return os.path.join(*parts[: parts.count("..") + 1])
 
@@ -107,25 +108,29 @@ def copy_tree(tree: Tree, target: Path) -> None:
         (target / name).mkdir()
     reflinks = True
     for name in tree.files:
-        source, copy = os.path.join(tree.root, name), os.path.join(target, name)
         with contextlib.suppress(PermissionError, FileNotFoundError):
-            reflinks = reflinks and _reflink(source, copy)
-            if not reflinks:
-                shutil.copyfile(source, copy)
-            shutil.copystat(source, copy)
+            reflinks = _copy_file(f"{tree.root}/{name}", f"{target}/{name}", reflinks)
     for name in tree.links:
         os.symlink(_link_target(tree.root, name, target), target / name)
     for name in tree.shared:
         os.symlink(os.path.realpath(tree.root / name), target / name)
 
 
-def _reflink(source: str, copy: str) -> bool:
-    with open(source, "rb") as reader, open(copy, "wb") as writer:
-        try:
-            fcntl.ioctl(writer.fileno(), FICLONE, reader.fileno())
-        except OSError:
-            return False
-    return True
+def _copy_file(source: str, copy: str, reflink: bool) -> bool:
+    """Returns whether a reflink did it. It makes fewer system calls than `shutil.copy2`."""
+    with open(source, "rb", buffering=0) as reader, open(copy, "xb") as writer:
+        status = os.fstat(reader.fileno())
+        if reflink:
+            try:
+                fcntl.ioctl(writer.fileno(), FICLONE, reader.fileno())
+            except OSError:
+                reflink = False
+        if not reflink:
+            shutil.copyfileobj(reader, writer)
+            writer.flush()
+        os.chmod(writer.fileno(), stat.S_IMODE(status.st_mode))
+        os.utime(writer.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+    return reflink
 
 
 def _link_target(root: Path, name: str, copy: Path) -> Path:

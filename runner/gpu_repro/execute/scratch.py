@@ -18,6 +18,7 @@ from gpu_repro.execute.processes import end_processes
 PREFIX = "gpu-repro-"
 HURRIED_SECONDS = 2  # GitHub allows a cancelled step about 7 in all
 ROOM_BYTES = 1 << 18
+THREADS, FILES_PER_THREAD = 16, 1000
 # The janitor waits for a line from us. If its input ends without one, we died or left in a hurry.
 JANITOR = 'read -r line || exec "$0" -m gpu_repro.execute.scratch "$1"'
 
@@ -48,6 +49,8 @@ def require_room(folder: Path) -> None:
 
 
 def remove_tree(folder: Path) -> None:
+    if not folder.is_symlink():
+        _unlink_side_by_side([f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names])
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():  # the script made something read-only
         for parent, folders, _ in os.walk(folder):
@@ -56,6 +59,23 @@ def remove_tree(folder: Path) -> None:
                     with contextlib.suppress(OSError):
                         os.chmod(path, stat.S_IRWXU)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unlink_side_by_side(paths: list[str]) -> None:
+    """Once files have reached the disk, each may take a millisecond of waiting, as with the `discard` option."""
+    pending = iter(paths)
+
+    def unlink() -> None:
+        for path in pending:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+
+    count = min(len(paths) // FILES_PER_THREAD, THREADS)
+    threads = [threading.Thread(target=unlink, daemon=True) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
 
 
 def _clear(folder: Path) -> None:
