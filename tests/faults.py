@@ -14,7 +14,10 @@ from helpers import Checked
 
 # A shell line makes the runs go one at a time.
 TOGETHER, ALONE = {"script": "train.py"}, {"command": "cd . && exec python train.py"}
-both_ways = pytest.mark.parametrize("way", [TOGETHER, ALONE], ids=["together", "alone"])
+# Runs that fail together start again alone, so the first way tries much of the second.
+both_ways = pytest.mark.parametrize(
+    "way", [pytest.param(TOGETHER, id="together"), pytest.param(ALONE, id="alone", marks=pytest.mark.slow)]
+)
 
 
 def spec_of(way, **more):

@@ -9,7 +9,7 @@ import uuid
 import psutil
 import pytest
 
-from faults import ALONE, TOGETHER, spec_of
+from faults import TOGETHER, both_ways, spec_of
 from gpu_repro.execute import gpus, locks, rota
 from gpu_repro.execute.cards import Card
 from gpu_repro.execute.lanes import spread
@@ -131,7 +131,7 @@ def test_a_failure_in_one_lane_stops_the_others():
     assert sorted(started) == [0, 1]
 
 
-@pytest.mark.parametrize("way", [TOGETHER, ALONE], ids=["together", "alone"])
+@both_ways
 def test_no_way_of_reading_the_clock_gives_two_runs_one_seed(project, way):
     readings = "import colorsys\nprint(int(time.time()), round(time.time()), time.strftime('%S'))\n"
     project.write("train.py", f"import time\ntime.sleep(0.6 - time.time() % 1 + (time.time() % 1 > 0.6))\n{readings}")
@@ -215,6 +215,24 @@ def test_a_time_limit_that_passes_between_turns_does_not_make_runs_agree(project
     results = project.run_together(project.spec(), 2)
     assert "stop by the clock" in capsys.readouterr().err
     assert [result.step_count for result in results] == [10, 10]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("more", [0, 1], ids=["at once", "a step later"])
+def test_a_script_that_trains_for_a_set_time_is_judged_alone(project, capsys, more):
+    script = f"""
+        import time, torch
+        torch.manual_seed(0)
+        model, began = torch.nn.Linear(4, 1), None
+        while began is None or time.time() - began < 8:
+            for _ in range({1 + more}):
+                model(torch.randn(8, 4)).square().mean().backward()
+            began = began or time.time()
+    """
+    project.write("train.py", script)
+    results = project.run_together(project.spec(), 3)
+    assert "stop by the clock" in capsys.readouterr().err
+    assert len({result.step_count for result in results}) > 1
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ FIRST_TURN_SECONDS, GROWTH, LONGEST_TURN_SECONDS = 0.35, 1.3, 2.0
 TICKS_PER_PREFETCHED = 8  # a loader's head start from the pause must be a small part of a turn
 LISTEN_SECONDS = 5
 STUCK_SECONDS = 10
+SOON_TICKS, SOON_SHARE = 4, 0.02  # a script may take a few more steps before it looks at the clock
 SPARE_MEMORY = 0.1  # of the host's
 WAITING = (gate.BEHIND, gate.READY, gate.PARKED, gate.LEAVING)
 
@@ -46,7 +47,7 @@ class Seat:
         self.rounds: list[float] = []  # when it finished each
         self.arrived = math.inf  # when it was done with starting up
         self.left: float | None = None  # when it was through
-        self.left_after_pause = False  # with no step in between
+        self.left_after_pause = False  # soon after one, that is
 
     def read(self) -> None:
         if self._state_file is None and (self._records / gate.STATE).exists():
@@ -177,7 +178,8 @@ class Rota:
     def _end_turn(self, seat: Seat, began: float, first_tick: int) -> None:
         self._turn = None
         seat.rounds.append(time.time())
-        seat.left_after_pause = seat.left is not None and seat.state.ticks == first_tick
+        is_soon = seat.state.ticks - first_tick <= min(SOON_TICKS, SOON_SHARE * first_tick)
+        seat.left_after_pause = seat.left is not None and is_soon
         if seat.left is None and seat.state.ticks > first_tick:
             pace = (time.monotonic() - began) / (seat.state.ticks - first_tick)
             self._tick_seconds = pace if seat is self._seats[0] else min(pace, self._tick_seconds)
