@@ -253,3 +253,12 @@ def test_starting_again_keeps_other_peoples_files_and_no_descriptor(project, tmp
     project.run_together(spec, 2)
     assert list(theirs.parent.iterdir()) == [theirs]
     assert psutil.Process().num_fds() <= before
+
+
+def test_each_case_is_asked_whether_its_runs_may_overlap(project):
+    project.write("train.py", "import sys\nprint(f'x={sys.argv[1]}')")
+    project.write("start.sh", "python train.py $(date +%s)")
+    spec = project.spec(spec_of({"command": "{program} start.sh"}, matrix={"program": ["python", "sh"]}))
+    with project._runner(spec) as runner:
+        results = runner.run([Run(cases_of(spec)[1], "as-written", 1, "run", Changes(), None)] * 3)
+    assert len({result.readings["x"].value for result in results}) == 3

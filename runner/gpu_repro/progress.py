@@ -15,7 +15,7 @@ from gpu_repro.report.text import one_line
 QUIET_SECONDS = 60  # without a terminal, a long run still shows signs of life
 
 
-class _Console(Console):
+class SteadyConsole(Console):
     def on_broken_pipe(self) -> None:
         """The check goes on when nobody reads its progress. Rich would exit with 1, which is a verdict."""
         with open(os.devnull, "w") as nowhere:
@@ -24,7 +24,7 @@ class _Console(Console):
 
 class Progress:
     def __init__(self) -> None:
-        self.console = _Console(stderr=True, soft_wrap=True, highlight=False)
+        self.console = SteadyConsole(stderr=True, soft_wrap=True, highlight=False)
         self._lines: list[Line] = []
         self._live: Live | None = None
         self._lock = threading.Lock()

@@ -1,19 +1,50 @@
-"""Signs that overlapping has changed what runs did. Such runs count for nothing, and start again alone."""
+"""Where overlapping could change what runs do: what is known in advance, and the signs afterwards."""
 
 import itertools
+import os
 import re
 import time
 from collections.abc import Sequence
 
 from gpu_repro.analysis.trouble import REFUSAL, trouble_with
+from gpu_repro.execute.attempt import Bench
+from gpu_repro.plan import Case
 from gpu_repro.results import Result
+from gpu_repro.spec.model import Spec
+from gpu_repro.spec.placeholders import fill
 
+PYTHON = re.compile(r"python[\d.]*")
+LAUNCHERS = ("torch.distributed.", "accelerate.", "deepspeed", "ray.")
 OUT_OF_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED", re.IGNORECASE)
 FAILED = "a run failed beside others"
 BY_THE_CLOCK = "the script seems to stop by the clock"
 
 
+def may_overlap(bench: Bench, case: Case) -> bool:
+    shares_temp = "TMPDIR" in {*bench.spec.env, *dict(bench.spec.command.env)}  # the probe takes it for the run's own
+    return _is_one_python(bench.spec, case) and not shares_temp and not _results_lie_outside(bench, case)
+
+
+def _is_one_python(spec: Spec, case: Case) -> bool:
+    """Anything else may start several processes, or read the clock before the probe is there."""
+    words = spec.command.argv({**case.values, "seed": "", "out": ""})
+    if (spec.gpus_per_run or 1) > 1 or any(word.startswith(LAUNCHERS) for word in words[1:3]):
+        return False
+    return words[0].endswith(".py") if spec.is_script else bool(PYTHON.fullmatch(os.path.basename(words[0])))
+
+
+def _results_lie_outside(bench: Bench, case: Case) -> bool:
+    """Runs that overlap would then be judged by one and the same file."""
+    spec, root = bench.spec, bench.workspace.root
+    names = [*(metric.file for metric in spec.metrics if metric.file), *spec.outputs]
+    filled = (fill(name, {**case.values, "seed": "1", "out": str(root)}) for name in names)
+    paths = [(spec.workdir / os.path.expanduser(name)).resolve() for name in filled]
+    shared = [path.resolve() for path in bench.workspace.shared_paths()]
+    return any(not path.is_relative_to(root) or any(map(path.is_relative_to, shared)) for path in paths)
+
+
 def harm_in(results: Sequence[Result], check_started: float) -> str | None:
+    """Why these runs count for nothing, and must start again alone."""
     for result in results:
         failed = trouble_with(result) and REFUSAL not in result.log_tail
         if failed and (len(results) > 1 or OUT_OF_MEMORY.search(result.log_tail)):

@@ -4,8 +4,6 @@ import contextlib
 import errno
 import itertools
 import math
-import os
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +13,7 @@ from dataclasses import replace
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.errors import UserError
 from gpu_repro.execute.attempt import RESCUED_BYTES, Attempt, Bench
-from gpu_repro.execute.harm import BY_THE_CLOCK, harm_in
+from gpu_repro.execute.harm import BY_THE_CLOCK, harm_in, may_overlap
 from gpu_repro.execute.locks import CardLock
 from gpu_repro.execute.monitor import Monitor
 from gpu_repro.execute.rota import MustRunAlone, Rota, Seat
@@ -25,12 +23,8 @@ from gpu_repro.execute.workspace import View
 from gpu_repro.plan import Run
 from gpu_repro.progress import Progress
 from gpu_repro.results import Result
-from gpu_repro.spec.model import Spec
-from gpu_repro.spec.placeholders import fill
 
 LARGEST_GROUP = 16
-PYTHON = re.compile(r"python[\d.]*")
-LAUNCHERS = ("torch.distributed.", "accelerate.", "deepspeed", "ray.")
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -72,8 +66,7 @@ class Runner:
         self._check_started = check_started
         self._numbers = itertools.count(1)
         self._last_ended = 0.0
-        variables = {*bench.spec.env, *dict(bench.spec.command.env)}  # the probe takes TMPDIR for the run's own
-        self.overlaps = _is_one_python(bench.spec) and "TMPDIR" not in variables and not _results_lie_outside(bench)
+        self._must_run_alone = False
         self._turn = CardLock(monitor.uuids, "turn")
         self._tenancy = CardLock(monitor.uuids, "memory")  # shared by runs that take turns
 
@@ -86,12 +79,13 @@ class Runner:
         results: list[Result] = []
         waiting = list(runs)
         while waiting := [run for run in waiting if not any(_failed_like(run, result) for result in results)]:
-            group = waiting[: LARGEST_GROUP if self.overlaps else 1]
+            overlaps = not self._must_run_alone and may_overlap(self._bench, waiting[0].case)
+            group = waiting[: LARGEST_GROUP if overlaps else 1]
             try:
-                results += self._together(group) if self.overlaps else [self._alone(group[0])]
+                results += self._together(group) if overlaps else [self._alone(group[0])]
                 waiting = waiting[len(group) :]
             except MustRunAlone as reason:
-                self.overlaps = False
+                self._must_run_alone = True
                 self._progress.say(f"starting again, one run at a time: {reason}")
         return results
 
@@ -167,24 +161,6 @@ class Runner:
             self._last_ended = time.time()
             for attempt, result in itertools.zip_longest(attempts, results):
                 attempt.close(result, hurried)
-
-
-def _is_one_python(spec: Spec) -> bool:
-    """Anything else may start several processes, or read the clock before the probe is there."""
-    words = spec.command.argv({**spec.cases[0], "seed": "", "out": ""})
-    if (spec.gpus_per_run or 1) > 1 or any(word.startswith(LAUNCHERS) for word in words[1:3]):
-        return False
-    return words[0].endswith(".py") if spec.is_script else bool(PYTHON.fullmatch(os.path.basename(words[0])))
-
-
-def _results_lie_outside(bench: Bench) -> bool:
-    """Runs that overlap would then be judged by one and the same file."""
-    spec, root = bench.spec, bench.workspace.root
-    names = [*(metric.file for metric in spec.metrics if metric.file), *spec.outputs]
-    filled = (fill(name, {**case, "seed": "1", "out": str(root)}) for name in names for case in spec.cases)
-    paths = [(spec.workdir / os.path.expanduser(name)).resolve() for name in filled]
-    shared = [path.resolve() for path in bench.workspace.shared_paths()]
-    return any(not path.is_relative_to(root) or any(map(path.is_relative_to, shared)) for path in paths)
 
 
 def _failed_like(run: Run, result: Result) -> bool:
