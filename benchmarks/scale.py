@@ -21,11 +21,11 @@ TRAINING = """
 import sys, torch
 torch.manual_seed(0)
 torch.set_num_threads(1)
-model = torch.nn.Linear(8, 1)
+model = torch.nn.Linear(1, 1, bias=False)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 for step in range(int(sys.argv[1])):
-    loss = (model(torch.randn(4, 8)) - 1).square().mean()
-    optimizer.zero_grad()
+    loss = model(torch.randn(1))
+    model.weight.grad = None
     loss.backward()
     optimizer.step()
     print("score", loss.item())
