@@ -63,7 +63,8 @@ def hanging_check(project, temp, way, cases=("hangs",)):
     return check
 
 
-@pytest.mark.parametrize(("way", "number"), [(TOGETHER, signal.SIGTERM), (ALONE, signal.SIGINT)], ids=["term", "int"])
+@both_ways
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)], ids=str)
 def test_an_interrupted_check_keeps_its_finished_cases_and_its_logs(project, temp, way, number):
     check = hanging_check(project, temp, way, ("ends", "hangs"))
     check.process.send_signal(number)
@@ -74,6 +75,7 @@ def test_an_interrupted_check_keeps_its_finished_cases_and_its_logs(project, tem
     wait_for(lambda: not left_in(temp), 30)
 
 
+@pytest.mark.slow
 def test_a_signal_while_a_run_is_being_ended_does_not_spare_it(project, temp):
     sign = temp.parent / "sign"
     command = f"trap 'mkdir {sign}' TERM; while :; do sleep 1 || true; done"
@@ -147,6 +149,7 @@ def test_a_result_lost_to_a_full_disk_is_no_pass(project, small_disk, way):
     assert left_in(disk) == []
 
 
+@pytest.mark.slow
 def test_a_disk_with_room_for_one_run_is_enough(project, small_disk):
     disk = small_disk(8)
     project.write("train.py", "print('x=1')")
@@ -157,6 +160,7 @@ def test_a_disk_with_room_for_one_run_is_enough(project, small_disk):
     assert (checked.exit_code, "the disk is full" in checked.stderr) == (0, True), checked.stdout
 
 
+@pytest.mark.slow
 def test_a_full_output_folder_is_an_error_that_says_so(project, temp, small_disk):
     disk = small_disk(1)
     project.write("train.py", "print('.' * (2 << 20), 'x=1')")
@@ -192,6 +196,7 @@ def test_bytecode_that_a_full_cache_cut_short_is_not_used(project, tmp_path, mon
     assert (project.run(None, spec).log_tail, cached.read_bytes()[:16]) == ("x=1", whole[:16])
 
 
+@pytest.mark.slow
 def test_a_check_goes_on_when_nobody_reads_its_progress(project, temp):
     project.write("train.py", "print('x=1')")
     project.write("gpu-repro.yml", spec_of(TOGETHER))
@@ -202,6 +207,7 @@ def test_a_check_goes_on_when_nobody_reads_its_progress(project, temp):
     assert (checked.exit_code, checked.report["verdict"]) == (0, "pass")
 
 
+@pytest.mark.slow
 def test_a_bug_of_ours_keeps_the_finished_cases(project, tmp_path, monkeypatch):
     report = checking.case_report
     monkeypatch.setattr(

@@ -152,6 +152,7 @@ def test_runs_that_took_one_seed_from_the_clock_all_the_same_start_again(project
     assert "one seed from the clock" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_script_that_holds_its_clock_still_does_not_wait_for_ever(project, monkeypatch):
     monkeypatch.setattr(rota, "STUCK_SECONDS", 2)
     project.write("train.py", "import time\ntime.time = lambda: 0.0\nimport colorsys\nprint('x=1')")
