@@ -21,7 +21,6 @@ from .sheets import raw_stream
 from .tensors import LOWEST_ADDRESS, has_memory
 
 ASYNCHRONOUS_BYTES = 1 << 16  # CUDA uploads this much from ordinary memory without waiting
-TABLE_BLOCK = 1 << 16  # numbers
 
 size_of = operator.attrgetter("nbytes")
 dtype_of = operator.attrgetter("dtype")
@@ -48,7 +47,6 @@ class DeviceHasher:
     def __init__(self, kernel_cache: str) -> None:
         self._kernel_cache = kernel_cache
         self._kernels: dict[int, Kernels | None] = {}
-        self.tables = Tables()
         self.method = "triton"
 
     def one(self, tensor: torch.Tensor, device: int, out: torch.Tensor, slot: int) -> None:
@@ -82,7 +80,7 @@ class DeviceHasher:
         from . import kernel
 
         sample = torch.arange(40_001, device=device).to(torch.bfloat16)
-        table = self.tables.make([sample], (sample.data_ptr(),), (sample.nbytes,))
+        table = make_table([sample], (sample.data_ptr(),), (sample.nbytes,))
         out = torch.zeros(3, dtype=torch.int64, device=device)
         self._kernels[device] = Kernels(
             kernel.fingerprint_one[1,](sample.data_ptr(), 4, out.data_ptr(), num_warps=8),
@@ -94,31 +92,15 @@ class DeviceHasher:
             raise ArithmeticError("the Triton kernels and the plain path disagree")
 
 
-class Tables:
-    """They share large blocks: an allocation for each would move the next gradients, which then need a new table."""
-
-    def __init__(self) -> None:
-        self._free: dict[tuple[int, int], torch.Tensor] = {}  # by device and stream
-
-    def make(self, tensors: list[torch.Tensor], addresses: tuple[int, ...], sizes: tuple[int, ...]) -> Table:
-        if min(addresses) < LOWEST_ADDRESS:
-            sizes = tuple(size if has_memory(tensor) else 0 for size, tensor in zip(sizes, tensors, strict=True))
-        rest, blocks = _other_columns(sizes, tuple(map(dtype_of, tensors)))
-        host = torch.frombuffer(array("q", addresses) + rest, dtype=torch.int64)
-        if host.nbytes > ASYNCHRONOUS_BYTES:
-            host = host.pin_memory()
-        device = tensors[0].get_device()
-        columns = self._room(device, host.numel()).copy_(host, non_blocking=True)
-        return Table(columns, columns.data_ptr(), device, len(tensors), blocks)
-
-    def _room(self, device: int, count: int) -> torch.Tensor:
-        key = device, raw_stream(device)
-        free = self._free.get(key)
-        if free is None or free.numel() < count:
-            with torch.inference_mode(False):
-                free = torch.empty(max(count, TABLE_BLOCK), dtype=torch.int64, device=device)
-        self._free[key] = free[count:]
-        return free[:count]
+def make_table(tensors: list[torch.Tensor], addresses: tuple[int, ...], sizes: tuple[int, ...]) -> Table:
+    if min(addresses) < LOWEST_ADDRESS:
+        sizes = tuple(size if has_memory(tensor) else 0 for size, tensor in zip(sizes, tensors, strict=True))
+    rest, blocks = _other_columns(sizes, tuple(map(dtype_of, tensors)))
+    host = torch.frombuffer(array("q", addresses) + rest, dtype=torch.int64)
+    if host.nbytes > ASYNCHRONOUS_BYTES:
+        host = host.pin_memory()
+    columns = host.to(tensors[0].device, non_blocking=True)
+    return Table(columns, columns.data_ptr(), columns.get_device(), len(tensors), blocks)
 
 
 @functools.lru_cache(64)

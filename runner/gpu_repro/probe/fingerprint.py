@@ -12,7 +12,7 @@ from collections.abc import Callable
 import torch
 
 from . import mixing
-from .device import DeviceHasher, Table, size_of
+from .device import DeviceHasher, Table, make_table, size_of
 from .sheets import Sheets, raw_stream
 from .tensors import PLAIN, is_dense, pieces
 
@@ -106,7 +106,7 @@ class Fingerprinter:
     def _new_table(self, tensors: list[torch.Tensor], key: Key) -> Table:
         if len(self._tables) >= CACHED_TABLES:
             self._tables.clear()
-        table = self._tables[key] = self.hasher.tables.make(tensors, key[1], key[2])
+        table = self._tables[key] = make_table(tensors, key[1], key[2])
         return table
 
     def _launch(self, tensors: list[torch.Tensor], table: Table) -> Later:
