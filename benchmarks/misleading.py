@@ -41,7 +41,7 @@ def starved():
 
 def depthwise():
     layers = [nn.Conv1d(256, 256, 31, groups=256) if index % 2 else nn.PReLU(256) for index in range(4)]
-    return nn.Sequential(*layers), [torch.randn(64, 256, 2048, device="cuda")] * 150, True
+    return nn.Sequential(*layers), [torch.randn(64, 256, 2048, device="cuda")] * 300, True
 
 
 torch.manual_seed(0)

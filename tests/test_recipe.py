@@ -58,6 +58,7 @@ def test_exec_without_a_recipe_holds_everything_and_installs_our_kernels(project
 def test_exec_holds_a_lean_recipe_and_lets_an_allowed_op_through(project):
     flags = {"strict": True, "cudnn.benchmark": False, "fill_uninitialized_memory": False}
     recipe = {"version": 1, "flags": flags, "variables": {"PYTHONHASHSEED": "3"}, "allowed_ops": ["aten::put_"]}
+    recipe["replacements"] = True  # which cover that op too
     project.write("gpu-repro.recipe.json", "\ufeff" + json.dumps(recipe))
     done = execute(project)
     assert (done.exit_code, done.stdout.splitlines()[:2]) == (7, ["True False 3 False", "False None"]), done.stderr

@@ -65,6 +65,13 @@ def test_a_mode_gets_the_samples_of_its_own_steps_and_card_once_the_readings_hav
     assert telemetry_of(found["first"], log) == Telemetry(watts=20, unknown="SM and tensor activity: no counters")
 
 
+def test_samples_follow_the_card_when_the_host_runs_ahead_of_it():
+    hurried = run(1)
+    hurried.trainers[0].curves.clock[:] = array("d", [1 + step / 1000 for step in range(20)])
+    log = CardLog(tuple(Sample("GPU-a", at / 10 + 0.02, at / 10 + 0.12, watts=at) for at in range(40)))
+    assert [sample.watts for sample in samples_during({"one": [hurried]}, log, 1)["one"]] == list(range(13, 28))
+
+
 def test_counters_come_from_dcgm_without_gpm_and_never_beside_a_profiler(tmp_path, monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlGpmQueryDeviceSupport", lambda _: SimpleNamespace(isSupportedDevice=0))
     monkeypatch.setenv("PATH", str(tmp_path))

@@ -52,13 +52,15 @@ def samples_during(modes: Mapping[str, Sequence[Result]], log: CardLog, warmup: 
 
 def _stretches(result: Result, warmup: int) -> Iterator[tuple[float, float, float]]:
     """Of the wall clock, in which the run did nothing but take steps; and the seconds that the last of them took."""
-    curves, began = result.trainers[0].curves, None
+    curves, began, device_seconds = result.trainers[0].curves, None, 0.0
     for step in range(max(warmup, 1), len(curves.clock) + 1):
         if step < len(curves.clock) and curves.milliseconds[step] > 0 and not curves.aside[step]:
             began = began or curves.clock[step - 1]
+            device_seconds += curves.milliseconds[step] / 1e3
         elif began:
-            yield began, curves.clock[step - 1], curves.milliseconds[step - 1] / 1e3
-            began = None
+            # The clock is the host's, which may have run far ahead of the card.
+            yield began, max(curves.clock[step - 1], began + device_seconds), curves.milliseconds[step - 1] / 1e3
+            began, device_seconds = None, 0.0
 
 
 def telemetry_of(samples: Sequence[Sample], log: CardLog) -> Telemetry:

@@ -46,6 +46,6 @@ def outside_files(results: Sequence[Result]) -> Iterator[Finding]:
             WARNING,
             f"a run read {', '.join(paths[:SHOWN_FILES])}{more}, written during an earlier run",
             evidence=("If whatever makes it is unseeded, the runs agree here and differ on another machine.",),
-            fix=Fix("Keep it inside the project or under {out}, where each run has its own, and check again."),
+            fix=Fix("Keep it at a relative path or under {out}, where each run has its own, and check again."),
             **at(site),
         )

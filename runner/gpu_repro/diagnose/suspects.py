@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpu_repro.analysis.observed import at
-from gpu_repro.probe.first_use import AFTER_FORK
-from gpu_repro.probe.settings import FIXED_SEED, Changes, Site, pin_name
+from gpu_repro.probe.settings import AFTER_FORK, FIXED_SEED, Changes, Site, pin_name
 from gpu_repro.records import Note
 from gpu_repro.report.model import WARNING, Finding, Fix
 from gpu_repro.results import Result

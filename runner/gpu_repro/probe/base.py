@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from .context import Context
+from .patching import Bystander
 from .sites import PROBE
 
 INSTALLED = "-packages/"
@@ -39,14 +40,14 @@ def install(context: Context) -> None:
     context.before_exit.append(note_installed_copies)
 
 
-class _IntoTheCopy:
+class _IntoTheCopy(Bystander):
     """An editable install leads to the checkout, by a path entry or by a finder of its own."""
 
     def __init__(self, copy: str, checkout: str, is_base: bool) -> None:
+        super().__init__()
         self._is_base = is_base
         self._copy = os.path.join(copy, "")
         self._checkout = os.path.join(checkout, "")
-        self._searching: set[str] = set()
 
     def moved(self, path: str) -> str:
         real = os.path.join(os.path.realpath(path), "") if os.path.isabs(path) else ""
@@ -59,16 +60,11 @@ class _IntoTheCopy:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name in self._searching or name.startswith("_gpu_repro"):
+        if name.startswith("_gpu_repro"):
             return None
         if path is not None and not self._is_base:  # a submodule follows its package
             return None
-        self._searching.add(name)
-        try:
-            found = (f.find_spec(name, path, target) for f in sys.meta_path if hasattr(f, "find_spec"))
-            spec = next(filter(None, found), None)
-        finally:
-            self._searching.discard(name)
+        spec = self.ask_the_others(name, path, target)
         if spec is None or not spec.has_location or not spec.origin or self.moved(spec.origin) == spec.origin:
             if spec and not spec.has_location and spec.submodule_search_locations:  # a namespace package
                 spec.submodule_search_locations = list(map(self.moved, spec.submodule_search_locations))

@@ -9,9 +9,9 @@ from types import ModuleType
 from typing import Any
 
 from .context import Context
-from .first_use import AFTER_FORK, FirstUse
+from .first_use import FirstUse
 from .patching import Function, around
-from .settings import FIXED_SEED
+from .settings import AFTER_FORK, FIXED_SEED
 from .sites import calling_modules
 
 SEED_RANGE = 1 << 32

@@ -13,9 +13,7 @@ from types import FrameType
 from typing import Any
 
 from .context import Context
-from .settings import Site
-
-AFTER_FORK = "random-after-fork"  # Python seeds `random` afresh from the OS in a forked child
+from .settings import AFTER_FORK, Site
 
 
 def _numpy_state() -> object:

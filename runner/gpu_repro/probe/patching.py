@@ -10,22 +10,34 @@ from typing import Any
 Function = Callable[..., Any]
 
 
-class _ImportWatcher:
+class Bystander:
+    """An import finder that asks the others, to see or change what they find."""
+
     def __init__(self) -> None:
-        self.waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
         self._searching: set[str] = set()
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    def ask_the_others(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name not in self.waiting or name in self._searching:
+        if name in self._searching:
             return None
         self._searching.add(name)
         try:
             found = (f.find_spec(name, path, target) for f in sys.meta_path if hasattr(f, "find_spec"))
-            spec = next(filter(None, found), None)
+            return next(filter(None, found), None)
         finally:
             self._searching.discard(name)
+
+
+class _ImportWatcher(Bystander):
+    def __init__(self) -> None:
+        super().__init__()
+        self.waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec = self.ask_the_others(name, path, target) if name in self.waiting else None
         if spec is not None and spec.loader is not None:
             self._follow(name, spec.loader)
         return spec

@@ -9,6 +9,7 @@ RECIPE_VARIABLE = "GPU_REPRO_RECIPE"  # under `gpu-repro exec`, holds the recipe
 SEED_VARIABLE = "GPU_REPRO_SEED"
 RECORD_VERSION = 1
 EVERYWHERE = "*"
+AFTER_FORK = "random-after-fork"  # Python seeds `random` afresh from the OS in a forked child
 PROFILED_STEPS = 3
 FIXED_SEED = 42  # what a pinned generator is seeded with
 

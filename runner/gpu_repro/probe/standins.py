@@ -14,10 +14,10 @@ _kept: list[object] = []  # torch drops a registration with its owner
 
 def install(context: Context, torch: Any) -> None:
     changes = context.settings.changes
+    for name in changes.allowed_ops:  # first, since the replacements leave alone an op that is taken
+        _allow(torch, name)
     if changes.replacements:
         _kept.append(_replacements().install(_on_use=lambda op: context.record.note("replacement", None, op)))
-    for name in changes.allowed_ops:
-        _allow(torch, name)
 
 
 def _replacements() -> Any:

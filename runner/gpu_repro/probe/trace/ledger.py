@@ -19,6 +19,7 @@ Receipt = list[int]  # places in the ledger, one for each piece of a tensor
 class Ledger:
     def __init__(self, context: Context, hasher: DeviceHasher) -> None:
         self._hasher = hasher
+        self.adding = False  # hashing calls ops too. Traced, they would take the slot that is being written.
         self._buffers: dict[int, torch.Tensor] = {}
         self._values: list[int] = []
         self._waiting: dict[int, list[int]] = {}  # by device: the places that its slots stand for
@@ -38,7 +39,11 @@ class Ledger:
         return self._buffers[device]
 
     def add(self, tensor: torch.Tensor) -> Receipt:
-        return [self._add_on_gpu(piece) if piece.is_cuda else self._add_on_host(piece) for piece in pieces(tensor)]
+        self.adding = True
+        try:
+            return [self._add_on_gpu(piece) if piece.is_cuda else self._add_on_host(piece) for piece in pieces(tensor)]
+        finally:
+            self.adding = False
 
     def _add_on_host(self, tensor: torch.Tensor) -> int:
         self._values.append(host_fingerprint(tensor))

@@ -60,7 +60,7 @@ class Twin:
         For dense floating-point inputs the shapes decide the kernel and its order of work, so one of
         twelve equal layers stands for all. Where there are indices, the values matter too.
         """
-        if self._observer.captured is not None or self._record.broken:
+        if self._observer.captured is not None or self._record.broken or self._ledger.adding:
             return False
         if not inputs or not PLAIN.issuperset(map(type, inputs)):
             return False
