@@ -48,7 +48,7 @@ CODES = {
         "like that can hide unseeded preprocessing: the runs agree here, and not on another machine. Always "
         "a warning.",
         "The time of writing is checked on each file that Python opens for reading. Download caches are left out.",
-        "Keep the file inside the project or under `{out}`, where each run has its own, and check again.",
+        "Keep the file at a relative path or under `{out}`, where each run has its own, and check again.",
     ),
     "uninitialized-memory": Code(
         "Memory is read before it is written. Deterministic mode fills new memory with NaN, which often "
