@@ -17,7 +17,8 @@ from gpu_repro.execute.attempt import Bench
 from gpu_repro.execute.local import LocalBackend
 from gpu_repro.execute.monitor import Monitor
 from gpu_repro.execute.runner import Runner, prepare
-from gpu_repro.execute.workspace import Workspace, scratch_folder
+from gpu_repro.execute.scratch import scratch_folder
+from gpu_repro.execute.workspace import Workspace
 from gpu_repro.modes import changes_for
 from gpu_repro.plan import Run, cases_of
 from gpu_repro.probe.settings import Changes

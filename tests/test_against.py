@@ -8,7 +8,8 @@ import pytest
 from gpu_repro.against.base import prepare_base
 from gpu_repro.execute.attempt import Bench
 from gpu_repro.execute.local import LocalBackend
-from gpu_repro.execute.workspace import Workspace, scratch_folder
+from gpu_repro.execute.scratch import scratch_folder
+from gpu_repro.execute.workspace import Workspace
 from gpu_repro.progress import Progress
 
 BEFORE = """

@@ -154,3 +154,26 @@ def test_a_copy_keeps_content_mode_and_time_and_its_removal_follows_no_link(proj
     assert copy.read_text() == tool.read_text()
     remove_tree(tmp_path / "copy")
     assert ((tmp_path / "copy").exists(), kept.read_text()) == (False, "precious")
+
+
+def test_out_may_be_a_folder_that_other_tools_write_to(project):
+    theirs = [project.write("results/junit.xml", "<testsuites/>"), project.write("results/recipe.json", "{}")]
+    project.write("train.py", "print('x=1')")
+    project.write("gpu-repro.yml", "script: train.py\nmetrics: {x: {pattern: 'x=(.)'}}")
+    assert project.cli("check", "--out", "results").exit_code == 0
+    theirs.append(project.write("results/runs/experiment/log.txt", "precious"))
+    assert "junit.xml is not ours" in project.cli("check", "--out", "results", "--", "true").stderr
+    assert [path.read_text() for path in theirs] == ["<testsuites/>", "{}", "precious"]
+    assert "<title>ERROR" in (project.root / "results/report.html").read_text()
+
+
+def test_a_cache_at_an_absolute_path_in_the_checkout_is_reported(project):
+    script = f"""
+        import os, random
+        path = {str(project.root / "cache.txt")!r}
+        if not os.path.exists(path):
+            open(path, "w").write(str(random.random()))
+        print("x", open(path).read())
+    """
+    checked = project.check(script, "script: train.py\nmetrics: {x: {pattern: 'x (.+)'}}")
+    assert [finding["line"] for finding in checked.findings("outside-file")] == [5]

@@ -9,17 +9,17 @@ import textwrap
 from dataclasses import replace
 from pathlib import Path
 
-from rich.console import Console
-
 from gpu_repro import output, recipe, shards
 from gpu_repro.assemble import unchecked
 from gpu_repro.check import Options, check
 from gpu_repro.codes import CODES
 from gpu_repro.errors import UserError, suggest
 from gpu_repro.execute.gpus import choose_gpus, needs_gpu
+from gpu_repro.execute.scratch import scratch_folder
 from gpu_repro.execute.secrets import Redactor
-from gpu_repro.execute.workspace import Workspace, scratch_folder
+from gpu_repro.execute.workspace import Workspace
 from gpu_repro.plan import cases_of, runs_of
+from gpu_repro.progress import SteadyConsole
 from gpu_repro.report.model import ERROR, EXIT_CODES, PASS, Problem
 from gpu_repro.report.serial import read_report
 from gpu_repro.report.terminal import print_report
@@ -66,7 +66,7 @@ def run_check(args: argparse.Namespace) -> int:
         try:
             output.write_report(report, out)
         finally:
-            print_report(report, Console(highlight=False))
+            print_report(report, SteadyConsole(highlight=False))
     print(printable(f"\nReport and logs: {out}"), file=sys.stderr)
     return EXIT_CODES[report.verdict]
 
@@ -92,7 +92,7 @@ def run_report(args: argparse.Namespace) -> int:
     elif args.out:
         with output.claim(args.out):
             output.write_report(report, args.out)
-    print_report(report, Console(highlight=False))
+    print_report(report, SteadyConsole(highlight=False))
     return EXIT_CODES[report.verdict]
 
 

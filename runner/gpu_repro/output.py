@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -15,14 +16,22 @@ from gpu_repro.report.model import Report
 from gpu_repro.report.page.render import render_html
 from gpu_repro.report.recipes import has_recipe_file
 from gpu_repro.report.serial import to_json
+from gpu_repro.report.text import printable
 
 RENDERINGS: dict[str, Callable[[Report], str]] = {
     "report.md": render_markdown,
     "report.html": render_html,
     "junit.xml": render_junit,
 }
-REPORTS = ("report.json", *RENDERINGS, recipe.FILE)
-RUN_FILE = re.compile(r"(log|packages)\.txt|turns\.json|\d+-\d+\.(jsonl|bin)")
+REPORTS = ("report.json", "report.md")
+# Other tools use these names too. A file of theirs stays, and ours is then not written.
+SIGNED = {
+    "report.html": b"""content="default-src 'none'; style-src 'unsafe-inline'">""",
+    "junit.xml": b'<testsuites name="gpu-repro" ',
+    recipe.FILE: b'"confirmed_on": [',
+}
+RUN_FOLDER = re.compile(r"setup(-base)?|case-\d+(/\d{3,}-[a-z0-9-]+)?")
+RUN_FILE = re.compile(r"(log|packages)\.txt|\d+-\d+\.(jsonl|bin)")
 
 
 def is_ours(folder: Path) -> bool:
@@ -52,14 +61,28 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 def _clear(folder: Path) -> None:
-    for name in REPORTS:
-        (folder / name).unlink(missing_ok=True)
+    for name in (*REPORTS, *SIGNED):
+        if not _is_anothers(folder / name):
+            (folder / name).unlink(missing_ok=True)
     for path in sorted((folder / "runs").rglob("*"), reverse=True):
+        if not RUN_FOLDER.fullmatch(str((path if path.is_dir() else path.parent).relative_to(folder / "runs"))):
+            continue
         if path.is_dir():
             with contextlib.suppress(OSError):
                 path.rmdir()
         elif RUN_FILE.fullmatch(path.name):
             path.unlink()
+
+
+def _is_anothers(path: Path) -> bool:
+    if path.name not in SIGNED or not path.exists():
+        return False
+    try:
+        with path.open("rb") as file:
+            start = file.read(1024)
+    except OSError:
+        return True
+    return bool(start) and SIGNED[path.name] not in start  # a full disk may have left ours empty
 
 
 def write_packages(packages: Mapping[str, str], folder: Path) -> None:
@@ -80,6 +103,11 @@ def write_renderings(report: Report, folder: Path) -> None:
 
 
 def _write(path: Path, text: str) -> None:
+    if _is_anothers(path):
+        print(
+            printable(f"warning: {path} is not ours, so it stays. Choose another --out to get ours."), file=sys.stderr
+        )
+        return
     try:
         path.write_text(text, encoding="utf-8", errors="replace")
     except OSError as error:

@@ -9,7 +9,8 @@ from pathlib import Path
 from gpu_repro.errors import UserError
 from gpu_repro.execute.attempt import Bench
 from gpu_repro.execute.runner import prepare
-from gpu_repro.execute.workspace import View, Workspace, remove_tree
+from gpu_repro.execute.scratch import remove_tree
+from gpu_repro.execute.workspace import View, Workspace
 from gpu_repro.git import git
 from gpu_repro.progress import Progress
 

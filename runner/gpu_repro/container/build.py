@@ -12,8 +12,9 @@ from pathlib import Path
 
 from gpu_repro.container.engine import Engine, Image, say
 from gpu_repro.errors import UserError
+from gpu_repro.execute.scratch import remove_tree
 from gpu_repro.execute.secrets import without_tokens
-from gpu_repro.execute.workspace import Workspace, remove_tree
+from gpu_repro.execute.workspace import Workspace
 
 HERE = Path(__file__).parent
 REPOSITORY = "gpu-repro"

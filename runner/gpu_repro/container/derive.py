@@ -21,8 +21,9 @@ from gpu_repro.container.survey import Errand, Survey
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backend import PROJECT_MOUNT
 from gpu_repro.execute.project import git_objects
+from gpu_repro.execute.scratch import remove_tree
 from gpu_repro.execute.secrets import forwarded
-from gpu_repro.execute.workspace import Workspace, remove_tree
+from gpu_repro.execute.workspace import Workspace
 from gpu_repro.spec.environment import Environment
 from gpu_repro.spec.model import Spec
 

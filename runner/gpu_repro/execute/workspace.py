@@ -11,8 +11,7 @@ from pathlib import Path
 
 from gpu_repro.errors import UserError
 from gpu_repro.execute.project import Tree, copy_git, copy_tree, project_root, scan
-from gpu_repro.execute.scratch import remove_tree as remove_tree
-from gpu_repro.execute.scratch import scratch_folder as scratch_folder
+from gpu_repro.execute.scratch import remove_tree
 from gpu_repro.spec.model import Spec
 
 

@@ -111,7 +111,8 @@ def _folders(*paths: str | None) -> list[str]:
 def _watch_files(context: Context) -> None:
     settings = context.settings
     own = tuple(_folders(settings.scratch, settings.cache, os.environ.get("TMPDIR")))
-    ignored = (*SYSTEM, *own, *_folders(*settings.roots, *map(os.environ.get, SHARED_VARIABLES)))
+    copies = (settings.roots[0], *settings.roots[2:])  # the second root is the checkout, which all runs can reach
+    ignored = (*SYSTEM, *own, *_folders(*copies, *map(os.environ.get, SHARED_VARIABLES)))
 
     def note_if_left_over(file: Any, name: Any) -> None:
         # Going by the time of writing also catches files that C code wrote, as torch.save does.
