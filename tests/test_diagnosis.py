@@ -11,7 +11,7 @@ from helpers import TRAINING
 SPECIMENS = sorted((Path(__file__).parent / "specimens").glob("*.py"))
 MARK = re.compile(r"# (error|warning): ([a-z-]+)(?: (?!confirmed)(\w+))?( confirmed)?$")
 NEEDS = {"slow_trainer_seeds_late": "accelerate", "slow_lightning_flag": "lightning"}
-UNPLACED = {"half_filled_buffer": {"non-finite"}}
+UNPLACED = {"slow_half_filled_buffer": {"non-finite"}}
 
 
 def as_case(path):
@@ -39,6 +39,7 @@ def test_specimen(project, path):
         assert re.search(rf"input 1 .* train.py:{after}.*between train.py:{before}", " ".join(found[0]["evidence"]))
 
 
+@pytest.mark.slow
 def test_a_cache_outside_the_project_is_reported(project, tmp_path):
     cache = f"""
 import os, numpy as np

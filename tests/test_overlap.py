@@ -205,6 +205,7 @@ def test_a_run_that_cannot_write_its_trail_is_not_changed_by_that(project):
     assert project.run(script, spec_of(TOGETHER)).log_tail == "True"
 
 
+@pytest.mark.slow
 def test_a_time_limit_that_passes_between_turns_does_not_make_runs_agree(project, capsys):
     # It passes in the first pause, whatever the load: a step on its own takes a small part of a second.
     body = """

@@ -201,6 +201,7 @@ def test_spawned_ranks_are_paired_and_stopped(project):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 def test_compiled_code_stays_compiled_and_whole(project, device):
     body = """
         graphs = []

@@ -28,6 +28,7 @@ def execute(project, *options):
     return project.cli("exec", *options, "--", sys.executable, "real.py")
 
 
+@pytest.mark.slow
 def test_a_cost_over_the_limit_fails_and_the_switch_that_causes_it_is_named(project):
     checked = project.check(SLOW_WHEN_STRICT, "script: train.py\nbenchmark: {max_cost: 50%, switches: true}")
     assert checked.exit_code == 1
@@ -74,6 +75,7 @@ def test_a_bad_recipe_starts_nothing(project, text, cause):
     assert cause in done.stderr
 
 
+@pytest.mark.slow
 def test_a_refused_op_that_we_cover_gets_our_kernel_as_a_confirmed_fix(project):
     script = TRAINING + "    torch.zeros(2).put_(torch.tensor([0, 0]), loss.detach().repeat(2))\n"
     (finding,) = project.check(script).findings()

@@ -128,6 +128,7 @@ def test_real_runs_show_what_the_seed_moves_and_leave_their_losses(project):
     assert case.over_seeds.metrics["loss"].values[1] == printed[-1]
 
 
+@pytest.mark.slow
 def test_the_suggested_tolerance_can_be_pasted_into_the_spec(project):
     # The wobble comes from a counter outside the project, so that the gaps are of one size in every check.
     script = f"""

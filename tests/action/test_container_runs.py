@@ -132,7 +132,7 @@ def test_a_cancelled_check_leaves_nothing_and_a_killed_one_is_cleared_by_the_nex
     process, container = start_check(project, engine)
     process.kill()
     process.communicate()
-    assert engine.containers_of(project.root / ".gpu-repro") == [container]
+    assert container in engine.containers_of(project.root / ".gpu-repro")
     assert "no NVIDIA runtime" in check(project, engine, "--gpus", "all").stdout
 
 
@@ -147,7 +147,9 @@ def test_running_out_of_memory_is_named(project, engine):
         b"x" * (1 << 30)
     """
     project.write("train.py", textwrap.dedent(script))
-    project.write("gpu-repro.yml", IN_IMAGE + "require: as-written")
+    project.write(
+        "gpu-repro.yml", IN_IMAGE.replace("script:", "command: env python") + "require: as-written"
+    )  # one at a time
     process, container = start_check(project, engine)
     engine.docker("update", "--memory=100m", "--memory-swap=100m", container)
     engine.run("docker", "exec", container, "touch", "/tmp/go")

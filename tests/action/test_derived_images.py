@@ -5,6 +5,8 @@ import shlex
 import subprocess
 import zipfile
 
+import pytest
+
 from rig import IMAGE
 
 SECRET = "index_password_value"
@@ -87,6 +89,7 @@ def test_requirements_are_cached_and_the_source_is_never_stale(project, engine):
     assert printed(project.check(spec=spec, env=env)) == "third second"
 
 
+@pytest.mark.slow
 def test_a_lock_with_a_torch_of_its_own_is_never_silent(project, engine):
     source = f'[tool.uv.sources]\ntorch = {{path = "{write_wheel(project, "torch", "2.4.0")}"}}'
     write_package(project, ".", "model", f'requires-python = ">=3.10"\ndependencies = ["torch"]\n{source}')
@@ -117,6 +120,7 @@ def test_a_failed_install_shows_its_log_without_the_secret(project, engine):
     assert engine.containers_of(done.out) == []
 
 
+@pytest.mark.slow
 def test_each_case_gets_its_own_dockerfile_and_a_copy_in_it_is_current(project, engine):
     for name in "ab":
         project.write(f"{name}.Dockerfile", f'FROM {IMAGE}\nCOPY {name}.txt /value\nENTRYPOINT ["false"]')

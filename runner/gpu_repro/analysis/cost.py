@@ -32,9 +32,10 @@ class Timings:
 
     def margin(self, *settings: str) -> float:
         """Half the 95% interval of the logarithm of one setting's time, or of the ratio of two."""
-        variance, freedom = _noise(self.times)
         weight = sum(1 / sum(map(len, self.times[setting].values())) for setting in settings)
-        return t_critical(freedom) * math.sqrt(variance * weight)
+        # A few runs can agree by luck more closely than their own steps allow, so the wider of the two counts.
+        estimates = (_between_runs(self.times), _within_runs(self.times))
+        return max(t_critical(freedom) * math.sqrt(variance * weight) for variance, freedom in estimates)
 
     def interval(self, setting: str, baseline: str) -> Cost:
         ratio, margin = self.ms(setting) / self.ms(baseline), self.margin(setting, baseline)
@@ -75,7 +76,7 @@ def measure(settings: Mapping[str, Sequence[Result]], warmup: int) -> Timings:
     return Timings(times, steps, untimed)
 
 
-def _noise(times: Times) -> tuple[float, int]:
+def _between_runs(times: Times) -> tuple[float, int]:
     """The variance of a run's log time that neither its setting nor its seed explains, and its degrees of freedom."""
     runs = [(name, seed, run) for name, seeds in times.items() for seed, found in seeds.items() for run in found]
     rest = [math.log(run.ms) for _, _, run in runs]
@@ -84,6 +85,10 @@ def _noise(times: Times) -> tuple[float, int]:
         means = {key: statistics.fmean(v for k, v in zip(keys, rest, strict=True) if k == key) for key in set(keys)}
         rest = [value - means[key] for key, value in zip(keys, rest, strict=True)]
         freedom -= len(means)
-    between = sum(value**2 for value in rest) / max(freedom, 1)
-    # A few runs can agree by luck more closely than their own steps allow.
-    return max(between, statistics.fmean(run.variance for _, _, run in runs)), max(freedom, 1)
+    return sum(value**2 for value in rest) / max(freedom, 1), max(freedom, 1)
+
+
+def _within_runs(times: Times) -> tuple[float, int]:
+    """The same, going by how each run drifts."""
+    runs = [run for seeds in times.values() for found in seeds.values() for run in found]
+    return statistics.fmean(run.variance for run in runs), (FEWEST_STEPS - 1) * len(runs)

@@ -8,17 +8,20 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
 from gpu_repro.execute.locks import CardLock
+from gpu_repro.execute.monitor import Monitor
 from gpu_repro.execute.supervise import POLL_SECONDS, Ending, Watch, pause
 from gpu_repro.probe import gate
 
 FEWEST_TICKS = 5
-FIRST_TURN_SECONDS, GROWTH, LONGEST_TURN_SECONDS = 0.35, 1.3, 2.0
+# Short turns cancel more of the machine's drift, and long ones lose fewer steps. A card needs some time to be sampled.
+SHORTEST_SECONDS, SHORTEST_ON_A_CARD, LONGEST_SECONDS = 0.06, 0.35, 2.0
+SHARE_OF_THE_PAST = 0.05  # turns grow with the run
 TICKS_PER_PREFETCHED = 8  # a loader's head start from the pause must be a small part of a turn
 LISTEN_SECONDS = 5
 STUCK_SECONDS = 10
@@ -90,12 +93,12 @@ class Seat:
 
 
 class Rota:
-    def __init__(self, seats: Sequence[Seat], watches: Sequence[Watch], lock: CardLock, listen: Callable[[], None]):
-        """`listen` is called now and then while the card is ours and all our runs are still."""
+    def __init__(self, seats: Sequence[Seat], watches: Sequence[Watch], lock: CardLock, monitor: Monitor):
         self._seats = seats
         self._watches = watches
         self._lock = lock
-        self._listen = listen
+        self._listen = monitor.listen  # only while the card is ours, and all our runs are still
+        self._shortest = SHORTEST_ON_A_CARD if monitor.uuids else SHORTEST_SECONDS
         self._looked = -math.inf
         self._listened: float | None = None
         self._targets: list[int] = []  # the tick to which each round goes
@@ -113,7 +116,7 @@ class Rota:
                 for seat in self._seats:
                     seat.read()
                 self._direct()
-                pause(stop, gate.POLL_SECONDS)
+                pause(stop, gate.POLL_SECONDS if self._turn else gate.SLOW_POLL_SECONDS)
         finally:
             self._lock.release()
         return [seat.ending for seat in self._seats if seat.ending]
@@ -170,7 +173,8 @@ class Rota:
         seat.answer(self._targets[len(seat.rounds)], gate.TURN)
 
     def _round_length(self) -> int:
-        seconds = min(FIRST_TURN_SECONDS * GROWTH ** min(len(self._targets) - 1, 20), LONGEST_TURN_SECONDS)
+        so_far = self._targets[-1] * self._tick_seconds if self._targets else 0
+        seconds = min(max(self._shortest, SHARE_OF_THE_PAST * so_far), LONGEST_SECONDS)
         prefetch = max(seat.state.prefetch for seat in self._seats)
         length = max(FEWEST_TICKS, round(seconds / self._tick_seconds), TICKS_PER_PREFETCHED * prefetch)
         return length + len(self._targets) % 3  # so that the untimed step does not always fall on one part of a cycle

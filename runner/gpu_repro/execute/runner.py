@@ -109,7 +109,7 @@ class Runner:
                     leader = leaders[-1].trail if leaders else None
                     watches.append(attempt.start(self._check_started, len(runs), leader))
                 with self._monitor.watching(any(run.timed for run in runs)):
-                    endings = Rota(seats, watches, self._turn, self._monitor.listen).run(self._stop)
+                    endings = Rota(seats, watches, self._turn, self._monitor).run(self._stop)
             finally:
                 with ThreadPoolExecutor(LARGEST_GROUP) as pool:  # each may need a grace period
                     list(pool.map(lambda watch: watch.running.close(), watches))

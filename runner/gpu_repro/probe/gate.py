@@ -12,7 +12,8 @@ ORDER = "gate.order"  # written by the host, which locks it for as long as it li
 TRAIL = "gate.trail"  # where the run has been, for the one that must stay behind it
 ALONE = "gate.alone"  # any of its processes may write why it cannot share the machine
 
-POLL_SECONDS = 0.005
+POLL_SECONDS = 0.005  # where the card would stand idle meanwhile
+SLOW_POLL_SECONDS = 0.025
 WIDTH = 80
 CUT_OFF = 75  # the exit code of a run that can no longer take part
 # The next second is not enough: a script may round the time, or read a clock that lags by a tick of the kernel.

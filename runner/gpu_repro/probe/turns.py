@@ -133,7 +133,7 @@ class Turns:
             answer[:] = gate.get(self._order)
             return answer[:1] == [str(self._request)]
 
-        self._wait_until(answered)
+        self._wait_until(answered, gate.POLL_SECONDS if doing == gate.PARKED else gate.SLOW_POLL_SECONDS)
         return int(answer[1])
 
     def _stay_behind(self, is_clear: Callable[[], bool]) -> None:
@@ -141,12 +141,12 @@ class Turns:
         self._wait_until(is_clear)
         self._say(gate.FREE)
 
-    def _wait_until(self, condition: Callable[[], bool]) -> None:
+    def _wait_until(self, condition: Callable[[], bool], poll: float = gate.SLOW_POLL_SECONDS) -> None:
         while not condition():
             try:
                 fcntl.flock(self._order, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                time.sleep(gate.POLL_SECONDS)
+                time.sleep(poll)
             else:  # the host is gone, and nobody else will end us
                 self._pid = None
                 os._exit(gate.CUT_OFF)
