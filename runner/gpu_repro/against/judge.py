@@ -51,7 +51,7 @@ def _compare(spec: Spec, evidence: Evidence, base: Base, execute: Execute) -> Ba
         runs = [replace(result.run, base=True, purpose="the base", timed=False) for result in repeats]
         pairs = [(run, replace(run, base=True, purpose="the base")) for run in timed if run.seed == seed]
         runs += [run for number, pair in enumerate(pairs) for run in pair[:: -1 if number % 2 else 1]]
-        if not any(map(trouble_with, results)):
+        if not any(trouble_with(result) for result in results if result.run.mode == DETERMINISTIC):
             results += execute(runs)
     old = [result for result in results if result.run.mode == DETERMINISTIC]
     if why := _unusable(agreement_of(spec, old), old):
