@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import pty
+import select
 import signal
 import subprocess
 import sys
@@ -72,6 +74,27 @@ def test_an_interrupted_check_keeps_its_finished_cases_and_its_logs(project, tem
     assert (checked.exit_code, checked.report["verdict"]) == (2, "error")
     assert [case["verdict"] for case in checked.report["cases"]] == ["pass"]
     assert "x=1\n" in [log.read_text() for log in checked.out.glob("runs/case-2/*/log.txt")]
+    wait_for(lambda: not left_in(temp), 30)
+
+
+def test_a_check_whose_terminal_closes_keeps_its_finished_cases(project, temp):
+    sign, (window, terminal) = temp.parent / "sign", pty.openpty()
+    project.write("train.py", STUBBORN)
+    env = {"CASE": "{case}", "SIGN": str(sign)}
+    project.write("gpu-repro.yml", spec_of(TOGETHER, matrix={"case": ["ends", "hangs"]}, env=env))
+    check = Check(project, temp, stderr=terminal)
+    os.close(terminal)
+
+    def hangs():
+        while select.select([window], [], [], 0)[0]:  # a full terminal would hold the check up
+            os.read(window, 1 << 16)
+        return sign.exists()
+
+    wait_for(hangs)
+    os.close(window)
+    check.process.send_signal(signal.SIGHUP)
+    checked = check.finish(7)
+    assert (checked.exit_code, [case["verdict"] for case in checked.report["cases"]]) == (2, ["pass"])
     wait_for(lambda: not left_in(temp), 30)
 
 

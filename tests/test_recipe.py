@@ -65,6 +65,11 @@ def test_exec_holds_a_lean_recipe_and_lets_an_allowed_op_through(project):
     assert (done.exit_code, done.stdout.splitlines()[:2]) == (7, ["True False 3 False", "False None"]), done.stderr
 
 
+def test_a_pipe_under_exec_ends_as_it_does_in_a_shell(project):
+    done = project.cli("exec", "--", "bash", "-c", "yes | head -1; echo ${PIPESTATUS[0]}")
+    assert done.stdout.split() == ["y", "141"]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [("{", "not valid JSON"), ('{"version": 2}', "newer gpu-repro"), ('{"version": 1, "flags": {}}', "'variables'")],

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import time
+from typing import IO
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -15,11 +16,16 @@ from gpu_repro.report.text import one_line
 QUIET_SECONDS = 60  # without a terminal, a long run still shows signs of life
 
 
+def silence(stream: IO[str]) -> None:
+    """For one that nobody reads any more: writing to it would raise."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
 class SteadyConsole(Console):
     def on_broken_pipe(self) -> None:
         """The check goes on when nobody reads its progress. Rich would exit with 1, which is a verdict."""
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), self.file.fileno())
+        silence(self.file)
 
 
 class Progress:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from jsonschema.exceptions import best_match
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backend import PROBE
 from gpu_repro.modes import DETERMINISTIC, FLAGS, VARIABLES
-from gpu_repro.probe.settings import RECIPE_VARIABLE, SEED_VARIABLE
+from gpu_repro.probe.settings import MAX_SEED, RECIPE_VARIABLE, SEED_VARIABLE
 from gpu_repro.report.model import PASS, Report
 from gpu_repro.report.text import one_line
 from gpu_repro.schema import load_schema
@@ -67,8 +68,8 @@ def become(command: Sequence[str], given: Path | None, results: Path) -> NoRetur
     path = given or next((path for path in (COMMITTED, results / FILE) if path.exists()), None)
     recipe: dict[str, Any] = read_recipe(path) if path else UNCONFIRMED
     seed = os.environ.get(SEED_VARIABLE, str(recipe.get("seed", 1)))
-    if not seed.isdecimal() or int(seed) >> 32:
-        raise UserError(f"{SEED_VARIABLE} is {seed!r}.", f"Set it to a number from 0 to {2**32 - 1}.")
+    if not seed.isdecimal() or int(seed) > MAX_SEED:
+        raise UserError(f"{SEED_VARIABLE} is {seed!r}.", f"Set it to a number from 0 to {MAX_SEED}.")
     source = f"from {path}" if path else "with our kernels; no check has confirmed a recipe here"
     print(one_line(f"gpu-repro: holding {recipe.get('mode', 'the')} mode, {source}"), file=sys.stderr, flush=True)
     ours = {
@@ -76,6 +77,8 @@ def become(command: Sequence[str], given: Path | None, results: Path) -> NoRetur
         SEED_VARIABLE: seed,
         "PYTHONPATH": os.pathsep.join(filter(None, [str(PROBE / "boot"), os.environ.get("PYTHONPATH")])),
     }
+    for kind in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
+        signal.signal(kind, signal.SIG_DFL)
     try:
         os.execvpe(command[0], list(command), {**os.environ, **recipe["variables"], **ours})
     except OSError as error:

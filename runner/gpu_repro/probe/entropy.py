@@ -11,10 +11,9 @@ from typing import Any
 from .context import Context
 from .first_use import FirstUse
 from .patching import Function, around
-from .settings import AFTER_FORK, FIXED_SEED
+from .settings import AFTER_FORK, FIXED_SEED, MAX_SEED
 from .sites import calling_modules
 
-SEED_RANGE = 1 << 32
 # Their seeds follow from another generator's, name temporary files, or serve torch's compiler.
 PLUMBING = ("torch.", "tempfile", "multiprocessing.", "sympy.")
 ENTROPY_PATH = ("random", "secrets", "uuid")
@@ -114,7 +113,7 @@ class _Entropy:
         if self._context.pinned(kind, site):
             return FIXED_SEED
         if self._settings.seeding == "override" and hasattr(value, "__index__") and not private:
-            return (value.__index__() + self._settings.seed) % SEED_RANGE
+            return (value.__index__() + self._settings.seed) % (MAX_SEED + 1)
         return value
 
     def _numpy_entropy(self, original: Function, bits: int) -> object:

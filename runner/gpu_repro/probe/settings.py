@@ -11,6 +11,7 @@ RECORD_VERSION = 1
 EVERYWHERE = "*"
 AFTER_FORK = "random-after-fork"  # Python seeds `random` afresh from the OS in a forked child
 PROFILED_STEPS = 3
+MAX_SEED = 2**32 - 1  # NumPy takes no larger one
 FIXED_SEED = 42  # what a pinned generator is seeded with
 
 # Step units, weakest first. A run is counted in the strongest one that it shows.
