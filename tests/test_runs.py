@@ -177,3 +177,12 @@ def test_a_cache_at_an_absolute_path_in_the_checkout_is_reported(project):
     """
     checked = project.check(script, "script: train.py\nmetrics: {x: {pattern: 'x (.+)'}}")
     assert [finding["line"] for finding in checked.findings("outside-file")] == [5]
+
+
+def test_a_secret_that_looks_like_our_own_words_or_numbers_is_hidden_and_changes_no_verdict(project):
+    secrets = {"A": "pass", "B": "loss", "C": str(int(time.time()))[:4], "D": 'quo"t\u00e9d', "E": "deterministic"}
+    script = f"import os, random\nrandom.seed(os.environ['D'])\nprint(os.environ['A'], os.environ['D'])\n{TRAINING}"
+    checked = project.check(script, f"script: train.py\nsecrets: [{', '.join(secrets)}]", env=secrets)
+    assert (checked.exit_code, checked.report["verdict"], checked.agreement("deterministic")) == (0, "pass", "bitwise")
+    assert {log.read_text() for log in checked.out.glob("runs/*/*/log.txt")} == {"*** ***\n"}
+    assert not [path for path in checked.out.rglob("*.jsonl") if "quo" in path.read_text()]

@@ -70,12 +70,12 @@ class Bench:
 
     def store(self, view: View, folder: str, log_bytes: int | None = None) -> str:
         """Copy the log and the records to the output folder. Returns the end of the log."""
-        target = self.out / folder
+        target, redactor = self.out / folder, Redactor(self.spec.secrets)
         target.mkdir(parents=True, exist_ok=True)
         try:
-            Redactor(self.spec.secrets).copy(view.log, target / view.log.name, log_bytes)
+            redactor.copy(view.log, target / view.log.name, log_bytes)
             for path in view.records.glob("*.jsonl"):
-                Redactor(self.spec.secrets).copy(path, target / path.name)
+                redactor.copy_record(path, target / path.name)
             for path in view.records.glob("*.bin"):
                 shutil.move(path, target / path.name)
         except OSError:  # on a full disk, the report needs the room

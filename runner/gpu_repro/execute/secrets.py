@@ -1,7 +1,9 @@
 """Keep the GitHub token out of runs, and every secret out of what we write."""
 
+import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -12,6 +14,7 @@ RUNNER_FILES = ("GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STATE", "G
 SHORTEST_SECRET = 4  # hiding every "1" would ruin a log and protect nothing
 HIDDEN = b"***"
 CHUNK = 1 << 22
+RECORD_WORDS = ("t", "kind", "unit", "only", "digest")  # keys of a record that hold no text of the script
 
 
 def _tokens(environment: Mapping[str, str]) -> list[str]:
@@ -37,8 +40,9 @@ def forwarded(names: Iterable[str]) -> dict[str, str]:
 class Redactor:
     def __init__(self, names: Iterable[str]) -> None:
         values = [*_tokens(os.environ), *(os.environ.get(name, "") for name in names)]
-        lines = {os.fsencode(line.strip()) for value in values for line in value.splitlines()}
-        secrets = sorted((line for line in lines if len(line) >= SHORTEST_SECRET), key=len, reverse=True)
+        lines = {line.strip() for value in values for line in value.splitlines()}
+        forms = {form for line in lines if len(line) >= SHORTEST_SECRET for form in (line, json.dumps(line)[1:-1])}
+        secrets = sorted(map(os.fsencode, forms), key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, secrets))) if secrets else None
         self._longest = len(secrets[0]) if secrets else 0
 
@@ -64,6 +68,27 @@ class Redactor:
                 writer.write(self._bytes(data[:cut]))
                 held = data[cut:]
             writer.write(self._bytes(held))
+
+    def copy_record(self, source: Path, target: Path) -> None:
+        """Only its texts change. A secret of four digits would turn up in its numbers too."""
+        if self._pattern is None:
+            shutil.copyfile(source, target)
+            return
+        with source.open("rb") as reader, target.open("wb") as writer:
+            writer.writelines(self._record_line(line) if self._pattern.search(line) else line for line in reader)
+
+    def _record_line(self, line: bytes) -> bytes:
+        def hidden(value: object) -> object:
+            if isinstance(value, dict):
+                return {key: item if key in RECORD_WORDS else hidden(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return list(map(hidden, value))
+            return self.text(value) if isinstance(value, str) else value
+
+        try:
+            return json.dumps(hidden(json.loads(line))).encode() + b"\n" * line.endswith(b"\n")
+        except (ValueError, RecursionError):  # it is damaged, which the reader will say
+            return self._bytes(line)
 
     def _bytes(self, data: bytes) -> bytes:
         return self._pattern.sub(HIDDEN, data) if self._pattern else data

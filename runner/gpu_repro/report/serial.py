@@ -14,12 +14,18 @@ from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
 from gpu_repro.errors import UserError
+from gpu_repro.modes import LEAN, MODES
 from gpu_repro.report.model import SCHEMA_VERSION, Report
 from gpu_repro.schema import load_schema
 
 T = TypeVar("T")
 MAX_BYTES = 50 << 20
 NUMBERS = re.compile(r"\[\n[-+.,0-9enul\s]+\]")  # a curve takes one line. No JSON string holds a line break.
+# Programs go by these, and they never hold a user's text.
+OUR_FIELDS = {
+    *("verdict", "severity", "code", "agreement", "mode", "outcome", "step_unit", "precision"),
+    *("require", "seeding", "commit", "tool_version", "flags"),
+}
 
 
 def to_json(report: Report) -> str:
@@ -75,15 +81,15 @@ def _build(kind: Any, value: Any) -> Any:
 
 
 def map_text(value: T, change: Callable[[str], str]) -> T:
-    """A copy of a report, or of a part of one, with every text changed."""
+    """A copy of a report, or of a part of one, in which every text that may hold a user's is changed."""
     changed: Any = value
     if isinstance(value, str):
         changed = change(value)
     elif isinstance(value, tuple):
         changed = tuple(map_text(item, change) for item in value)
     elif isinstance(value, Mapping):
-        changed = {map_text(key, change): map_text(item, change) for key, item in value.items()}
-    elif dataclasses.is_dataclass(value):
-        kind: Any = type(value)
-        changed = kind(**{f.name: map_text(getattr(value, f.name), change) for f in dataclasses.fields(value)})
+        changed = {key if key in (*MODES, LEAN) else change(key): map_text(item, change) for key, item in value.items()}
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = (field.name for field in dataclasses.fields(value) if field.name not in OUR_FIELDS)
+        changed = dataclasses.replace(value, **{name: map_text(getattr(value, name), change) for name in names})
     return typing.cast(T, changed)
