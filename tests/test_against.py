@@ -113,11 +113,29 @@ def test_an_installed_project_never_makes_both_sides_run_the_new_code(project, t
 def test_a_base_that_crashes_or_is_unknown_is_inconclusive(project):
     commit(project, **{"train.py": "raise SystemExit(3)"})
     project.write("train.py", "print('x=1')")
-    for ref, why in (("HEAD", "exit code 3"), ("no-such-ref", "does not have that commit")):
+    for ref, why in (("HEAD", "exit code 3"), ("a" * 40, "does not have that commit")):
         project.write("gpu-repro.yml", PRINTING)
         checked = project.cli("check", f"--against={ref}")
         assert (checked.exit_code, checked.case["base"]["agreement"]) == (0, "inconclusive")
         assert why in checked.case["base"]["inconclusive"]
+
+
+def test_a_mistyped_base_is_an_error_before_any_run(project):
+    commit(project, **{"train.py": "print('x=1')"})
+    git(project, "branch", "release"), git(project, "update-ref", "refs/remotes/origin/trunk", "HEAD")
+    for ref, advice in (("relase", "'release'?"), ("trunk", "'origin/trunk'?"), ("HEAD~5", "fetch it")):
+        checked = against(project, PRINTING, ref)
+        assert (checked.exit_code, checked.report["cases"]) == (2, [])
+        assert advice in checked.report["problems"][0]["advice"]
+
+
+@pytest.mark.slow
+def test_every_seed_is_compared_even_if_the_base_fails_as_written(project):
+    script = BEFORE.replace("25", "2").replace("seed(0)", "seed(int(sys.argv[1]))").replace("time,", "sys, time,")
+    commit(project, **{"train.py": script + "assert torch.are_deterministic_algorithms_enabled()"})
+    project.write("train.py", script)
+    base = against(project, "script: train.py\nargs: '{seed}'\nseeds: [1, 2]").case["base"]
+    assert (base["agreement"], base["cost"]) == ("bitwise", None)
 
 
 def test_the_base_has_its_own_files_and_setup_and_shares_what_git_does_not_know(project):

@@ -2,17 +2,19 @@
 
 import fnmatch
 import os
+import re
 import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpu_repro.errors import UserError
+from gpu_repro.errors import UserError, closest
 from gpu_repro.execute.attempt import Bench
 from gpu_repro.execute.runner import prepare
 from gpu_repro.execute.scratch import remove_tree
 from gpu_repro.execute.workspace import View, Workspace
 from gpu_repro.git import git
 from gpu_repro.progress import Progress
+from gpu_repro.report.wording import some
 
 DEPENDENCIES = (
     *("*requirements*.txt", "*requirements*.in", "requirements/*", "constraints*.txt", "*.lock", "pylock*.toml"),
@@ -20,6 +22,7 @@ DEPENDENCIES = (
 )
 COMPILED = ("*.c", "*.cc", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp", "*.pyx", "*.rs")
 SOURCES = (".py", ".ipynb", ".sh")
+FULL_ID = re.compile("[0-9a-f]{40,64}")
 SUBMODULE = "160000"  # git's mode for one
 FILES_PER_COMMAND = 500
 
@@ -40,8 +43,10 @@ def prepare_base(ref: str, head: Bench, progress: Progress) -> Base:
     if git(root, "rev-parse", "--show-toplevel") != str(root):
         return Base(ref, unusable="the project is not a git repository")
     commit = git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    if commit is None and FULL_ID.fullmatch(ref):  # as from a pull request whose base could not be fetched
+        return Base(ref, unusable="this clone does not have that commit; fetch it")
     if commit is None:
-        return Base(ref, unusable="this clone does not have that commit; check the name, or fetch it")
+        raise UserError(f"--against names '{ref}', which is no commit in this clone.", _advice_on(ref, root))
     try:
         changed, added = _differences(head, commit)
         workspace = head.workspace.fork()
@@ -54,23 +59,29 @@ def prepare_base(ref: str, head: Bench, progress: Progress) -> Base:
     return Base(ref, commit, workspace, tuple(changed), untested=_untested(head, changed))
 
 
+def _advice_on(ref: str, root: Path) -> str:
+    names = (git(root, "for-each-ref", "--format=%(refname:short)") or "").split()
+    near = next((name for name in names if name.endswith(f"/{ref}")), None) or closest(ref, names)
+    return f"Did you mean '{near}'?" if near else "Check the name, or fetch it."
+
+
 def _differences(head: Bench, commit: str) -> tuple[list[str], set[str]]:
     """The paths at which the working tree differs from `commit`, and those of them that `commit` lacks."""
     root = head.workspace.root
     # Unlike `git diff`, this never writes to the index.
     raw = git(root, "diff-index", "--raw", "-z", "--no-renames", "--ignore-submodules=untracked", commit, "--")
     if raw is None:
-        raise UserError("git cannot compare the working tree with it.", "")
+        raise UserError("git cannot compare the working tree with it.")
     words = raw.split("\0")
     # For each path: the mode in `commit` and now, the object in `commit` and now, and a letter for the change.
     entries = [(path, about.lstrip(":").split()) for about, path in zip(words[::2], words[1::2], strict=False)]
     same = _only_touched(root, [(path, about[2]) for path, about in entries if about[0] == about[1] != SUBMODULE])
     entries = [(path, about) for path, about in entries if path not in same]
     if submodules := [path for path, about in entries if SUBMODULE in about[:2]]:
-        raise UserError(f"the change touches the submodule {submodules[0]}, which we cannot take back.", "")
+        raise UserError(f"the change touches the submodule {submodules[0]}, which we cannot take back.")
     shared = head.workspace.shared_paths()
     if data := [path for path, _ in entries if any((root / path).is_relative_to(folder) for folder in shared)]:
-        raise UserError(f"the change touches {data[0]}, which both sides would share as `data`.", "")
+        raise UserError(f"the change touches {data[0]}, which both sides would share as `data`.")
     # Code that was never committed is part of the change. Other such files are data that both sides need.
     untracked = (git(root, "ls-files", "-z", "--others", "--exclude-standard") or "").split("\0")
     new = set(head.workspace.files()).intersection(path for path in untracked if path.endswith(SOURCES))
@@ -100,7 +111,7 @@ def _revert(view: View, root: Path, commit: str, changed: list[str], added: set[
     for words in (["read-tree", commit], ["checkout-index", "-f", "-z", "--stdin", f"--prefix={view.project}/"]):
         done = subprocess.run(["git", "-C", str(root), *words], input=kept, env=env, capture_output=True, check=False)
         if done.returncode:
-            raise UserError(f"git cannot check it out: {done.stderr.decode(errors='replace').strip()[:200]}", "")
+            raise UserError(f"git cannot check it out: {done.stderr.decode(errors='replace').strip()[:200]}")
 
 
 def _untested(head: Bench, changed: list[str]) -> str | None:
@@ -110,13 +121,9 @@ def _untested(head: Bench, changed: list[str]) -> str | None:
     spec, reasons = head.spec, []
     named = {path.name for e in spec.environments for path in (e.requirements, e.dockerfile) if path}
     if names := matching(*DEPENDENCIES, *named):
-        reasons.append(f"the change to {_some(names)}, as the base ran in today's environment")
+        reasons.append(f"the change to {some(names)}, as the base ran in today's environment")
     if spec.setup is None and (names := matching(*COMPILED)):
-        reasons.append(f"the change to {_some(names)}, unless the script compiles it as it runs")
+        reasons.append(f"the change to {some(names)}, unless the script compiles it as it runs")
     if spec.path and (names := [name for name in changed if head.workspace.root / name == spec.path.resolve()]):
         reasons.append(f"the change to {names[0]}, as the base ran under today's spec")
     return "; ".join(reasons) or None
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
