@@ -73,6 +73,12 @@ def test_runs_that_disagree_give_no_number():
     assert "vary too much" in why
 
 
+def test_a_wide_interval_still_decides_a_limit_that_all_of_it_exceeds():
+    found = timings(a=[curves([10] * 20), curves([12] * 20)], b=[curves([90] * 20), curves([108] * 20)])
+    assert found.cost("b", "a")[0] is found.cost("b", "a", limit=6)[0] is None
+    assert found.cost("b", "a", limit=0.5)[0].low > 1.5
+
+
 @pytest.mark.parametrize(
     ("built", "card", "runs"),
     [("sm_80 sm_86", (8, 9), True), ("sm_86 compute_90", (8, 0), False), ("sm_90a", (9, 0), True),

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from gpu_repro.analysis.agreement import BITWISE, REFUSED, Agreement, agreement_of
+from gpu_repro.analysis.agreement import Agreement, agreement_of
 from gpu_repro.analysis.card import on_gpu
+from gpu_repro.analysis.cost import measure
 from gpu_repro.analysis.evidence import Evidence
 from gpu_repro.analysis.speed import speed_findings
 from gpu_repro.analysis.trouble import trouble_with
@@ -15,7 +16,7 @@ from gpu_repro.diagnose.lab import Execute
 from gpu_repro.diagnose.replacing import offer_replacements
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC, LEAN, MODES
 from gpu_repro.plan import Case, Run, runs_of
-from gpu_repro.report.model import ERROR, WARNING, Finding, Problem
+from gpu_repro.report.model import BITWISE, ERROR, REFUSED, WARNING, Finding, Problem
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
 from gpu_repro.telemetry import CardLog
@@ -55,7 +56,8 @@ class Examination:
         evidence = Evidence(self._case, runs, modes, tuple(refused))
         if uses_gpu and lean and not blocked and not any(map(trouble_with, runs[DETERMINISTIC])):
             evidence = _with_lean(spec, evidence, lean)
-        evidence = replace(evidence, findings=(*refused, *diagnose(spec, evidence, self.execute)), card=card_log())
+        evidence = replace(evidence, findings=(*refused, *diagnose(spec, evidence, self.execute)))
+        evidence = replace(evidence, timings=measure(evidence.runs_with_lean, spec.warmup), card=card_log())
         findings = (*offer_replacements(spec, evidence, allowed_ops, self.execute), *speed_findings(spec, evidence))
         return self._priced(replace(evidence, findings=findings), allowed_ops)
 
@@ -88,7 +90,7 @@ class Examination:
         return self._planned([allowing(run) for run in runs_of(self._spec, self._case, modes)])
 
     def _priced(self, evidence: Evidence, allowed_ops: Sequence[str]) -> Evidence:
-        firsts = [results[0] for results in (*evidence.compared.values(), evidence.lean) if results]
+        firsts = [results[0] for results in evidence.runs_with_lean.values() if results]
         sound = [r for r in firsts if r.trainers and not trouble_with(r) and not r.run.changes.permit_refused]
         if not (self._spec.price_switches and sound and sound[0].run.mode == AS_WRITTEN):
             return evidence

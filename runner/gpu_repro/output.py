@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpu_repro import recipe
 from gpu_repro.errors import UserError
+from gpu_repro.execute.attempt import STORED
 from gpu_repro.execute.project import RESULTS_MARKER
 from gpu_repro.report.junit import render_junit
 from gpu_repro.report.markdown import render_markdown
@@ -31,7 +32,7 @@ SIGNED = {
     recipe.FILE: b'"confirmed_on": [',
 }
 RUN_FOLDER = re.compile(r"setup(-base)?|case-\d+(/\d{3,}-[a-z0-9-]+)?")
-RUN_FILE = re.compile(r"(log|packages)\.txt|\d+-\d+\.(jsonl|bin)")
+PACKAGES = "packages.txt"
 
 
 def is_ours(folder: Path) -> bool:
@@ -70,7 +71,7 @@ def _clear(folder: Path) -> None:
         if path.is_dir():
             with contextlib.suppress(OSError):
                 path.rmdir()
-        elif RUN_FILE.fullmatch(path.name):
+        elif STORED.fullmatch(path.name) or path.name == PACKAGES:
             path.unlink()
 
 
@@ -87,13 +88,13 @@ def _is_anothers(path: Path) -> bool:
 
 def write_packages(packages: Mapping[str, str], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "packages.txt").write_text("".join(f"{name}=={packages[name]}\n" for name in sorted(packages)))
+    (folder / PACKAGES).write_text("".join(f"{name}=={packages[name]}\n" for name in sorted(packages)))
 
 
 def write_report(report: Report, folder: Path) -> None:
     _write(folder / "report.json", to_json(report))
-    if has_recipe_file(report) and (text := recipe.recipe_text(report)):
-        _write(folder / recipe.FILE, text)
+    if has_recipe_file(report):
+        _write(folder / recipe.FILE, recipe.recipe_text(report))
     write_renderings(report, folder)
 
 

@@ -15,7 +15,7 @@ from gpu_repro.errors import UserError
 from gpu_repro.execute.backend import PROBE
 from gpu_repro.modes import DETERMINISTIC, FLAGS, VARIABLES
 from gpu_repro.probe.settings import MAX_SEED, RECIPE_VARIABLE, SEED_VARIABLE
-from gpu_repro.report.model import PASS, Report
+from gpu_repro.report.model import Report
 from gpu_repro.report.text import one_line
 from gpu_repro.schema import load_schema
 
@@ -26,11 +26,9 @@ MAX_BYTES = 1 << 20
 UNCONFIRMED = {"version": VERSION, "mode": DETERMINISTIC, "flags": FLAGS, "variables": VARIABLES, "replacements": True}
 
 
-def recipe_text(report: Report) -> str | None:
+def recipe_text(report: Report) -> str:
     """One recipe for all cases, so the cheaper mode counts only if every case confirmed it."""
     recipes = [case.recipe for case in report.cases if case.recipe]
-    if report.verdict != PASS or len(recipes) < len(report.cases):
-        return None
     chosen = next((recipe for recipe in recipes if recipe.mode == DETERMINISTIC), recipes[0])
     machines = (f"{c.environment.get('device')}, torch {c.environment.get('torch')}" for c in report.cases)
     content = {

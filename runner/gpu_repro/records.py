@@ -45,6 +45,17 @@ class Step:
     waited: float = 0.0  # milliseconds, for a loader
     closing: Mapping[str, Any] = field(default_factory=dict)
 
+    def of_kind(self, kind: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry.kind == kind]
+
+    def digests(self, kind: str) -> list[str]:
+        return [entry.digest for entry in self.entries if entry.kind == kind]
+
+    @property
+    def data(self) -> list[str]:
+        """The loader's batches, if there is one: a model's input may also hold noise, or a mask."""
+        return self.loader or self.digests("batch")
+
 
 class Traced(NamedTuple):
     """A tensor that went into an op or came out of it."""

@@ -20,9 +20,7 @@ class Reading:
     log_offset: int | None = None
     written: float | None = None
     missing: str = ""
-    curves: tuple[
-        Sequence[float], ...
-    ] = ()  # one for each file: its whole curve if that was asked for, or its last value
+    curves: tuple[Sequence[float], ...] = ()  # for each file: its last value, or its whole curve if asked for
     digest: str = ""  # of every value that counts, whether or not it was kept
     schedule: str = ""  # a digest of the steps at which they were logged
     source: str = ""  # the name of the file

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from gpu_repro.container.survey import survey
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backend import Backend
 from gpu_repro.execute.gpus import is_cdi
 from gpu_repro.execute.local import LocalBackend
+from gpu_repro.execute.survey import survey
 from gpu_repro.execute.workspace import Workspace
 from gpu_repro.report.model import WARNING, Problem
 from gpu_repro.spec.environment import Environment

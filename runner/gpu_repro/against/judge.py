@@ -5,24 +5,36 @@ from dataclasses import replace
 
 from gpu_repro.against.base import Base
 from gpu_repro.against.outcome import first_change
-from gpu_repro.analysis.agreement import BITWISE, DIVERGED, WITHIN_TOLERANCE, Agreement, agreement_of, by_seed
+from gpu_repro.analysis.agreement import Agreement, agreement_of, by_seed
 from gpu_repro.analysis.compare import Difference
 from gpu_repro.analysis.cost import measure
 from gpu_repro.analysis.evidence import Evidence
-from gpu_repro.analysis.metrics import spread_of
+from gpu_repro.analysis.noise import last_values
 from gpu_repro.analysis.seeds import change_between
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.analysis.written import mismatches
 from gpu_repro.diagnose.lab import Execute
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
-from gpu_repro.report.model import ERROR, INCONCLUSIVE, WARNING, BaseReport, Finding, Fix, MetricChange, Problem
+from gpu_repro.report.model import (
+    AGREEING,
+    BITWISE,
+    DIVERGED,
+    ERROR,
+    INCONCLUSIVE,
+    WARNING,
+    WITHIN_TOLERANCE,
+    BaseReport,
+    Finding,
+    Fix,
+    MetricChange,
+    Problem,
+)
 from gpu_repro.results import Result
-from gpu_repro.spec.model import Spec, Tolerance
+from gpu_repro.spec.model import Spec
 
 CHANGED = "base-differs"
-SIDES = ("head", "base")
 SLOWER = "base-slower"
-AGREEING = (BITWISE, WITHIN_TOLERANCE)
+SIDES = ("head", "base")
 
 
 def with_base(spec: Spec, evidence: Evidence, base: Base, execute: Execute) -> tuple[Evidence, BaseReport]:
@@ -59,7 +71,8 @@ def _compare(spec: Spec, evidence: Evidence, base: Base, execute: Execute) -> Ba
     sides = {
         name: [r for r in results if r.run.mode == AS_WRITTEN and r.run.base == (name == "base")] for name in SIDES
     }
-    cost, untimed = measure(sides, spec.warmup).cost(*SIDES) if timed else (None, "no steps were timed")
+    timings = measure(sides, spec.warmup)
+    cost, untimed = timings.cost(*SIDES, spec.base_max_cost) if timed else (None, "no steps were timed")
     report = replace(report, cost=cost, cost_inconclusive=untimed)
     return _judged(spec, report, old, head, list(evidence.modes[DETERMINISTIC].metrics))
 
@@ -103,8 +116,7 @@ def _written_change(base: Result, head: Result) -> Difference | None:
 
 
 def _metric_change(name: str, *sides: Sequence[Result]) -> MetricChange | None:
-    spreads = [[spread_of(name, repeats, Tolerance()) for repeats in by_seed(side).values()] for side in sides]
-    base, head = ([spread.last_values[0] for spread in side if spread] for side in spreads)
+    base, head = ([runs[0] for runs in last_values(name, side)] for side in sides)
     return change_between(base, head)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpu_repro.analysis.compare import Difference
-from gpu_repro.records import AT_EXIT, Entry, Process, Step
+from gpu_repro.records import AT_EXIT, Entry, Process
 from gpu_repro.results import Result
 
 RESULTS = ("initial", "loss", "weights")
@@ -25,16 +25,12 @@ def _changes(old: Process, new: Process) -> Iterator[Difference]:
         if number > shared and old.step_count != new.step_count:
             break
         for kind in (*kinds, "final"):
-            if changed := _changed(old, _entries(a, kind), new, _entries(b, kind)):
+            if changed := _changed(old, a.of_kind(kind), new, b.of_kind(kind)):
                 name = changed[0] or None
                 after = number > shared and kind not in AT_EXIT
                 yield Difference(min(number, shared), kind, name, len(changed) - 1 if name else 0, rank, after)
     if old.step_count != new.step_count or old.unit != new.unit:
         yield Difference(shared + 1, "length", rank=rank)
-
-
-def _entries(step: Step, kind: str) -> list[Entry]:
-    return [entry for entry in step.entries if entry.kind == kind]
 
 
 def _changed(old: Process, before: list[Entry], new: Process, now: list[Entry]) -> list[str]:

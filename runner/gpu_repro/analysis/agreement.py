@@ -8,11 +8,10 @@ from gpu_repro.analysis.metrics import Spread, comparable, metric_names, spread_
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.analysis.written import differing_files
 from gpu_repro.readers.names import is_result, loosely
-from gpu_repro.report.model import AGREEMENTS, MetricReport, Problem
+from gpu_repro.report.model import AGREEMENTS, BITWISE, DIVERGED, ERROR, WITHIN_TOLERANCE, MetricReport, Problem
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec, Tolerance
 
-BITWISE, WITHIN_TOLERANCE, DIVERGED, REFUSED, ERROR = AGREEMENTS
 MACHINE = ("device", "torch", "tensorflow", "jax")
 SHOWN = 4  # undeclared metrics in a report; a logger may write hundreds
 

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpu_repro.analysis import observed, unstepped
-from gpu_repro.analysis.agreement import BITWISE, Agreement, by_seed
-from gpu_repro.analysis.agreement import ERROR as NO_AGREEMENT
+from gpu_repro.analysis.agreement import Agreement, by_seed
 from gpu_repro.analysis.evidence import Evidence
 from gpu_repro.analysis.metrics import comparable
 from gpu_repro.analysis.notebook import in_cell
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.analysis.verdict import case_verdict, settle, summary
-from gpu_repro.report.model import ERROR, WARNING, CaseReport, Finding, ModeReport, Problem, RunReport
+from gpu_repro.report.model import BITWISE, ERROR, WARNING, CaseReport, Finding, ModeReport, Problem, RunReport
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
 
@@ -25,7 +24,7 @@ def report_case(spec: Spec, evidence: Evidence, needs_gpu: bool) -> CaseReport:
     problems = tuple(_problems(spec, evidence, usable[spec.require], needs_gpu))
     required = evidence.modes[spec.require]
     verdict = case_verdict(required, findings, problems)
-    counted = usable[spec.require] if required.level != NO_AGREEMENT else []
+    counted = usable[spec.require] if required.level != ERROR else []
     sample = next((r for r in (*counted, *evidence.every_run) if r.trainers or r.versions), None)
     only_written = f" {unstepped.ONLY_WRITTEN}" if counted and not counted[0].trainers and verdict != ERROR else ""
     return CaseReport(
@@ -36,7 +35,7 @@ def report_case(spec: Spec, evidence: Evidence, needs_gpu: bool) -> CaseReport:
         step_unit=sample.trainers[0].unit if sample and sample.trainers else None,
         stopped_early=any(result.stopped for result in counted),
         environment=dict(sample.versions) if sample else {},
-        modes={mode: _mode(agreement, usable[mode]) for mode, agreement in evidence.modes.items()},
+        modes={mode: mode_report(agreement, usable[mode]) for mode, agreement in evidence.modes.items()},
         findings=tuple(in_cell(finding, notebook) for finding in findings),
         problems=problems,
         runs=tuple(map(run_report, evidence.every_run)),
@@ -106,7 +105,7 @@ def _uncounted(results: Sequence[Result]) -> Iterator[Problem]:
         )
 
 
-def _mode(agreement: Agreement, results: Sequence[Result]) -> ModeReport:
+def mode_report(agreement: Agreement, results: Sequence[Result]) -> ModeReport:
     return ModeReport(
         agreement=agreement.level,
         first_step=agreement.first_step,

@@ -119,13 +119,13 @@ def _compare_processes(one: Process, other: Process) -> Comparison:
             # Labels often bypass the model, so a batch that differs only there shows first in the loss.
             first = replace(loader if loader and found.part == "loss" else found, step=step, after_last_step=after)
             inputs = first if number == 0 else None
-        if _digests(a, "initial") != _digests(b, "initial"):
+        if a.digests("initial") != b.digests("initial"):
             inputs = inputs or Difference(step, "initial")
-        if _batches(a) != _batches(b):
+        if a.digests("batch") != b.digests("batch"):
             inputs = inputs or Difference(step, "batch", after_last_step=after)
-        if (a.loader or _batches(a)) != (b.loader or _batches(b)):
-            balance.update(a.loader or _batches(a))
-            balance.subtract(b.loader or _batches(b))
+        if a.data != b.data:
+            balance.update(a.data)
+            balance.subtract(b.data)
     if not equal_length:
         length = Difference(shared + 1, "length")
         first, inputs = first or length, inputs or length
@@ -136,17 +136,9 @@ def _compare_processes(one: Process, other: Process) -> Comparison:
     return Comparison(replace(first, rank=rank), inputs and replace(inputs, rank=rank), reordered)
 
 
-def _batches(step: Step) -> list[str]:
-    return _digests(step, "batch")
-
-
-def _digests(step: Step, kind: str) -> list[str]:
-    return [entry.digest for entry in step.entries if entry.kind == kind]
-
-
 def _in_step(one: Process, a: Step, other: Process, b: Step, number: int) -> Difference | None:
     # An evaluation that goes by the clock falls on other steps in each run, and trains nothing.
-    skipped = AT_EXIT if len(_digests(a, "output")) == len(_digests(b, "output")) else (*AT_EXIT, "output")
+    skipped = AT_EXIT if len(a.of_kind("output")) == len(b.of_kind("output")) else (*AT_EXIT, "output")
     for x, y in zip_longest(*([e for e in step.entries if e.kind not in skipped] for step in (a, b))):
         if x is None or y is None or x.kind != y.kind:
             return Difference(number, "calls")
@@ -162,7 +154,7 @@ def _in_step(one: Process, a: Step, other: Process, b: Step, number: int) -> Dif
 
 
 def _by_name(process: Process, step: Step, kind: str) -> dict[str, int]:
-    return {name: value for e in step.entries if e.kind == kind for name, value in process.fingerprints(e).items()}
+    return {name: value for entry in step.of_kind(kind) for name, value in process.fingerprints(entry).items()}
 
 
 def _named(kind: str, one: dict[str, int], other: dict[str, int], number: int) -> Difference | None:

@@ -41,12 +41,13 @@ class Timings:
         ratio, margin = self.ms(setting) / self.ms(baseline), self.margin(setting, baseline)
         return Cost(*(round(ratio * math.exp(side * margin), 4) for side in (0, -1, 1)))
 
-    def cost(self, setting: str, baseline: str) -> tuple[Cost | None, str | None]:
-        """The cost, or why there is none."""
+    def cost(self, setting: str, baseline: str, limit: float | None = None) -> tuple[Cost | None, str | None]:
+        """The cost, or why there is none. However wide, an interval that is all above `limit` is an answer."""
         if missing := [name for name in (setting, baseline) if name not in self.times]:
             return None, self.untimed.get(missing[0], f"the {missing[0]} runs failed")
         cost = self.interval(setting, baseline)
-        if cost.high > cost.low * (WIDEST_AROUND_ZERO if cost.low <= 1 <= cost.high else WIDEST):
+        is_wide = cost.high > cost.low * (WIDEST_AROUND_ZERO if cost.low <= 1 <= cost.high else WIDEST)
+        if is_wide and (limit is None or cost.low <= 1 + limit):
             return None, "step times vary too much for so few runs"
         return cost, None
 

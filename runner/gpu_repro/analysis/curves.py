@@ -9,7 +9,6 @@ from itertools import pairwise
 from gpu_repro.analysis.agreement import by_seed
 from gpu_repro.analysis.evidence import Evidence
 from gpu_repro.analysis.trouble import trouble_with
-from gpu_repro.modes import LEAN
 from gpu_repro.report.model import CaseReport, Curves, LossCurve
 from gpu_repro.results import Result
 
@@ -22,7 +21,7 @@ Span = tuple[int, int]
 def with_curves(case: CaseReport, evidence: Evidence, case_count: int) -> CaseReport:
     losses = {
         (mode, seed): found
-        for mode, results in {**evidence.compared, LEAN: evidence.lean}.items()
+        for mode, results in evidence.runs_with_lean.items()
         for seed, repeats in by_seed(results).items()
         if (found := [loss for result in repeats if (loss := _loss(result))])
     }

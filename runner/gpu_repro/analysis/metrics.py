@@ -59,8 +59,9 @@ def _series(result: Result, name: str) -> list[Sequence[float]] | None:
         if name != LOSS:
             return None
         curves = [(process.pooled, process.curves.loss) for process in result.trainers if process.has_loss]
-        pooled = sorted((value for is_pooled, loss in curves if is_pooled for value in loss), key=float.hex)
-        return [*(loss for is_pooled, loss in curves if not is_pooled), *([sorted(pooled)] if pooled else [])]
+        pooled = [value for is_pooled, loss in curves if is_pooled for value in loss]
+        pooled.sort(key=lambda value: (math.isnan(value), value))  # chance decides which worker gets which task
+        return [*(loss for is_pooled, loss in curves if not is_pooled), *([pooled] if pooled else [])]
     return None if reading.value is None else list(reading.curves or [[reading.value]])
 
 

@@ -7,17 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gpu_repro.analysis import seeds
-from gpu_repro.analysis.agreement import BITWISE, DIVERGED, WITHIN_TOLERANCE, by_seed
+from gpu_repro.analysis.agreement import by_seed
 from gpu_repro.analysis.evidence import Evidence
 from gpu_repro.analysis.metrics import metric_names, spread_of
 from gpu_repro.analysis.written import differing_files
 from gpu_repro.modes import AS_WRITTEN
 from gpu_repro.records import Step
-from gpu_repro.report.model import CaseReport, SeedReport, SeedSpread
+from gpu_repro.report.model import COMPARED, DIVERGED, CaseReport, SeedReport, SeedSpread
 from gpu_repro.results import Result
 from gpu_repro.spec.model import LOSS, Spec, Tolerance
 
-COMPARED = (BITWISE, WITHIN_TOLERANCE, DIVERGED)
 ANY_SIZE = Tolerance(absolute=math.inf)
 STEPS_SEEN = 1000  # a seed that has moved no batch by then is taken to move none
 # These are faults of the script, which a tolerance would only hide.
@@ -49,16 +48,8 @@ def _seed_report(evidence: Evidence, mode: str, has_as_written: bool) -> SeedRep
         if runs and all(map(seeds.usable, runs)):
             as_written = last_values(name, evidence.compared[AS_WRITTEN]) if has_as_written else []
             metrics[name] = seeds.spread_over([statistics.mean(values) for values in runs], as_written)
-    return SeedReport(mode, _moves(groups, _initial), _moves(groups, _batches), metrics)
-
-
-def _initial(step: Step) -> list[str]:
-    return [entry.digest for entry in step.entries if entry.kind == "initial"]
-
-
-def _batches(step: Step) -> list[str]:
-    """The loader's come first: a model's input may also hold noise, or a mask."""
-    return step.loader or [entry.digest for entry in step.entries if entry.kind == "batch"]
+    weights, data = _moves(groups, lambda step: step.digests("initial")), _moves(groups, lambda step: step.data)
+    return SeedReport(mode, weights, data, metrics)
 
 
 def _moves(groups: Mapping[int, Sequence[Result]], part: Callable[[Step], list[str]]) -> bool | None:

@@ -9,6 +9,7 @@ from gpu_repro.analysis import unstepped
 from gpu_repro.analysis.agreement import by_seed
 from gpu_repro.analysis.compare import compare, compare_steps
 from gpu_repro.modes import FLAGS, VARIABLES
+from gpu_repro.plan import Run
 from gpu_repro.probe.settings import Site
 from gpu_repro.probe.switches import HASH_SEED, STRICT
 from gpu_repro.records import Note
@@ -22,18 +23,20 @@ def at(site: Site | None) -> dict[str, Any]:
 
 
 def non_finite(results: Sequence[Result], severity: str) -> Iterator[Finding]:
-    yield from unstepped.non_finite(results, severity)
+    written = ((name, result.run) for result in results if not result.trainers if (name := unstepped.broken_in(result)))
+    for name, run in itertools.islice(written, 1):
+        yield _broke_down(f"{name} is NaN or infinite", run, severity, "")
     seen = [(p.non_finite, result.run) for result in results for p in result.trainers if p.non_finite]
     if seen:
         (step, name), run = min(seen, key=lambda pair: pair[0][0])
-        when = f"at step {step}" if step else "from the start"
-        yield Finding(
-            "non-finite",
-            severity,
-            f"{name} is NaN or infinite {when}",
-            evidence=(f"Seen in {run.mode} mode with seed {run.seed}. Runs that break down alike prove nothing.",),
-            fix=Fix("Look for a tensor that is never initialised, a division by zero, or a learning rate too high."),
-        )
+        message = f"{name} is NaN or infinite {f'at step {step}' if step else 'from the start'}"
+        yield _broke_down(message, run, severity, "a tensor that is never initialised, ")
+
+
+def _broke_down(message: str, run: Run, severity: str, first_suspect: str) -> Finding:
+    evidence = f"Seen in {run.mode} mode with seed {run.seed}. Runs that break down alike prove nothing."
+    advice = f"Look for {first_suspect}a division by zero, or a learning rate too high."
+    return Finding("non-finite", severity, message, evidence=(evidence,), fix=Fix(advice))
 
 
 def seed_ignored(results: Sequence[Result]) -> Iterator[Finding]:

@@ -2,49 +2,43 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpu_repro.analysis import card
-from gpu_repro.analysis.agreement import BITWISE, Agreement
+from gpu_repro.analysis.case import mode_report
 from gpu_repro.analysis.confirmed import recipe_of, replacements_in
-from gpu_repro.analysis.cost import Timings, measure
+from gpu_repro.analysis.cost import Timings
 from gpu_repro.analysis.doubts import doubts
 from gpu_repro.analysis.evidence import Evidence
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC, LEAN
-from gpu_repro.report.model import ERROR, WARNING, CaseReport, Finding, Fix, ModeReport, Speed, Telemetry
+from gpu_repro.report.model import BITWISE, ERROR, WARNING, CaseReport, Finding, Fix, ModeReport, Speed, Telemetry
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
 from gpu_repro.telemetry import Sample
 
 TOO_COSTLY = "cost-exceeded"
+SURELY_SLOWER = 1.05
 
 
 def speed_findings(spec: Spec, evidence: Evidence) -> Iterator[Finding]:
-    runs, agreements = _with_lean(evidence)
-    timings = measure(runs, spec.warmup)
-    cards = {mode: card.telemetry_of(found, evidence.card) for mode, found in _samples(spec, evidence, timings).items()}
+    cards = {mode: card.telemetry_of(found, evidence.card) for mode, found in _samples(spec, evidence).items()}
     if cards:
-        result = runs[next(iter(cards))][0]
-        yield from doubts(result, timings.steps[result.run.seed], cards, evidence.card)
-    if spec.max_cost is not None and (mode := _cheapest(agreements, timings)):
-        yield from _against_limit(mode, timings, spec.max_cost)
+        result = evidence.runs_with_lean[next(iter(cards))][0]
+        yield from doubts(result, evidence.timings.steps[result.run.seed], cards, evidence.card)
+    if spec.max_cost is not None and (mode := _cheapest(evidence)):
+        yield from _against_limit(mode, evidence.timings, spec.max_cost)
 
 
 def with_speed(case: CaseReport, spec: Spec, evidence: Evidence) -> CaseReport:
-    runs, agreements = _with_lean(evidence)
-    timings = measure(runs, spec.warmup)
-    samples = _samples(spec, evidence, timings)
+    runs, samples = evidence.runs_with_lean, _samples(spec, evidence)
     modes = dict(case.modes)
-    if lean := evidence.lean_agreement:
-        flags = dict(evidence.lean[0].trainers[0].flags) if evidence.lean[0].trainers else {}
-        modes[LEAN] = ModeReport(
-            lean.level, lean.first_step, lean.first_difference, lean.not_tolerated, dict(lean.metrics), flags=flags
-        )
+    if evidence.lean_agreement:
+        modes[LEAN] = mode_report(evidence.lean_agreement, evidence.lean)
     for name, mode in modes.items():
         telemetry = card.telemetry_of(samples[name], evidence.card) if name in samples else None
-        modes[name] = _timed(mode, name, runs[name], timings, telemetry)
-    cheapest = _cheapest(agreements, timings)
+        modes[name] = _timed(mode, name, runs[name], evidence.timings, telemetry)
+    cheapest = _cheapest(evidence)
     sound = not any(finding.severity == ERROR and finding.code != TOO_COSTLY for finding in case.findings)
     facts = next((r.trainers[0].workload for r in runs[AS_WRITTEN] if r.trainers), {})
     return replace(
@@ -59,34 +53,25 @@ def with_speed(case: CaseReport, spec: Spec, evidence: Evidence) -> CaseReport:
     )
 
 
-def _with_lean(evidence: Evidence) -> tuple[Mapping[str, Sequence[Result]], Mapping[str, Agreement]]:
-    if evidence.lean_agreement is None:
-        return evidence.compared, evidence.modes
-    return {**evidence.compared, LEAN: evidence.lean}, {**evidence.modes, LEAN: evidence.lean_agreement}
-
-
-def _samples(spec: Spec, evidence: Evidence, timings: Timings) -> dict[str, list[Sample]]:
+def _samples(spec: Spec, evidence: Evidence) -> dict[str, list[Sample]]:
     """For each mode that was timed on a GPU."""
-    runs = _with_lean(evidence)[0]
-    timed = {mode: results for mode, results in runs.items() if mode in timings.times and card.on_gpu(results[0])}
-    return card.samples_during(timed, evidence.card, spec.warmup)
+    timed = {mode: evidence.runs_with_lean[mode] for mode in evidence.timings.times}
+    on_card = {mode: results for mode, results in timed.items() if card.on_gpu(results[0])}
+    return card.samples_during(on_card, evidence.card, spec.warmup)
 
 
-def _cheapest(agreements: Mapping[str, Agreement], timings: Timings) -> str | None:
+def _cheapest(evidence: Evidence) -> str | None:
     """Lean mode only leaves out work. It counts only beside deterministic mode, whose fill exposes stale memory."""
-    if agreements[DETERMINISTIC].level != BITWISE:
+    if evidence.modes[DETERMINISTIC].level != BITWISE:
         return None
-    if LEAN not in agreements or agreements[LEAN].level != BITWISE:
+    if evidence.lean_agreement is None or evidence.lean_agreement.level != BITWISE:
         return DETERMINISTIC
-    cost, _ = timings.cost(LEAN, DETERMINISTIC)
-    return DETERMINISTIC if cost and cost.low > 1.05 else LEAN
+    cost, _ = evidence.timings.cost(LEAN, DETERMINISTIC)
+    return DETERMINISTIC if cost and cost.low > SURELY_SLOWER else LEAN
 
 
 def _against_limit(mode: str, timings: Timings, limit: float) -> Iterator[Finding]:
-    cost, unknown = timings.cost(mode, AS_WRITTEN)
-    if cost is None and {mode, AS_WRITTEN} <= timings.times.keys():
-        wide = timings.interval(mode, AS_WRITTEN)
-        cost = wide if wide.low > 1 + limit else None  # too wide to quote, but all of it is over the limit
+    cost, unknown = timings.cost(mode, AS_WRITTEN, limit)
     if cost is None:
         message = f"the cost could not be held against the limit of {limit:.0%}: {unknown}"
         yield Finding(TOO_COSTLY, WARNING, message, fix=Fix("Give the script more steps, or raise `repeats`."))

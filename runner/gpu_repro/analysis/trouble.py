@@ -6,7 +6,6 @@ from gpu_repro.probe.frameworks import JAX, RAN, TENSORFLOW
 from gpu_repro.report.model import Problem
 from gpu_repro.results import Result
 
-REFUSAL = "does not have a deterministic implementation"
 HOST_MEMORY = "The machine ran out of memory. Use fewer workers or smaller batches."
 
 HINTS = {

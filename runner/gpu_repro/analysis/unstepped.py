@@ -5,26 +5,12 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 from gpu_repro.readers.names import words_in
-from gpu_repro.report.model import WARNING, Finding, Fix, Problem
+from gpu_repro.report.model import WARNING, Problem
 from gpu_repro.results import Result
 from gpu_repro.spec.model import LOSS, Spec
 
 ONLY_WRITTEN = "Only metrics and files were compared."
 LARGEST_COUNT = 1000
-
-
-def non_finite(results: Sequence[Result], severity: str) -> Iterator[Finding]:
-    for result in results:
-        if not result.trainers and (name := broken_in(result)):
-            run = result.run
-            yield Finding(
-                "non-finite",
-                severity,
-                f"{name} is NaN or infinite",
-                evidence=(f"Seen in {run.mode} mode with seed {run.seed}. Runs that break down alike prove nothing.",),
-                fix=Fix("Look for a division by zero, or a learning rate too high."),
-            )
-            return
 
 
 def broken_in(result: Result) -> str | None:

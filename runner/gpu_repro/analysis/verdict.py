@@ -3,9 +3,22 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from gpu_repro.analysis.agreement import BITWISE, DIVERGED, REFUSED, WITHIN_TOLERANCE, Agreement
+from gpu_repro.analysis.agreement import Agreement
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
-from gpu_repro.report.model import ERROR, FAIL, NOTE, PASS, SEVERITIES, Finding, Problem
+from gpu_repro.report.model import (
+    AGREEING,
+    BITWISE,
+    DIVERGED,
+    ERROR,
+    FAIL,
+    NOTE,
+    PASS,
+    REFUSED,
+    SEVERITIES,
+    WITHIN_TOLERANCE,
+    Finding,
+    Problem,
+)
 from gpu_repro.spec.model import Allowance
 
 
@@ -35,7 +48,7 @@ def case_verdict(required: Agreement, findings: Sequence[Finding], problems: Seq
         return ERROR
     if required.level in (DIVERGED, REFUSED) or any(finding.severity == ERROR for finding in findings):
         return FAIL
-    return PASS if required.level in (BITWISE, WITHIN_TOLERANCE) else ERROR
+    return PASS if required.level in AGREEING else ERROR
 
 
 def overall_verdict(verdicts: Iterable[str]) -> str:

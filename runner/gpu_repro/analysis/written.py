@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpu_repro.analysis.metrics import comparable, step_of
+from gpu_repro.report.wording import some
 from gpu_repro.results import Output, OutputFile, Result
-
-NAMED_TENSORS = 3
 
 
 class Mismatch(NamedTuple):
@@ -57,5 +56,4 @@ def _content(file: OutputFile) -> list[tuple[str, bytes]]:
 def _describe(one: OutputFile, other: OutputFile) -> str:
     changed = set(one.parts) ^ set(other.parts)
     names = list(dict.fromkeys(part.name[:100] for part in (*one.parts, *other.parts) if part in changed and part.name))
-    more = f" and {len(names) - NAMED_TENSORS} more" if len(names) > NAMED_TENSORS else ""
-    return f"the file {one.name}" + (f" ({', '.join(names[:NAMED_TENSORS])}{more})" if names else "")
+    return f"the file {one.name}" + (f" ({some(names)})" if names else "")

@@ -17,12 +17,12 @@ from gpu_repro.container import requirements
 from gpu_repro.container.backend import INTO_LOG, read_only
 from gpu_repro.container.build import BUILT_LABEL, REPOSITORY, digest_of
 from gpu_repro.container.engine import OWNER_LABEL, Engine, Image, say
-from gpu_repro.container.survey import Errand, Survey
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backend import PROJECT_MOUNT
 from gpu_repro.execute.project import git_objects
 from gpu_repro.execute.scratch import remove_tree
 from gpu_repro.execute.secrets import forwarded
+from gpu_repro.execute.survey import Errand, Survey
 from gpu_repro.execute.workspace import Workspace
 from gpu_repro.spec.environment import Environment
 from gpu_repro.spec.model import Spec

@@ -6,8 +6,8 @@ from gpu_repro.container.backend import ContainerBackend
 from gpu_repro.container.build import our_image, project_image
 from gpu_repro.container.derive import Deriver
 from gpu_repro.container.engine import Engine, Image, NoGpu, say
-from gpu_repro.container.survey import Survey, survey
 from gpu_repro.errors import UserError
+from gpu_repro.execute.survey import Survey, survey
 from gpu_repro.execute.workspace import Workspace
 from gpu_repro.report.model import WARNING, Problem
 from gpu_repro.spec.environment import Environment

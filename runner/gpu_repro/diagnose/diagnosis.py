@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpu_repro.analysis import observed
-from gpu_repro.analysis.agreement import BITWISE, DIVERGED, ERROR, WITHIN_TOLERANCE
 from gpu_repro.analysis.evidence import Evidence
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.diagnose import hashes, portability, refusals
@@ -12,8 +11,7 @@ from gpu_repro.diagnose.investigation import Investigation
 from gpu_repro.diagnose.lab import Cause, Execute, Lab, Setup, baseline_of, confirm
 from gpu_repro.diagnose.unstepped import UnsteppedInvestigation
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC, changes_for
-from gpu_repro.report import model
-from gpu_repro.report.model import Finding
+from gpu_repro.report.model import BITWISE, COMPARED, DIVERGED, ERROR, WARNING, WITHIN_TOLERANCE, Finding
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
 
@@ -57,7 +55,7 @@ def _sound_runs(spec: Spec, evidence: Evidence) -> dict[str, Sequence[Result]]:
     seed = next((seed for seed in seeds if seed is not None), spec.seeds[0])
     return {
         mode: [r for r in results if r.run.seed == seed and not trouble_with(r)]
-        if evidence.modes[mode].level in (BITWISE, WITHIN_TOLERANCE, DIVERGED)
+        if evidence.modes[mode].level in COMPARED
         else []
         for mode, results in evidence.compared.items()
     }
@@ -75,11 +73,11 @@ def _severity(spec: Spec, evidence: Evidence, cause: Cause) -> str:
     """An error if it breaks the required mode."""
     level = evidence.modes[spec.require].level
     if cause.finding.code == "listing-order" or level == WITHIN_TOLERANCE:
-        return model.WARNING
+        return WARNING
     if cause.finding.code == "uninitialized-memory" and level == BITWISE:
         breaks = any(p.non_finite for result in evidence.compared[spec.require] for p in result.trainers)
     elif spec.require == AS_WRITTEN:
         breaks = level == DIVERGED or cause.survives_strict  # if its runs agreed, that was luck
     else:
         breaks = cause.survives_strict
-    return model.ERROR if breaks else model.WARNING
+    return ERROR if breaks else WARNING

@@ -6,19 +6,17 @@ Then the script runs as written with only the printed fixes. If it still parts, 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from gpu_repro.analysis.card import on_gpu
 from gpu_repro.analysis.compare import Difference, compare
 from gpu_repro.diagnose import hashes, ops, suspects
 from gpu_repro.diagnose.eliminate import Elimination, convict
-from gpu_repro.diagnose.lab import Baseline, Cause, Experiment, Lab, Setup, baseline_of, parting
+from gpu_repro.diagnose.lab import TRY_FIXES, Baseline, Cause, Experiment, Lab, Setup, baseline_of, parting, with_fixes
 from gpu_repro.diagnose.locate import locate
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
 from gpu_repro.probe.settings import EVERYWHERE, Changes
 from gpu_repro.results import Result
 
-TRY_FIXES = "try the fixes"
 ZEROS = Changes(memory={EVERYWHERE: 0})
 
 
@@ -83,7 +81,7 @@ class Investigation:
         self._confirm()
 
     def _fixed(self, *more: Changes | None) -> Setup:
-        return Setup(AS_WRITTEN, Changes()).plus(*(cause.fix for cause in self.causes), *more)
+        return with_fixes(self.causes, *more)
 
     def _confirm(self, candidate: Changes | None = None) -> bool:
         setup = self._fixed(candidate)
@@ -99,14 +97,10 @@ class Investigation:
 
     def _add(self, causes: Sequence[Cause]) -> None:
         def key(cause: Cause) -> object:
-            return cause.finding.code, cause.finding.op, cause.finding.file, cause.finding.line, cause.fix
+            finding = cause.finding  # an op is one cause whatever its fix, but a line may hold several generators
+            return finding.code, finding.file, finding.line, finding.op or cause.fix
 
-        def same_op(one: Cause, other: Cause) -> bool:
-            return one.finding.op is not None and key(replace(one, fix=None)) == key(replace(other, fix=None))
-
-        self.causes += [
-            new for new in causes if not any(key(new) == key(old) or same_op(new, old) for old in self.causes)
-        ]
+        self.causes += [new for new in causes if key(new) not in map(key, self.causes)]
 
     def _find_sources(self, zeroed: bool) -> None:
         """Generators and arrival order. With `zeroed`, also uninitialised memory and listings."""

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 from gpu_repro.analysis.compare import Difference, compare
 from gpu_repro.analysis.trouble import trouble_with
+from gpu_repro.modes import AS_WRITTEN
 from gpu_repro.plan import Run
 from gpu_repro.probe.settings import Changes
 from gpu_repro.report.model import Finding
 from gpu_repro.results import Result
+
+TRY_FIXES = "try the fixes"
 
 Execute = Callable[[Sequence[Run]], list[Result]]  # it may leave out runs that are like one that failed
 
@@ -58,6 +61,11 @@ class Baseline:
         inputs = compare(self.result, other).inputs
         trusted = inputs and (self.steady_inputs or inputs.step < self.noise.step) and inputs.part != "length"
         return inputs if trusted else None
+
+
+def with_fixes(causes: Sequence[Cause], *more: Changes | None) -> Setup:
+    """The script as written, with only the changes that we print."""
+    return Setup(AS_WRITTEN, Changes()).plus(*(cause.fix for cause in causes), *more)
 
 
 def parting(one: Result, *others: Result) -> Difference | None:

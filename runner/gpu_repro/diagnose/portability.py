@@ -7,9 +7,8 @@ from gpu_repro.analysis.observed import at
 from gpu_repro.diagnose import suspects
 from gpu_repro.diagnose.lab import Baseline, Lab, confirm, parting
 from gpu_repro.report.model import WARNING, Finding, Fix
+from gpu_repro.report.wording import some
 from gpu_repro.results import Result
-
-SHOWN_FILES = 3
 
 
 def listing_order(lab: Lab, baseline: Baseline) -> list[Finding]:
@@ -40,11 +39,10 @@ def outside_files(results: Sequence[Result]) -> Iterator[Finding]:
     notes = [note for result in results for note in result.notes("outside-file")]
     for site in dict.fromkeys(note.site for note in notes):
         paths = list(dict.fromkeys(note.value for note in notes if note.site == site))
-        more = f" and {len(paths) - SHOWN_FILES} more" if len(paths) > SHOWN_FILES else ""
         yield Finding(
             "outside-file",
             WARNING,
-            f"a run read {', '.join(paths[:SHOWN_FILES])}{more}, written during an earlier run",
+            f"a run read {some(paths)}, written during an earlier run",
             evidence=("If whatever makes it is unseeded, the runs agree here and differ on another machine.",),
             fix=Fix("Keep it at a relative path or under {out}, where each run has its own, and check again."),
             **at(site),

@@ -42,8 +42,9 @@ def price_switches(spec: Spec, written: Result, allowed_ops: Sequence[str], exec
     ]
     results = execute(runs)
     timings = measure({name: [r for r in results if r.run.purpose == name] for name in names}, spec.warmup)
+    timed_as = {same: WRITTEN}
     return tuple(
-        SwitchCost(switch, against, *timings.cost(*(WRITTEN if name == same else name for name in (switch, against))))
+        SwitchCost(switch, against, *timings.cost(timed_as.get(switch, switch), timed_as.get(against, against)))
         for switch, against in pairs.items()
     )
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_repro.analysis.observed import at
-from gpu_repro.analysis.trouble import REFUSAL, trouble_with
+from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.diagnose.lab import Execute
 from gpu_repro.plan import Run
+from gpu_repro.probe.switches import REFUSAL
 from gpu_repro.records import Note
 from gpu_repro.report.model import Finding, Fix
 from gpu_repro.results import Result

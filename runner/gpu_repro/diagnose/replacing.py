@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_repro.analysis.agreement import BITWISE, agreement_of
+from gpu_repro.analysis.agreement import agreement_of
 from gpu_repro.analysis.card import on_gpu
 from gpu_repro.analysis.confirmed import INSTALL, replacements_in
 from gpu_repro.analysis.cost import measure
@@ -14,7 +14,7 @@ from gpu_repro.diagnose.lab import Execute
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC, LEAN
 from gpu_repro.plan import runs_of
 from gpu_repro.replacements.catalog import COVERED
-from gpu_repro.report.model import Finding, Fix
+from gpu_repro.report.model import BITWISE, Finding, Fix
 from gpu_repro.report.wording import cost_text
 from gpu_repro.spec.model import Spec
 

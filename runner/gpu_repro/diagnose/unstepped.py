@@ -7,7 +7,7 @@ from gpu_repro.analysis.compare import Difference
 from gpu_repro.analysis.observed import at
 from gpu_repro.diagnose import hashes, suspects
 from gpu_repro.diagnose.eliminate import Elimination
-from gpu_repro.diagnose.lab import Baseline, Cause, Lab, Setup, baseline_of, parting
+from gpu_repro.diagnose.lab import TRY_FIXES, Baseline, Cause, Lab, Setup, baseline_of, parting, with_fixes
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
 from gpu_repro.probe.frameworks import JAX, TENSORFLOW, UNSEEDED, XLA_FLAG
 from gpu_repro.probe.settings import FIXED_SEED, Changes, pin_name
@@ -74,8 +74,8 @@ class UnsteppedInvestigation:
         self.causes.append(switch if lines and self._confirm(switch.fix) else _unexplained(remaining, False))
 
     def _confirm(self, candidate: Changes | None = None) -> bool:
-        setup = Setup(AS_WRITTEN, Changes()).plus(*(cause.fix for cause in self.causes), candidate)
-        results = self._lab.repeat(setup, "try the fixes", self._repeats)
+        setup = with_fixes(self.causes, candidate)
+        results = self._lab.repeat(setup, TRY_FIXES, self._repeats)
         if results and parting(*results) is None:
             self.confirmed = setup.changes
         return self.confirmed is not None

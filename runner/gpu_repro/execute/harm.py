@@ -6,9 +6,10 @@ import re
 import time
 from collections.abc import Sequence
 
-from gpu_repro.analysis.trouble import REFUSAL, trouble_with
+from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.execute.attempt import Bench
 from gpu_repro.plan import Case
+from gpu_repro.probe.switches import REFUSAL
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
 from gpu_repro.spec.placeholders import fill

@@ -13,6 +13,7 @@ from gpu_repro.readers.names import is_volatile, loosely
 from gpu_repro.readers.paths import States, matching, order_of, written
 from gpu_repro.readers.patterns import catches, labels_in
 from gpu_repro.readers.series import Sample, Series
+from gpu_repro.report.wording import some
 from gpu_repro.results import Reading
 from gpu_repro.spec.model import Metric
 
@@ -136,9 +137,7 @@ def _numbers_in(paths: Sequence[Path]) -> str:
 
 
 def _listed(names: Iterable[str]) -> str:
-    unique = [name[:60] for name in dict.fromkeys(names)]
-    more = f" and {len(unique) - LISTED} more" if len(unique) > LISTED else ""
-    return ", ".join(unique[:LISTED]) + more or "none"
+    return some([name[:60] for name in dict.fromkeys(names)], LISTED) or "none"
 
 
 def _reading(sources: Sequence[_Source], whole: bool, log_offset: int | None = None) -> Reading:

@@ -69,7 +69,7 @@ class Sites(dict[str, str | None]):
     def loaded_sources(self) -> dict[str, bytes]:
         """The user's modules that this process has imported."""
         sources = {}
-        for path in {self._script, *map(_file_of, list(sys.modules.values()))}:
+        for path in {self._script, *map(file_of, list(sys.modules.values()))}:
             if path.endswith(".py") and (name := self[path]) is not None:
                 with open(path, "rb") as file:
                     sources[name] = file.read()
@@ -95,7 +95,7 @@ class Sites(dict[str, str | None]):
         return False
 
 
-def _file_of(module: object) -> str:
+def file_of(module: object) -> str:
     # Not by attribute: a lazy module would load itself.
     return str(object.__getattribute__(module, "__dict__").get("__file__")) if isinstance(module, ModuleType) else ""
 

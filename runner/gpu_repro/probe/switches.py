@@ -13,6 +13,7 @@ from .sites import calling_modules
 STRICT, FILL = "strict", "fill_uninitialized_memory"
 BENCHMARK, CUDNN_DETERMINISTIC = "cudnn.benchmark", "cudnn.deterministic"
 TF32 = "tf32"
+REFUSAL = "does not have a deterministic implementation"  # in the error that strict mode raises
 
 HASH_SEED, CUBLAS = "PYTHONHASHSEED", "CUBLAS_WORKSPACE_CONFIG"
 CUBLAS_VALUES = (":4096:8", ":16:8")

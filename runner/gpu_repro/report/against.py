@@ -4,14 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gpu_repro.report import wording
-from gpu_repro.report.model import INCONCLUSIVE, BaseReport, CaseReport, MetricChange
+from gpu_repro.report.model import (
+    BITWISE,
+    DIVERGED,
+    INCONCLUSIVE,
+    WITHIN_TOLERANCE,
+    BaseReport,
+    CaseReport,
+    MetricChange,
+)
 from gpu_repro.report.tables import Cell, Name, Table, table
 
 OUTCOMES = {
-    "diverged": "with different numbers",
-    "within-tolerance": "within tolerance",
+    DIVERGED: "with different numbers",
+    WITHIN_TOLERANCE: "within tolerance",
     INCONCLUSIVE: INCONCLUSIVE,
-    "bitwise": "bit-identical",
+    BITWISE: "bit-identical",
 }
 
 
@@ -34,16 +42,16 @@ def answer(cases: Sequence[CaseReport]) -> str:
 def _one(base: BaseReport) -> str:
     if base.agreement == INCONCLUSIVE:
         return wording.sentence(f"Inconclusive against {_name(base)}: {base.inconclusive or 'no reason was given'}")
-    if base.agreement == "bitwise":
+    if base.agreement == BITWISE:
         return f"Bit-identical to {_name(base)}."
     step = "" if base.first_step is None else f" from step {base.first_step}"
     where = f", in {base.first_difference}" if base.first_difference else ""
-    return f"Differs from {_name(base)}{step}{where}{', within tolerance' * (base.agreement != 'diverged')}."
+    return f"Differs from {_name(base)}{step}{where}{', within tolerance' * (base.agreement != DIVERGED)}."
 
 
 def _many(bases: Sequence[BaseReport], total: int) -> str:
     counts = Counter(base.agreement for base in bases)
-    if counts["bitwise"] == total:
+    if counts[BITWISE] == total:
         return f"All {total} cases are bit-identical to {_name(bases[0])}."
     if counts[INCONCLUSIVE] == total and len({base.inconclusive for base in bases}) == 1:
         return _one(bases[0])
@@ -71,7 +79,7 @@ def _slower(bases: Sequence[BaseReport]) -> str:
 
 
 def metrics(case: CaseReport) -> Table | None:
-    if case.base is None or case.base.agreement == "bitwise":
+    if case.base is None or case.base.agreement == BITWISE:
         return None
     rows: list[list[Cell]] = [
         [Name(name), f"{change.base:.4g}", f"{change.head:.4g}", f"{change.head - change.base:+.2g}", _noise(change)]

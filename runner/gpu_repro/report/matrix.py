@@ -4,7 +4,17 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gpu_repro.report import wording
-from gpu_repro.report.model import ERROR, FAIL, PASS, SEVERITIES, CaseReport, Finding, Report
+from gpu_repro.report.model import (
+    DIVERGED,
+    ERROR,
+    FAIL,
+    PASS,
+    SEVERITIES,
+    WITHIN_TOLERANCE,
+    CaseReport,
+    Finding,
+    Report,
+)
 from gpu_repro.report.tables import Numbered
 
 FEW = 8  # rows that leave room on a screen for what follows them
@@ -29,7 +39,7 @@ def worst_first(report: Report) -> list[Numbered]:
 
 
 def _moved(case: CaseReport) -> bool:
-    return case.base is not None and case.base.agreement in ("diverged", "within-tolerance")
+    return case.base is not None and case.base.agreement in (DIVERGED, WITHIN_TOLERANCE)
 
 
 def stands_out(case: CaseReport) -> bool:

@@ -8,7 +8,10 @@ SCHEMA_VERSION = 1
 PASS, FAIL, ERROR = "pass", "fail", "error"
 WARNING, NOTE = "warning", "note"
 SEVERITIES = (ERROR, WARNING, NOTE)
-AGREEMENTS = ("bitwise", "within-tolerance", "diverged", "refused", "error")  # best first
+BITWISE, WITHIN_TOLERANCE, DIVERGED, REFUSED = "bitwise", "within-tolerance", "diverged", "refused"
+AGREEING = (BITWISE, WITHIN_TOLERANCE)
+COMPARED = (*AGREEING, DIVERGED)
+AGREEMENTS = (*COMPARED, REFUSED, ERROR)  # best first
 INCONCLUSIVE = "inconclusive"
 EXIT_CODES = {PASS: 0, FAIL: 1, ERROR: 2}
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from gpu_repro.modes import AS_WRITTEN
 from gpu_repro.report import wording
 from gpu_repro.report.model import INCONCLUSIVE, CaseReport
 from gpu_repro.report.tables import Cell, Name, Table, table
@@ -42,7 +43,7 @@ def _bits(case: CaseReport) -> int:
 
 def _log_time(case: CaseReport) -> tuple[float, float] | None:
     """The logarithm of its step time as written, and half the width of its interval."""
-    mode = case.modes.get(wording.AS_WRITTEN)
+    mode = case.modes.get(AS_WRITTEN)
     if mode is None or mode.speed is None or mode.step_ms is None or mode.inconclusive:
         return None
     times = (mode.step_ms, mode.speed.step_ms_low, mode.speed.step_ms_high)
@@ -64,6 +65,6 @@ def _speed(case: CaseReport, widest: CaseReport) -> str:
 
 
 def _memory(case: CaseReport, widest: CaseReport) -> str:
-    speeds = (mode.speed if (mode := one.modes.get(wording.AS_WRITTEN)) else None for one in (case, widest))
+    speeds = (mode.speed if (mode := one.modes.get(AS_WRITTEN)) else None for one in (case, widest))
     narrow, wide = (speed.peak_memory_bytes if speed else None for speed in speeds)
     return f"{wording.memory(narrow)} ({narrow / wide - 1:+.0%})" if narrow and wide else ""

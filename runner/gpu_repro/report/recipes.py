@@ -1,14 +1,15 @@
 """Which recipe to show, and where."""
 
+from gpu_repro.modes import AS_WRITTEN
 from gpu_repro.report import wording
-from gpu_repro.report.model import PASS, CaseReport, Recipe, Report
+from gpu_repro.report.model import BITWISE, PASS, CaseReport, Recipe, Report
 
 EXEC = "`gpu-repro exec -- COMMAND` holds it with no edit, from recipe.json in the results."
 
 
 def _needed(case: CaseReport) -> Recipe | None:
-    written = case.modes.get(wording.AS_WRITTEN)
-    return None if written and written.agreement == "bitwise" else case.recipe
+    written = case.modes.get(AS_WRITTEN)
+    return None if written and written.agreement == BITWISE else case.recipe
 
 
 def shared(report: Report) -> Recipe | None:

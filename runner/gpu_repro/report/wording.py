@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
 from gpu_repro.report.model import (
+    COMPARED,
+    DIVERGED,
     ERROR,
     INCONCLUSIVE,
     PASS,
@@ -16,11 +19,9 @@ from gpu_repro.report.model import (
     Telemetry,
 )
 
-AS_WRITTEN = "as-written"
 UNITS = {"optimizer": "optimizer step", "backward": "backward pass", "forward": "forward call"}
 WIDEST_INTERVAL = 2  # from its low end to its high end; beyond that, a figure would only mislead
 LIBRARIES = {"torch": "torch", "tensorflow": "TensorFlow", "jax": "JAX", "cuda": "CUDA", "cudnn": "cuDNN"}
-COMPARED = ("bitwise", "within-tolerance", "diverged")
 
 
 def plural(count: int, noun: str) -> str:
@@ -91,8 +92,8 @@ def known_cost(mode: ModeReport) -> Cost | None:
 
 def priced(case: CaseReport) -> ModeReport | None:
     """The mode whose cost is what determinism costs this case. One whose runs differ buys nothing."""
-    mode = case.modes.get(case.recipe.mode if case.recipe else "deterministic")
-    return mode if mode and mode.agreement != "diverged" else None
+    mode = case.modes.get(case.recipe.mode if case.recipe else DETERMINISTIC)
+    return mode if mode and mode.agreement != DIVERGED else None
 
 
 def short_cost(mode: ModeReport) -> str:

@@ -1,9 +1,9 @@
-"""Build a `Spec` from a file or a bare command, with the checks that a schema cannot express."""
+"""Build a `Spec` from a file or a bare command."""
 
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,16 @@ from typing import Any
 import yaml
 
 from gpu_repro.codes import CODES, NEVER_ALLOWED
-from gpu_repro.errors import UserError, closest, suggest
-from gpu_repro.probe.notebook.cells import BadNotebook, is_notebook, read_cells
+from gpu_repro.errors import UserError, suggest
 from gpu_repro.readers.text import open_text
 from gpu_repro.schema import load_schema
 from gpu_repro.spec.commands import Command, parse_command, split_words
-from gpu_repro.spec.document import MAX_BYTES, Document, KeyPath, read_document
+from gpu_repro.spec.document import MAX_BYTES, Document, read_document
 from gpu_repro.spec.environment import environment_for
 from gpu_repro.spec.matrix import expand_matrix
 from gpu_repro.spec.metrics import metrics_of, tolerances
 from gpu_repro.spec.model import LOSS, Allowance, Spec, Tolerance
-from gpu_repro.spec.placeholders import BUILT_IN, fill, names_in
+from gpu_repro.spec.references import check_placeholders, check_script
 from gpu_repro.spec.validate import validate
 
 DEFAULT_SPEC = Path("gpu-repro.yml")
@@ -52,7 +51,7 @@ def load_spec(path: Path | None, overrides: Overrides) -> Spec:
     if overrides.command:
         document = _with_command(document, overrides.command)
     spec = _build(document, Path(os.path.abspath(path)) if path else None)
-    _check_script(document, spec)
+    check_script(document, spec)
     return replace(
         spec,
         steps=overrides.steps or spec.steps,
@@ -118,7 +117,7 @@ def _build(given: Document, path: Path | None) -> Spec:
     metrics = metrics_of(document)
     as_written_default = data["require"] == "as-written" and "repeats" not in given.data
     cases = tuple(expand_matrix(document))
-    _check_placeholders(document, cases)
+    check_placeholders(document, cases)
     benchmark = _defaults(schema["properties"]["benchmark"]) | data["benchmark"]
     return Spec(
         path=path,
@@ -207,58 +206,3 @@ def _allowance(document: Document, index: int) -> Allowance:
         advice = suggest(allowance.finding, CODES)
         raise document.error((*path, "finding"), f"'{allowance.finding}' is not a finding.", advice)
     return allowance
-
-
-def _strings(value: object, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
-    if isinstance(value, str):
-        yield path, value
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _strings(item, (*path, key))
-
-
-def _check_placeholders(document: Document, cases: Sequence[Mapping[str, str]]) -> None:
-    everywhere = set(BUILT_IN) | set.intersection(*map(set, cases))
-    known = [*BUILT_IN, *dict.fromkeys(key for case in cases for key in case)]
-    for key in ("script", "command", "args", "env", "metrics", "outputs", "environment"):
-        for path, text in _strings(document.data.get(key), (key,)):
-            for name in names_in(text):
-                if name not in known:
-                    advice = f"{suggest(name, known)} To pass the braces on, write {{{{{name}}}}}."
-                    raise document.error(path, f"{{{name}}} is not a placeholder.", advice)
-                if name not in everywhere:
-                    lacking = next(case for case in cases if name not in case)
-                    advice = "Give every combination a value for it."
-                    raise document.error(path, f"{{{name}}} has no value in the case {dict(lacking)}.", advice)
-    for path, text in _strings(document.data.get("setup"), ("setup",)):
-        if names := names_in(text):
-            advice = f"It runs once for all cases and seeds. To pass the braces on, write {{{{{names[0]}}}}}."
-            raise document.error(path, "cannot use placeholders.", advice)
-
-
-def _scripts_in(folder: Path) -> list[str]:
-    try:
-        return [name for name in os.listdir(folder) if name.endswith((".py", ".ipynb"))]
-    except OSError:
-        return []
-
-
-def _check_script(document: Document, spec: Spec) -> None:
-    if not spec.is_script or spec.setup is not None:  # setup may be what writes the script
-        return
-    template = spec.command.words[0]
-    if set(names_in(template)) & set(BUILT_IN):
-        return
-    for name in dict.fromkeys(fill(template, case) for case in spec.cases):
-        script = spec.workdir / name
-        if not os.path.isfile(script):
-            near = closest(script.name[:200], _scripts_in(script.parent))
-            advice = f"Did you mean '{near}'?" if near else "It is relative to `workdir`."
-            if " " in name:
-                advice = "Arguments go under `args`, and a whole command line under `command`."
-            raise document.error(("script",), f"there is no file '{name}' in {spec.workdir}.", advice)
-        if is_notebook(name):
-            try:
-                read_cells(str(script))
-            except BadNotebook as error:
-                raise document.error(("script",), f"{name} {error.cause}", error.advice) from None

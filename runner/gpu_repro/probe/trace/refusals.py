@@ -4,9 +4,8 @@ from typing import Any
 
 import torch
 
+from ..switches import REFUSAL
 from .origins import Origins
-
-REFUSAL = "does not have a deterministic implementation"
 
 
 class Refusals:

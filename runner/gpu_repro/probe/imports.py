@@ -13,7 +13,7 @@ from types import ModuleType
 
 from .context import Context
 from .patching import Bystander
-from .sites import PROBE
+from .sites import PROBE, file_of
 
 INSTALLED = "-packages/"
 
@@ -29,8 +29,7 @@ def install(context: Context) -> None:
         return
 
     def note_installed_copies() -> None:
-        modules = (module for module in list(sys.modules.values()) if isinstance(module, ModuleType))
-        files = (str(object.__getattribute__(module, "__dict__").get("__file__")) for module in modules)
+        files = map(file_of, list(sys.modules.values()))
         loaded = {file.rpartition(INSTALLED)[2] for file in files if INSTALLED in file}
         for name in changed:
             parts = name.split("/")
