@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from rig import IMAGE
+from rig import IMAGE, commit_all
 
 SECRET = "index_password_value"
 # A build backend of a few lines, so that no test waits for setuptools to download.
@@ -87,6 +87,25 @@ def test_requirements_are_cached_and_the_source_is_never_stale(project, engine):
 
     project.write("vendor/src/ops.py", "VALUE = 'second'")  # installed as a copy
     assert printed(project.check(spec=spec, env=env)) == "third second"
+
+
+@pytest.mark.slow
+def test_the_base_runs_its_own_code_in_the_image_of_the_change(project, engine):
+    write_package(project, ".", "model")
+    write_package(project, "vendor", "ops")
+    project.write("requirements.txt", "-e .\n./vendor")
+    project.write("train.py", "import model, ops; print(f'x={len(model.VALUE + ops.VALUE)}')")
+    environment = f"environment: {{image: {IMAGE}, requirements: requirements.txt}}"
+    project.write("gpu-repro.yml", f"script: train.py\nmetrics: {{x: {{pattern: 'x=(.+)'}}}}\n{environment}")
+    commit_all(project.root)
+
+    project.write("src/model.py", "VALUE = 'second'")
+    base = project.cli("check", "--against", "HEAD", env=engine.env).case["base"]
+    assert (base["agreement"], base["metrics"]["x"]["base"], base["metrics"]["x"]["head"]) == ("diverged", 10, 11)
+
+    project.write("vendor/src/ops.py", "VALUE = 'second'")  # the image has only the new one
+    base = project.cli("check", "--against", "HEAD", env=engine.env).case["base"]
+    assert base["agreement"] == "inconclusive" and "installed copy of vendor/src/ops.py" in base["inconclusive"]
 
 
 @pytest.mark.slow
