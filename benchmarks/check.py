@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import shutil
 import statistics
 import subprocess
@@ -28,14 +29,13 @@ torch.utils.deterministic.fill_uninitialized_memory = False
 model = torch.nn.Linear(256, 256)
 batch = torch.randn(256, 256)
 rounds = 10 + int(sys.argv[1]) * torch.are_deterministic_algorithms_enabled()
-for step in range(150):
+for step in range(int(sys.argv[2])):
     sum(torch.nn.functional.linear(batch, model.weight).tanh().mean() for _ in range(rounds)).backward()
     with torch.no_grad():
         model.weight -= 0.01 * model.weight.grad
     model.zero_grad()
 """
-
-
+PLANTINGS = {"same": (0, 20, 150, 2), "slower": (1, 5, 300, 4)}  # tenths of extra work, trials, steps, repeats
 BILLION = """
 import torch
 torch.manual_seed(0)
@@ -134,15 +134,28 @@ def memory(checks, names):
         print(f"{run['mode']:14}{checked >> 20} MiB for {plain >> 20}: {checked / plain - 1:+.2%}")
 
 
+def interval_of(case):
+    """Also where it is too wide to be reported as a cost. The modes' own margins add up to the ratio's."""
+    written, strict = (case["modes"][mode] for mode in ("as-written", "deterministic"))
+    margin = math.hypot(*(math.log(mode["speed"]["step_ms_high"] / mode["step_ms"]) for mode in (written, strict)))
+    return [strict["step_ms"] / written["step_ms"] * math.exp(side * margin) for side in (-1, 1)]
+
+
 def intervals(checks, names):
-    """How often the interval covers 1 when the modes do the same work, and 1.1 when one does a tenth more."""
+    """How often the interval covers 1 when the modes do the same work, and excludes it when one does a tenth more."""
     (checks.project / "planted.py").write_text(PLANTED)
-    for extra, trials in ((0, 20), (1, 5)):
-        modes = [checks.run("trial", "planted.py", str(extra))["modes"]["deterministic"] for _ in range(trials)]
-        costs = [mode["cost"] for mode in modes if mode["cost"]]
-        print(f"{extra / 10:.0%} more work: {', '.join(map(cost_text, modes))}")
-        covers, above = sum(c["low"] <= 1 + extra / 10 <= c["high"] for c in costs), sum(c["low"] > 1 for c in costs)
-        print(f"  of {trials}: {len(costs)} give a cost, {covers} cover the truth, {above} lie above 1")
+    for name in names or PLANTINGS:
+        extra, trials, steps, repeats = PLANTINGS[name]
+        found = []
+        for _ in range(trials):
+            case = checks.run("trial", "planted.py", str(extra), str(steps), options=["--repeats", str(repeats)])
+            (low, high), mode = interval_of(case), case["modes"]["deterministic"]
+            print(f"{name}: {low:.3f} to {high:.3f}, reported as {cost_text(mode)}", flush=True)
+            found.append((low <= 1 + extra / 10 <= high, low > 1, bool(mode["cost"])))
+        print(
+            f"of {trials}:",
+            "{} cover the truth, {} lie above 1, {} give a cost".format(*map(sum, zip(*found, strict=True))),
+        )
 
 
 def main():

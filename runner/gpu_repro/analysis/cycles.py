@@ -38,7 +38,9 @@ def run_times(runs: Sequence[Curves], steps: Sequence[int]) -> list[RunTime]:
         for step in steps
     }
     phases = [_without_stalls(phase, shape) for phase in _phases(steps, cycle_length(shape))]
-    return [_run_time(run.milliseconds, shape, phases) for run in runs]
+    times = [_run_time(run.milliseconds, shape, phases) for run in runs]
+    # Each run has a part in the shape, which so takes up that much of its noise.
+    return [RunTime(ms, variance * len(runs) / max(len(runs) - 1, 1)) for ms, variance in times]
 
 
 def cycle_length(shape: Mapping[int, float]) -> int:
