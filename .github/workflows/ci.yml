@@ -4,18 +4,21 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * 1"
+  workflow_call:
 
 permissions: {}
 
 concurrency:
-  group: ci-${{ github.ref }}
+  group: ci-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
   test:
     name: Lint and test
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 120
     permissions:
       contents: read
     steps:
@@ -31,4 +34,8 @@ jobs:
           "$CONDA/bin/conda" create --yes --prefix "$RUNNER_TEMP/mamba" --override-channels -c conda-forge micromamba
           sudo ln -s "$RUNNER_TEMP/mamba/bin/micromamba" /usr/local/bin/
       - name: Run every check
-        run: sudo env "PATH=$PATH" PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu bash .ci/run
+        env:
+          # The slow tests run each week, and before a release.
+          GPU_REPRO_SLOW_TESTS: ${{ (github.event_name == 'schedule' || github.ref_type == 'tag') && '1' || '' }}
+          PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+        run: sudo --preserve-env=GPU_REPRO_SLOW_TESTS,PIP_EXTRA_INDEX_URL env "PATH=$PATH" bash .ci/run

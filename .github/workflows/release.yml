@@ -1,4 +1,4 @@
-# Pushing a tag such as v1.2.0 publishes both images, and then moves the major tag that workflows follow.
+# Pushing a tag such as v1.2.0 runs every test, publishes both images, and then moves the major tag that workflows follow.
 name: Release
 
 on:
@@ -11,8 +11,15 @@ concurrency:
   group: release
 
 jobs:
+  test:
+    name: Test
+    uses: ./.github/workflows/ci.yml
+    permissions:
+      contents: read
+
   image:
     name: Image for CUDA ${{ matrix.cuda }}
+    needs: test
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     permissions:

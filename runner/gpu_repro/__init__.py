@@ -1,3 +1,3 @@
 """Checks whether GPU training is reproducible. The public interface is the command line."""
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
