@@ -152,10 +152,8 @@ def intervals(checks, names):
             (low, high), mode = interval_of(case), case["modes"]["deterministic"]
             print(f"{name}: {low:.3f} to {high:.3f}, reported as {cost_text(mode)}", flush=True)
             found.append((low <= 1 + extra / 10 <= high, low > 1, bool(mode["cost"])))
-        print(
-            f"of {trials}:",
-            "{} cover the truth, {} lie above 1, {} give a cost".format(*map(sum, zip(*found, strict=True))),
-        )
+        cover, above, quoted = map(sum, zip(*found, strict=True))
+        print(f"of {trials}: {cover} cover the truth, {above} lie above 1, {quoted} give a cost")
 
 
 def main():
