@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_repro.probe.base import _IntoTheCopy
+from gpu_repro.probe.imports import _IntoTheCopy
 
 # It keeps a random number beside itself, as a data module keeps its split.
 CACHING = """
