@@ -1,7 +1,9 @@
 """Guess a project's training script and its requirements."""
 
+import ast
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,12 +25,14 @@ class Guess:
     requirements: str | None
     has_dockerfile: bool
     data: tuple[str, ...]
+    required: tuple[str, ...]  # the script's other options that have no default
 
 
 def guess_project(folder: Path) -> Guess:
     scored = [(_score(path.relative_to(folder), _text(path)), path) for path in _python_files(folder)]
     score, script = max(scored, key=lambda pair: pair[0], default=(0, folder))
-    option = SEED_OPTION.search(_text(script)) if score > 0 else None
+    text = _text(script) if score > 0 else ""
+    option = SEED_OPTION.search(text)
     requirements = next((name for name in REQUIREMENTS if (folder / name).is_file()), None)
     if requirements is None and re.search(r"^\[project\]", _text(folder / "pyproject.toml"), re.MULTILINE):
         requirements = "pyproject.toml"
@@ -38,7 +42,22 @@ def guess_project(folder: Path) -> Guess:
         requirements=requirements,
         has_dockerfile=(folder / "Dockerfile").is_file(),
         data=tuple(name for name in ("data", "datasets") if (folder / name).is_dir()),
+        required=tuple(name for name in _required_options(text) if not option or name != option[1]),
     )
+
+
+def _required_options(text: str) -> Iterator[str]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            calls = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
+    except (SyntaxError, ValueError, RecursionError):
+        return
+    for call in sorted(calls, key=lambda call: call.lineno):
+        names = [str(arg.value) for arg in call.args if isinstance(arg, ast.Constant)]
+        is_required = any(ast.unparse(keyword) == "required=True" for keyword in call.keywords)
+        if is_required and (options := [name for name in names if re.fullmatch(r"--?[\w.-]+", name)]):
+            yield max(options, key=len)
 
 
 def _python_files(folder: Path) -> Iterator[Path]:

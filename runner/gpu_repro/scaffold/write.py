@@ -1,6 +1,7 @@
 """Write a spec and a workflow. A file that exists is left alone."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from gpu_repro.scaffold.detect import Guess, guess_project
 from gpu_repro.spec.load import DEFAULT_SPEC, find_spec
 
 WORKFLOW = Path(".github/workflows/gpu-repro.yml")
+OUTPUT_OPTION = re.compile(r"--(out(put)?|save|log|exp)[-_]?(dir|folder)")
 PLACEHOLDER = "OWNER/"  # in workflow.yml, until the Action has a home
 
 
@@ -31,6 +33,8 @@ def init_project(folder: Path) -> Iterator[str]:
             yield (
                 f"  It checks {guess.script}." if guess.script else "  No training script was found: fill in `script`."
             )
+            if missing := [name for name in guess.required if not OUTPUT_OPTION.fullmatch(name)]:
+                yield f"  The script also needs {', '.join(missing)}: give their values under `args`."
         elif PLACEHOLDER in text:
             yield "  Replace OWNER with the account that hosts gpu-repro, and `runs-on` with your runner's labels."
     yield "Next: `gpu-repro plan`, then `gpu-repro check --backend local` to try it with your own Python."
@@ -58,6 +62,8 @@ def _spec_text(guess: Guess) -> str:
     def unless(found: object) -> str:
         return "" if found else "# "
 
+    args = [f"{guess.seed_option} {{seed}}"] if guess.seed_option else []
+    args += [f"{name} {{out}}" for name in guess.required if OUTPUT_OPTION.fullmatch(name)]
     indent = "  " if guess.requirements else "#   "
     return f"""\
 # What `gpu-repro check` runs. `gpu-repro plan` validates this file.
@@ -67,7 +73,7 @@ version: 1
 script: {_scalar(guess.script or "train.py")}
 
 # {{seed}} is the run's seed, and {{out}} an empty folder of its own.
-{unless(guess.seed_option)}args: {guess.seed_option or "--seed"} {{seed}}
+{unless(args)}args: {" ".join(args) or "--seed {seed}"}
 # Several seeds show how a gap between runs compares with a change of seed.
 # seeds: [1, 2, 3]
 
