@@ -34,7 +34,7 @@ def test_specimen(project, path):
         assert (marks[finding["line"]][3] or "") in (finding["op"] or "")
         assert bool(finding["fix"]["confirmed_by"]) == bool(marks[finding["line"]][4])
     assert checked.exit_code == any(mark[1] == "error" for mark in marks.values())
-    if path.stem == "out_of_sight":
+    if path.stem == "slow_out_of_sight":
         before, after = project.line_of("relu()"), project.line_of("hidden * 2")
         assert re.search(rf"input 1 .* train.py:{after}.*between train.py:{before}", " ".join(found[0]["evidence"]))
 
@@ -55,6 +55,36 @@ noise = np.load({str(tmp_path / "noise.npy")!r})
         project.line_of("np.load"),
     )
     assert checked.exit_code == 0
+
+
+# Each stands for a race that happens to strike in just the runs that seem to convict something else.
+NOW_AND_THEN = {
+    "memory": "torch.empty(1).item() != 0",
+    "hash seed": "os.environ.get('PYTHONHASHSEED') != '0'",
+    "generator": "next(runs) not in (6, 7)",  # it spares the two in which all suspects are held
+}
+RACE = """
+import itertools, os, random, torch
+random.random(), random.Random().random()
+def numbers():
+    for number in itertools.count():
+        try:
+            yield os.mkdir(f"{os.environ['RUNS']}/{number}") or number
+        except FileExistsError:
+            pass
+runs = numbers()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("innocent", NOW_AND_THEN)
+def test_a_race_is_not_blamed_on_what_an_experiment_changed(project, tmp_path, innocent):
+    (tmp_path / "runs").mkdir()
+    noisy = TRAINING.replace("(8, 4))", "(8, 4) + noise)")
+    script = f"{RACE}noise = os.getpid() % 1000 / 1000 * ({NOW_AND_THEN[innocent]})\n{noisy}"
+    checked = project.check(script, env={"RUNS": str(tmp_path / "runs")})
+    severity = "warning" if innocent == "hash seed" else "error"
+    assert {(f["code"], f["severity"]) for f in checked.findings()} == {("unexplained", severity)}, checked.stderr
 
 
 REFUSED = TRAINING.replace(

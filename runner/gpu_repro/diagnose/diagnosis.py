@@ -9,11 +9,14 @@ from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.diagnose import hashes, portability, refusals
 from gpu_repro.diagnose.investigation import Investigation
 from gpu_repro.diagnose.lab import Cause, Execute, Lab, Setup, baseline_of, confirm
+from gpu_repro.diagnose.locate import unexplained
 from gpu_repro.diagnose.unstepped import UnsteppedInvestigation
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC, changes_for
 from gpu_repro.report.model import BITWISE, COMPARED, DIVERGED, ERROR, WARNING, WITHIN_TOLERANCE, Finding
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
+
+NOW_AND_THEN = "The follow-up runs did not show why, so its source may act only now and then."
 
 
 def diagnose(spec: Spec, evidence: Evidence, execute: Execute) -> Iterator[Finding]:
@@ -37,6 +40,10 @@ def diagnose(spec: Spec, evidence: Evidence, execute: Execute) -> Iterator[Findi
         finding = replace(cause.finding, severity=_severity(spec, evidence, cause))
         if (finding.op, finding.file, finding.line) not in refused:  # that finding says that it differs
             yield confirm(finding, spec.repeats) if investigation.confirmed and cause.fix else finding
+    required = evidence.modes[spec.require]
+    explained = refused or any(_severity(spec, evidence, cause) == ERROR for cause in investigation.causes)
+    if required.level == DIVERGED and not explained and required.comparison.first:
+        yield unexplained(required.comparison.first, ERROR, (NOW_AND_THEN,))
     held = investigation.confirmed.flags if investigation.confirmed else {}
     yield from observed.flags_overridden(evidence.compared[DETERMINISTIC], held, spec.repeats)
     yield from observed.late_variables(every, any(c.finding.code == hashes.CODE for c in investigation.causes))

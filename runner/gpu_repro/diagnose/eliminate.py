@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_repro.analysis.compare import Difference
-from gpu_repro.diagnose.lab import Baseline, Cause, Lab, Setup
+from gpu_repro.diagnose.lab import Baseline, Cause, Lab, Setup, parting
 from gpu_repro.diagnose.suspects import Suspect
 
 ONE_BY_ONE = 3  # with more suspects than this, halving takes fewer runs
@@ -29,9 +29,30 @@ class Elimination:
         self._suspects = suspects
         self._innocent: list[Suspect] = []
         self.baseline = baseline
-        self.causes: list[Cause] = []
+        self._convicted: list[tuple[Suspect, Difference]] = []
+        self._lucky = False
 
-    def test(self, group: Sequence[Suspect]) -> None:
+    def run(self, *groups: Sequence[Suspect]) -> None:
+        for group in groups:
+            self._test(group)
+        if self._convicted and not self.baseline.noise:
+            self._control()
+
+    @property
+    def causes(self) -> list[Cause]:
+        """If the runs that we took for steady were so by luck, only the initial weights prove anything."""
+        return [convict(*pair) for pair in self._convicted if not self._lucky or pair[1].part == "initial"]
+
+    def _control(self) -> None:
+        results = self._lab.repeat(self.baseline.setup, "see that nothing else moves it")
+        if results and (noise := parting(self.baseline.result, *results)):
+            self._distrust(noise)
+
+    def _distrust(self, noise: Difference) -> None:
+        self._lucky = True
+        self.baseline = replace(self.baseline, noise=noise, steady_inputs=False)
+
+    def _test(self, group: Sequence[Suspect]) -> None:
         if len(group) > ONE_BY_ONE or len(group) == 1:
             self._test_together(group)
         else:
@@ -55,4 +76,6 @@ class Elimination:
             self._test_together(group[: len(group) // 2])
             self._test_together(group[len(group) // 2 :])
         elif moved:
-            self.causes.append(convict(group[0], moved))
+            self._convicted.append((group[0], moved))
+            if group[0].held.memory and result and self._lab.was_chance(result, self.baseline):
+                self._distrust(moved)

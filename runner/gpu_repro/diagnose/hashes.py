@@ -26,7 +26,7 @@ def hash_order(lab: Lab, baseline: Baseline, offsets: Sequence[int]) -> list[Cau
     for offset in offsets:
         experiment = with_other_seed(baseline, offset)
         result, other = lab.run(*experiment), experiment.setup.but(list_sets=False)
-        if result is None or not (moved := baseline.moved_by(result)):
+        if result is None or not (moved := baseline.moved_by(result)) or lab.was_chance(result, baseline):
             continue
         evidence: tuple[str, ...] = (f"With only {HASH_SEED} changed, runs part {moved.where()}.",)
         uses = list({(note.site, note.detail["begin"]): note for note in result.notes("set-use")}.values())

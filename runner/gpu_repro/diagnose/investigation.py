@@ -124,8 +124,7 @@ class Investigation:
             return
         memory = list(suspects.allocations(pair[0]))
         elimination = Elimination(self._lab, free, listed + memory, baseline)
-        elimination.test(listed)
-        elimination.test(memory)
+        elimination.run(listed, memory)
         self.baseline = elimination.baseline
         self._add(elimination.causes)
 

@@ -128,6 +128,11 @@ class Lab:
             results.append(result)
         return results
 
+    def was_chance(self, result: Result, baseline: Baseline) -> bool:
+        """For a change that has the same effect each time, such as another hash seed. A race does not repeat itself."""
+        again = None if baseline.noise else self.run(Setup(result.run.mode, result.run.changes), "the same again")
+        return again is not None and parting(result, again) is not None
+
 
 def confirm(finding: Finding, runs: int) -> Finding:
     return replace(finding, fix=finding.fix and replace(finding.fix, confirmed_by=runs))

@@ -1,5 +1,7 @@
 """The last resort: compare two runs op by op, and say exactly where a difference enters."""
 
+from dataclasses import replace
+
 from gpu_repro.analysis.compare import Difference, compare
 from gpu_repro.analysis.entry import Entry, find_entry
 from gpu_repro.analysis.observed import at
@@ -28,10 +30,13 @@ def locate(lab: Lab, setup: Setup, parting: Difference, unit: str, reordered: bo
             "data-order", WARNING, "the same batches arrive in another order", evidence=evidence, fix=fix, **place
         )
     else:
-        message = f"runs part {parting.where()}, and no cause was confirmed"
-        module = entry.op.module if entry else None
-        finding = Finding("unexplained", WARNING, message, module=module, evidence=evidence, fix=Fix(LOOK), **place)
+        finding = replace(unexplained(parting, WARNING, evidence), module=entry.op.module if entry else None, **place)
     return Cause(finding, None, strict)
+
+
+def unexplained(parting: Difference, severity: str, evidence: tuple[str, ...], advice: str = LOOK) -> Finding:
+    message = f"runs part {parting.where()}, and no cause was confirmed"
+    return Finding("unexplained", severity, message, evidence=evidence, fix=Fix(advice))
 
 
 def _line(op: Op) -> str:

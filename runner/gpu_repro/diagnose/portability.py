@@ -23,6 +23,8 @@ def listing_order(lab: Lab, baseline: Baseline) -> list[Finding]:
             return []
         if len(group) > 1:
             return guilty_in(group[: len(group) // 2]) + guilty_in(group[len(group) // 2 :])
+        if lab.was_chance(result, baseline):
+            return []
         evidence = (f"With this listing reversed, runs part {moved.where()}.",)
         return [replace(group[0], finding=replace(group[0].finding, evidence=evidence))]
 

@@ -8,6 +8,7 @@ from gpu_repro.analysis.observed import at
 from gpu_repro.diagnose import hashes, suspects
 from gpu_repro.diagnose.eliminate import Elimination
 from gpu_repro.diagnose.lab import TRY_FIXES, Baseline, Cause, Lab, Setup, baseline_of, parting, with_fixes
+from gpu_repro.diagnose.locate import unexplained
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
 from gpu_repro.probe.frameworks import JAX, TENSORFLOW, UNSEEDED, XLA_FLAG
 from gpu_repro.probe.settings import FIXED_SEED, Changes, pin_name
@@ -57,7 +58,7 @@ class UnsteppedInvestigation:
 
     def _eliminate(self, listed: Sequence[suspects.Suspect], baseline: Baseline) -> None:
         elimination = Elimination(self._lab, self._strict, listed, baseline)
-        elimination.test(listed)
+        elimination.run(listed)
         self.baseline = elimination.baseline
         self.causes += elimination.causes
 
@@ -91,5 +92,4 @@ def _tensorflow_generator(scouts: Sequence[Result]) -> Iterator[suspects.Suspect
 
 def _unexplained(difference: Difference, survives_strict: bool) -> Cause:
     evidence = ("Without PyTorch's steps, the runs cannot be compared op by op.",)
-    message = f"runs part {difference.where()}, and no cause was confirmed"
-    return Cause(Finding("unexplained", WARNING, message, evidence=evidence, fix=Fix(LOOK)), None, survives_strict)
+    return Cause(unexplained(difference, WARNING, evidence, LOOK), None, survives_strict)
