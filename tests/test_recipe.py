@@ -71,6 +71,16 @@ def test_a_pipe_under_exec_ends_as_it_does_in_a_shell(project):
 
 
 @pytest.mark.parametrize(
+    ("line", "warns"),
+    [("PYTHONPATH=. python3 -V", True), ("python -u -I -V", True), ("python -V -E", False),
+     ('PYTHONPATH=".:${PYTHONPATH}" python -V', False), ("# PYTHONPATH=.", False)],
+)  # fmt: skip
+def test_exec_warns_of_a_launcher_that_hides_it(project, line, warns):
+    project.write("run.sh", line)
+    assert ("flags may not be held" in project.cli("exec", "--", "sh", "run.sh").stderr) == warns
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [("{", "not valid JSON"), ('{"version": 2}', "newer gpu-repro"), ('{"version": 1, "flags": {}}', "'variables'")],
 )

@@ -9,8 +9,9 @@ import textwrap
 from dataclasses import replace
 from pathlib import Path
 
-from gpu_repro import output, recipe, shards
+from gpu_repro import output, shards
 from gpu_repro.assemble import unchecked
+from gpu_repro.become import become
 from gpu_repro.check import Options, check
 from gpu_repro.codes import CODES
 from gpu_repro.errors import UserError, suggest
@@ -116,7 +117,7 @@ def run_plan(args: argparse.Namespace) -> int:
 def run_exec(args: argparse.Namespace) -> int:
     if not args.command:
         raise UserError("There is no command to start.", "Try: gpu-repro exec -- python train.py")
-    recipe.become(args.command, args.recipe, DEFAULT_OUT)
+    become(args.command, args.recipe, DEFAULT_OUT)
 
 
 def run_comment(args: argparse.Namespace) -> int:
