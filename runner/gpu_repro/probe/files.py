@@ -22,6 +22,7 @@ SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/log/")
 RAM_DISK = "/dev/shm/"
 # Downloads and settings, which runs are meant to share.
 SHARED = ("/huggingface/hub/", "/torch/hub/", "/.config/", "/matplotlib/", "/site-packages/", "/.triton/", "/.nv/")
+DOWNLOAD_LOCKS = "/huggingface/"  # held only while a data set is opened
 SHARED_VARIABLES = ("HF_HUB_CACHE", "TORCH_HOME")
 
 
@@ -146,6 +147,13 @@ def _watch_files(context: Context) -> None:
             inspect(opened, file)
         return opened
 
+    def open_descriptor(original: Function, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
+        """As lock files are made. A run that held one while it waits for its turn would stop the others."""
+        writes = flags & (os.O_WRONLY | os.O_RDWR) and kwargs.get("dir_fd") is None
+        if writes and DOWNLOAD_LOCKS not in str(path) and next(calling_modules(), "") != "tempfile":
+            guard(path)
+        return original(path, flags, *args, **kwargs)
+
     def save_file(original: Function, *args: Any, **kwargs: Any) -> Any:
         for callback in context.on_saving:
             callback(args[1] if len(args) > 1 else kwargs.get("filename"))
@@ -153,4 +161,6 @@ def _watch_files(context: Context) -> None:
 
     context.on_saving.append(guard)
     builtins.open = around(io, "open", open_file)
+    if settings.company > 1:
+        os.supports_dir_fd.add(around(os, "open", open_descriptor))
     context.patch("safetensors.torch", "save_file", save_file)
