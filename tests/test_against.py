@@ -1,16 +1,20 @@
 """`--against`, on real git repositories."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 
 from gpu_repro.against.base import prepare_base
+from gpu_repro.against.outcome import first_change
+from gpu_repro.against.products import products
 from gpu_repro.execute.attempt import Bench
 from gpu_repro.execute.local import LocalBackend
 from gpu_repro.execute.scratch import scratch_folder
 from gpu_repro.execute.workspace import Workspace
 from gpu_repro.progress import Progress
+from helpers import Project
 
 BEFORE = """
 import time, torch
@@ -77,6 +81,88 @@ def test_a_changed_learning_rate_differs_from_step_1_and_only_informs(project):
     assert (checked.exit_code, base["agreement"], base["first_step"]) == (0, "diverged", 1)
     assert base["first_difference"] == "the weight model.weight and 1 more"
     assert base["metrics"]["loss"]["base"] != base["metrics"]["loss"]["head"]
+
+
+SCORED = """
+import json, multiprocessing, time, torch
+def train(seed):
+    torch.manual_seed(seed)
+    model, data = torch.nn.Linear(4, 1), torch.randn(8, 4)
+    for step in range(3):
+        model(data).square().mean().backward()
+        model.weight.data -= 0.1 * model.weight.grad
+    return model, data
+model, data = train(0)
+torch.save({"average": 0.5 * model.weight.data}, "ema.pt")
+with torch.no_grad():
+    model(data + 0)
+json.dump({"eval_f1": 0.25, "width": 4, "eval_runtime": time.time()}, open("results.json", "w"))
+"""
+POOLED = SCORED.partition("model, data = train")[0] + "multiprocessing.Pool(2).map(train, [1, 2, 3])"
+
+
+@pytest.fixture
+def answer(tmp_path):
+    """Compares two versions of a script. One real run of each stands for its repeats."""
+
+    def answer(before, *changes):
+        spec = "script: train.py\ntolerance: {loss: 1e-9}"  # under which no undeclared metric counts between repeats
+        base, answers = Project(tmp_path / "base/project").run(before, spec), []
+        for number, (old, new) in enumerate(changes):
+            head = Project(tmp_path / f"{number}/project").run(before.replace(old, new), spec)
+            found = [first_change(base, head), *products([base] * 2, [head] * 2)]
+            answers.append([item if isinstance(item, str) else item.describe() for item in found if item])
+        return answers
+
+    return answer
+
+
+def test_what_a_script_makes_of_equal_weights_is_compared_too(answer):
+    line = SCORED.strip().splitlines().index('torch.save({"average": 0.5 * model.weight.data}, "ema.pt")') + 1
+    assert answer(SCORED, ("0.5 *", "0.9 *"), ("data + 0", "data + 1"), ("0.25", "0.75")) == [
+        [f"tensor 1 that train.py:{line} saves after step 3"],
+        ["a forward pass without gradients after the last step"],
+        ["the metric eval_f1"],
+    ]
+
+
+@pytest.mark.slow
+def test_what_a_harmless_change_can_move_is_named_and_does_not_count(answer):
+    changes = (
+        ("data + 0", "data[:4]), model(data[4:]"),
+        ('"width": 4', '"width": 5'),
+        ("import json", "1\nimport json"),
+    )
+    assert answer(SCORED, *changes) == [["the calls that evaluate the model"], ["width in results.json"], []]
+
+
+@pytest.mark.slow
+def test_a_pools_work_is_compared_as_a_whole(answer):
+    assert answer(POOLED, ("0.1 *", "0.2 *"), ("Pool(2)", "Pool(1)"), ("2, 3]", "2]")) == [
+        ["the loss"],
+        [],
+        ["the number of steps"],
+    ]
+
+
+@pytest.mark.parametrize("way", ["open", "cd"])
+def test_a_base_that_reads_the_change_from_the_checkout_is_inconclusive(project, way):
+    script = f"print(open('{project.root}/config.txt').read())" if way == "open" else "print('x=1')"
+    commit(project, **{"train.py": script, "config.txt": "x=1", "run.sh": f"cd {project.root}; python train.py"})
+    changed = project.write("config.txt", "x=2") if way == "open" else project.write("train.py", "print('x=2')")
+    base = against(project, PRINTING.replace("script: train.py", "command: sh run.sh")).case["base"]
+    assert base["agreement"] == "inconclusive" and f"the changed {changed.name} from" in base["inconclusive"]
+
+
+def test_a_new_file_that_git_does_not_know_and_the_base_reads_is_not_tested(project):
+    script = "open('own.txt', 'w')\nfor name in ('new', 'old', 'own', 'made'): open(f'{name}.txt')\nprint('x=1')"
+    commit(project, **{"train.py": script, ".gitignore": "*.txt"})
+    for name in ("new", "old", "own", "made", "unread"):
+        project.write(f"{name}.txt", "")
+    os.utime(project.root / "old.txt", (0, 0))
+    checked = against(project, PRINTING + "setup: touch made.txt")
+    assert checked.case["base"]["agreement"] == "bitwise"
+    assert "Not tested: any part of the change in new.txt (not in git" in checked.stdout
 
 
 FINDER = """
@@ -152,4 +238,4 @@ def test_the_base_has_its_own_files_and_setup_and_shares_what_git_does_not_know(
     old = dict.fromkeys(("kept.py", "gone.py", "built.txt"), "old")
     assert found == old | {"same.txt": "same", "requirements.txt": "a==1", "rows.csv": "data"}
     assert "same.txt" not in base.changed
-    assert "requirements.txt" in base.untested
+    assert "requirements.txt" in base.untested[0]

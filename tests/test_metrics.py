@@ -234,6 +234,8 @@ def test_which_names_are_results():
         "rougeL",
         "metrics/mAP50(B)",
         "test_top5",
+        "energy_mae",
+        "power_loss",
         "eval_matthews_correlation",
     ]
     others = ["eval_runtime", "loss_time", "perf/loss", "loss_ms", "gpu_mem_error", "loss_scale", "hp_metric", "epoch"]

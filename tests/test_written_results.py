@@ -141,3 +141,16 @@ def test_without_steps_a_cause_out_of_sight_is_unexplained(project):
     (finding,) = checked.findings()
     assert (checked.exit_code, finding["code"], finding["severity"]) == (1, "unexplained", "error")
     assert finding["message"].startswith("runs part in the file w.txt")
+
+
+def test_a_column_of_an_output_file_is_never_left_out_unsaid_unless_it_is_a_timing(project):
+    script = """
+        import os, time
+        row = {"step_time": time.time(), "power": os.getpid(), "predicted_power": os.getpid() * int(os.environ["N"])}
+        open("test_results.csv", "w").write(f"id,{','.join(row)}\\n1,{','.join(map(str, row.values()))}")
+    """
+    checked = project.check(script, "script: train.py\noutputs: test_results.csv\nenv: {N: '{n}'}\nmatrix: {n: [0, 1]}")
+    steady, varying = checked.report["cases"]
+    assert (steady["verdict"], varying["verdict"]) == ("pass", "fail")
+    assert steady["problems"][0]["message"].endswith("did not count: power in test_results.csv.")
+    assert varying["modes"]["deterministic"]["first_difference"] == "the file test_results.csv (predicted_power)"

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from gpu_repro.probe.settings import UNITS, Site
 
 FINGERPRINTED = {"initial", "batch", "input", "output", "loss", "gradients", "weights", "final", "saved"}
+OPTIONAL = ("value", "non_finite", "shapes")  # the last fields of an Entry
 AT_EXIT = ("final", "saved")  # compared by name, after the last step
 
 
@@ -33,6 +34,7 @@ class Entry:
     at: int = 0  # where the named tensors' own fingerprints begin
     value: float | None = None
     non_finite: str | None = None
+    shapes: str | None = None  # a digest of them, for what a model returned
 
 
 @dataclass
@@ -245,7 +247,7 @@ def _assemble(lines: Iterator[dict[str, Any]], unit: str | None) -> Iterator[Ste
                 kind = "batch" if unit == UNITS[0] else "output"
             current.rows[kind] += line.get("rows", 0)
             layout = names[line["names"]] if "names" in line else ()
-            entry = Entry(kind, line["digest"], layout, line.get("at", 0), line.get("value"), line.get("non_finite"))
+            entry = Entry(kind, line["digest"], layout, line.get("at", 0), *map(line.get, OPTIONAL))
             if kind in AT_EXIT:
                 final += [entry] if previous.closing else []  # a model dropped before training is no result
             elif line.get("late") or (kind == "initial" and not previous.closing):

@@ -33,6 +33,7 @@ class Reading:
 class OutputFile:
     name: str
     parts: tuple[Part, ...]
+    uncounted: tuple[Part, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The project as it was at another commit. The checkout is only read."""
 
+import contextlib
 import fnmatch
 import os
 import re
@@ -34,7 +35,8 @@ class Base:
     workspace: Workspace | None = None
     changed: tuple[str, ...] = ()  # relative to the project
     unusable: str | None = None  # why it has no workspace
-    untested: str | None = None
+    untested: tuple[str, ...] = ()
+    recent: frozenset[str] = frozenset()  # files that git does not track, and that are newer than the commit
 
 
 def prepare_base(ref: str, head: Bench, progress: Progress) -> Base:
@@ -56,7 +58,8 @@ def prepare_base(ref: str, head: Bench, progress: Progress) -> Base:
         )
     except UserError as error:
         return Base(ref, commit, unusable=error.cause.partition(" Its log ends")[0].rstrip("."))
-    return Base(ref, commit, workspace, tuple(changed), untested=_untested(head, changed))
+    untested, recent = _untested(head, changed), _recent(head.workspace, workspace, commit)
+    return Base(ref, commit, workspace, tuple(changed), untested=untested, recent=recent)
 
 
 def _advice_on(ref: str, root: Path) -> str:
@@ -114,7 +117,19 @@ def _revert(view: View, root: Path, commit: str, changed: list[str], added: set[
             raise UserError(f"git cannot check it out: {done.stderr.decode(errors='replace').strip()[:200]}")
 
 
-def _untested(head: Bench, changed: list[str]) -> str | None:
+def _recent(head: Workspace, base: Workspace, commit: str) -> frozenset[str]:
+    """The new code may have made them, as a cache of features. Those that the base's `setup` wrote are its own."""
+    committed = int(git(head.root, "log", "-1", "--no-show-signature", "--format=%ct", commit, "--") or 0)
+    tracked = (git(head.root, "ls-files", "-z", "--recurse-submodules") or "").split("\0")
+    recent = set()
+    for name in set(head.files()).difference(tracked):
+        with contextlib.suppress(OSError):
+            if committed <= head.source_of(name).stat().st_mtime == base.source_of(name).stat().st_mtime:
+                recent.add(name)
+    return frozenset(recent)
+
+
+def _untested(head: Bench, changed: list[str]) -> tuple[str, ...]:
     def matching(*patterns: str) -> list[str]:
         return [n for n in changed if any(fnmatch.fnmatchcase(f"/{n}", f"*/{pattern}") for pattern in patterns)]
 
@@ -126,4 +141,4 @@ def _untested(head: Bench, changed: list[str]) -> str | None:
         reasons.append(f"the change to {some(names)}, unless the script compiles it as it runs")
     if spec.path and (names := [name for name in changed if head.workspace.root / name == spec.path.resolve()]):
         reasons.append(f"the change to {names[0]}, as the base ran under today's spec")
-    return "; ".join(reasons) or None
+    return tuple(reasons)

@@ -5,16 +5,17 @@ from dataclasses import replace
 
 from gpu_repro.against.base import Base
 from gpu_repro.against.outcome import first_change
+from gpu_repro.against.products import products
 from gpu_repro.analysis.agreement import Agreement, agreement_of, by_seed
-from gpu_repro.analysis.compare import Difference
+from gpu_repro.analysis.compare import Difference, earliest
 from gpu_repro.analysis.cost import measure
 from gpu_repro.analysis.evidence import Evidence
 from gpu_repro.analysis.noise import last_values
 from gpu_repro.analysis.seeds import change_between
 from gpu_repro.analysis.trouble import trouble_with
-from gpu_repro.analysis.written import mismatches
 from gpu_repro.diagnose.lab import Execute
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
+from gpu_repro.probe.leaks import CHECKOUT_READ, INSTALLED_COPY, PROJECT_READ
 from gpu_repro.report.model import (
     AGREEING,
     BITWISE,
@@ -29,6 +30,7 @@ from gpu_repro.report.model import (
     MetricChange,
     Problem,
 )
+from gpu_repro.report.wording import some
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
 
@@ -50,7 +52,7 @@ def with_base(spec: Spec, evidence: Evidence, base: Base, execute: Execute) -> t
 
 
 def _compare(spec: Spec, evidence: Evidence, base: Base, execute: Execute) -> BaseReport:
-    report = BaseReport(base.ref, base.commit, INCONCLUSIVE, untested=base.untested)
+    report = BaseReport(base.ref, base.commit, INCONCLUSIVE, untested=_untested(base, ()))
     head = evidence.compared[DETERMINISTIC]
     if base.unusable or evidence.modes[DETERMINISTIC].level not in AGREEING:
         return replace(report, inconclusive=base.unusable or "this commit's deterministic runs do not agree")
@@ -73,7 +75,7 @@ def _compare(spec: Spec, evidence: Evidence, base: Base, execute: Execute) -> Ba
     }
     timings = measure(sides, spec.warmup)
     cost, untimed = timings.cost(*SIDES, spec.base_max_cost) if timed else (None, "no steps were timed")
-    report = replace(report, cost=cost, cost_inconclusive=untimed)
+    report = replace(report, cost=cost, cost_inconclusive=untimed, untested=_untested(base, old))
     return _judged(spec, report, old, head, list(evidence.modes[DETERMINISTIC].metrics))
 
 
@@ -85,20 +87,29 @@ def _unusable(agreement: Agreement, results: Sequence[Result]) -> str | None:
         )
     if agreement.level not in AGREEING:
         return f"the base's own runs differ, in {agreement.first_difference}"
-    if installed := next((note.what for result in results for note in result.notes("installed-copy")), None):
+    if installed := next((note.what for result in results for note in result.notes(INSTALLED_COPY)), None):
         return f"both sides import an installed copy of {installed}; install the project with `pip install -e`"
+    if name := next((note.what for result in results for note in result.notes(CHECKOUT_READ)), None):
+        return f"the base read the changed {name} from the checkout; use a path that is relative to the project"
     return None
+
+
+def _untested(base: Base, results: Sequence[Result]) -> str | None:
+    read = sorted(base.recent.intersection(note.value for result in results for note in result.notes(PROJECT_READ)))
+    untracked = f"any part of the change in {some(read)} (not in git, newer than the base, and read by both sides)"
+    return "; ".join([*base.untested, *([untracked] if read else [])]) or None
 
 
 def _judged(
     spec: Spec, report: BaseReport, old: Sequence[Result], new: Sequence[Result], names: list[str]
 ) -> BaseReport:
-    pairs = [(base[0], head[0]) for base, head in zip(by_seed(old).values(), by_seed(new).values(), strict=True)]
-    changes = [change for base, head in pairs if (change := first_change(base, head) or _written_change(base, head))]
-    if not changes:
-        return replace(report, agreement=BITWISE)
-    first = min(changes, key=lambda change: change.order)
-    level = agreement_of(spec, [run for pair in pairs for run in pair]).level
+    sides = list(zip(by_seed(old).values(), by_seed(new).values(), strict=True))
+    found = [item for base, head in sides for item in (first_change(base[0], head[0]), *products(base, head))]
+    first = earliest([item for item in found if isinstance(item, Difference)])
+    if first is None:
+        doubts = list(dict.fromkeys(item for item in found if isinstance(item, str)))
+        return replace(report, agreement=BITWISE, uncounted=some(doubts) or None)
+    level = agreement_of(spec, [runs[0] for pair in sides for runs in pair]).level
     if level != WITHIN_TOLERANCE and any(agreement_of(spec, side).level != BITWISE for side in (old, new)):
         return replace(report, inconclusive="the sides differ, but neither repeats itself in every bit")
     metrics = {name: moved for name in names if (moved := _metric_change(name, old, new))}
@@ -109,10 +120,6 @@ def _judged(
         first_difference=first.describe(),
         metrics=metrics,
     )
-
-
-def _written_change(base: Result, head: Result) -> Difference | None:
-    return next((Difference(m.step, m.part, m.name, after_last_step=True) for m in mismatches(base, head)), None)
 
 
 def _metric_change(name: str, *sides: Sequence[Result]) -> MetricChange | None:

@@ -3,19 +3,37 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from gpu_repro.analysis.compare import Difference
+from gpu_repro.analysis.compare import Difference, earliest
 from gpu_repro.records import AT_EXIT, Entry, Process
 from gpu_repro.results import Result
 
-RESULTS = ("initial", "loss", "weights")
+RESULTS = ("initial", "loss", "weights", *AT_EXIT)
 
 
 def first_change(base: Result, head: Result) -> Difference | None:
-    if len(base.trainers) != len(head.trainers):
+    before, now = ([process for process in side.trainers if not process.pooled] for side in (base, head))
+    if len(before) != len(now):
         return Difference(0, "processes")
-    pairs = zip(base.trainers, head.trainers, strict=True)
-    found = (next(_changes(old, new), None) for old, new in pairs if not new.pooled)
-    return min(filter(None, found), key=lambda difference: difference.order, default=None)
+    found = [next(_changes(old, new), None) for old, new in zip(before, now, strict=True)]
+    return earliest([*found, _pool_change(base, head)])
+
+
+def _pool_change(base: Result, head: Result) -> Difference | None:
+    """Chance decides which worker gets which task, so only the work as a whole can be compared."""
+    before, now = (Counter(value for _, _, value in _pool_work(side)) for side in (base, head))
+    if before == now:
+        return None
+    new = (Difference(step, kind) for step, kind, value in _pool_work(head) if value not in before)
+    return min(new, key=lambda difference: difference.order, default=Difference(head.step_count, "length"))
+
+
+def _pool_work(result: Result) -> Iterator[tuple[int, str, object]]:
+    for process in (process for process in result.trainers if process.pooled):
+        kinds = ("output",) if process.unit == "forward" else ("loss", "gradients")
+        for number, step in enumerate(process.steps()):
+            for entry in (entry for entry in step.entries if entry.kind in kinds):
+                values = process.fingerprints(entry).values() if entry.names else [entry.digest]
+                yield from ((number, entry.kind, value) for value in values)
 
 
 def _changes(old: Process, new: Process) -> Iterator[Difference]:
@@ -24,7 +42,7 @@ def _changes(old: Process, new: Process) -> Iterator[Difference]:
     for number, (a, b) in enumerate(zip(old.steps(), new.steps(), strict=False)):
         if number > shared and old.step_count != new.step_count:
             break
-        for kind in (*kinds, "final"):
+        for kind in kinds:
             if changed := _changed(old, a.of_kind(kind), new, b.of_kind(kind)):
                 name = changed[0] or None
                 after = number > shared and kind not in AT_EXIT

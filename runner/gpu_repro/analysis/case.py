@@ -10,6 +10,7 @@ from gpu_repro.analysis.metrics import comparable
 from gpu_repro.analysis.notebook import in_cell
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.analysis.verdict import case_verdict, settle, summary
+from gpu_repro.analysis.written import uncounted_parts
 from gpu_repro.report.model import BITWISE, ERROR, WARNING, CaseReport, Finding, ModeReport, Problem, RunReport
 from gpu_repro.results import Result
 from gpu_repro.spec.model import Spec
@@ -97,6 +98,8 @@ def _uncounted(results: Sequence[Result]) -> Iterator[Problem]:
         for name, reading in first.extras.items()
         if comparable(name, [first, *others]) and any(reading.differs_from(o.reading(name) or reading) for o in others)
     }
+    for first, *others in by_seed(results).values():
+        moved |= {name: None for other in others for name in uncounted_parts(first, other)}
     if moved:
         yield Problem(
             f"These differ between runs, and did not count: {', '.join(list(moved)[:LISTED_METRICS])}.",

@@ -73,14 +73,14 @@ def compare(one: Result, *others: Result) -> Comparison:
     if steps.first is not None:
         return steps
     written = (mismatch for other in others for mismatch in mismatches(one, other))
-    return Comparison(_earliest([Difference(*m, after_last_step=True, stepless=not one.trainers) for m in written]))
+    return Comparison(earliest([Difference(*m, after_last_step=True, stepless=not one.trainers) for m in written]))
 
 
 def compare_steps(one: Result, *others: Result) -> Comparison:
     pairs = [pair for other in others for pair in _compare_runs(one, other)]
     return Comparison(
-        _earliest([pair.first for pair in pairs]),
-        _earliest([pair.inputs for pair in pairs]),
+        earliest([pair.first for pair in pairs]),
+        earliest([pair.inputs for pair in pairs]),
         any(pair.reordered for pair in pairs),
     )
 
@@ -100,7 +100,7 @@ def _pool_work(processes: Sequence[Process]) -> Counter[str]:
     return Counter(entry.digest for step in steps for entry in step.entries if entry.kind in POOL_WORK)
 
 
-def _earliest(differences: list[Difference | None]) -> Difference | None:
+def earliest(differences: list[Difference | None]) -> Difference | None:
     return min(filter(None, differences), key=lambda difference: difference.order, default=None)
 
 
@@ -131,7 +131,7 @@ def _compare_processes(one: Process, other: Process) -> Comparison:
         first, inputs = first or length, inputs or length
     if first is None:
         return Comparison()  # whatever differed in the loader never reached the model
-    rank, inputs = one.role.get("rank"), _earliest([inputs, loader])
+    rank, inputs = one.role.get("rank"), earliest([inputs, loader])
     reordered = bool(balance) and not any(balance.values())
     return Comparison(replace(first, rank=rank), inputs and replace(inputs, rank=rank), reordered)
 

@@ -1,5 +1,6 @@
 """Compare what two runs wrote: their metrics and their output files."""
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -37,6 +38,15 @@ def differing_files(one: Result, other: Result) -> Iterator[str]:
         differing = [(a, b) for a, b in _pairs(output.files, theirs.files) if set(a.parts) != set(b.parts)]
         if differing:
             yield _describe(*differing[0]) + (f", and {len(differing) - 1} more files" if len(differing) > 1 else "")
+
+
+def uncounted_parts(one: Result, other: Result) -> Iterator[str]:
+    """The keys and columns of output files that differ, and that we took for facts about the machine."""
+    for entry, output in one.outputs.items():
+        theirs = {part for file in other.outputs.get(entry, Output()).files for part in file.uncounted}
+        for file in output.files if theirs else ():
+            name = os.path.basename(file.name)
+            yield from (f"{part.name[:60]} in {name}" for part in file.uncounted if part not in theirs)
 
 
 def _pairs(ours: Sequence[OutputFile], theirs: Sequence[OutputFile]) -> Iterator[tuple[OutputFile, OutputFile]]:

@@ -79,9 +79,10 @@ class Collector:
         else:
             name = os.path.relpath(path, view.cwd) if path.is_relative_to(view.folder) else str(path)
         try:
-            return OutputFile(name, read_parts(path, view.folder))
+            parts = read_parts(path, view.folder)
         except Unreadable as error:
             raise Unreadable(f"{name} {error}") from None
+        return OutputFile(name, tuple(p for p in parts if p.counts), tuple(p for p in parts if not p.counts))
 
     def _place(self, text: str, values: Mapping[str, str]) -> str:
         return self._workspace.redirect(fill(text, values), self._view)

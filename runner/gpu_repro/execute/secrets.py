@@ -14,7 +14,7 @@ RUNNER_FILES = ("GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STATE", "G
 SHORTEST_SECRET = 4  # hiding every "1" would ruin a log and protect nothing
 HIDDEN = b"***"
 CHUNK = 1 << 22
-RECORD_WORDS = ("t", "kind", "unit", "only", "digest")  # keys of a record that hold no text of the script
+RECORD_WORDS = ("t", "kind", "unit", "only", "digest", "shapes")  # keys of a record that hold no text of the script
 
 
 def _tokens(environment: Mapping[str, str]) -> list[str]:

@@ -61,6 +61,10 @@ class Workspace:
         """What a view gets a copy of, relative to the project."""
         return self._tree.files
 
+    def source_of(self, name: str) -> Path:
+        """Where a view gets that file from."""
+        return self._tree.root / name
+
     def new_view(self) -> View:
         folder = self.scratch / str(next(self._numbers))  # short, because socket paths under TMPDIR have a limit
         project = folder / "p" / (self.root.name or "project")

@@ -9,6 +9,7 @@ from importlib.machinery import SourceFileLoader
 
 from .context import Context
 from .patching import Function, around
+from .sites import INSTALLED
 
 # Python before 3.12.8 keeps a file that a full disk cut short, and then fails to import the module for good.
 WHOLE = b"\0whole"
@@ -21,7 +22,7 @@ def install(context: Context) -> None:
     folder, project = os.path.join(settings.cache, "bytecode"), (settings.scratch, *settings.roots)
 
     def is_library(path: str) -> bool:
-        return os.path.isabs(path) and ("-packages/" in path or not path.startswith(project))
+        return os.path.isabs(path) and (INSTALLED in path or not path.startswith(project))
 
     def get_data(original: Function, loader: object, path: str) -> object:
         try:

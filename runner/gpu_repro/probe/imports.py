@@ -1,4 +1,4 @@
-"""Lead the project's imports into the run's own copy, and say where the base commit's cannot be.
+"""Lead the project's imports into the run's own copy.
 
 Code imported from the checkout would miss what `setup` made and the edits that we try, and all runs
 would share what it writes beside itself. In a run of the base commit it would be the new code.
@@ -13,9 +13,7 @@ from types import ModuleType
 
 from .context import Context
 from .patching import Bystander
-from .sites import PROBE, file_of
-
-INSTALLED = "-packages/"
+from .sites import INSTALLED, PROBE
 
 
 def install(context: Context) -> None:
@@ -25,18 +23,6 @@ def install(context: Context) -> None:
     finder = _IntoTheCopy(roots[0], roots[1], is_base=changed is not None)
     sys.path[:] = map(finder.moved, sys.path)
     sys.meta_path.insert(0, finder)
-    if changed is None:
-        return
-
-    def note_installed_copies() -> None:
-        files = map(file_of, list(sys.modules.values()))
-        loaded = {file.rpartition(INSTALLED)[2] for file in files if INSTALLED in file}
-        for name in changed:
-            parts = name.split("/")
-            if name.endswith(".py") and any("/".join(parts[start:]) in loaded for start in range(len(parts))):
-                context.record.note("installed-copy", None, name)
-
-    context.before_exit.append(note_installed_copies)
 
 
 class _IntoTheCopy(Bystander):

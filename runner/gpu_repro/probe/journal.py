@@ -52,7 +52,9 @@ class Journal:
         taken = list(map(self._fingerprinter.one, tensors))
 
         def make() -> Entry:
-            return {"t": kind, "digest": _digest(b"".join([read() for read in taken]) + str(shapes).encode()), **tags}
+            layout = str(shapes).encode()
+            entry = {"t": kind, "digest": _digest(b"".join([read() for read in taken]) + layout), **tags}
+            return entry | {"shapes": _digest(layout)} if kind == "output" else entry
 
         self._entries.append(make)
 

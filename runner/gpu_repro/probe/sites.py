@@ -9,6 +9,7 @@ from .settings import Site
 
 PROBE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 STDLIB = os.path.dirname(os.__file__) + os.sep
+INSTALLED = "-packages/"
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 

@@ -6,7 +6,7 @@ import sys
 from types import ModuleType, TracebackType
 from typing import Any
 
-from . import bytecode, company, entropy, files, frameworks, imports, races, switches
+from . import bytecode, company, entropy, files, frameworks, imports, leaks, races, switches
 from .context import Context
 from .patching import Function, around
 from .record import Record
@@ -18,7 +18,7 @@ from .turns import Turns
 def start() -> None:
     settings = Settings.load(os.environ[VARIABLE])
     context = Context(settings, Record(settings.records), Sites(settings.roots), Turns(settings))
-    parts = (imports, bytecode, switches, entropy, files, races, frameworks, company)
+    parts = (imports, leaks, bytecode, switches, entropy, files, races, frameworks, company)
     for install in (_watch_exit, _watch_crash, *(part.install for part in parts)):
         context.record.safely(install)(context)
     if settings.changes.list_sets:

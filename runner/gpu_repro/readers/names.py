@@ -9,12 +9,17 @@ RESULT = re.compile(
     r"m?iou|dice|m?ap\d+|ndcg\d*|mrr|psnr|ssim|fid|pearsonr?|spearmanr?|correlation|reward|score"
 )
 # These change from run to run whatever the script computes.
-VOLATILE = re.compile(
-    r"\w*times?|tim(er|ers|ing|ings|estamps?)|(milli|micro|nano)?sec(ond)?s?|[mun]?s|minutes?|hours?|dt|ts|eta|date|"
-    r"duration|elapsed|took|latency|wall\w*|clock|start(ed)?|finished|created|speed|throughput|[fswti]ps|[mh]fu|"
-    r"t?flops?|perf|profil\w+|mem|memory|v?ram|rss|[kmg]i?b|bytes|alloc\w*|reserved|[cg]pu\d*|cuda\d*|disk|util\w*|"
-    r"power|watts?|energy|emissions?|pid|port|host\w*|uuid|run|job|dir|path"
+TIMING = re.compile(
+    r"\w*times?|tim(er|ers|ing|ings|estamps?)|(milli|micro|nano)?sec(ond)?s?|[mun]s|elapsed|took|latency|throughput|"
+    r"[fswti]ps|[mh]fu|t?flops?"
 )
+# So do these, unless they are what the model is about.
+PHYSICAL = re.compile(r"power|watts?|energy|emissions?|speed|duration|start")
+MACHINE = re.compile(
+    r"s|minutes?|hours?|dt|ts|eta|date|wall\w*|clock|started|finished|created|perf|profil\w+|mem|memory|v?ram|rss|"
+    r"[kmg]i?b|bytes|alloc\w*|reserved|[cg]pu\d*|cuda\d*|disk|util\w*|pid|port|host\w*|uuid|run|job|dir|path"
+)
+MODELLED = re.compile(r"predicted|forecast|actual|r?mse|mae|mape|r2")
 # With one of these, "loss" or "precision" names an option.
 SETTING = re.compile(r"config|cfg|args|hp|h?params|hyper\w*|scale|weight|coef\w*|threshold|patience|mixed|count")
 
@@ -23,8 +28,17 @@ def words_in(name: str) -> list[str]:
     return [word.lower() for word in WORD.findall(name)]
 
 
+def is_timing(name: str) -> bool:
+    words = words_in(name)
+    return any(map(TIMING.fullmatch, words)) and not any(map(MODELLED.fullmatch, words))
+
+
 def is_volatile(name: str) -> bool:
-    return any(map(VOLATILE.fullmatch, words_in(name)))
+    words = words_in(name)
+    if any(map(MODELLED.fullmatch, words)):
+        return False
+    kinds = (TIMING, MACHINE) if any(map(RESULT.fullmatch, words)) else (TIMING, MACHINE, PHYSICAL)
+    return any(kind.fullmatch(word) for kind in kinds for word in words)
 
 
 def is_result(name: str) -> bool:

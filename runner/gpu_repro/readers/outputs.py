@@ -17,7 +17,7 @@ from typing import IO, Any, cast
 from gpu_repro.readers import ONE_AT_A_TIME, Unreadable, arrays, checkpoints
 from gpu_repro.readers.formats import is_usual, samples_in
 from gpu_repro.readers.inert import TooLarge
-from gpu_repro.readers.names import is_volatile
+from gpu_repro.readers.names import is_timing, is_volatile
 from gpu_repro.readers.parts import CHUNK, Part, part_of
 
 PICKLED = re.compile(r"[^/]+/(data|constants)\.pkl")  # the second is TorchScript's
@@ -62,10 +62,10 @@ def _parts(path: Path, file: IO[bytes], own_folder: bytes) -> list[Part]:
 def _metric_parts(path: Path, file: IO[bytes], own_folder: bytes) -> list[Part]:
     """A logger's file has timings and the run's name among its results."""
     digests: dict[str, Any] = {}
-    volatile = functools.lru_cache(MAX_PARTS)(is_volatile)
+    timing = functools.lru_cache(MAX_PARTS)(is_timing)
     try:
         for name, value, *_ in samples_in(path):
-            if not volatile(name):
+            if not timing(name):
                 digest = digests.setdefault(
                     name if name in digests or len(digests) < MAX_PARTS else REST, hashlib.sha256()
                 )
@@ -74,7 +74,7 @@ def _metric_parts(path: Path, file: IO[bytes], own_folder: bytes) -> list[Part]:
         if "tfevents" in path.name:
             raise
         return [_whole("", file, own_folder)]
-    return [Part(name, digest.digest()) for name, digest in digests.items()]
+    return [Part(name, digest.digest(), counts=not is_volatile(name)) for name, digest in digests.items()]
 
 
 def _archive_parts(path: Path, file: IO[bytes], own_folder: bytes) -> list[Part] | None:

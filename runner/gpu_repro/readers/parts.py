@@ -19,6 +19,7 @@ class Part:
     name: str  # empty for a whole file
     digest: bytes
     all_nan: bool = False
+    counts: bool = True  # false where its name suggests a fact about the machine
 
 
 def pieces(file: IO[bytes], size: int) -> Iterator[bytes]:

@@ -35,8 +35,9 @@ def answer(cases: Sequence[CaseReport]) -> str:
     if not bases:
         return ""
     untested = (wording.sentence(f"Not tested: {text}") for text in dict.fromkeys(b.untested for b in bases) if text)
+    doubts = (f"These differ, and did not count: {text}." for text in dict.fromkeys(b.uncounted for b in bases) if text)
     said = [_one(bases[0]), _speed(bases[0])] if len(cases) == 1 else [_many(bases, len(cases)), _slower(bases)]
-    return " ".join(filter(None, [said[0], _beyond_noise(bases), said[1], *untested]))
+    return " ".join(filter(None, [said[0], *doubts, _beyond_noise(bases), said[1], *untested]))
 
 
 def _one(base: BaseReport) -> str:
