@@ -165,6 +165,15 @@ def test_a_new_file_that_git_does_not_know_and_the_base_reads_is_not_tested(proj
     assert "Not tested: any part of the change in new.txt (not in git" in checked.stdout
 
 
+@pytest.mark.slow
+def test_a_cache_outside_the_project_that_the_change_filled_is_not_tested(project, tmp_path):
+    cache = tmp_path / "cache"
+    script = f"import os\nos.path.exists('{cache}') or open('{cache}', 'w').write('x=1')\nprint(open('{cache}').read())"
+    commit(project, **{"train.py": script})
+    project.write("train.py", script.replace("x=1", "x=2"))
+    assert f"{cache} (outside the project" in against(project, PRINTING).case["base"]["untested"]
+
+
 FINDER = """
 import importlib.util, sys
 class Finder:

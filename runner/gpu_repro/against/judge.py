@@ -95,9 +95,15 @@ def _unusable(agreement: Agreement, results: Sequence[Result]) -> str | None:
 
 
 def _untested(base: Base, results: Sequence[Result]) -> str | None:
-    read = sorted(base.recent.intersection(note.value for result in results for note in result.notes(PROJECT_READ)))
-    untracked = f"any part of the change in {some(read)} (not in git, newer than the base, and read by both sides)"
-    return "; ".join([*base.untested, *([untracked] if read else [])]) or None
+    def paths(kind: str) -> set[str]:
+        return {note.value for result in results for note in result.notes(kind)}
+
+    shared = {
+        "not in git, newer than the base, and read by both sides": paths(PROJECT_READ) & base.recent,
+        "outside the project, written during this check, and read by the base": paths("outside-file"),
+    }
+    reasons = [f"any part of the change in {some(sorted(found))} ({why})" for why, found in shared.items() if found]
+    return "; ".join([*base.untested, *reasons]) or None
 
 
 def _judged(
