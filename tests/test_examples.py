@@ -89,6 +89,7 @@ def test_a_difference_that_the_frameworks_setting_cures_gets_it_as_its_fix(tmp_p
 
 
 def test_tensorflows_own_event_files_are_found_and_the_runner_seeds_it(tmp_path):
+    pytest.importorskip("tensorboard")  # tf.summary needs it, and TensorFlow no longer brings it along
     script = """
         import tensorflow as tf
         with tf.summary.create_file_writer("logs").as_default():
