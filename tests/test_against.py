@@ -128,12 +128,21 @@ def test_what_a_script_makes_of_equal_weights_is_compared_too(answer):
 
 @pytest.mark.slow
 def test_what_a_harmless_change_can_move_is_named_and_does_not_count(answer):
-    changes = (
-        ("data + 0", "data[:4]), model(data[4:]"),
-        ('"width": 4', '"width": 5'),
-        ("import json", "1\nimport json"),
-    )
-    assert answer(SCORED, *changes) == [["the calls that evaluate the model"], ["width in results.json"], []]
+    changes = {
+        ("data + 0", "data[:4]), model(data[4:]"): ["the calls that evaluate the model"],
+        ('"width": 4', '"width": 5'): ["width in results.json"],
+        ("torch.save(", "("): ["which tensors are saved, and when"],
+        ("import json", "1\nimport json"): [],
+    }
+    assert answer(SCORED, *changes) == list(changes.values())
+
+
+@pytest.mark.slow
+def test_a_result_that_the_tolerance_does_not_name_is_named_when_it_moves(project):
+    commit(project, **{"train.py": SCORED})
+    project.write("train.py", SCORED.replace("0.1 *", "0.1001 *").replace("0.25", "0.75"))
+    base = against(project, "script: train.py\ntolerance: {loss: 0.1}").case["base"]
+    assert (base["agreement"], base["uncounted"]) == ("within-tolerance", "eval_f1")
 
 
 @pytest.mark.slow
@@ -155,9 +164,14 @@ def test_a_base_that_reads_the_change_from_the_checkout_is_inconclusive(project,
 
 
 def test_a_new_file_that_git_does_not_know_and_the_base_reads_is_not_tested(project):
-    script = "open('own.txt', 'w')\nfor name in ('new', 'old', 'own', 'made'): open(f'{name}.txt')\nprint('x=1')"
+    script = """
+        open('own.txt', 'w'), open('log.txt', 'a')
+        for name in ('old', 'own', 'made', 'new'):
+            open(f'{name}.txt')
+        print('x=1')
+    """
     commit(project, **{"train.py": script, ".gitignore": "*.txt"})
-    for name in ("new", "old", "own", "made", "unread"):
+    for name in ("new", "old", "own", "made", "unread", "log"):
         project.write(f"{name}.txt", "")
     os.utime(project.root / "old.txt", (0, 0))
     checked = against(project, PRINTING + "setup: touch made.txt")

@@ -62,10 +62,11 @@ NOW_AND_THEN = {
     "memory": "torch.empty(1).item() != 0",
     "hash seed": "os.environ.get('PYTHONHASHSEED') != '0'",
     "generator": "next(runs) not in (6, 7)",  # it spares the two in which all suspects are held
+    "one of two generators": "random.Random().random() < 1 and next(runs) not in (6, 7)",
 }
 RACE = """
 import itertools, os, random, torch
-random.random(), random.Random().random()
+random.random()
 def numbers():
     for number in itertools.count():
         try:

@@ -239,4 +239,5 @@ def test_which_names_are_results():
         "eval_matthews_correlation",
     ]
     others = ["eval_runtime", "loss_time", "perf/loss", "loss_ms", "gpu_mem_error", "loss_scale", "hp_metric", "epoch"]
+    others += ["mae/epoch_time", "mae/gpu_mem", "mse_loss_ms", "fid_duration", "bleu_speed"]
     assert [name for name in results + others if is_result(name)] == results

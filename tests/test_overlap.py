@@ -55,13 +55,14 @@ def test_timed_steps_run_one_at_a_time_in_turns_and_a_second_apart(project):
     ("hazard", "reason"),
     [
         ("open(OUTSIDE, 'a').write('x')", "outside its copy"),
-        ("import fcntl, os; fcntl.flock(os.open(OUTSIDE, os.O_CREAT | os.O_RDWR), fcntl.LOCK_EX)", "outside its copy"),
-        ("import fcntl, os; fcntl.flock(os.open(OUTSIDE, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)", "failed beside"),
+        ("import fcntl, os; fcntl.flock(os.open(OUTSIDE, os.O_CREAT), fcntl.LOCK_EX)", "outside its copy"),
+        ("import socket; (port := socket.socket(socket.AF_UNIX)).bind(chr(0) + OUTSIDE[-99:])", "failed beside"),
     ],
     ids=["a shared file", "a lock file", "a failure"],
 )
 def test_runs_that_would_disturb_each_other_start_again_alone(project, tmp_path, hazard, reason):
     outside = tmp_path / "outside"
+    outside.touch()
     spec = "script: train.py\nmetrics: {x: {pattern: 'x=(\\d)'}}"
     checked = project.check(f"OUTSIDE = {str(outside)!r}\n{hazard}\nprint('x=1')", spec)
     assert checked.exit_code == 0, checked.stdout

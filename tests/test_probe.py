@@ -364,3 +364,18 @@ def test_training_inside_torch_func_cannot_pass_unseen(project):
         torch.func.grad(torch.sin)(torch.ones(()))
     """
     assert "torch.func" in trouble_with(project.run(script(body))).message
+
+
+def test_a_pools_worker_that_is_terminated_while_it_leaves_still_ends_its_record(project):
+    script = """
+        import multiprocessing, os, signal, torch
+        def task(_):
+            torch.nn.Linear(2, 1)(torch.ones(2)).sum().backward()
+            # The probe asks for this as it finishes, which is when the pool's signal may arrive.
+            torch.are_deterministic_algorithms_enabled = lambda: bool(os.kill(os.getpid(), signal.SIGTERM))
+        pool = multiprocessing.Pool(1)
+        pool.map(task, [0])
+        pool.close()
+        pool.join()
+    """
+    assert [process.ended for process in project.run(script).trainers] == [True]

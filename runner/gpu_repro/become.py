@@ -18,7 +18,10 @@ from gpu_repro.report.text import one_line
 
 COMMITTED = Path("gpu-repro.recipe.json")
 SHELL = re.compile(r"#!.*\b(ba|z|da)?sh\b")
-HIDES_US = re.compile(r"\bPYTHONPATH=(?![^\n;]*\$\{?PYTHONPATH)\S*|\bpython[\d.]*( +-[a-zBO]+)* +-[a-zBO]*[IES]\b")
+HIDES_US = re.compile(
+    r"\bPYTHONPATH=(?![^\n;]*\$\{?PYTHONPATH)\S*|"
+    r"\bpython[\d.]*( +(-[WX] *[^\s-]\S*|-[abd-ln-zBOP]+))* +-[abd-ln-zBOP]*[IES][a-zA-Z]*\b"
+)
 EXTEND = "Extend PYTHONPATH instead of replacing it, and avoid -I, -E and -S."
 UNCONFIRMED = {"version": VERSION, "mode": DETERMINISTIC, "flags": FLAGS, "variables": VARIABLES, "replacements": True}
 

@@ -126,7 +126,9 @@ def _check_case(shared: _Shared, case: Case, venue: Venue) -> CaseReport:
         evidence = examination.evidence(bool(monitor.uuids), monitor.log)
         base, change = shared.base, None
         if base is not None:
-            runner.base = replace(bench, workspace=base.workspace or workspace, changed=base.changed)
+            runner.base = replace(
+                bench, workspace=base.workspace or workspace, changed=base.changed, recent=base.recent
+            )
             evidence, change = with_base(spec, evidence, base, examination.execute)
     evidence = replace(evidence, every_run=tuple(examination.every_run))
     problems = [

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from gpu_repro.probe.settings import UNITS, Site
 
 FINGERPRINTED = {"initial", "batch", "input", "output", "loss", "gradients", "weights", "final", "saved"}
-OPTIONAL = ("value", "non_finite", "shapes")  # the last fields of an Entry
+OPTIONAL = ("value", "non_finite", "shapes", "after")  # the last fields of an Entry
 AT_EXIT = ("final", "saved")  # compared by name, after the last step
 
 
@@ -35,6 +35,7 @@ class Entry:
     value: float | None = None
     non_finite: str | None = None
     shapes: str | None = None  # a digest of them, for what a model returned
+    after: int | None = None  # the step, for a checkpoint
 
 
 @dataclass

@@ -36,7 +36,7 @@ class Base:
     changed: tuple[str, ...] = ()  # relative to the project
     unusable: str | None = None  # why it has no workspace
     untested: tuple[str, ...] = ()
-    recent: frozenset[str] = frozenset()  # files that git does not track, and that are newer than the commit
+    recent: tuple[str, ...] = ()  # files that git does not track, and that are newer than the commit
 
 
 def prepare_base(ref: str, head: Bench, progress: Progress) -> Base:
@@ -117,16 +117,16 @@ def _revert(view: View, root: Path, commit: str, changed: list[str], added: set[
             raise UserError(f"git cannot check it out: {done.stderr.decode(errors='replace').strip()[:200]}")
 
 
-def _recent(head: Workspace, base: Workspace, commit: str) -> frozenset[str]:
+def _recent(head: Workspace, base: Workspace, commit: str) -> tuple[str, ...]:
     """The new code may have made them, as a cache of features. Those that the base's `setup` wrote are its own."""
     committed = int(git(head.root, "log", "-1", "--no-show-signature", "--format=%ct", commit, "--") or 0)
     tracked = (git(head.root, "ls-files", "-z", "--recurse-submodules") or "").split("\0")
-    recent = set()
+    recent = []
     for name in set(head.files()).difference(tracked):
         with contextlib.suppress(OSError):
             if committed <= head.source_of(name).stat().st_mtime == base.source_of(name).stat().st_mtime:
-                recent.add(name)
-    return frozenset(recent)
+                recent.append(name)
+    return tuple(recent)
 
 
 def _untested(head: Bench, changed: list[str]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpu_repro.against.base import Base
 from gpu_repro.against.outcome import first_change
-from gpu_repro.against.products import products
+from gpu_repro.against.products import Doubt, products
 from gpu_repro.analysis.agreement import Agreement, agreement_of, by_seed
 from gpu_repro.analysis.compare import Difference, earliest
 from gpu_repro.analysis.cost import measure
@@ -15,7 +15,7 @@ from gpu_repro.analysis.seeds import change_between
 from gpu_repro.analysis.trouble import trouble_with
 from gpu_repro.diagnose.lab import Execute
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
-from gpu_repro.probe.leaks import CHECKOUT_READ, INSTALLED_COPY, PROJECT_READ
+from gpu_repro.probe.leaks import CHECKOUT_READ, INSTALLED_COPY, RECENT_READ
 from gpu_repro.report.model import (
     AGREEING,
     BITWISE,
@@ -99,7 +99,7 @@ def _untested(base: Base, results: Sequence[Result]) -> str | None:
         return {note.value for result in results for note in result.notes(kind)}
 
     shared = {
-        "not in git, newer than the base, and read by both sides": paths(PROJECT_READ) & base.recent,
+        "not in git, newer than the base, and read by both sides": paths(RECENT_READ),
         "outside the project, written during this check, and read by the base": paths("outside-file"),
     }
     reasons = [f"any part of the change in {some(sorted(found))} ({why})" for why, found in shared.items() if found]
@@ -113,8 +113,7 @@ def _judged(
     found = [item for base, head in sides for item in (first_change(base[0], head[0]), *products(base, head))]
     first = earliest([item for item in found if isinstance(item, Difference)])
     if first is None:
-        doubts = list(dict.fromkeys(item for item in found if isinstance(item, str)))
-        return replace(report, agreement=BITWISE, uncounted=some(doubts) or None)
+        return replace(report, agreement=BITWISE, uncounted=_uncounted(found, new[0]))
     level = agreement_of(spec, [runs[0] for pair in sides for runs in pair]).level
     if level != WITHIN_TOLERANCE and any(agreement_of(spec, side).level != BITWISE for side in (old, new)):
         return replace(report, inconclusive="the sides differ, but neither repeats itself in every bit")
@@ -125,7 +124,15 @@ def _judged(
         first_step=first.step if new[0].trainers else None,
         first_difference=first.describe(),
         metrics=metrics,
+        uncounted=_uncounted(found, new[0]) if level == WITHIN_TOLERANCE else None,
     )
+
+
+def _uncounted(found: Sequence[Difference | Doubt | None], head: Result) -> str | None:
+    """The doubts, and the results that no tolerance was held against because the spec does not name them."""
+    moved = (item.name for item in found if isinstance(item, Difference) and item.part == "metric")
+    names = [*(name for name in moved if name and name not in head.readings), *(i for i in found if isinstance(i, str))]
+    return some(list(dict.fromkeys(names))) or None
 
 
 def _metric_change(name: str, *sides: Sequence[Result]) -> MetricChange | None:

@@ -7,7 +7,7 @@ from gpu_repro.analysis.compare import Difference, earliest
 from gpu_repro.records import AT_EXIT, Entry, Process
 from gpu_repro.results import Result
 
-RESULTS = ("initial", "loss", "weights", *AT_EXIT)
+RESULTS = ("initial", "loss", "weights", "final")
 
 
 def first_change(base: Result, head: Result) -> Difference | None:
@@ -43,7 +43,7 @@ def _changes(old: Process, new: Process) -> Iterator[Difference]:
         if number > shared and old.step_count != new.step_count:
             break
         for kind in kinds:
-            if changed := _changed(old, a.of_kind(kind), new, b.of_kind(kind)):
+            if changed := changed_tensors(old, a.of_kind(kind), new, b.of_kind(kind)):
                 name = changed[0] or None
                 after = number > shared and kind not in AT_EXIT
                 yield Difference(min(number, shared), kind, name, len(changed) - 1 if name else 0, rank, after)
@@ -51,7 +51,7 @@ def _changes(old: Process, new: Process) -> Iterator[Difference]:
         yield Difference(shared + 1, "length", rank=rank)
 
 
-def _changed(old: Process, before: list[Entry], new: Process, now: list[Entry]) -> list[str]:
+def changed_tensors(old: Process, before: list[Entry], new: Process, now: list[Entry]) -> list[str]:
     """The names of the tensors that have new values; an empty one where there are no names."""
     if [entry.digest for entry in before] == [entry.digest for entry in now]:
         return []

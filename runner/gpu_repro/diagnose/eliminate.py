@@ -10,7 +10,7 @@ from gpu_repro.diagnose.suspects import Suspect
 ONE_BY_ONE = 3  # with more suspects than this, halving takes fewer runs
 
 
-def convict(suspect: Suspect, difference: Difference) -> Cause:
+def _cause(suspect: Suspect, difference: Difference) -> Cause:
     change = (
         "Filling only this with ones instead of zeros"
         if suspect.held.memory
@@ -29,19 +29,22 @@ class Elimination:
         self._suspects = suspects
         self._innocent: list[Suspect] = []
         self.baseline = baseline
-        self._convicted: list[tuple[Suspect, Difference]] = []
+        self._accused: list[tuple[Suspect, Difference]] = []
         self._lucky = False
 
     def run(self, *groups: Sequence[Suspect]) -> None:
         for group in groups:
             self._test(group)
-        if self._convicted and not self.baseline.noise:
+        if self._accused and not self.baseline.noise:
             self._control()
+
+    def accuse(self, suspect: Suspect, moved: Difference) -> None:
+        self._accused.append((suspect, moved))
 
     @property
     def causes(self) -> list[Cause]:
         """If the runs that we took for steady were so by luck, only the initial weights prove anything."""
-        return [convict(*pair) for pair in self._convicted if not self._lucky or pair[1].part == "initial"]
+        return [_cause(*pair) for pair in self._accused if not self._lucky or pair[1].part == "initial"]
 
     def _control(self) -> None:
         results = self._lab.repeat(self.baseline.setup, "see that nothing else moves it")
@@ -76,6 +79,6 @@ class Elimination:
             self._test_together(group[: len(group) // 2])
             self._test_together(group[len(group) // 2 :])
         elif moved:
-            self._convicted.append((group[0], moved))
+            self.accuse(group[0], moved)
             if group[0].held.memory and result and self._lab.was_chance(result, self.baseline):
                 self._distrust(moved)

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from gpu_repro.analysis.card import on_gpu
 from gpu_repro.analysis.compare import Difference, compare
 from gpu_repro.diagnose import hashes, ops, suspects
-from gpu_repro.diagnose.eliminate import Elimination, convict
+from gpu_repro.diagnose.eliminate import Elimination
 from gpu_repro.diagnose.lab import TRY_FIXES, Baseline, Cause, Experiment, Lab, Setup, baseline_of, parting, with_fixes
 from gpu_repro.diagnose.locate import locate
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
@@ -119,12 +119,13 @@ class Investigation:
             return  # nothing was changed, so these two agreed by luck
         self.baseline, self._reordered = baseline, compare(*pair).reordered
         unheld = parting(*self._scouts) if self._scouts else None
-        if len(listed) == 1 and unheld and not zeroed and not baseline.noise:
-            self._add([convict(listed[0], unheld)])  # the scouts were its experiment
-            return
         memory = list(suspects.allocations(pair[0]))
         elimination = Elimination(self._lab, free, listed + memory, baseline)
-        elimination.run(listed, memory)
+        if len(listed) == 1 and unheld and not zeroed and not baseline.noise:
+            elimination.accuse(listed[0], unheld)  # the scouts were its experiment
+            elimination.run()
+        else:
+            elimination.run(listed, memory)
         self.baseline = elimination.baseline
         self._add(elimination.causes)
 

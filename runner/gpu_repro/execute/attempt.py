@@ -43,6 +43,7 @@ class Bench:
     gpus: tuple[str, ...] | None
     out: Path
     changed: tuple[str, ...] | None = None  # for the base commit, the files that the change touches
+    recent: tuple[str, ...] = ()  # and those that it may have made
 
     def launch(self, command: Command, values: Mapping[str, str], view: View) -> Launch:
         def filled(text: str) -> str:
@@ -131,6 +132,7 @@ class Attempt:
             warmup=bench.spec.warmup,
             cache=str(cache) if cache else None,
             changed=None if bench.changed is None else list(bench.changed),
+            recent=bench.recent,
             company=company,
             leader=str(leader) if leader else None,
         )

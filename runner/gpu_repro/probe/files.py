@@ -149,7 +149,7 @@ def _watch_files(context: Context) -> None:
 
     def open_descriptor(original: Function, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
         """As lock files are made. A run that held one while it waits for its turn would stop the others."""
-        writes = flags & (os.O_WRONLY | os.O_RDWR) and kwargs.get("dir_fd") is None
+        writes = flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT) and kwargs.get("dir_fd") is None
         if writes and DOWNLOAD_LOCKS not in str(path) and next(calling_modules(), "") != "tempfile":
             guard(path)
         return original(path, flags, *args, **kwargs)

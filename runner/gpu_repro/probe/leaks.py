@@ -7,9 +7,8 @@ from typing import Any
 from .context import Context
 from .sites import INSTALLED, PROBE, file_of
 
-INSTALLED_COPY, CHECKOUT_READ, PROJECT_READ = "installed-copy", "checkout-read", "project-read"  # kinds of note
+INSTALLED_COPY, CHECKOUT_READ, RECENT_READ = "installed-copy", "checkout-read", "recent-read"  # kinds of note
 OURS = os.path.dirname(os.path.dirname(PROBE)) + os.sep
-CODE = (".py", ".pyc")
 
 
 def install(context: Context) -> None:
@@ -32,28 +31,26 @@ def _note_installed_copies(context: Context) -> None:
 def _watch_reads(context: Context) -> None:
     """Unlike a wrapper around `open`, the hook also sees the interpreter open the script."""
     copy, checkout, *mounts = (os.path.join(os.path.realpath(root), "") for root in context.settings.roots)
-    changed = {checkout + name for name in context.settings.changed or ()}
-    seen: set[str] = set()
+    changed = {checkout + name: name for name in context.settings.changed or ()}
+    recent = {root + name: name for root in (copy, *mounts) for name in context.settings.recent}
 
     @context.record.safely
-    def opened(name: str, truncated: bool) -> None:
+    def opened(name: str, flags: int) -> None:
         try:
             path = os.path.realpath(name)
         except (OSError, ValueError):  # the script's own call will fail too
             return
-        own = next((root for root in (copy, *mounts) if path.startswith(root)), None)
-        if path in seen or not (own or path in changed) or path.startswith(OURS):
+        if flags & os.O_TRUNC:  # what it reads there later is its own
+            recent.pop(path, None)
+        elif flags & os.O_WRONLY or path.startswith(OURS):
             return
-        seen.add(path)
-        if truncated:  # what it reads there later is its own
-            return
-        if own is None:
-            context.record.note(CHECKOUT_READ, None, path.removeprefix(checkout))
-        elif not path.endswith(CODE):  # by folder, so that a data set leaves only a few notes
-            context.record.note(PROJECT_READ, None, os.path.dirname(path), path.removeprefix(own))
+        elif found := recent.pop(path, None):
+            context.record.note(RECENT_READ, None, value=found)
+        elif found := changed.pop(path, None):
+            context.record.note(CHECKOUT_READ, None, found)
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(args[0], str | bytes | os.PathLike):
-            opened(os.fsdecode(args[0]), bool(args[2] & os.O_TRUNC))
+            opened(os.fsdecode(args[0]), args[2])
 
     sys.addaudithook(audit)

@@ -180,7 +180,8 @@ class Observer:
         tensors = [tensor for tensor in tensors_in(content) if tensor.is_floating_point()]
         if self.unit is not None and site is not None:
             where = f"that {site.file}:{site.line} saves after step {self._record.steps}"
-            self._journal.named("saved", (tuple(f"tensor {n + 1} {where}" for n in range(len(tensors))), tensors))
+            names = tuple(f"tensor {n + 1} {where}" for n in range(len(tensors)))
+            self._journal.named("saved", (names, tensors), after=self._record.steps)
 
     def scaled(self, loss: object) -> None:
         self._unscaled = loss.detach() if isinstance(loss, torch.Tensor) else None
@@ -278,7 +279,7 @@ class Observer:
             self._limit = stopping.limit_for(self._context, unit, self.has_optimizer)
             role = versions.role(self._context.settings.roots)
             if role["pooled"]:
-                stopping.finish_when_terminated(self.at_exit)
+                stopping.finish_when_terminated(self.at_exit, lambda: self.busy)
             self._journal.plain({"t": "role", **role})
             self._journal.plain({"t": "versions", "versions": self._versions()})
         self._journal.step(unit, elapsed, self._clock.was_aside)

@@ -79,6 +79,7 @@ class Settings:
     cache: str | None = None  # for bytecode and our kernels; it may outlive the check
     company: int = 0  # how many runs take turns, this one included; 0 if it has the machine to itself
     changed: list[str] | None = None  # in a run of the base commit, the files that the change touches
+    recent: tuple[str, ...] = ()  # there, the files that git does not track and that are newer than the commit
     leader: str | None = None  # the trail of the run that this one must stay behind
 
     def save(self, path: str) -> None:

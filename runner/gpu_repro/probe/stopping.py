@@ -12,6 +12,7 @@ from typing import NoReturn
 from .context import Context
 
 UNWIND_SECONDS = 10
+RETRY_SECONDS = 0.01
 
 # A script may evaluate before it trains, and accumulate before it updates. So a count in a weaker unit
 # stops it only much later, if there are signs of a stronger one.
@@ -29,10 +30,14 @@ def limit_for(context: Context, unit: str, has_optimizer: bool) -> int | None:
     return steps + EXTRA_STEPS[unit] if more_to_come else steps
 
 
-def finish_when_terminated(finish: Callable[[], None]) -> None:
-    """A pool ends its idle workers with SIGTERM."""
+def finish_when_terminated(finish: Callable[[], None], is_busy: Callable[[], bool]) -> None:
+    """A pool ends its idle workers with SIGTERM, often just as they have begun to leave by themselves."""
 
     def terminated(number: int, frame: object) -> None:
+        if is_busy():  # we are in the middle of the record
+            signal.signal(signal.SIGALRM, lambda *_: terminated(number, None))
+            signal.setitimer(signal.ITIMER_REAL, RETRY_SECONDS)
+            return
         finish()
         signal.signal(number, signal.SIG_DFL)
         os.kill(os.getpid(), number)

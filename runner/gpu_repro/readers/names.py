@@ -19,7 +19,7 @@ MACHINE = re.compile(
     r"s|minutes?|hours?|dt|ts|eta|date|wall\w*|clock|started|finished|created|perf|profil\w+|mem|memory|v?ram|rss|"
     r"[kmg]i?b|bytes|alloc\w*|reserved|[cg]pu\d*|cuda\d*|disk|util\w*|pid|port|host\w*|uuid|run|job|dir|path"
 )
-MODELLED = re.compile(r"predicted|forecast|actual|r?mse|mae|mape|r2")
+MODELLED = re.compile(r"predicted|forecast|actual")
 # With one of these, "loss" or "precision" names an option.
 SETTING = re.compile(r"config|cfg|args|hp|h?params|hyper\w*|scale|weight|coef\w*|threshold|patience|mixed|count")
 
@@ -29,15 +29,15 @@ def words_in(name: str) -> list[str]:
 
 
 def is_timing(name: str) -> bool:
+    """Beyond doubt."""
     words = words_in(name)
     return any(map(TIMING.fullmatch, words)) and not any(map(MODELLED.fullmatch, words))
 
 
 def is_volatile(name: str) -> bool:
     words = words_in(name)
-    if any(map(MODELLED.fullmatch, words)):
-        return False
-    kinds = (TIMING, MACHINE) if any(map(RESULT.fullmatch, words)) else (TIMING, MACHINE, PHYSICAL)
+    is_scored = any(map(RESULT.fullmatch, words)) and words[-1] not in ("duration", "speed")
+    kinds = (TIMING, MACHINE) if is_scored or any(map(MODELLED.fullmatch, words)) else (TIMING, MACHINE, PHYSICAL)
     return any(kind.fullmatch(word) for kind in kinds for word in words)
 
 

@@ -163,7 +163,7 @@ class BaseReport:
     cost: Cost | None = None  # head's step time over base's
     cost_inconclusive: str | None = None
     untested: str | None = None  # such as changed dependencies that were not built
-    uncounted: str | None = None  # what differs although the sides count as identical
+    uncounted: str | None = None  # what differs, and did not count towards `agreement`
 
 
 @dataclass(frozen=True)
