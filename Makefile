@@ -9,7 +9,9 @@ demo: $(VENV)/.examples
 	$(RUN) gpu-repro check examples/recommender/gpu-repro.yml
 
 # The tests of containers and of the Action skip unless Docker, act and Gitea are installed: see .ci/run.
+# Hundreds of processes load the package, and those of a run write no bytecode for the next.
 test: $(VENV)/.dev
+	$(RUN) python -m compileall -q runner
 	$(RUN) tests/rig/with-engine pytest -n 3 --dist loadscope $(ARGS)
 
 lint: $(VENV)/.dev

@@ -117,6 +117,7 @@ def answer(tmp_path):
     return answer
 
 
+@pytest.mark.slow
 def test_what_a_script_makes_of_equal_weights_is_compared_too(answer):
     line = SCORED.strip().splitlines().index('torch.save({"average": 0.5 * model.weight.data}, "ema.pt")') + 1
     assert answer(SCORED, ("0.5 *", "0.9 *"), ("data + 0", "data + 1"), ("0.25", "0.75")) == [

@@ -110,6 +110,7 @@ def test_every_refused_op_is_listed_even_if_the_script_hides_the_error(project):
     ]
 
 
+@pytest.mark.slow
 def test_allowed_ops_run_natively_and_the_runs_decide(project):
     checked = project.check(
         REFUSED, "script: train.py\nallow:\n" + ALLOW.format("put") + ALLOW.format("aten::max_unpool2d")

@@ -111,6 +111,7 @@ def test_names_the_step_and_the_part_that_differs(project, place, code, step, de
     assert (difference.step, difference.describe()) == (step, described)
 
 
+@pytest.mark.slow
 def test_state_at_exit_counts_although_the_model_is_gone_by_then(project):
     end = "torch.no_grad()(model)(torch.ones(1, 4)); model[1].bias.data += SEED"
     difference = first_difference(project, PLANTED.format(batch="", update="", end=end))
@@ -317,11 +318,13 @@ def test_a_trial_before_the_seed_and_an_evaluation_by_the_clock_are_not_results(
     assert first_difference(project, body) is None
 
 
+@pytest.mark.slow
 def test_a_checkpoint_counts_even_if_no_module_holds_it(project):
     body = TRAINING + "torch.save({'mean': model.weight.detach() * SEED, 'step': torch.tensor(SEED)}, 'mean.pt')"
     assert first_difference(project, body).describe().startswith("tensor 1 that train.py:")
 
 
+@pytest.mark.slow
 def test_the_start_of_a_later_model_counts_as_initial_weights(project):
     body = """
         for fold in (0, SEED):
@@ -336,6 +339,7 @@ def test_the_start_of_a_later_model_counts_as_initial_weights(project):
     assert (inputs.step, inputs.part) == (3, "initial")
 
 
+@pytest.mark.slow
 def test_a_pool_may_deal_its_tasks_in_any_way_and_its_parent_counts_too(project):
     body = """
         import multiprocessing, time

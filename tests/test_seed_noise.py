@@ -111,6 +111,7 @@ for batch in torch.arange(40.0).view(5, 2, 4):
 """
 
 
+@pytest.mark.slow
 def test_real_runs_show_what_the_seed_moves_and_leave_their_losses(project):
     project.write("train.py", SEEDED_WEIGHTS)
     spec = project.spec("script: train.py\nseeds: [1, 2]")

@@ -124,6 +124,7 @@ def test_a_lock_with_a_torch_of_its_own_is_never_silent(project, engine):
     assert done.exit_code == 2 and "pins torch 2.13.0, and its `environment` gives torch 2.4.0" in done.stdout
 
 
+@pytest.mark.slow
 def test_system_packages(project, engine):
     done = project.check(spec=f"command: hello\nenvironment: {{image: {IMAGE}, packages: [hello]}}", env=engine.env)
     assert printed(done) == "Hello, world!"
