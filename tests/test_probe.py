@@ -180,6 +180,7 @@ def test_what_a_model_computed_is_not_part_of_the_batch(project):
     assert comparison.inputs is None
 
 
+@pytest.mark.slow
 def test_spawned_ranks_are_paired_and_stopped(project):
     body = """
         def train(rank):
@@ -303,6 +304,7 @@ def test_scripts_that_bend_torch_run_as_they_do_alone(project):
     assert [step.entries[0].kind for step in steps] == ["batch"] * 3
 
 
+@pytest.mark.slow
 def test_a_trial_before_the_seed_and_an_evaluation_by_the_clock_are_not_results(project):
     body = """
         torch.manual_seed(SEED)

@@ -51,6 +51,7 @@ def outcomes(cases):
     return {plant: (case.verdict, case.modes["deterministic"].first_difference) for plant, case in cases.items()}
 
 
+@pytest.mark.slow
 def test_beside_steps_a_found_result_counts_and_a_doubtful_number_only_warns(judge):
     cases = judge(["f1", "short", "unknown"], before=TRAINING)
     assert outcomes(cases) == {"f1": ("fail", "the metric eval_f1"), "short": ("pass", None), "unknown": ("pass", None)}
