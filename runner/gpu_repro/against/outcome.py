@@ -24,7 +24,7 @@ def _pool_change(base: Result, head: Result) -> Difference | None:
     if before == now:
         return None
     new = (Difference(step, kind) for step, kind, value in _pool_work(head) if value not in before)
-    return min(new, key=lambda difference: difference.order, default=Difference(head.step_count, "length"))
+    return earliest(new) or Difference(head.step_count, "length")
 
 
 def _pool_work(result: Result) -> Iterator[tuple[int, str, object]]:

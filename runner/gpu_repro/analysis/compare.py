@@ -1,7 +1,7 @@
 """Compare runs step by step."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
@@ -100,7 +100,7 @@ def _pool_work(processes: Sequence[Process]) -> Counter[str]:
     return Counter(entry.digest for step in steps for entry in step.entries if entry.kind in POOL_WORK)
 
 
-def earliest(differences: list[Difference | None]) -> Difference | None:
+def earliest(differences: Iterable[Difference | None]) -> Difference | None:
     return min(filter(None, differences), key=lambda difference: difference.order, default=None)
 
 
