@@ -62,10 +62,10 @@ def check(spec: Spec, options: Options) -> Report:
     chosen = [case for case in cases_of(spec) if options.cases is None or case.number in options.cases]
     progress = Progress()
     try:
-        with scratch_folder() as scratch:
+        with scratch_folder() as scratch, contextlib.ExitStack() as closing:
             workspace = Workspace(spec, scratch, options.out.resolve())
             wanted = replace(spec, environments=tuple(spec.environments[case.number - 1] for case in chosen))
-            venues = _venues(wanted, options, workspace)
+            venues = _venues(wanted, options, workspace, closing)
             bench = Bench(spec, workspace, venues[0].backend, venues[0].gpus, options.out)
             base = None if options.against is None else prepare_base(options.against, bench, progress)
             prepare(bench, progress)
@@ -101,7 +101,7 @@ def _system_problem(error: OSError, out: Path) -> Problem:
     )
 
 
-def _venues(spec: Spec, options: Options, workspace: Workspace) -> list[Venue]:
+def _venues(spec: Spec, options: Options, workspace: Workspace, closing: contextlib.ExitStack) -> list[Venue]:
     """One for each case. All images are ready before the first run, so that none is built while we time."""
     gpus, required = choose_gpus(spec, options.gpus), needs_gpu(spec, options.gpus)
     if choose_backend(spec, options.backend) == LOCAL:
@@ -111,6 +111,7 @@ def _venues(spec: Spec, options: Options, workspace: Workspace) -> list[Venue]:
 
     engine = Engine(options.out)
     engine.sweep()
+    closing.callback(engine.close)
     return for_each_case(spec, Containers(engine, spec, workspace, gpus, required).venue)
 
 

@@ -2,9 +2,6 @@
 
 import argparse
 import io
-import os
-import signal
-import stat
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -12,14 +9,13 @@ from pathlib import Path
 
 from gpu_repro import __version__, commands
 from gpu_repro.errors import UserError
+from gpu_repro.interrupts import interrupt_on_signals
 from gpu_repro.probe.settings import MAX_SEED
 from gpu_repro.progress import silence
 from gpu_repro.report.model import ERROR, EXIT_CODES, Shard
 from gpu_repro.report.text import printable
 from gpu_repro.shards import MAX_SHARDS, parse_shard
 from gpu_repro.venue import BACKENDS
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,9 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args.command, args.words = tuple(words[split + 1 :]), words
     if split < len(words) and not (args.command and ("steps" in args or "recipe" in args)):
         parser.error("`--` must be followed by a command, and only `check`, `plan` and `exec` take one")
-    for kind in STOP_SIGNALS:
-        if kind != signal.SIGHUP or signal.getsignal(kind) != signal.SIG_IGN:  # as under nohup
-            signal.signal(kind, _interrupt)
+    interrupt_on_signals()
     try:
         exit_code: int = args.run(args)
         return exit_code
@@ -49,15 +43,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             printable(f"{traceback.format_exc()}error: this is a bug in gpu-repro. Please report it."), file=sys.stderr
         )
     return EXIT_CODES[ERROR]
-
-
-def _interrupt(number: int, frame: object) -> None:
-    for kind in STOP_SIGNALS:  # a second signal must not cut the clean-up short
-        signal.signal(kind, signal.SIG_IGN)
-    for stream in (sys.stdout, sys.stderr):
-        if number == signal.SIGHUP and stat.S_ISCHR(os.fstat(stream.fileno()).st_mode):  # the terminal is gone
-            silence(stream)
-    raise KeyboardInterrupt
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,6 +1,7 @@
 """What each command does with its arguments. Each returns the exit code."""
 
 import argparse
+import contextlib
 import json
 import os
 import shlex
@@ -133,8 +134,8 @@ def run_image(args: argparse.Namespace) -> int:
     from gpu_repro.container.venues import Containers
 
     spec, lines = load_spec(args.spec, Overrides()), []
-    with scratch_folder() as scratch:
-        engine, workspace = Engine(scratch), Workspace(spec, scratch, scratch)
+    with scratch_folder() as scratch, contextlib.closing(Engine(scratch)) as engine:
+        workspace = Workspace(spec, scratch, scratch)
         containers = Containers(engine, spec, workspace, choose_gpus(spec, args.gpus), needs_gpu(spec, args.gpus))
         try:
             venues = for_each_case(spec, containers.venue)

@@ -9,6 +9,7 @@ import textwrap
 
 import pytest
 
+from busy_engine import BusyEngine
 from helpers import TRAINING
 from rig import IMAGE, NOBODY, commit_all, wait_for
 
@@ -31,16 +32,20 @@ def check(project, engine, *words, **env):
     return done
 
 
-def start_check(project, engine):
-    """Returns the check's process, and the container in which its script has printed something."""
-    process = subprocess.Popen(
+def launch_check(project, env):
+    return subprocess.Popen(
         [sys.executable, "-m", "gpu_repro", "check"],
         cwd=project.root,
-        env=os.environ | engine.env | {"TMPDIR": str(project.root.parent)},
+        env=os.environ | env | {"TMPDIR": str(project.root.parent)},
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,
     )
+
+
+def start_check(project, engine):
+    """Returns the check's process, and the container in which its script has printed something."""
+    process = launch_check(project, engine.env)
     wait_for(lambda: any(log.read_text() for log in project.root.parent.glob("gpu-repro-*/2/log.txt")))
     return process, engine.containers_of(project.root / ".gpu-repro")[0]
 
@@ -134,6 +139,21 @@ def test_a_cancelled_check_leaves_nothing_and_a_killed_one_is_cleared_by_the_nex
     process.communicate()
     assert container in engine.containers_of(project.root / ".gpu-repro")
     assert "no NVIDIA runtime" in check(project, engine, "--gpus", "all").stdout
+
+
+@pytest.mark.parametrize(("request_line", "count"), [("POST .*/create", 5), ("DELETE ", 1)], ids=["create", "remove"])
+def test_a_check_that_is_cancelled_while_the_engine_is_busy_leaves_no_container(project, engine, request_line, count):
+    """The fifth container is a run's, beside others that are slow to end."""
+    project.write("train.py", HANG)
+    project.write("gpu-repro.yml", IN_IMAGE)
+    with BusyEngine(engine, project.root.parent / "s", request_line, count) as busy:
+        process = launch_check(project, busy.env)
+        assert busy.reached.wait(60)
+        process.send_signal(signal.SIGINT)
+        assert "interrupted" in process.communicate(timeout=30)[0]
+        left = engine.containers_of(project.root / ".gpu-repro")
+        assert busy.done.wait(30)
+    assert left == engine.containers_of(project.root / ".gpu-repro") == []
 
 
 def test_running_out_of_memory_is_named(project, engine):

@@ -18,6 +18,7 @@ from docker.errors import APIError, DockerException, NotFound
 
 from gpu_repro.errors import UserError
 from gpu_repro.execute.local import GRACE_SECONDS
+from gpu_repro.interrupts import uninterrupted
 from gpu_repro.report.text import one_line, printable, shorten
 
 OWNER_LABEL = "gpu-repro.owner"
@@ -122,7 +123,8 @@ class Engine:
     def start(self, image: Image, log: Path, host: dict[str, Any], **options: Any) -> "Container":
         container = Container(self, log)
         try:
-            with self.talking():
+            # The engine carries out a request that we walk away from, maybe after our removal has found nothing.
+            with uninterrupted(), self.talking():
                 self.api.create_container(
                     image.id,
                     name=container.name,
@@ -133,7 +135,7 @@ class Engine:
                 self.api.start(container.name)
             container.watch()
         except BaseException:  # a refused GPU shows only at the start, and leaves the container behind
-            container.close()
+            container.remove()
             raise
         return container
 
@@ -144,11 +146,16 @@ class Engine:
         return self.get(name)
 
     def sweep(self) -> None:
-        """Remove what a killed check left."""
+        """Remove all containers with our label, also those that a killed check left."""
         with self.talking():
             for left in self.api.containers(all=True, filters={"label": f"{OWNER_LABEL}={self._owner}"}):
                 with contextlib.suppress(NotFound):
                     self.api.remove_container(left["Id"], v=True, force=True)
+
+    def close(self) -> None:
+        """An interrupt may fall between a container's start and the code that would remove it."""
+        with uninterrupted(), contextlib.suppress(UserError):
+            self.sweep()
 
 
 def _explain(reason: str) -> UserError:
@@ -203,5 +210,8 @@ class Container:
         with contextlib.suppress(*FAILURES):
             if not self._ended.is_set():
                 self._engine.api.stop(self.name, timeout=GRACE_SECONDS)
-        with contextlib.suppress(*FAILURES):
+        self.remove()
+
+    def remove(self) -> None:
+        with uninterrupted(), contextlib.suppress(*FAILURES):
             self._engine.api.remove_container(self.name, v=True, force=True)
