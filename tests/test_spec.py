@@ -53,6 +53,8 @@ def test_a_bare_tolerance_covers_every_metric(spec):
     [
         ("seed: [1]", r":2: seed: unknown key.\nDid you mean 'seeds'\?"),
         ("metrics:\n  f1:\n    patern: x", r":4: metrics.f1.patern: unknown key.\nDid you mean 'pattern'\?"),
+        ("benchmark:\n  matrix: {a: [1]}", r":3: benchmark.matrix: unknown key.\n.*`matrix` at the top level\."),
+        ("max_cost: 5%", r":2: max_cost: unknown key.\n.*`max_cost` under `benchmark` and under `against`\."),
         ("require: determinstic", r":2: require: .*\nDid you mean 'deterministic'\?"),
         ("steps: 5\nname: a\nsteps: 6", r":4: steps: duplicate key, already given on line 2"),
         ("repeats: 1", r":2: repeats: must be at least 2"),

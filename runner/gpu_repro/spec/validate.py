@@ -1,7 +1,7 @@
 """Check a document against the spec's schema, and put what is wrong into plain words."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from jsonschema import Draft202012Validator, ValidationError
 
@@ -55,9 +55,7 @@ def _explain(document: Document, error: ValidationError) -> Iterator[UserError]:
     examples = f"For example: {' or '.join(schema['examples'])}" if "examples" in schema else ""
     if error.validator == "additionalProperties" and isinstance(value, dict):
         for key in [key for key in value if key not in schema["properties"]][:MAX_REPORTED]:
-            # Between braces, a comma ends the value: {abs: 0,5} has a key named 5.
-            advice = "Write numbers with a decimal point." if key.isdigit() else suggest(key, schema["properties"])
-            yield document.error((*path, key), "unknown key.", advice)
+            yield document.error((*path, key), "unknown key.", _advise_on_key(key, schema["properties"]))
     elif error.validator == "required" and isinstance(value, dict):
         for key in schema["required"]:
             if key not in value:
@@ -74,6 +72,16 @@ def _explain(document: Document, error: ValidationError) -> Iterator[UserError]:
         yield document.error(path, LIMITS[str(error.validator)].format(error.validator_value) + ".", examples)
     else:
         yield document.error(path, error.message, examples)
+
+
+def _advise_on_key(key: str, known: Iterable[str]) -> str:
+    if key.isdigit():  # between braces, a comma ends the value: {abs: 0,5} has a key named 5
+        return "Write numbers with a decimal point."
+    top = load_schema("spec")["properties"]
+    homes = ["at the top level"] if key in top else []
+    homes += [f"under `{name}`" for name, section in top.items() if key in section.get("properties", ())]
+    advice = suggest(key, known)
+    return f"{advice} There is a `{key}` {' and '.join(homes)}." if homes else advice
 
 
 def _show(value: object) -> str:
