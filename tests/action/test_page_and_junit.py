@@ -95,6 +95,12 @@ def test_junit_never_reads_as_a_pass_when_the_check_was_none(verdicts, changes, 
     assert all("train.py:4" in test[0].text for test in suite[: len(verdicts)])
 
 
+@pytest.mark.parametrize("render", [render_html, render_markdown])
+def test_the_cause_and_its_fix_come_before_the_statistics(render):
+    text = render(reports.full_report())
+    assert text.index("Fix, confirmed") < text.index(" over seeds: ")
+
+
 def test_an_older_folder_is_rendered_again_and_keeps_its_files(project):
     kept = [project.write("old/report.json", json.dumps(OLD_REPORT)), project.write("old/runs/case-1/a/log.txt", "Log")]
     before = [path.read_text() for path in kept]

@@ -38,10 +38,8 @@ def overview(report: Report, case: CaseReport) -> Iterator[str]:
     yield prose(wording.scope(report, case))
     modes = tables.modes(case)
     yield table(modes)
-    yield lines(wording.remarks(report, case) if modes else ())
-    yield table(parting.gaps(case))
-    yield lines([*noise.sentences(report, case), wording.replacements([case])])
-    yield from map(table, (against.metrics(case), tables.switches(case), tables.op_times(case)))
+    yield lines([*(wording.remarks(report, case) if modes else ()), wording.replacements([case])])
+    yield from map(table, (parting.gaps(case), against.metrics(case)))
 
 
 def problem(problem: Problem) -> str:
@@ -82,6 +80,8 @@ def recipe(recipe: Recipe | None, reach: str = "") -> str:
 
 
 def detail(report: Report, case: CaseReport) -> Iterator[str]:
+    yield lines(noise.sentences(report, case))
+    yield from map(table, (tables.switches(case), tables.op_times(case)))
     tolerance = noise.tolerance(report, case)
     to_paste = [f"{tolerance[0]}:", fenced(tolerance[1], "yaml")] if tolerance else []
     yield folded("Metrics and their noise", [table(tables.all_metrics(case)), table(noise.spreads(case)), *to_paste])

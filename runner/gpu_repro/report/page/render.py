@@ -81,7 +81,7 @@ def _section(report: Report, number: int, case: CaseReport, note: str, place: in
 
 def _case(report: Report, case: CaseReport, recipe: Content) -> Content:
     modes, tolerance = tables.modes(case), noise.tolerance(report, case)
-    remarks = [*(wording.remarks(report, case) if modes else ()), *noise.sentences(report, case)]
+    remarks = wording.remarks(report, case) if modes else ()
     speed = [table(tables.speed(case)), table(tables.telemetry(case)), paragraphs(wording.unknown_telemetry(case))]
     metrics = [table(tables.all_metrics(case)), table(noise.spreads(case))]
     return [
@@ -91,6 +91,7 @@ def _case(report: Report, case: CaseReport, recipe: Content) -> Content:
         map(_problem, case.problems),
         map(_finding, case.findings),
         box("section.card", recipe),
+        paragraphs(noise.sentences(report, case)),
         charts.of_case(case),
         [table(tables.switches(case)), table(tables.op_times(case))],
         folded(
