@@ -1,6 +1,7 @@
 """The bundled projects, checked whole. Each needs its framework, and skips without it."""
 
 import importlib.util
+import json
 import shutil
 
 import pytest
@@ -35,6 +36,8 @@ def test_an_example_passes_unedited(tmp_path, name, steps, metric, files):
     assert (checked.exit_code, case["steps_compared"], case["files_compared"]) == (0, steps, files), checked.stdout
     assert case["modes"]["deterministic"]["metrics"][metric]["max_delta"] == 0
     assert (case["problems"], "device" in case["environment"]) == ([], True)
+    setting = {"jax": "XLA_FLAGS", "tensorflow": "enable_op_determinism"}.get(name, "use_deterministic_algorithms")
+    assert setting in case["recipe"]["lines"][0]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +89,9 @@ def test_a_difference_that_the_frameworks_setting_cures_gets_it_as_its_fix(tmp_p
     (finding,) = checked.findings()
     assert (checked.exit_code, finding["code"], finding["fix"]["confirmed_by"]) == (0, "nondeterministic-op", 2)
     assert "XLA_FLAGS" in finding["fix"]["lines"][0]
+    assert checked.case["recipe"]["lines"] == finding["fix"]["lines"]
+    (machine,) = json.loads((checked.out / "recipe.json").read_text())["confirmed_on"]
+    assert "JAX" in machine and "torch" not in machine
 
 
 def test_tensorflows_own_event_files_are_found_and_the_runner_seeds_it(tmp_path):

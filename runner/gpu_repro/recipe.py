@@ -10,6 +10,7 @@ from jsonschema.exceptions import best_match
 from gpu_repro.errors import UserError
 from gpu_repro.modes import DETERMINISTIC
 from gpu_repro.report.model import Report
+from gpu_repro.report.wording import machine
 from gpu_repro.schema import load_schema
 
 VERSION = 1
@@ -21,11 +22,10 @@ def recipe_text(report: Report) -> str:
     """One recipe for all cases, so the cheaper mode counts only if every case confirmed it."""
     recipes = [case.recipe for case in report.cases if case.recipe]
     chosen = next((recipe for recipe in recipes if recipe.mode == DETERMINISTIC), recipes[0])
-    machines = (f"{c.environment.get('device')}, torch {c.environment.get('torch')}" for c in report.cases)
     content = {
         "version": VERSION,
         "mode": chosen.mode,
-        "confirmed_on": sorted(set(machines)),
+        "confirmed_on": sorted({machine(case) for case in report.cases} - {""}),
         "flags": dict(chosen.flags),
         "variables": dict(chosen.variables),
         "replacements": chosen.replacements,

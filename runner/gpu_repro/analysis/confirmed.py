@@ -4,11 +4,21 @@ import shlex
 from collections.abc import Sequence
 
 from gpu_repro.analysis.card import on_gpu
+from gpu_repro.probe.frameworks import JAX, TENSORFLOW, XLA_FLAG
 from gpu_repro.probe.switches import CUBLAS, CUBLAS_VALUES, FILL, STRICT, needs_cublas_variable
 from gpu_repro.report.model import Recipe
 from gpu_repro.results import Result
 
 INSTALL = ("import gpu_repro.replacements", "gpu_repro.replacements.install()")
+FRAMEWORK_LINES = {
+    TENSORFLOW: "tf.config.experimental.enable_op_determinism()",
+    JAX: f'os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " {XLA_FLAG}"',
+}
+
+
+def framework_lines(result: Result) -> tuple[str, ...]:
+    """What strict mode stands for in a script without torch steps."""
+    return tuple(line for name, line in FRAMEWORK_LINES.items() if name in result.versions)
 
 
 def replacements_in(results: Sequence[Result]) -> tuple[str, ...]:
@@ -32,7 +42,7 @@ def recipe_of(results: Sequence[Result], replacements: bool) -> Recipe:
         replacements=replacements,
         allowed_ops=tuple(sorted({*changes.allowed_ops, *refused})),
         exports=(f"export {read}",),
-        lines=(*lines, *(INSTALL if replacements_in(results) else ())) if result.trainers else (),
+        lines=(*lines, *(INSTALL if replacements_in(results) else ())) if result.trainers else framework_lines(result),
     )
 
 

@@ -4,22 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpu_repro.analysis.compare import Difference
+from gpu_repro.analysis.confirmed import framework_lines
 from gpu_repro.analysis.observed import at
 from gpu_repro.diagnose import hashes, suspects
 from gpu_repro.diagnose.eliminate import Elimination
 from gpu_repro.diagnose.lab import TRY_FIXES, Baseline, Cause, Lab, Setup, baseline_of, parting, with_fixes
 from gpu_repro.diagnose.locate import unexplained
 from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
-from gpu_repro.probe.frameworks import JAX, TENSORFLOW, UNSEEDED, XLA_FLAG
+from gpu_repro.probe.frameworks import TENSORFLOW, UNSEEDED
 from gpu_repro.probe.settings import FIXED_SEED, Changes, pin_name
 from gpu_repro.probe.switches import STRICT
 from gpu_repro.report.model import WARNING, Finding, Fix
 from gpu_repro.results import Result
 
-SWITCHES = {
-    TENSORFLOW: "tf.config.experimental.enable_op_determinism()",
-    JAX: f'os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " {XLA_FLAG}"',
-}
 LOOK = "Look for a seed taken from the clock, for threads, and for a timing or a date in what is compared."
 
 
@@ -68,7 +65,7 @@ class UnsteppedInvestigation:
             self.causes += found
             if self._confirm():
                 return
-        lines = tuple(line for name, line in SWITCHES.items() if name in self._sample.versions)
+        lines = framework_lines(self._sample)
         message = "an op gives different results unless the framework's determinism setting is on"
         finding = Finding("nondeterministic-op", WARNING, message, fix=Fix("Put this at the top of the script:", lines))
         switch = Cause(finding, Changes(flags={STRICT: True}), False)
