@@ -41,6 +41,11 @@ def run(began=0.0, waited=0.0, **facts):
         (run(), {"throttle_reasons": ("temperature",)}, [], ["throttled"]),
         (run(), {}, [("GPU-a", 0.4)], ["gpu-shared"]),
         (run(), {"sm_activity": 0.1}, [], ["low-sm-activity"]),
+        # As an H100 showed them: an LSTM on one sequence, then DeepLabV3, BERT beside other work, and a tiny BERT.
+        (run(), {"utilisation": 0.72, "sm_activity": 0.01}, [], ["low-sm-activity"]),
+        (run(), {"utilisation": 0.56, "sm_activity": 0.43}, [], []),
+        (run(), {"utilisation": 0.55, "sm_activity": 0.155}, [], []),
+        (run(), {"utilisation": 0.13, "sm_activity": 0.03}, [], []),
         (run(waited=50), {"utilisation": 0.4}, [], ["low-sm-activity"]),
         (run(constant_inputs=True), {}, [], ["predictable-data"]),
         (run(), {"tensor_activity": 0.002}, [], ["tensor-cores-idle"]),

@@ -12,6 +12,7 @@ CLOCK_GAP = 0.05
 SLOWDOWNS = {"hardware slowdown", "temperature", "hardware temperature", "power brake"}
 STRANGER = 0.05
 BUSY, IDLE_SMS = 0.8, 0.3
+OFTEN_BUSY, FEW_SMS = 0.5, 0.05  # the host's launches leave gaps between tiny kernels
 WAITING = 0.3  # of a step's time
 MEASURABLE = 0.05  # SM activity; below it, the tensor cores' share is lost in rounding
 IDLE_TENSOR_CORES = 0.02  # of the SMs' activity
@@ -89,10 +90,16 @@ def _underused(result: Result, steps: Sequence[int], card: Telemetry) -> Iterato
             f"{waiting:.0%} of a step goes to waiting for the DataLoader, which hides what the kernels cost.",
             "Use more loader workers, or prepare the data in advance.",
         )
-    elif busy and card.sm_activity is not None and card.sm_activity < IDLE_SMS:
+    elif _only_looks_busy(card):
         yield _note(
             "low-sm-activity",
             "the GPU looks busy, and most of it is idle",
             f"nvidia-smi shows {card.utilisation:.0%} utilisation, and the SMs were {card.sm_activity:.0%} active.",
             "The kernels are too small for this card. A larger batch would use more of it, and may change the cost.",
         )
+
+
+def _only_looks_busy(card: Telemetry) -> bool:
+    if card.utilisation is None or card.sm_activity is None:
+        return False
+    return card.utilisation >= OFTEN_BUSY and card.sm_activity < (IDLE_SMS if card.utilisation >= BUSY else FEW_SMS)
