@@ -88,7 +88,7 @@ def recipes(checks, names):
     for name in names or ("resnet50", "gpt2", "small_bert", "gcn"):
         (checks.project / "replacing.yml").write_text("replacements: true")
         options = ["replacing.yml"] if name == "deeplabv3" else []  # strict mode refuses it otherwise
-        steps = {"small_bert": "150", "deeplabv3": "80"}.get(name, "40")
+        steps = {"small_bert": "150", "deeplabv3": "120"}.get(name, "40")
         case = checks.run(name, "train.py", name, "--steps", steps, options=options)
         modes = case["modes"]
         written = modes["as-written"]

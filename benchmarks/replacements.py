@@ -1,13 +1,7 @@
-"""Times the replacements beside the native ops, and in a DeepLabV3 step. Needs a GPU; the step needs torchvision.
-
-python benchmarks/replacements.py ops
-python benchmarks/replacements.py deeplabv3
-"""
+"""Times the replacements beside the native ops. Needs a GPU."""
 
 import argparse
 import contextlib
-import hashlib
-import inspect
 import statistics
 import time
 from functools import partial
@@ -166,29 +160,11 @@ def ops(turns):
     print("| Geometric mean | | | |", " | ".join(f"{mean:.2f}" for mean in means), "|")
 
 
-def deeplabv3(turns):
-    from workloads import build
-
-    def checksum(name):
-        step = build("deeplabv3")
-        with mode(name):
-            for _ in range(10):
-                step()
-        weights = inspect.getclosurevars(step).nonlocals["optimizer"].param_groups[0]["params"]
-        return hashlib.sha256(torch.nn.utils.parameters_to_vector(weights).detach().cpu().numpy()).hexdigest()[:8]
-
-    steps = milliseconds(build("deeplabv3"), MODES, turns, calls=10)
-    print("| Mode | Step, ms | Cost | Weights after 10 steps, in two runs |\n|---|---|---|---|")
-    for name, step in zip(MODES, steps, strict=True):
-        print(f"| {name} | {step:.2f} | {step / steps[0] - 1:+.1%} | {checksum(name)}, {checksum(name)} |")
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["ops", "deeplabv3"])
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=15)
     parser.add_argument("--one-thread", action="store_true", help="run backward passes on the calling thread")
     arguments = parser.parse_args()
     torch.autograd.set_multithreading_enabled(not arguments.one_thread)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
-    {"ops": ops, "deeplabv3": deeplabv3}[arguments.what](arguments.turns)
+    ops(arguments.turns)

@@ -44,3 +44,10 @@ def test_runs_that_do_not_fit_together_still_pass(project):
     checked = project.check(STRICT.replace("EXTRA", "").replace("for step", f"{hog}\nfor step"))
     assert (checked.exit_code, checked.agreement("lean")) == (0, "bitwise"), checked.stdout
     assert "one run at a time" in checked.stderr
+
+
+def test_every_switch_is_timed_and_the_ops_are_profiled_in_each_mode(project):
+    checked = project.check(STRICT.replace("EXTRA", ""), "script: train.py\nbenchmark: {switches: true}")
+    assert (checked.exit_code, len(checked.case["switches"])) == (0, 5), checked.stdout
+    assert set(checked.case["op_times"][0]["ms"]) == {"as-written", "deterministic", "lean"}
+    assert max(checked.case["op_times"][0]["ms"].values()) > 0
