@@ -51,6 +51,15 @@ def test_timed_steps_run_one_at_a_time_in_turns_and_a_second_apart(project):
     assert all(ms < 200 for result in results for ms in result.trainers[0].curves.milliseconds if ms > 0)
 
 
+def test_a_leader_stays_a_round_ahead_so_that_a_short_last_round_waits_for_no_second(project):
+    body = "    import time; print(time.time()); time.sleep(0.25 * (step > 2))\n"
+    project.write("train.py", TRAINING.replace("range(10)", "range(16)") + body)
+    results = project.run_together(project.spec(), 2)
+    leader, follower = ([float(line) for line in result.log_tail.splitlines()] for result in results)
+    assert follower[6] < leader[-1], "they took turns"
+    assert sum(moment > leader[-1] for moment in follower) > rota.FEWEST_TICKS
+
+
 @pytest.mark.parametrize(
     ("hazard", "reason"),
     [

@@ -1,6 +1,7 @@
 """The host's side of overlapping: runs start up together, and then take turns at stepping.
 
 A round takes every run to the same step. The order is reversed each round, so that drift cancels.
+A run keeps a round behind its leader, so that the second which must lie between them is spent on other turns.
 """
 
 import fcntl
@@ -39,6 +40,7 @@ class Seat:
 
     def __init__(self, records: Path, leader: "Seat | None") -> None:
         self.leader = leader
+        self.lag: int = leader.lag + 1 if leader else 0  # in rounds
         self.trail = records / gate.TRAIL
         self.trail.touch()
         self._records = records
@@ -157,8 +159,9 @@ class Rota:
             self._begin_turn(present)
 
     def _begin_turn(self, present: Sequence[Seat]) -> None:
-        def place(seat: Seat) -> tuple[int, int]:
-            return len(seat.rounds), self._seats.index(seat) * (-1 if len(seat.rounds) % 2 else 1)
+        def place(seat: Seat) -> tuple[int, int, int]:
+            done = len(seat.rounds)
+            return done + seat.lag, seat.lag, self._seats.index(seat) * (-1 if done % 2 else 1)
 
         seat = min((seat for seat in present if seat.may_go()), key=place, default=None)
         if seat is None or not self._lock.try_take():
