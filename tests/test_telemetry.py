@@ -41,7 +41,8 @@ def run(began=0.0, waited=0.0, **facts):
         (run(), {"throttle_reasons": ("temperature",)}, [], ["throttled"]),
         (run(), {}, [("GPU-a", 0.4)], ["gpu-shared"]),
         (run(), {"sm_activity": 0.1}, [], ["low-sm-activity"]),
-        # As an H100 showed them: an LSTM on one sequence, then DeepLabV3, BERT beside other work, and a tiny BERT.
+        # As an H100 showed them: an LSTM on one sequence (two hosts), DeepLabV3, BERT beside other work, a tiny BERT.
+        (run(), {"utilisation": 0.49, "sm_activity": 0.007}, [], ["low-sm-activity"]),
         (run(), {"utilisation": 0.72, "sm_activity": 0.01}, [], ["low-sm-activity"]),
         (run(), {"utilisation": 0.56, "sm_activity": 0.43}, [], []),
         (run(), {"utilisation": 0.55, "sm_activity": 0.155}, [], []),

@@ -146,8 +146,8 @@ CODES = {
         "The GPU waits for data, or it shows a high utilisation while most of its SMs are idle. The cost will be "
         "another once the card has more to do.",
         "A step spends 30% or more in the DataLoader while utilisation is under 80%; or utilisation is 80% or more "
-        "while SM activity is under 30%, or 50% or more while it is under 5%. Utilisation only says that some "
-        "kernel was running.",
+        "while SM activity is under 30%, or 25% or more while SM activity is under a tenth of it. Utilisation only "
+        "says that some kernel was running.",
         "Use more loader workers, or a larger batch.",
     ),
     "predictable-data": Code(

@@ -12,7 +12,8 @@ CLOCK_GAP = 0.05
 SLOWDOWNS = {"hardware slowdown", "temperature", "hardware temperature", "power brake"}
 STRANGER = 0.05
 BUSY, IDLE_SMS = 0.8, 0.3
-OFTEN_BUSY, FEW_SMS = 0.5, 0.05  # the host's launches leave gaps between tiny kernels
+# Between tiny kernels the card waits for the host, whose speed sets the utilisation. So the SMs are held against that.
+OFTEN_BUSY, FEW_SMS = 0.25, 0.1
 WAITING = 0.3  # of a step's time
 MEASURABLE = 0.05  # SM activity; below it, the tensor cores' share is lost in rounding
 IDLE_TENSOR_CORES = 0.02  # of the SMs' activity
@@ -102,4 +103,5 @@ def _underused(result: Result, steps: Sequence[int], card: Telemetry) -> Iterato
 def _only_looks_busy(card: Telemetry) -> bool:
     if card.utilisation is None or card.sm_activity is None:
         return False
-    return card.utilisation >= OFTEN_BUSY and card.sm_activity < (IDLE_SMS if card.utilisation >= BUSY else FEW_SMS)
+    idle = IDLE_SMS if card.utilisation >= BUSY else FEW_SMS * card.utilisation
+    return card.utilisation >= OFTEN_BUSY and card.sm_activity < idle
