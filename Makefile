@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN = PATH="$(abspath $(VENV))/bin:$$PATH"
 
-.PHONY: demo test lint lint-workflows docs locks
+.PHONY: demo test lint lint-workflows docs golden locks
 
 # Checks a bundled example: on the GPU if there is one, else on the CPU. The report names the device.
 demo: $(VENV)/.examples
@@ -34,6 +34,10 @@ locks: $(VENV)/.dev
 # Rewrites the pages that are made from the schemas and from the findings' text.
 docs: $(VENV)/.dev
 	$(RUN) python docs/generate.py
+
+# Rewrites the expected renderings under tests/golden. Read the diff before you commit it.
+golden: $(VENV)/.dev
+	$(RUN) GPU_REPRO_WRITE_GOLDEN=1 pytest -q -k golden_file
 
 $(VENV)/.%: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -7,6 +7,7 @@ import yaml
 
 from gpu_repro.cli import main
 from gpu_repro.recipe import read_recipe
+from gpu_repro.records import read_processes
 from gpu_repro.report.serial import read_report, to_json
 from gpu_repro.schema import load_schema
 from gpu_repro.spec.load import Overrides, load_spec
@@ -89,6 +90,26 @@ def test_report_renders_the_results_again(name, tmp_path, capsys):
     for text in (capsys.readouterr().out, *files):
         assert "PASS" in text and "hash-order" in text and "train.py:6" in text
         assert ("Differs from the base" in text) == (name == "results-with-base")
+
+
+def test_the_results_of_the_release_open_whole(tmp_path, capsys):
+    """Commit eb82cac wrote this folder: a case that passes, one that fails, and one whose script crashes."""
+    folder = KEPT / "results-released"
+    report = read_report(folder)
+    assert survives(json.loads((folder / "report.json").read_text()), json.loads(to_json(report)))
+    assert [case.verdict for case in report.cases] == ["pass", "fail", "error"]
+    assert main(["report", str(folder), "--out", str(tmp_path)]) == 1
+    files = [(tmp_path / file).read_text() for file in ("report.md", "report.html", "junit.xml")]
+    for text in (capsys.readouterr().out, *files):
+        assert "unseeded-rng" in text and "train.py:20" in text and "no such data set" in text
+
+
+@pytest.mark.parametrize("name", [*RESULTS, "results-released"])
+def test_the_records_of_every_run_open(name):
+    for run in (run for case in read_report(KEPT / name).cases for run in case.runs):
+        processes = read_processes(KEPT / name / run.folder)
+        assert [process.fault for process in processes] == [None]
+        assert processes[0].step_count == run.steps
 
 
 def test_exec_can_read_the_recipe():

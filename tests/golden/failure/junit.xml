@@ -1,0 +1,31 @@
+<?xml version="1.0" encoding="utf-8"?>
+<testsuites name="gpu-repro" tests="1" failures="1" errors="0" time="332.0">
+  <testsuite name="training" tests="1" failures="1" errors="0" time="332.0">
+    <testcase classname="gpu-repro.training" name="default" time="332.0">
+      <failure message="Not reproducible in deterministic mode: runs part at step 1.">FAIL  Not reproducible in deterministic mode: runs part at step 1.
+      1 seed x 2 runs x 12 backward passes, CPU, torch 2.13.0+cpu
+
+mode            agreement   loss run to run   eval_f1 run to run   step time   cost
+as written      diverged    0.094             0.0049               29.0 ms
+deterministic   diverged    0.077             0.0022               29.7 ms     inconclusive: step times vary too much for so few runs
+As written, runs first differ at step 1, in the batch.
+In deterministic mode, runs first differ at step 1, in the batch.
+as written:    34.4 steps/s, 276 samples/s
+deterministic: 33.7 steps/s, 269 samples/s
+
+error[unseeded-rng]  Python's `random` is used before it is seeded
+  --&gt; train.py:21   batch += random.random()
+  This is its first use. The draw that reaches the model may be a later one.
+  With every other source fixed, this one makes the runs part at step 1, in the batch.
+  fix, confirmed by 2 identical runs: Put this at the top of the script, where every process runs it:
+      import random
+      random.seed(42)
+
+warning[flag-overridden]  the script turns deterministic algorithms off
+  --&gt; train.py:16   torch.use_deterministic_algorithms(False)
+  Deterministic mode held the switch against this line.
+  next step: Change this line, or the option that leads to it, so that it has this effect:
+      torch.use_deterministic_algorithms(True)</failure>
+    </testcase>
+  </testsuite>
+</testsuites>
