@@ -25,7 +25,7 @@ COPY schemas /opt/gpu-repro/schemas
 COPY runner/gpu_repro /opt/gpu-repro/runner/gpu_repro
 RUN cd /opt/gpu-repro \
  && chmod -R a+rX runner schemas \
- && install -m 755 runner/gpu_repro/container/entrypoint.sh /usr/local/bin/gpu-repro \
+ && install -m 755 runner/gpu_repro/execute/backends/container/entrypoint.sh /usr/local/bin/gpu-repro \
  && echo /opt/gpu-repro/runner > "$(echo venv/lib/python3*/site-packages)/gpu_repro.pth" \
  && venv/bin/python -m compileall -q runner \
  && install -d -m 1777 /home/user

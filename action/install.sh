@@ -28,7 +28,7 @@ mkdir -p "${venv%/*}"
 # A new folder each time, so that no earlier report can stand in for this one.
 folder=$(mktemp -d "$RUNNER_TEMP/gpu-repro.XXXXXX")
 printf '#!/usr/bin/env bash\nexec %q -I -c %q %q "$@"\n' "$venv/bin/python" \
-  'import sys; sys.path.insert(0, sys.argv.pop(1)); from gpu_repro.action import main; sys.exit(main())' \
+  'import sys; sys.path.insert(0, sys.argv.pop(1)); from gpu_repro.cli.action import main; sys.exit(main())' \
   "$root/runner" >"$folder/step"
 chmod +x "$folder/step"
 printf 'step=%s\nout=%s\n' "$folder/step" "$folder/results" >>"$GITHUB_OUTPUT"

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-MODES = ("deterministic", "lean")
+DECIDING_MODES = ("deterministic", "lean")
 NEIGHBOUR = """
 import torch
 a = torch.randn(4096, 4096, device="cuda")
@@ -84,7 +84,7 @@ def notes_of(case):
 
 def recipes(checks, names):
     """What a check says that each mode costs. `step_time.py recipes` times the same without the probe."""
-    ratios = {mode: [] for mode in MODES}
+    ratios = {mode: [] for mode in DECIDING_MODES}
     for name in names or ("resnet50", "gpt2", "small_bert", "gcn"):
         (checks.project / "replacing.yml").write_text("replacements: true")
         options = ["replacing.yml"] if name == "deeplabv3" else []  # strict mode refuses it otherwise
@@ -93,7 +93,7 @@ def recipes(checks, names):
         modes = case["modes"]
         written = modes["as-written"]
         print(f"{name}: as written {written['step_ms']:.2f} ms, {written['agreement']}; notes {notes_of(case)}")
-        for mode in MODES:
+        for mode in DECIDING_MODES:
             print(f"  {mode:14}{modes[mode]['agreement']:10}{cost_text(modes[mode])}")
             ratios[mode].append(modes[mode]["step_ms"] / written["step_ms"])
     for mode, found in ratios.items():

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from gpu_repro.replacements import install
 
-MODES = ("native", "replaced", "replaced, no fill")
+DECIDING_MODES = ("native", "replaced", "replaced, no fill")
 IMAGES, VOLUMES, ROWS = (16, 32, 64, 64), (4, 8, 24, 24, 24), 200_000
 
 
@@ -146,7 +146,7 @@ def strict_milliseconds(call):
 
 def ops(turns):
     calls = {name: prepare(name) for name in CASES}
-    walls = {name: milliseconds(call, MODES, turns, calls=30) for name, call in calls.items()}
+    walls = {name: milliseconds(call, DECIDING_MODES, turns, calls=30) for name, call in calls.items()}
     stricts = {name: strict_milliseconds(call) for name, call in calls.items()}
     print("| Op | Native, ms | Strict PyTorch, ms | Replaced, ms | Ratio | Ratio, no fill | GPU time ratio |")
     print("|---|---|---|---|---|---|---|")

@@ -13,15 +13,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpu_repro.execute.backend import PROBE
-from gpu_repro.modes import DETERMINISTIC, LEAN, changes_for
-from gpu_repro.probe.settings import VARIABLE, Changes, Settings
-from gpu_repro.records import read_processes
+from gpu_repro.execute.backends.interface import PROBE
+from gpu_repro.model.enums import Mode
+from gpu_repro.plan.modes import changes_for
+from gpu_repro.probe.protocol.settings import VARIABLE, Changes, Settings
+from gpu_repro.recording.process_record import read_processes
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS = ["resnet50", "gpt2", "small_bert", "deeplabv3", "gcn"]
 
-RECIPES = (DETERMINISTIC, LEAN)
+RECIPES = (Mode.DETERMINISTIC, Mode.LEAN)
 
 # By variant: what the probe is told (None for no probe), how many processes, and steps in a turn.
 SUITES = {

@@ -1,1 +1,1 @@
-../../runner/gpu_repro/scaffold/workflow.yml
+../../runner/gpu_repro/cli/init/workflow.yml

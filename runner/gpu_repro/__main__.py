@@ -1,5 +1,5 @@
 import sys
 
-from gpu_repro.cli import main
+from gpu_repro.cli.main import main
 
 sys.exit(main())

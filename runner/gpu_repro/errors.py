@@ -25,3 +25,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     names = list(known)
     match = closest(word, names)
     return f"Did you mean '{match}'?" if match else f"Choose from: {', '.join(names)}."
+
+
+class Unreadable(Exception):
+    """The message says why, and reads on from the name of the file or value."""

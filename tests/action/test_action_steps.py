@@ -7,10 +7,10 @@ import sys
 import pytest
 
 import reports
-from gpu_repro.action import artifact_name
+from gpu_repro.cli.action import artifact_name
 from gpu_repro.github.comment import post_comment
-from gpu_repro.output import write_report
-from gpu_repro.report.model import Shard
+from gpu_repro.model.report import Shard
+from gpu_repro.report.output_folder import write_report
 from rig import IMAGE
 
 

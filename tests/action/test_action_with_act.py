@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import reports
-from gpu_repro.output import write_report
+from gpu_repro.report.output_folder import write_report
 from helpers import ROOT, TRAINING, Project
 from rig import commit_all, need
 
@@ -65,7 +65,7 @@ class Job:
             assert token not in text and SECRET not in text
 
 
-class Runner:
+class LiveExecutor:
     def __init__(self, folder, engine, gitea):
         self.folder, self.engine, self.gitea = folder, engine, gitea
         self.count = 0
@@ -128,7 +128,9 @@ class Runner:
 @pytest.fixture(scope="module")
 def runner(tmp_path_factory, request):
     need("act")
-    return Runner(tmp_path_factory.mktemp("act"), request.getfixturevalue("engine"), request.getfixturevalue("gitea"))
+    return LiveExecutor(
+        tmp_path_factory.mktemp("act"), request.getfixturevalue("engine"), request.getfixturevalue("gitea")
+    )
 
 
 def test_the_comment_is_posted_and_then_updated(runner, gitea, engine, project):

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from gpu_repro.git import git
 from gpu_repro.github.inputs import Inputs
+from gpu_repro.util.git import git
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from fake_github import Fault
 from gpu_repro.errors import UserError
 from gpu_repro.github import client
 from gpu_repro.github.comment import marker, post_comment
-from gpu_repro.output import write_report
+from gpu_repro.report.output_folder import write_report
 
 PASSED, FAILED = reports.report("pass"), reports.report("fail")
 NOW = 1_800_000_000

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpu_repro.execute.backend import Running
+from gpu_repro.execute.backends.interface import Running
 
 POLL_SECONDS = 0.1
 # Longer than the probe gives a stopped script to unwind. After it, only launchers and the later

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpu_repro.errors import UserError, suggest
-from gpu_repro.github import workflow
-from gpu_repro.github.base import base_commit
-from gpu_repro.report.model import Shard
-from gpu_repro.shards import parse_shard
-from gpu_repro.venue import BACKENDS, CONTAINER
+from gpu_repro.execute.backends.target import BACKENDS, CONTAINER
+from gpu_repro.github import workflow_commands
+from gpu_repro.github.base_commit import base_commit
+from gpu_repro.model.report import Shard
+from gpu_repro.plan.shards import parse_shard
 
 
 class Inputs:
@@ -24,7 +24,9 @@ class Inputs:
     def switch(self, name: str) -> bool:
         value = self.text(name).lower() or "true"
         if value not in ("true", "false"):
-            workflow.annotate("warning", f"The input `{name}` must be true or false, not {value!r}. Taken as true.")
+            workflow_commands.annotate(
+                "warning", f"The input `{name}` must be true or false, not {value!r}. Taken as true."
+            )
         return value != "false"
 
     def shard(self) -> Shard | None:

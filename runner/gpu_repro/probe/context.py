@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
 
+from .overlap.client import Turns
 from .patching import Function, after_import, around
-from .record import Record
-from .settings import Settings, Site, pin_name
-from .sites import Sites
-from .turns import Turns
+from .protocol.settings import Settings, Site, pin_name
+from .record_writer import Record
+from .user_code import Sites
 
 
 @dataclass(frozen=True)

@@ -6,38 +6,42 @@ import sys
 from types import ModuleType, TracebackType
 from typing import Any
 
-from . import bytecode, company, entropy, files, frameworks, imports, leaks, races, switches
+from . import base_isolation, bytecode_cache, project_imports
 from .context import Context
+from .overlap import exclusive_use
+from .overlap.client import Turns
 from .patching import Function, around
-from .record import Record
-from .settings import VARIABLE, Settings, Site
-from .sites import Sites
-from .turns import Turns
+from .protocol.settings import VARIABLE, Settings, Site
+from .record_writer import Record
+from .sources import files, frameworks, ordering, rng, switches
+from .user_code import Sites
 
 
 def start() -> None:
     settings = Settings.load(os.environ[VARIABLE])
     context = Context(settings, Record(settings.records), Sites(settings.roots), Turns(settings))
-    parts = (imports, leaks, bytecode, switches, entropy, files, races, frameworks, company)
+    parts = (project_imports, base_isolation, bytecode_cache, switches, rng, files, ordering, frameworks, exclusive_use)
     for install in (_watch_exit, _watch_crash, *(part.install for part in parts)):
         context.record.safely(install)(context)
     if settings.changes.list_sets:
-        from .sets import note_set_uses
+        from .sources.set_order import note_set_uses
 
         context.before_exit.append(lambda: note_set_uses(context))
     context.after_import("torch", lambda torch: _watch_torch(context, torch))
 
 
 def _watch_torch(context: Context, torch: ModuleType) -> None:
-    from . import hooks, profiling, shield, standins, trace
+    from . import no_tracing, op_overrides, trace
+    from .steps import hooks
+    from .trace import profiler
 
     context.record.note("torch", None, value=str(torch.__version__))
     observer = hooks.install(context)
-    standins.install(context, torch)
+    op_overrides.install(context, torch)
     trace.install(context, observer)
     if context.settings.changes.profile:
-        profiling.install(context, torch)
-    context.after_import("torch._dynamo", lambda _: shield.hide_from_compiler())
+        profiler.install(context, torch)
+    context.after_import("torch._dynamo", lambda _: no_tracing.hide_from_compiler())
 
 
 def _watch_exit(context: Context) -> None:

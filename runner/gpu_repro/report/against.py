@@ -3,23 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from gpu_repro.model.enums import Agreement
+from gpu_repro.model.report import BaseReport, CaseReport, MetricChange
 from gpu_repro.report import wording
-from gpu_repro.report.model import (
-    BITWISE,
-    DIVERGED,
-    INCONCLUSIVE,
-    WITHIN_TOLERANCE,
-    BaseReport,
-    CaseReport,
-    MetricChange,
-)
 from gpu_repro.report.tables import Cell, Name, Table, table
+from gpu_repro.util.text import plural, sentence, some
 
 OUTCOMES = {
-    DIVERGED: "with different numbers",
-    WITHIN_TOLERANCE: "within tolerance",
-    INCONCLUSIVE: INCONCLUSIVE,
-    BITWISE: "bit-identical",
+    Agreement.DIVERGED: "with different numbers",
+    Agreement.WITHIN_TOLERANCE: "within tolerance",
+    Agreement.INCONCLUSIVE: Agreement.INCONCLUSIVE,
+    Agreement.BITWISE: "bit-identical",
 }
 
 
@@ -34,40 +28,40 @@ def answer(cases: Sequence[CaseReport]) -> str:
     bases = [case.base for case in cases if case.base]
     if not bases:
         return ""
-    untested = (wording.sentence(f"Not tested: {text}") for text in dict.fromkeys(b.untested for b in bases) if text)
+    untested = (sentence(f"Not tested: {text}") for text in dict.fromkeys(b.untested for b in bases) if text)
     doubts = (f"These differ, and did not count: {text}." for text in dict.fromkeys(b.uncounted for b in bases) if text)
     said = [_one(bases[0]), _speed(bases[0])] if len(cases) == 1 else [_many(bases, len(cases)), _slower(bases)]
     return " ".join(filter(None, [said[0], *doubts, _beyond_noise(bases), said[1], *untested]))
 
 
 def _one(base: BaseReport) -> str:
-    if base.agreement == INCONCLUSIVE:
-        return wording.sentence(f"Inconclusive against {_name(base)}: {base.inconclusive or 'no reason was given'}")
-    if base.agreement == BITWISE:
+    if base.agreement == Agreement.INCONCLUSIVE:
+        return sentence(f"Inconclusive against {_name(base)}: {base.inconclusive or 'no reason was given'}")
+    if base.agreement == Agreement.BITWISE:
         return f"Bit-identical to {_name(base)}."
     step = "" if base.first_step is None else f" from step {base.first_step}"
     where = f", in {base.first_difference}" if base.first_difference else ""
-    return f"Differs from {_name(base)}{step}{where}{', within tolerance' * (base.agreement != DIVERGED)}."
+    return f"Differs from {_name(base)}{step}{where}{', within tolerance' * (base.agreement != Agreement.DIVERGED)}."
 
 
 def _many(bases: Sequence[BaseReport], total: int) -> str:
     counts = Counter(base.agreement for base in bases)
-    if counts[BITWISE] == total:
+    if counts[Agreement.BITWISE] == total:
         return f"All {total} cases are bit-identical to {_name(bases[0])}."
-    if counts[INCONCLUSIVE] == total and len({base.inconclusive for base in bases}) == 1:
+    if counts[Agreement.INCONCLUSIVE] == total and len({base.inconclusive for base in bases}) == 1:
         return _one(bases[0])
-    parts = [f"{wording.plural(counts[level], 'case')} {text}" for level, text in OUTCOMES.items() if counts[level]]
+    parts = [f"{plural(counts[level], 'case')} {text}" for level, text in OUTCOMES.items() if counts[level]]
     parts += [f"{total - len(bases)} not compared"] * (total > len(bases))
     return f"Against {_name(bases[0])}: {', '.join(parts)}."
 
 
 def _beyond_noise(bases: Sequence[BaseReport]) -> str:
     names = dict.fromkeys(name for base in bases for name, change in base.metrics.items() if change.significant)
-    return f"Beyond seed noise: {wording.some(list(names))}." if names else ""
+    return f"Beyond seed noise: {some(list(names))}." if names else ""
 
 
 def _speed(base: BaseReport) -> str:
-    if base.cost_inconclusive and base.agreement != INCONCLUSIVE:
+    if base.cost_inconclusive and base.agreement != Agreement.INCONCLUSIVE:
         return f"Step time is {wording.cost_text(None, base.cost_inconclusive)}."
     return f"Step time: {wording.cost_text(base.cost)}." if base.cost and not base.cost_inconclusive else ""
 
@@ -80,7 +74,7 @@ def _slower(bases: Sequence[BaseReport]) -> str:
 
 
 def metrics(case: CaseReport) -> Table | None:
-    if case.base is None or case.base.agreement == BITWISE:
+    if case.base is None or case.base.agreement == Agreement.BITWISE:
         return None
     rows: list[list[Cell]] = [
         [Name(name), f"{change.base:.4g}", f"{change.head:.4g}", f"{change.head - change.base:+.2g}", _noise(change)]

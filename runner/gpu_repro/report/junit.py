@@ -3,11 +3,12 @@
 import re
 from xml.etree import ElementTree
 
-from gpu_repro.report.model import ERROR, FAIL, PASS, Report
+from gpu_repro.model.enums import Verdict
+from gpu_repro.model.report import Report
 from gpu_repro.report.terminal import case_text, problems_text
-from gpu_repro.report.text import printable
+from gpu_repro.util.text import printable
 
-OUTCOMES = {FAIL: "failure", ERROR: "error"}
+OUTCOMES = {Verdict.FAIL: "failure", Verdict.ERROR: "error"}
 
 
 def render_junit(report: Report) -> str:
@@ -16,8 +17,12 @@ def render_junit(report: Report) -> str:
         for case in report.cases
     ]
     # Else a check that ended early would read as a pass of the cases that it finished.
-    if report.problems or not tests or (report.verdict != PASS and all(test[1] == PASS for test in tests)):
-        verdict = ERROR if report.problems or not tests else report.verdict
+    if (
+        report.problems
+        or not tests
+        or (report.verdict != Verdict.PASS and all(test[1] == Verdict.PASS for test in tests))
+    ):
+        verdict = Verdict.ERROR if report.problems or not tests else report.verdict
         tests.append(("the whole check", verdict, report.summary, problems_text(report.problems), 0))
     counts = {f"{kind}s": sum(test[1] == verdict for test in tests) for verdict, kind in OUTCOMES.items()}
     totals = {"tests": len(tests), **counts, "time": f"{sum(test[4] for test in tests):.1f}"}
@@ -26,7 +31,9 @@ def render_junit(report: Report) -> str:
     for name, verdict, summary, text, seconds in tests:
         test = _element(suite, "testcase", classname=f"gpu-repro.{report.name}", name=name, time=f"{seconds:.1f}")
         outcome = (
-            _element(test, OUTCOMES[verdict], message=summary) if verdict != PASS else _element(test, "system-out")
+            _element(test, OUTCOMES[verdict], message=summary)
+            if verdict != Verdict.PASS
+            else _element(test, "system-out")
         )
         outcome.text = _legal(text)
     ElementTree.indent(root)

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from gpu_repro.model.enums import Verdict
+from gpu_repro.model.report import CaseReport, Report
 from gpu_repro.report import against, matrix, precision, recipes, tables, wording
 from gpu_repro.report import markdown_parts as parts
 from gpu_repro.report.markdown_parts import joined
-from gpu_repro.report.model import PASS, CaseReport, Report
 from gpu_repro.report.tables import ICONS
 from gpu_repro.report.text import code, prose
 
@@ -101,7 +102,7 @@ def _matrix(report: Report, source_url: str | None) -> Iterator[str]:
 
 
 def _adds_a_cause(case: CaseReport) -> bool:
-    return bool(case.problems) or case.verdict == PASS  # a pass stands out only by differing from its base
+    return bool(case.problems) or case.verdict == Verdict.PASS  # a pass stands out only by differing from its base
 
 
 def _shared_recipe(report: Report) -> str:

@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
+from gpu_repro.model.enums import Severity
+from gpu_repro.model.finding import Finding, Problem
+from gpu_repro.model.report import CaseReport, Recipe, Report
 from gpu_repro.report import against, noise, parting, recipes, tables, wording
-from gpu_repro.report.model import NOTE, CaseReport, Finding, Problem, Recipe, Report
 from gpu_repro.report.tables import Cell, Name, Table
 from gpu_repro.report.text import code, fenced, prose
+from gpu_repro.util.text import sentence
 
 
 def joined(blocks: Iterable[str]) -> str:
@@ -51,8 +54,10 @@ def problem(problem: Problem) -> str:
 
 
 def finding(finding: Finding, source_url: str | None, where: str = "") -> str:
-    if finding.severity == NOTE and not (finding.file or finding.allowed or (finding.fix and finding.fix.lines)):
-        text = [wording.sentence(finding.message), *finding.evidence, finding.fix.advice if finding.fix else "", where]
+    if finding.severity == Severity.NOTE and not (
+        finding.file or finding.allowed or (finding.fix and finding.fix.lines)
+    ):
+        text = [sentence(finding.message), *finding.evidence, finding.fix.advice if finding.fix else "", where]
         return f"**Note** ({code(finding.code)}): {prose(' '.join(filter(None, text)))}"
     said = [prose(finding.message)]
     if finding.file:

@@ -3,19 +3,12 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from gpu_repro.model.enums import Agreement, Severity, Verdict
+from gpu_repro.model.finding import Finding
+from gpu_repro.model.report import CaseReport, Report
 from gpu_repro.report import wording
-from gpu_repro.report.model import (
-    DIVERGED,
-    ERROR,
-    FAIL,
-    PASS,
-    SEVERITIES,
-    WITHIN_TOLERANCE,
-    CaseReport,
-    Finding,
-    Report,
-)
 from gpu_repro.report.tables import Numbered
+from gpu_repro.util.text import plural, some
 
 FEW = 8  # rows that leave room on a screen for what follows them
 
@@ -35,15 +28,18 @@ def numbered(report: Report) -> list[Numbered]:
 
 
 def worst_first(report: Report) -> list[Numbered]:
-    return sorted(numbered(report), key=lambda pair: ((FAIL, ERROR, PASS).index(pair[1].verdict), not _moved(pair[1])))
+    return sorted(
+        numbered(report),
+        key=lambda pair: ((Verdict.FAIL, Verdict.ERROR, Verdict.PASS).index(pair[1].verdict), not _moved(pair[1])),
+    )
 
 
 def _moved(case: CaseReport) -> bool:
-    return case.base is not None and case.base.agreement in (DIVERGED, WITHIN_TOLERANCE)
+    return case.base is not None and case.base.agreement in (Agreement.DIVERGED, Agreement.WITHIN_TOLERANCE)
 
 
 def stands_out(case: CaseReport) -> bool:
-    return case.verdict != PASS or _moved(case)
+    return case.verdict != Verdict.PASS or _moved(case)
 
 
 def split(report: Report) -> tuple[list[Numbered], list[Numbered]]:
@@ -58,8 +54,8 @@ def split(report: Report) -> tuple[list[Numbered], list[Numbered]]:
 def rest_title(report: Report, rest: Sequence[Numbered]) -> str:
     if len(rest) == len(report.cases):
         return f"All {len(rest)} cases"
-    failing = sum(case.verdict != PASS for _, case in rest)
-    return f"{wording.plural(len(rest), 'more case')}: {f'{failing} did not pass' if failing else 'all pass'}"
+    failing = sum(case.verdict != Verdict.PASS for _, case in rest)
+    return f"{plural(len(rest), 'more case')}: {f'{failing} did not pass' if failing else 'all pass'}"
 
 
 def findings(report: Report) -> list[Shared]:
@@ -71,16 +67,16 @@ def findings(report: Report) -> list[Shared]:
             key = (one.severity, one.code, one.op, one.file, one.line, is_confirmed)
             groups.setdefault(key, (one, []))[1].append(number)
     shared = [Shared(first, tuple(sorted(set(numbers)))) for first, numbers in groups.values()]
-    return sorted(shared, key=lambda one: SEVERITIES.index(one.finding.severity))
+    return sorted(shared, key=lambda one: one.finding.severity.rank)
 
 
 def troubles(report: Report) -> list[str]:
     """The commonest reasons why runs gave no answer. Their logs are with the cases."""
-    groups: dict[tuple[str, str], list[int]] = {}
+    groups: dict[tuple[Severity, str], list[int]] = {}
     for number, case in numbered(report):
         for problem in case.problems[:1]:
             groups.setdefault((problem.severity, problem.message.partition("\n")[0]), []).append(number)
-    ranked = sorted(groups.items(), key=lambda pair: (SEVERITIES.index(pair[0][0]), -len(pair[1])))
+    ranked = sorted(groups.items(), key=lambda pair: (pair[0][0].rank, -len(pair[1])))
     return [f"{severity.capitalize()} in {_cases(numbers)}: {message}" for (severity, message), numbers in ranked[:3]]
 
 
@@ -92,12 +88,12 @@ def without(case: CaseReport, told: Collection[Finding]) -> tuple[CaseReport, st
 
 
 def _cases(numbers: Sequence[int]) -> str:
-    return f"case{'s' * (len(numbers) > 1)} {wording.some([str(number) for number in numbers], FEW)}"
+    return f"case{'s' * (len(numbers) > 1)} {some([str(number) for number in numbers], FEW)}"
 
 
 def overview(report: Report) -> Iterator[str]:
     """How much was compared and on what, and the range of the costs."""
-    if not (compared := [case for case in report.cases if case.verdict != ERROR]):
+    if not (compared := [case for case in report.cases if case.verdict != Verdict.ERROR]):
         return
     machines: dict[str, list[int]] = {}
     for number, case in numbered(report):
@@ -113,12 +109,12 @@ def overview(report: Report) -> Iterator[str]:
         cost.ratio - 1 for case in compared if (mode := wording.priced(case)) and (cost := wording.known_cost(mode))
     ]
     if len(report.cases) > FEW and costs:
-        timed = wording.plural(len(costs), "timed case")
+        timed = plural(len(costs), "timed case")
         yield f"Determinism costs from {min(costs):+.0%} to {max(costs):+.0%}, in {timed}."
 
 
 def _varying(report: Report, cases: Sequence[CaseReport]) -> str:
     steps = [case.steps_compared for case in cases]
     stopped = " (we stopped the script there)" if any(case.stopped_early for case in cases) else ""
-    runs = f"{wording.plural(len(report.seeds), 'seed')} x {report.repeats} runs"
+    runs = f"{plural(len(report.seeds), 'seed')} x {report.repeats} runs"
     return f"Each case: {runs} x {min(steps)} to {max(steps)} steps{stopped}"

@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 
+from gpu_repro.model.enums import Agreement
+from gpu_repro.model.report import CaseReport, Report, SeedReport, SeedSpread
 from gpu_repro.report import wording
-from gpu_repro.report.model import DIVERGED, CaseReport, Report, SeedReport, SeedSpread
 from gpu_repro.report.tables import Cell, Name, Table, table
 
 COMPARABLE = 0.5  # run-to-run spread as a share of that between seeds
@@ -96,7 +97,7 @@ def tolerance(report: Report, case: CaseReport) -> tuple[str, str] | None:
         return None
     entries = ", ".join(f"{_key(name)}: {{abs: {size:.2g}}}" for name, size in case.suggested_tolerance.items())
     required = case.modes.get(report.require or "")
-    runs = "the runs" if required and required.agreement == DIVERGED else "the runs as written"
+    runs = "the runs" if required and required.agreement == Agreement.DIVERGED else "the runs as written"
     return f"A tolerance that would cover {runs}", f"tolerance: {{{entries}}}"
 
 

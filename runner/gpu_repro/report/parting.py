@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from gpu_repro.model.report import CaseReport
 from gpu_repro.report import wording
-from gpu_repro.report.model import CaseReport
 from gpu_repro.report.tables import Cell, Name, Table, table
 
 BARS = "▁▂▃▄▅▆▇█"

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from gpu_repro.modes import AS_WRITTEN
+from gpu_repro.model.enums import Agreement, Mode
+from gpu_repro.model.report import CaseReport
 from gpu_repro.report import wording
-from gpu_repro.report.model import INCONCLUSIVE, CaseReport
 from gpu_repro.report.tables import Cell, Name, Table, table
 
 BITS = {"float64": 64, "float32": 32, "tf32": 19, "bfloat16": 16, "float16": 16}
@@ -43,7 +43,7 @@ def _bits(case: CaseReport) -> int:
 
 def _log_time(case: CaseReport) -> tuple[float, float] | None:
     """The logarithm of its step time as written, and half the width of its interval."""
-    mode = case.modes.get(AS_WRITTEN)
+    mode = case.modes.get(Mode.AS_WRITTEN)
     if mode is None or mode.speed is None or mode.step_ms is None or mode.inconclusive:
         return None
     times = (mode.step_ms, mode.speed.step_ms_low, mode.speed.step_ms_high)
@@ -56,15 +56,15 @@ def _log_time(case: CaseReport) -> tuple[float, float] | None:
 def _speed(case: CaseReport, widest: CaseReport) -> str:
     narrow, wide = _log_time(case), _log_time(widest)
     if narrow is None or wide is None:
-        return INCONCLUSIVE
+        return Agreement.INCONCLUSIVE
     if wording.machine(case) != wording.machine(widest):
-        return f"{INCONCLUSIVE}: another GPU or library version"
+        return f"{Agreement.INCONCLUSIVE}: another GPU or library version"
     margin = math.hypot(narrow[1], wide[1])  # the two were timed apart, so their errors are independent
     ratio, low, high = (math.exp(wide[0] - narrow[0] + side * margin) for side in (0, -1, 1))
     return f"{ratio:.2f}x ({low:.2f} to {high:.2f})"
 
 
 def _memory(case: CaseReport, widest: CaseReport) -> str:
-    speeds = (mode.speed if (mode := one.modes.get(AS_WRITTEN)) else None for one in (case, widest))
+    speeds = (mode.speed if (mode := one.modes.get(Mode.AS_WRITTEN)) else None for one in (case, widest))
     narrow, wide = (speed.peak_memory_bytes if speed else None for speed in speeds)
     return f"{wording.memory(narrow)} ({narrow / wide - 1:+.0%})" if narrow and wide else ""

@@ -1,15 +1,15 @@
 """Which recipe to show, and where."""
 
-from gpu_repro.modes import AS_WRITTEN
+from gpu_repro.model.enums import Agreement, Mode, Verdict
+from gpu_repro.model.report import CaseReport, Recipe, Report
 from gpu_repro.report import wording
-from gpu_repro.report.model import BITWISE, PASS, CaseReport, Recipe, Report
 
 EXEC = "`gpu-repro exec -- COMMAND` holds it with no edit, from recipe.json in the results."
 
 
 def _needed(case: CaseReport) -> Recipe | None:
-    written = case.modes.get(AS_WRITTEN)
-    return None if written and written.agreement == BITWISE else case.recipe
+    written = case.modes.get(Mode.AS_WRITTEN)
+    return None if written and written.agreement == Agreement.BITWISE else case.recipe
 
 
 def shared(report: Report) -> Recipe | None:
@@ -42,7 +42,7 @@ def to_paste(recipe: Recipe) -> list[tuple[str, tuple[str, ...], str]]:
 
 def has_recipe_file(report: Report) -> bool:
     """The file speaks for all cases, which a shard has not seen."""
-    is_whole = report.verdict == PASS and not report.shard and bool(report.cases and report.seeds)
+    is_whole = report.verdict == Verdict.PASS and not report.shard and bool(report.cases and report.seeds)
     return is_whole and all(case.recipe for case in report.cases)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpu_repro.model.report import CaseReport, ModeReport, Speed, Telemetry
 from gpu_repro.report import wording
-from gpu_repro.report.model import CaseReport, ModeReport, Speed, Telemetry
-from gpu_repro.report.text import shorten
+from gpu_repro.util.text import shorten
 
 Numbered = tuple[int, CaseReport]
 ICONS = {"pass": "✅", "fail": "❌", "error": "⚠️"}

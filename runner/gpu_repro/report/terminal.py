@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator
 from rich.console import Console
 from rich.text import Text
 
+from gpu_repro.model.enums import Verdict
+from gpu_repro.model.finding import Finding, Problem
+from gpu_repro.model.report import CaseReport, Recipe, Report
 from gpu_repro.report import against, matrix, noise, precision, recipes, tables, wording
-from gpu_repro.report.model import CaseReport, Finding, Problem, Recipe, Report
 from gpu_repro.report.tables import Name, Table
-from gpu_repro.report.text import one_line, printable
+from gpu_repro.util.text import one_line, printable
 
 COLOURS = {"pass": "green", "fail": "red", "error": "red", "warning": "yellow", "note": "cyan"}
 
@@ -71,7 +73,7 @@ def _each_case(report: Report) -> Iterator[Line]:
         yield from [*_finding(shared.finding), f"  {shared.where}"]
 
 
-def _indented(verdict: str, text: str) -> list[str]:
+def _indented(verdict: Verdict, text: str) -> list[str]:
     return [" " * (len(verdict) + 2) + one_line(text)] if text else []
 
 

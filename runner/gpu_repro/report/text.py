@@ -2,28 +2,12 @@
 
 import re
 
-ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
-# Controls, the characters that reverse text, and halves of surrogate pairs.
-UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-# A GitHub runner obeys `::name::` at the start of a line, and `##[name]` anywhere in one.
-WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[)", re.MULTILINE)
+from gpu_repro.util.text import one_line, printable, shorten
+
 MARKDOWN = re.compile(r"[\\*\[\]<>|~&$!`]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 # What GitHub would link or notify: mentions, references, addresses, emoji.
 ACTIVE_WORD = re.compile(r"[^\s`]*(?:@|#\w|://|www\.|GH-\d|:[\w+-]+:)[^\s`]*", re.IGNORECASE)
 CODE_SPAN = re.compile(r"`([^`]+)`")
-
-
-def printable(text: str) -> str:
-    text = UNPRINTABLE.sub("", ESCAPE_SEQUENCE.sub("", text.replace("\r\n", "\n").replace("\r", "\n")))
-    return WORKFLOW_COMMAND.sub(lambda match: f"{match[0]} ", text)
-
-
-def one_line(text: str) -> str:
-    return printable(" ".join(printable(text).split()))
-
-
-def shorten(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def _few_ticks(text: str) -> str:

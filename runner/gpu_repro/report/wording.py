@@ -2,39 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpu_repro.modes import AS_WRITTEN, DETERMINISTIC
-from gpu_repro.report.model import (
-    COMPARED,
-    DIVERGED,
-    ERROR,
-    INCONCLUSIVE,
-    PASS,
-    CaseReport,
-    Cost,
-    Finding,
-    Fix,
-    ModeReport,
-    Report,
-    Speed,
-    Telemetry,
-)
+from gpu_repro.model.enums import Agreement, Mode, Verdict
+from gpu_repro.model.finding import Finding, Fix
+from gpu_repro.model.report import LIBRARIES, CaseReport, Cost, ModeReport, Report, Speed, Telemetry
+from gpu_repro.util.text import plural, sentence, some
 
 UNITS = {"optimizer": "optimizer step", "backward": "backward pass", "forward": "forward call"}
 WIDEST_INTERVAL = 2  # from its low end to its high end; beyond that, a figure would only mislead
-LIBRARIES = {"torch": "torch", "tensorflow": "TensorFlow", "jax": "JAX", "cuda": "CUDA", "cudnn": "cuDNN"}
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
-def some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
-def sentence(text: str) -> str:
-    """A reason may come with its full stop or without."""
-    return text if text.endswith((".", "?", "!")) else f"{text}."
 
 
 def mode_name(mode: str) -> str:
@@ -44,7 +18,12 @@ def mode_name(mode: str) -> str:
 def is_stepless(report: Report, case: CaseReport) -> bool:
     """Whether runs were compared in which we saw no step. A refusal leaves no steps either, and compares nothing."""
     required = case.modes.get(report.require or "")
-    return not case.steps_compared and case.verdict != ERROR and required is not None and required.agreement in COMPARED
+    return (
+        not case.steps_compared
+        and case.verdict != Verdict.ERROR
+        and required is not None
+        and required.agreement.was_compared
+    )
 
 
 def scope(report: Report, case: CaseReport) -> str:
@@ -75,13 +54,8 @@ def machine(case: CaseReport) -> str:
 
 def cost_text(cost: Cost | None, inconclusive: str | None = None) -> str:
     if inconclusive:
-        return f"{INCONCLUSIVE}: {inconclusive.removesuffix('.')}"
-    if cost is None:
-        return ""
-    ratio, low, high = (round((value - 1) * 100) for value in (cost.ratio, cost.low, cost.high))
-    if low == high:  # it would read as if there were no doubt at all
-        return f"{cost.ratio - 1:+.1%} ({(cost.low - 1) * 100:.1f} to {(cost.high - 1) * 100:.1f})"
-    return f"{ratio:+d}% ({low} to {high})"
+        return f"{Agreement.INCONCLUSIVE}: {inconclusive.removesuffix('.')}"
+    return "" if cost is None else str(cost)
 
 
 def known_cost(mode: ModeReport) -> Cost | None:
@@ -92,12 +66,12 @@ def known_cost(mode: ModeReport) -> Cost | None:
 
 def priced(case: CaseReport) -> ModeReport | None:
     """The mode whose cost is what determinism costs this case. One whose runs differ buys nothing."""
-    mode = case.modes.get(case.recipe.mode if case.recipe else DETERMINISTIC)
-    return mode if mode and mode.agreement != DIVERGED else None
+    mode = case.modes.get(case.recipe.mode if case.recipe else Mode.DETERMINISTIC)
+    return mode if mode and mode.agreement != Agreement.DIVERGED else None
 
 
 def short_cost(mode: ModeReport) -> str:
-    return cost_text(known_cost(mode)) or (INCONCLUSIVE if mode.inconclusive or mode.cost else "")
+    return cost_text(known_cost(mode)) or (Agreement.INCONCLUSIVE if mode.inconclusive or mode.cost else "")
 
 
 def milliseconds(ms: float | None) -> str:
@@ -146,14 +120,14 @@ def remarks(report: Report, case: CaseReport) -> Iterator[str]:
     """What the table cannot hold: where the runs part, and why nothing was timed."""
     stepless = is_stepless(report, case)
     for name, mode in case.modes.items():
-        lead = "As written" if name == AS_WRITTEN else f"In {name} mode"
+        lead = "As written" if name == Mode.AS_WRITTEN else f"In {name} mode"
         if mode.first_difference:
             step = "" if stepless or mode.first_step is None else f" at step {mode.first_step},"
             yield f"{lead}, runs first differ{step} in {mode.first_difference}."
         if mode.not_tolerated:
             yield f"{lead}, {mode.not_tolerated}."
     untimed = all(mode.step_ms is None and not mode.inconclusive for mode in case.modes.values())
-    if case.verdict == PASS and untimed and not stepless:
+    if case.verdict == Verdict.PASS and untimed and not stepless:
         yield "Too few steps after the warm-up to time."
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpu_repro.spec.document import Document, KeyPath
 from gpu_repro.spec.placeholders import BUILT_IN, fill, names_in
+from gpu_repro.spec.yaml_document import Document, KeyPath
 
 PINS = ("torch", "cuda", "cudnn")
 VERSION = re.compile(r"[0-9]+(\.[0-9]+)*([a-z]+[0-9]*|\.[a-z]+[0-9]+)?(\+[\w.]+)?", re.ASCII)
@@ -64,3 +64,12 @@ def environment_for(document: Document, workdir: Path, case: Mapping[str, str]) 
         ),
         pins={key: matching(VERSION, "a version", "2.13.0 or 2.13", key) for key in PINS if key in given},
     )
+
+
+def satisfies(version: str, pin: str) -> bool:
+    """A pin covers the parts that it names: 9.20 takes 9.20.0 and not 9.2.0, and 2.13.0 takes 2.13.0+cu130."""
+    if "+" in pin:
+        return version == pin
+    parts, wanted = version.partition("+")[0].split("."), pin.split(".")
+    # CUDA reports two parts and cuDNN three, while their wheels have more.
+    return parts[: len(wanted)] == wanted[: len(parts)]

@@ -10,18 +10,20 @@ from typing import Any
 
 import yaml
 
-from gpu_repro.codes import CODES, NEVER_ALLOWED
 from gpu_repro.errors import UserError, suggest
-from gpu_repro.readers.text import open_text
-from gpu_repro.schema import load_schema
+from gpu_repro.model.codes import CODES, NEVER_ALLOWED
+from gpu_repro.model.enums import Agreement, Mode
+from gpu_repro.probe.protocol.settings import Seeding
+from gpu_repro.spec.check_references import check_placeholders, check_script
 from gpu_repro.spec.commands import Command, parse_command, split_words
-from gpu_repro.spec.document import MAX_BYTES, Document, read_document
 from gpu_repro.spec.environment import environment_for
 from gpu_repro.spec.matrix import expand_matrix
 from gpu_repro.spec.metrics import metrics_of, tolerances
 from gpu_repro.spec.model import LOSS, Allowance, Spec, Tolerance
-from gpu_repro.spec.references import check_placeholders, check_script
 from gpu_repro.spec.validate import validate
+from gpu_repro.spec.yaml_document import MAX_BYTES, Document, read_document
+from gpu_repro.util.json_schema import load_schema
+from gpu_repro.util.text_files import open_text
 
 DEFAULT_SPEC = Path("gpu-repro.yml")
 AS_WRITTEN_REPEATS = 3  # without strict mode, two runs agree by luck too often
@@ -115,7 +117,7 @@ def _build(given: Document, path: Path | None) -> Spec:
     if not os.path.isdir(workdir):
         raise document.error(("workdir",), f"{workdir} is not a folder.", "It is relative to the spec.")
     metrics = metrics_of(document)
-    as_written_default = data["require"] == "as-written" and "repeats" not in given.data
+    as_written_default = data["require"] == Mode.AS_WRITTEN and "repeats" not in given.data
     cases = tuple(expand_matrix(document))
     check_placeholders(document, cases)
     benchmark = _defaults(schema["properties"]["benchmark"]) | data["benchmark"]
@@ -130,7 +132,7 @@ def _build(given: Document, path: Path | None) -> Spec:
         secrets=_texts(document, "secrets"),
         data=tuple(_absolute(workdir, entry) for entry in _texts(document, "data")),
         seeds=tuple(int(seed) for seed in data["seeds"]),
-        seeding=data["seeding"],
+        seeding=Seeding(data["seeding"]),
         repeats=AS_WRITTEN_REPEATS if as_written_default else int(data["repeats"]),
         steps=data["steps"] and int(data["steps"]),
         timeout=_seconds(document),
@@ -144,9 +146,9 @@ def _build(given: Document, path: Path | None) -> Spec:
         max_cost=_share(benchmark.get("max_cost")),
         price_switches=benchmark["switches"],
         replacements=data["replacements"],
-        base_require=data["against"].get("require"),
+        base_require=Agreement(required) if (required := data["against"].get("require")) else None,
         base_max_cost=_share(data["against"].get("max_cost")),
-        require=data["require"],
+        require=Mode(data["require"]),
         allow=tuple(_allowance(document, index) for index in range(len(data["allow"]))),
         outputs=_texts(document, "outputs"),
         bare_tolerance=Tolerance(data["tolerance"]) if isinstance(data["tolerance"], int | float) else None,

@@ -5,8 +5,8 @@ import math
 import re
 
 from gpu_repro.errors import suggest
-from gpu_repro.spec.document import Document
 from gpu_repro.spec.placeholders import BUILT_IN, NAME
+from gpu_repro.spec.yaml_document import Document
 
 MAX_CASES, MAX_KEYS = 2000, 100
 

@@ -7,10 +7,10 @@ import warnings
 import regex
 
 from gpu_repro.errors import closest, suggest
-from gpu_repro.readers.names import is_result
-from gpu_repro.spec.document import Document, KeyPath
+from gpu_repro.model.metric_names import is_result
 from gpu_repro.spec.model import LOSS, Metric, Tolerance
 from gpu_repro.spec.placeholders import fill, names_in
+from gpu_repro.spec.yaml_document import Document, KeyPath
 
 MAX_REPEATS = 1_000_000  # `regex` writes a counted repeat out in full
 COUNTED = re.compile(r"(\)?)\{(\d+),?\d*\}")

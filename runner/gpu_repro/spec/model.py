@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpu_repro.model.enums import Agreement, Mode
+from gpu_repro.probe.protocol.settings import Seeding
 from gpu_repro.spec.commands import Command
 from gpu_repro.spec.environment import Environment
 
@@ -47,7 +49,7 @@ class Spec:
     secrets: tuple[str, ...]
     data: tuple[Path, ...]
     seeds: tuple[int, ...]
-    seeding: str
+    seeding: Seeding
     repeats: int
     steps: int | None
     timeout: float
@@ -61,9 +63,9 @@ class Spec:
     max_cost: float | None  # a share: 0.15 for 15%
     price_switches: bool
     replacements: bool
-    base_require: str | None
+    base_require: Agreement | None
     base_max_cost: float | None
-    require: str
+    require: Mode
     allow: tuple[Allowance, ...]
     outputs: tuple[str, ...] = ()
     bare_tolerance: Tolerance | None = None  # it also covers the metrics that we find in a script without steps

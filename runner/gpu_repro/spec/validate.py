@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from jsonschema import Draft202012Validator, ValidationError
 
 from gpu_repro.errors import UserError, suggest
-from gpu_repro.schema import load_schema
-from gpu_repro.spec.document import Document
-from gpu_repro.spec.forgive import forgive, types_of
+from gpu_repro.spec.coerce import coerce, types_of
+from gpu_repro.spec.yaml_document import Document
+from gpu_repro.util.json_schema import load_schema
 
 MAX_REPORTED, MAX_ERRORS, MAX_ROUNDS = 10, 2000, 6
 
@@ -39,7 +39,7 @@ def validate(document: Document) -> None:
     validator = Draft202012Validator(load_schema("spec"))
     errors = list(itertools.islice(validator.iter_errors(document.data), MAX_ERRORS))
     for _ in range(MAX_ROUNDS):  # what lies under a misspelt key is seen only once that is mended
-        if not sum(forgive(document, error) for error in errors):
+        if not sum(coerce(document, error) for error in errors):
             break
         errors = list(itertools.islice(validator.iter_errors(document.data), MAX_ERRORS))
     errors.sort(key=lambda error: document.lines.get(tuple(error.absolute_path), 0))

@@ -32,6 +32,6 @@ try:
     if os.environ.get("GPU_REPRO_PROBE") and PACKAGE not in sys.modules:
         _start("start")
     elif os.environ.get("GPU_REPRO_RECIPE") and PACKAGE not in sys.modules:
-        _start("hold")
+        _start("exec_mode")
 finally:
     _run_hidden_sitecustomize()

@@ -13,10 +13,10 @@ import torch
 from torch.utils.data import get_worker_info
 
 from ..context import Context
-from ..observer import Observer
-from ..shield import set_eval_frame
-from .ops import FACTS, INNER, LOOKUPS, Facts
-from .twin import Twin
+from ..no_tracing import set_eval_frame
+from ..steps.observer import Observer
+from .op_facts import FACTS, INNER, LOOKUPS, Facts
+from .op_replay import OpReplay
 
 KEY = "BackendSelect"
 BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
@@ -29,7 +29,7 @@ class _Thread(threading.local):
 
 
 class Interceptor:
-    def __init__(self, context: Context, observer: Observer, twin: Twin) -> None:
+    def __init__(self, context: Context, observer: Observer, twin: OpReplay) -> None:
         self._observer = observer
         self._twin = twin
         self._thread = _Thread()

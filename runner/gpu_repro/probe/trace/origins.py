@@ -8,9 +8,9 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from ..context import Context
-from ..observer import Observer
 from ..patching import replace
-from ..settings import Site
+from ..protocol.settings import Site
+from ..steps.observer import Observer
 
 REMEMBERED_NODES = 500_000
 

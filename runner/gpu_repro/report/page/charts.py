@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from gpu_repro.model.report import CaseReport, Cost, GpuSample
 from gpu_repro.report import parting, wording
-from gpu_repro.report.model import CaseReport, Cost, GpuSample
 from gpu_repro.report.page import plot
 from gpu_repro.report.page.plot import Row, Series
 from gpu_repro.report.page.tags import Content, Markup, box, tag
 from gpu_repro.report.tables import MAX_METRICS, Numbered
+from gpu_repro.util.text import plural
 
 STYLES = {"as-written": "written", "deterministic": "strict", "lean": "lean"}
 MAX_BARS = 60
@@ -34,12 +35,12 @@ def _losses(case: CaseReport) -> Markup | None:
     series = [
         Series(
             _style(curve.mode),
-            f"{wording.mode_name(curve.mode)}, seed {curve.seed}, {wording.plural(curve.runs, 'run')}",
+            f"{wording.mode_name(curve.mode)}, seed {curve.seed}, {plural(curve.runs, 'run')}",
             list(zip(curves.steps, curve.values, strict=False)),
         )
         for curve in curves.losses
     ]
-    title = f"Loss by step, in {wording.plural(sum(curve.runs for curve in curves.losses), 'run')}"
+    title = f"Loss by step, in {plural(sum(curve.runs for curve in curves.losses), 'run')}"
     is_thinned = curves.steps and curves.steps[-1] > len(curves.steps)
     note = f"Averaged down to {len(curves.steps)} points." if is_thinned else ""
     return _figure(title, box("div.under", plot.lines(series, title)), (curve.mode for curve in curves.losses), note)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpu_repro.report.page.tags import Content, Markup, tag
-from gpu_repro.report.text import shorten
+from gpu_repro.util.text import shorten
 
 WIDTH, HEIGHT = 480, 190
 LEFT, RIGHT, TOP, BOTTOM = 56, 18, 10, 24

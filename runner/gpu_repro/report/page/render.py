@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from gpu_repro.model.finding import Finding, Problem
+from gpu_repro.model.report import CaseReport, Recipe, Report
 from gpu_repro.report import against, matrix, noise, precision, recipes, tables, wording
-from gpu_repro.report.model import CaseReport, Finding, Problem, Recipe, Report
 from gpu_repro.report.page import charts
 from gpu_repro.report.page.tags import Content, Markup, box, folded, paragraphs, source, table, tag, words
 

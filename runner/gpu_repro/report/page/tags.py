@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from html import escape
 
 from gpu_repro.report.tables import Cell, Name, Table
-from gpu_repro.report.text import CODE_SPAN, printable
+from gpu_repro.report.text import CODE_SPAN
+from gpu_repro.util.text import printable
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-"""`--against REF`: did this change move the numbers?"""

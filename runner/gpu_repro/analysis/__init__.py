@@ -1,1 +1,0 @@
-"""Pure functions from finished runs to agreement, cost, findings and a verdict."""

@@ -1,0 +1,1 @@
+"""The questions that we ask about a case."""

@@ -1,0 +1,154 @@
+"""The steps of action.yml and comment/action.yml."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shlex
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from gpu_repro.cli.main import main as run_command
+from gpu_repro.errors import UserError
+from gpu_repro.execute.backends.target import CONTAINER
+from gpu_repro.github import base_commit, workflow_commands
+from gpu_repro.github.comment import post_comment, source_url
+from gpu_repro.github.inputs import Inputs
+from gpu_repro.model.enums import Mode, Verdict
+from gpu_repro.model.report import Report
+from gpu_repro.report import output_folder
+from gpu_repro.report.build import unchecked
+from gpu_repro.report.json_file import read_report
+from gpu_repro.report.markdown import render_markdown
+from gpu_repro.report.merge_shards import merge
+from gpu_repro.spec.load import find_spec, name_in
+from gpu_repro.util.text import one_line
+
+SUMMARY_BYTES = 1_000_000  # GitHub drops a summary above 1 MiB
+MAX_RELAYED = 20  # a fork decides how many reports it uploads
+
+
+def main() -> int:
+    try:
+        return {"fetch": _fetch, "check": _check, "publish": _publish, "relay": _relay}[sys.argv[1]](Inputs(os.environ))
+    except UserError as error:
+        workflow_commands.annotate("error", str(error))
+        return Verdict.ERROR.exit_code
+
+
+def _fetch(inputs: Inputs) -> int:
+    if commit := inputs.base():
+        try:
+            base_commit.fetch(commit, find_spec(inputs.spec).parent, inputs.env)
+        except UserError as error:
+            workflow_commands.annotate(
+                "warning", f"The base commit was not fetched, so nothing is compared with it.\n{error}"
+            )
+    return 0
+
+
+def _check(inputs: Inputs) -> int:
+    """The verdict is in the report, and `publish` acts on it."""
+    try:
+        inputs.validate()
+        words = _merge_arguments(inputs.text("merge")) if inputs.text("merge") else inputs.arguments()
+    except UserError as error:
+        _write_unchecked(inputs, error)
+        return 0
+    if inputs.backend == CONTAINER:  # a runner that is a container shares this folder with its engine, and not /tmp
+        tempfile.tempdir = inputs.env.get("RUNNER_TEMP")
+    run_command([*words, "--out", str(inputs.out)])
+    return 0
+
+
+def _downloaded(results: Path) -> list[Path]:
+    """One artifact is unpacked into the folder itself, and several into a folder each."""
+    return [path.parent for path in (*results.glob("report.json"), *sorted(results.glob("*/report.json")))]
+
+
+def _merge_arguments(results: str) -> list[str]:
+    if not (folders := _downloaded(Path(results).absolute())):
+        raise UserError("No shard left a report to merge.", "See the shards' jobs, and leave their `upload` on.")
+    return ["report", *map(str, folders)]
+
+
+def _write_unchecked(inputs: Inputs, error: UserError) -> Report:
+    report = unchecked(error, name_in(inputs.spec), shlex.join(["gpu-repro", *inputs.arguments()]))
+    report = replace(report, shard=None if inputs.text("merge") else inputs.shard())
+    with contextlib.suppress(OSError, UserError):  # a full disk must not keep the comment from being replaced
+        inputs.out.mkdir(parents=True, exist_ok=True)
+        output_folder.write_report(report, inputs.out)
+    return report
+
+
+def _publish(inputs: Inputs) -> int:
+    env, out = inputs.env, inputs.out
+    try:
+        report = read_report(out)
+    except UserError:
+        report = _write_unchecked(inputs, UserError("The check ended without a report.", "See the log of the job."))
+    workflow_commands.append(
+        env, "GITHUB_STEP_SUMMARY", render_markdown(report, source_url(report, env), SUMMARY_BYTES)
+    )
+    modes = (case.modes[Mode.DETERMINISTIC] for case in report.cases if Mode.DETERMINISTIC in case.modes)
+    costs = [cost.ratio for mode in modes if (cost := mode.cost)]
+    shard = f"-shard-{report.shard.index}-of-{report.shard.count}" if report.shard else ""
+    outputs = {
+        "verdict": report.verdict,
+        "cost": f"{max(costs):.2f}" if costs else "",
+        "report": str(out / "report.json"),
+        "artifact": artifact_name(report.name) + shard if inputs.switch("upload") else "",
+    }
+    workflow_commands.append(env, "GITHUB_OUTPUT", "".join(f"{name}={value}\n" for name, value in outputs.items()))
+    if inputs.backend == CONTAINER and not inputs.text("merge"):
+        from gpu_repro.execute.backends.container.engine import Engine
+
+        with contextlib.suppress(UserError):  # without an engine there is nothing to remove
+            Engine(out).sweep()
+    if not report.shard:  # the job that merges speaks for them all
+        workflow_commands.annotate_report(report)
+        if inputs.switch("comment"):
+            _comment(report, inputs)
+    return (report.verdict if inputs.switch("fail") else Verdict.PASS).exit_code
+
+
+def _comment(report: Report, inputs: Inputs) -> None:
+    try:
+        print(one_line(post_comment(report, inputs.env)))
+    except Exception as error:  # whatever the server answered, the verdict stands
+        workflow_commands.annotate(
+            "warning", f"The comment was not posted. The report is in the job's summary.\n{error}"
+        )
+
+
+def artifact_name(name: str) -> str:
+    """Two specs must not get the same one."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]", "-", name)[:60]
+    return f"gpu-repro-{safe}" + ("" if safe == name else f"-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}")
+
+
+def _relay(inputs: Inputs) -> int:
+    if not inputs.text("out"):
+        raise UserError("The input `results` is missing.", "Give it the `path` of actions/download-artifact.")
+    folders = _downloaded(inputs.out)[:MAX_RELAYED]
+    if not folders:
+        workflow_commands.annotate("warning", f"There is no report in {inputs.out}, so no comment was changed.")
+    by_name: dict[str, list[tuple[str, Report]]] = {}
+    errors = []
+    for folder in folders:
+        try:
+            report = read_report(folder)
+            by_name.setdefault(report.name, []).append((folder.name, report))
+        except UserError as error:
+            errors.append(error)
+    for found in by_name.values():
+        whole = next((report for _, report in found if not report.shard), None)
+        try:
+            print(one_line(post_comment(whole or merge(found), inputs.env)))
+        except UserError as error:
+            errors.append(error)
+    for failure in errors:
+        workflow_commands.annotate("error", str(failure))
+    return (Verdict.ERROR if errors else Verdict.PASS).exit_code

@@ -1,0 +1,71 @@
+"""`gpu-repro exec`: become the user's command, with a recipe held against it."""
+
+import json
+import os
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from gpu_repro.errors import UserError
+from gpu_repro.execute.backends.interface import PROBE
+from gpu_repro.model.enums import Mode
+from gpu_repro.plan.modes import FLAGS, VARIABLES
+from gpu_repro.probe.protocol.settings import MAX_SEED, RECIPE_VARIABLE, SEED_VARIABLE
+from gpu_repro.report.recipe_file import FILE, MAX_BYTES, VERSION, read_recipe
+from gpu_repro.util.text import one_line
+
+COMMITTED = Path("gpu-repro.recipe.json")
+SHELL = re.compile(r"#!.*\b(ba|z|da)?sh\b")
+HIDES_US = re.compile(
+    r"\bPYTHONPATH=(?![^\n;]*\$\{?PYTHONPATH)\S*|"
+    r"\bpython[\d.]*( +(-[WX] *[^\s-]\S*|-[abd-ln-zBOP]+))* +-[abd-ln-zBOP]*[IES][a-zA-Z]*\b"
+)
+EXTEND = "Extend PYTHONPATH instead of replacing it, and avoid -I, -E and -S."
+UNCONFIRMED = {
+    "version": VERSION,
+    "mode": Mode.DETERMINISTIC,
+    "flags": FLAGS,
+    "variables": VARIABLES,
+    "replacements": True,
+}
+
+
+def become(command: Sequence[str], given: Path | None, results: Path) -> NoReturn:
+    """Turn this process into `command`, so that its signals, terminal and exit code are the user's."""
+    path = given or next((path for path in (COMMITTED, results / FILE) if path.exists()), None)
+    recipe: dict[str, Any] = read_recipe(path) if path else UNCONFIRMED
+    seed = os.environ.get(SEED_VARIABLE, str(recipe.get("seed", 1)))
+    if not seed.isdecimal() or int(seed) > MAX_SEED:
+        raise UserError(f"{SEED_VARIABLE} is {seed!r}.", f"Set it to a number from 0 to {MAX_SEED}.")
+    source = f"from {path}" if path else "with our kernels; no check has confirmed a recipe here"
+    print(one_line(f"gpu-repro: holding {recipe.get('mode', 'the')} mode, {source}"), file=sys.stderr, flush=True)
+    if hidden := _hides_us(command):
+        warning = f"warning: `{hidden}` hides gpu-repro from Python, so the flags may not be held. {EXTEND}"
+        print(one_line(warning), file=sys.stderr, flush=True)
+    ours = {
+        RECIPE_VARIABLE: json.dumps(recipe),
+        SEED_VARIABLE: seed,
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(PROBE / "boot"), os.environ.get("PYTHONPATH")])),
+    }
+    for kind in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
+        signal.signal(kind, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), {**os.environ, **recipe["variables"], **ours})
+    except OSError as error:
+        advice = "Check that it is on PATH. For a script, name the interpreter too: python train.py"
+        raise UserError(f"Cannot start '{command[0]}': {error.strerror}.", advice) from None
+
+
+def _hides_us(command: Sequence[str]) -> str | None:
+    """What in the command, or in a shell script that it names, would keep our `sitecustomize` from loading."""
+    texts = [" ".join(command)]
+    for word in command[:2]:
+        if os.path.isfile(word) and os.access(word, os.R_OK):
+            with open(word, encoding="utf-8", errors="replace") as file:
+                text = file.read(MAX_BYTES)
+            if word.endswith(".sh") or SHELL.match(text):
+                texts.append(re.sub(r"(?m)^\s*#.*", "", text))
+    return next((match[0] for text in texts if (match := HIDES_US.search(text))), None)

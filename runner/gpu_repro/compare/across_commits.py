@@ -1,0 +1,150 @@
+"""Compare what two versions of a script trained, whatever they call things and however they split their modules."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from gpu_repro.compare.divergence import Difference, earliest
+from gpu_repro.compare.metric_gaps import step_of
+from gpu_repro.compare.saved_results import mismatches, uncounted_parts
+from gpu_repro.model.metric_names import is_result
+from gpu_repro.recording.metrics.readings import Reading
+from gpu_repro.recording.process_record import AT_EXIT, Entry, Process, Step
+from gpu_repro.recording.run_folder import Recording
+
+RESULTS = ("initial", "loss", "weights", "final")
+
+
+Side = Sequence[Recording]
+Doubt = str  # something that differs, and that a harmless change can move too
+
+
+def first_change(base: Recording, head: Recording) -> Difference | None:
+    before, now = ([process for process in side.trainers if not process.pooled] for side in (base, head))
+    if len(before) != len(now):
+        return Difference(0, "processes")
+    found = [next(_changes(old, new), None) for old, new in zip(before, now, strict=True)]
+    return earliest([*found, _pool_change(base, head)])
+
+
+def _pool_change(base: Recording, head: Recording) -> Difference | None:
+    """Chance decides which worker gets which task, so only the work as a whole can be compared."""
+    before, now = (Counter(value for _, _, value in _pool_work(side)) for side in (base, head))
+    if before == now:
+        return None
+    new = (Difference(step, kind) for step, kind, value in _pool_work(head) if value not in before)
+    return earliest(new) or Difference(head.step_count, "length")
+
+
+def _pool_work(result: Recording) -> Iterator[tuple[int, str, object]]:
+    for process in (process for process in result.trainers if process.pooled):
+        kinds = ("output",) if process.unit == "forward" else ("loss", "gradients")
+        for number, step in enumerate(process.steps()):
+            for entry in (entry for entry in step.entries if entry.kind in kinds):
+                values = process.fingerprints(entry).values() if entry.names else [entry.digest]
+                yield from ((number, entry.kind, value) for value in values)
+
+
+def _changes(old: Process, new: Process) -> Iterator[Difference]:
+    shared, rank = min(old.step_count, new.step_count), new.role.get("rank")
+    kinds = (*RESULTS, "output") if new.unit == "forward" else RESULTS
+    for number, (a, b) in enumerate(zip(old.steps(), new.steps(), strict=False)):
+        if number > shared and old.step_count != new.step_count:
+            break
+        for kind in kinds:
+            if changed := changed_tensors(old, a.of_kind(kind), new, b.of_kind(kind)):
+                name = changed[0] or None
+                after = number > shared and kind not in AT_EXIT
+                yield Difference(min(number, shared), kind, name, len(changed) - 1 if name else 0, rank, after)
+    if old.step_count != new.step_count or old.unit != new.unit:
+        yield Difference(shared + 1, "length", rank=rank)
+
+
+def changed_tensors(old: Process, before: list[Entry], new: Process, now: list[Entry]) -> list[str]:
+    """The names of the tensors that have new values; an empty one where there are no names."""
+    if [entry.digest for entry in before] == [entry.digest for entry in now]:
+        return []
+    if not any(entry.names for entry in (*before, *now)):
+        return [""]
+    values = Counter(value for entry in before for value in old.fingerprints(entry).values())
+    unmatched = []
+    for name, value in (pair for entry in now for pair in new.fingerprints(entry).items()):
+        if values[value]:
+            values[value] -= 1
+        else:
+            unmatched.append(name)
+    # A tensor that only one side has, such as a constant that became a buffer, changes no other.
+    return unmatched if values.total() else []
+
+
+def products(base: Side, head: Side) -> Iterator[Difference | Doubt]:
+    yield from (Difference(*mismatch, after_last_step=True) for mismatch in mismatches(base[0], head[0]))
+    yield from _undeclared(base, head)
+    trainers = ([process for process in result.trainers if not process.pooled] for result in (*base, *head))
+    for processes in zip(*trainers, strict=False):
+        old, new = processes[: len(base)], processes[len(base) :]
+        yield from _checkpoints(old, new)
+        if new[0].unit != "forward":  # else those calls are its steps
+            yield from _evaluations(old, new)
+    unsteady = {name for side in (base, head) for other in side[1:] for name in uncounted_parts(side[0], other)}
+    yield from (name for name in uncounted_parts(base[0], head[0]) if name not in unsteady)
+
+
+def _undeclared(base: Side, head: Side) -> Iterator[Difference | Doubt]:
+    for name in (*head[0].found, *head[0].extras):
+        old, new = _steady(name, base), _steady(name, head)
+        if old is None or new is None or not old.differs_from(new):
+            continue
+        # Any of several ranks may write a file last, and it may be the same one twice.
+        if is_result(name) and old.schedule == new.schedule and len(head[0].trainers) < 2:
+            yield Difference(step_of(head[0], name), "metric", name, after_last_step=True)
+        else:
+            yield f"{name[:60]} in {new.source}"
+
+
+def _steady(name: str, side: Side) -> Reading | None:
+    first, *others = (result.reading(name) for result in side)
+    return first if first and all(other and not first.differs_from(other) for other in others) else None
+
+
+def _evaluations(base: Sequence[Process], head: Sequence[Process]) -> Iterator[Difference | Doubt]:
+    """The same calls must give the same values. Other calls, as with another batch size, cannot be paired."""
+    last, unpaired = min(base[0].step_count, head[0].step_count), False
+    for number, steps in enumerate(zip(*(process.steps() for process in (*base, *head)), strict=False)):
+        old, new = set(map(_returned, steps[: len(base)])), set(map(_returned, steps[len(base) :]))
+        if old == new or len(old) > 1 or len(new) > 1:
+            continue
+        if len({tuple(shapes for shapes, _ in calls) for calls in old | new}) == 1:
+            yield Difference(min(number, last), "output", rank=head[0].role.get("rank"), after_last_step=number > last)
+            return
+        unpaired = True
+    if unpaired:
+        yield "the calls that evaluate the model"
+
+
+def _returned(step: Step) -> tuple[tuple[str, str], ...]:
+    return tuple(sorted((entry.shapes, entry.digest) for entry in step.entries if entry.shapes))
+
+
+def _checkpoints(base: Sequence[Process], head: Sequence[Process]) -> Iterator[Difference | Doubt]:
+    """Tensors that both sides save after one step must be equal. To save more, less or at other steps may be meant."""
+    saves = list(map(_saves, (*base, *head)))
+    before, now = saves[0], saves[len(base)]
+    for step in sorted(before.keys() & now.keys()):
+        if changed := changed_tensors(base[0], before[step], head[0], now[step]):
+            yield Difference(step, "saved", changed[0], len(changed) - 1, head[0].role.get("rank"))
+            return
+    is_steady = all(len({tuple(one) for one in side}) == 1 for side in (saves[: len(base)], saves[len(base) :]))
+    if is_steady and _values(base[0], before) != _values(head[0], now):
+        yield "which tensors are saved, and when"
+
+
+def _saves(process: Process) -> dict[int, list[Entry]]:
+    saves: dict[int, list[Entry]] = {}
+    for entry in (entry for step in process.steps() for entry in step.of_kind("saved")):
+        saves.setdefault(entry.after or 0, []).append(entry)
+    return saves
+
+
+def _values(process: Process, saves: Mapping[int, list[Entry]]) -> set[tuple[int, int]]:
+    entries = ((step, entry) for step, found in saves.items() for entry in found)
+    return {(step, value) for step, entry in entries for value in process.fingerprints(entry).values()}

@@ -1,0 +1,155 @@
+"""Whether the runs of one mode agree."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpu_repro.compare.divergence import Comparison, Difference, compare
+from gpu_repro.compare.metric_gaps import Spread, comparable, metric_names, spread_of, summarise, tolerance_for
+from gpu_repro.compare.saved_results import differing_files
+from gpu_repro.model.enums import Agreement
+from gpu_repro.model.finding import Problem
+from gpu_repro.model.metric_names import is_result, loosely
+from gpu_repro.model.report import MetricReport
+from gpu_repro.recording.failure import trouble_with
+from gpu_repro.recording.run_folder import Recording
+from gpu_repro.spec.model import Spec, Tolerance
+
+MACHINE = ("device", "torch", "tensorflow", "jax")
+SHOWN = 4  # undeclared metrics in a report; a logger may write hundreds
+
+
+@dataclass(frozen=True)
+class RunsAgreement:
+    level: Agreement
+    first_step: int | None = None
+    first_difference: str | None = None
+    not_tolerated: str | None = None  # why the spec's tolerance does not cover the difference
+    metrics: Mapping[str, MetricReport] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
+    seed: int | None = None  # at which the runs differ most
+    comparison: Comparison = field(default_factory=Comparison)
+
+
+def by_seed(results: Sequence[Recording]) -> dict[int, list[Recording]]:
+    groups: dict[int, list[Recording]] = {}
+    for result in results:
+        groups.setdefault(result.run.seed, []).append(result)
+    return groups
+
+
+def agreement_of(spec: Spec, results: Sequence[Recording]) -> RunsAgreement:
+    """The worst over all seeds."""
+    if problem := next(filter(None, map(trouble_with, results)), None) or _mixed_machines(results):
+        return RunsAgreement(Agreement.ERROR, problems=(problem,))
+    names, groups = metric_names(spec, results), by_seed(results)
+    spreads = {
+        seed: {name: spread_of(name, repeats, tolerance_for(spec, name)) for name in names}
+        for seed, repeats in groups.items()
+    }
+    complete = [name for name in names if all(found[name] for found in spreads.values())]
+    judged = [_for_seed(spec, seed, repeats, spreads[seed]) for seed, repeats in groups.items()]
+    worst = max(judged, key=lambda one: (one.level.rank, -(one.first_step or 0)))
+    reports = {name: summarise([s for found in spreads.values() if (s := found[name])]) for name in complete}
+    return replace(
+        worst,
+        metrics=_shown(results, reports),
+        problems=(
+            *(_missing_metric(name, results) for name in names if name not in complete),
+            *_missing_files(results),
+        ),
+    )
+
+
+def _shown(results: Sequence[Recording], counted: Mapping[str, MetricReport]) -> dict[str, MetricReport]:
+    """All that the spec knows, and a few of the others: first those that differ, then those of an evaluation."""
+    first = results[0]
+    shown = {name: report for name, report in counted.items() if name not in first.found}
+    others = {name: report for name, report in counted.items() if name in first.found}
+    for name in filter(is_result, first.extras):
+        spreads = [spread_of(name, repeats, Tolerance()) for repeats in by_seed(results).values()]
+        if all(spreads) and comparable(name, results):
+            others[name] = summarise([spread for spread in spreads if spread])
+    room, seen = len(shown) + SHOWN, set(map(loosely, shown))
+    for name in sorted(others, key=lambda name: (others[name].max_delta == 0, "train" in name.lower())):
+        if len(shown) < room and loosely(name) not in seen:
+            shown[name] = others[name]
+            seen.add(loosely(name))
+    return shown
+
+
+def _for_seed(
+    spec: Spec, seed: int, repeats: Sequence[Recording], spreads: Mapping[str, Spread | None]
+) -> RunsAgreement:
+    if len(repeats) < 2:
+        raise ValueError("one run agrees with nothing")
+    comparison = compare(*repeats)
+    if (first := comparison.first) is None:
+        return RunsAgreement(Agreement.BITWISE)
+    if comparison.inputs is None and (file := _differing_file(repeats)):
+        comparison = replace(comparison, inputs=file)  # which no tolerance excuses either
+    reason = _not_tolerated(spec, repeats, comparison, spreads) if spec.tolerance else None
+    level = Agreement.WITHIN_TOLERANCE if spec.tolerance and reason is None else Agreement.DIVERGED
+    step = None if first.stepless else first.step
+    return RunsAgreement(level, step, first.describe(), reason, seed=seed, comparison=comparison)
+
+
+def _differing_file(repeats: Sequence[Recording]) -> Difference | None:
+    first = repeats[0]
+    name = next((name for other in repeats[1:] for name in differing_files(first, other)), None)
+    return Difference(first.step_count, "file", name, after_last_step=True) if name else None
+
+
+def _not_tolerated(
+    spec: Spec, repeats: Sequence[Recording], comparison: Comparison, spreads: Mapping[str, Spread | None]
+) -> str | None:
+    if (inputs := comparison.inputs) is not None:
+        step = "" if inputs.part == "file" else f" (step {inputs.step})"
+        return f"no tolerance excuses a difference in {inputs.describe()}{step}"
+    for name, spread in spreads.items():
+        if spread is None or not spread.finite:
+            return f"{name} is not present and finite in every run"
+        tolerance = tolerance_for(spec, name)
+        if not spread.covered and spread.delta <= tolerance.absolute:
+            return f"{name} has more values in one run than in another"
+        if not spread.covered:
+            limit = (
+                "which is beyond its tolerance"
+                if name in spec.tolerance or spec.bare_tolerance
+                else "and it has no tolerance"
+            )
+            return f"{name} differs by {spread.delta:.3g}, {limit}"
+    if repeats[0].trainers and not any(spread and spread.step for spread in spreads.values()):
+        return "no metric was taken after an update"
+    return None
+
+
+def _missing_metric(name: str, results: Sequence[Recording]) -> Problem:
+    result = next(r for r in results if (reading := r.reading(name)) is None or reading.value is None)
+    why = result.readings[name].missing if name in result.readings else "other runs wrote it"
+    return _missing(f"The metric {name} is missing from the {result.run.mode} run: {why}.", "metrics", result)
+
+
+def _missing_files(results: Sequence[Recording]) -> Iterator[Problem]:
+    for entry in results[0].outputs:
+        if result := next((result for result in results if result.outputs[entry].missing), None):
+            why = result.outputs[entry].missing
+            yield _missing(
+                f"The output {entry} of the {result.run.mode} run cannot be compared: {why}.", "outputs", result
+            )
+
+
+def _missing(message: str, key: str, result: Recording) -> Problem:
+    if result.stopped:
+        return Problem(
+            f"{message} We stopped the script after {result.step_count} steps because of `steps`.",
+            "Shorten the script with its own option instead, or raise `steps` past an evaluation.",
+        )
+    return Problem(message, f"Check its entry under `{key}` against {result.folder}/log.txt.")
+
+
+def _mixed_machines(results: Sequence[Recording]) -> Problem | None:
+    seen = {tuple((key, r.versions[key]) for key in MACHINE if key in r.versions) for r in results}
+    if len(seen) < 2:
+        return None
+    listed = "; ".join(sorted(", ".join(f"{key} {value}" for key, value in machine) or "unknown" for machine in seen))
+    return Problem(f"The runs used different machines: {listed}.", "Make the script use one device in every run.")

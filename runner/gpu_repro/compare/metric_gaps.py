@@ -1,0 +1,99 @@
+"""Metrics across runs: their steps, their deltas, and whether a tolerance covers them."""
+
+import bisect
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpu_repro.model.report import MetricReport
+from gpu_repro.recording.run_folder import Recording
+from gpu_repro.spec.model import LOSS, Spec, Tolerance
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One metric over the repeats of one seed."""
+
+    delta: float  # infinite if the runs differ in whether it is finite
+    finite: bool
+    covered: bool
+    last_values: tuple[float, ...]
+    step: int
+
+
+def metric_names(spec: Spec, results: Sequence[Recording]) -> list[str]:
+    """Those that count towards agreement."""
+    declared = [metric.name for metric in spec.metrics]
+    has_loss = all(any(process.has_loss for process in result.trainers) for result in results)
+    found = dict.fromkeys(name for result in results for name in result.found if name not in declared)
+    counted = [name for name in found if comparable(name, results)]
+    return [*([LOSS] if has_loss and LOSS not in declared else []), *declared, *counted]
+
+
+def comparable(name: str, results: Sequence[Recording]) -> bool:
+    """For an undeclared metric. One that is logged by the clock falls on other steps in each run, and tells nothing."""
+    if all(result.has_only_found for result in results):
+        return True  # then a run that stops earlier than another can show in no other way
+    schedules = {(r.run.seed, reading.schedule) if (reading := r.reading(name)) else None for r in results}
+    return None not in schedules and len(schedules) == len({result.run.seed for result in results})
+
+
+def tolerance_for(spec: Spec, name: str) -> Tolerance:
+    return spec.tolerance.get(name) or spec.bare_tolerance or Tolerance()
+
+
+def step_of(result: Recording, name: str) -> int:
+    """How many steps were done when the run wrote this metric."""
+    reading, curves = result.reading(name), [process.curves for process in result.leaders]
+    if reading is None or not curves:
+        return result.step_count
+    if reading.log_offset is not None:
+        return max(bisect.bisect_left(curve.log_size, reading.log_offset) for curve in curves)
+    return max(bisect.bisect_right(curve.clock, reading.written or 0) for curve in curves)
+
+
+def _series(result: Recording, name: str) -> list[Sequence[float]] | None:
+    """The probe's loss is every step of every rank."""
+    if (reading := result.reading(name)) is None:
+        if name != LOSS:
+            return None
+        curves = [(process.pooled, process.curves.loss) for process in result.trainers if process.has_loss]
+        pooled = [value for is_pooled, loss in curves if is_pooled for value in loss]
+        pooled.sort(key=lambda value: (math.isnan(value), value))  # chance decides which worker gets which task
+        return [*(loss for is_pooled, loss in curves if not is_pooled), *([pooled] if pooled else [])]
+    return None if reading.value is None else list(reading.curves or [[reading.value]])
+
+
+def spread_of(name: str, repeats: Sequence[Recording], tolerance: Tolerance) -> Spread | None:
+    """None if a run lacks the metric."""
+    series = [found for result in repeats if (found := _series(result, name))]
+    if len(series) < len(repeats):
+        return None
+    delta, finite, covered = 0.0, True, True
+    for curves in zip(*series, strict=False):
+        for values in zip(*curves, strict=False):
+            if all(map(math.isfinite, values)):
+                low, high = min(values), max(values)
+                delta, covered = max(delta, high - low), covered and tolerance.covers(low, high)
+            else:
+                finite = False
+                delta = delta if len(set(map(repr, values))) == 1 else math.inf
+    step = min(step_of(result, name) for result in repeats)
+    if repeats[0].reading(name) is None:
+        return Spread(delta, finite, covered and finite, tuple(curves[0][-1] for curves in series), step)
+    equally_long = len({tuple(map(len, curves)) for curves in series}) == 1
+    return Spread(delta, finite, covered and finite and equally_long, tuple(curves[-1][-1] for curves in series), step)
+
+
+def summarise(spreads: Sequence[Spread]) -> MetricReport:
+    """Over the seeds."""
+    delta = max(spread.delta for spread in spreads)
+    usable = all(math.isfinite(value) for spread in spreads for value in spread.last_values)
+    means = [statistics.mean(spread.last_values) for spread in spreads] if usable else []
+    return MetricReport(
+        max_delta=delta if math.isfinite(delta) else None,
+        seed_mean=statistics.mean(means) if means else None,
+        seed_std=statistics.stdev(means) if len(means) > 1 else None,
+        step=min(spread.step for spread in spreads),
+    )

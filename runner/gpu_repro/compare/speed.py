@@ -1,0 +1,95 @@
+"""Step times of settings that were run side by side, and the cost of one against another.
+
+Steps within one process share its luck (clocks, memory layout, the core it runs on), so each run counts
+as one observation.
+"""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpu_repro.compare.step_times import FEWEST_STEPS, RunTime, run_times, timed_steps
+from gpu_repro.model.report import Cost
+from gpu_repro.recording.failure import trouble_with
+from gpu_repro.recording.run_folder import Recording
+from gpu_repro.util.student_t import t_critical
+
+# From an interval's low end to its high end. The first holds where it does not even give the sign.
+WIDEST_AROUND_ZERO, WIDEST = 1.35, 2.0
+
+Times = Mapping[str, Mapping[int, Sequence[RunTime]]]  # by setting and seed
+
+
+@dataclass(frozen=True)
+class Timings:
+    times: Times = field(default_factory=dict)
+    steps: Mapping[int, Sequence[int]] = field(default_factory=dict)  # those that were timed, by seed
+    untimed: Mapping[str, str] = field(default_factory=dict)  # why a setting has no time
+
+    def ms(self, setting: str) -> float:
+        return statistics.geometric_mean(run.ms for runs in self.times[setting].values() for run in runs)
+
+    def margin(self, *settings: str) -> float:
+        """Half the 95% interval of the logarithm of one setting's time, or of the ratio of two."""
+        weight = sum(1 / sum(map(len, self.times[setting].values())) for setting in settings)
+        # A few runs can agree by luck more closely than their own steps allow, so the wider of the two counts.
+        estimates = (_between_runs(self.times), _within_runs(self.times))
+        return max(t_critical(freedom) * math.sqrt(variance * weight) for variance, freedom in estimates)
+
+    def interval(self, setting: str, baseline: str) -> Cost:
+        ratio, margin = self.ms(setting) / self.ms(baseline), self.margin(setting, baseline)
+        return Cost(*(round(ratio * math.exp(side * margin), 4) for side in (0, -1, 1)))
+
+    def cost(self, setting: str, baseline: str, limit: float | None = None) -> tuple[Cost | None, str | None]:
+        """The cost, or why there is none. However wide, an interval that is all above `limit` is an answer."""
+        if missing := [name for name in (setting, baseline) if name not in self.times]:
+            return None, self.untimed.get(missing[0], f"the {missing[0]} runs failed")
+        cost = self.interval(setting, baseline)
+        is_wide = cost.high > cost.low * (WIDEST_AROUND_ZERO if cost.low <= 1 <= cost.high else WIDEST)
+        if is_wide and (limit is None or cost.low <= 1 + limit):
+            return None, "step times vary too much for so few runs"
+        return cost, None
+
+
+def measure(settings: Mapping[str, Sequence[Recording]], warmup: int) -> Timings:
+    sound = {
+        name: results
+        for name, results in settings.items()
+        if len(results) > 1 and all(result.trainers and not trouble_with(result) for result in results)
+    }
+    untimed = {
+        name: "ops that the spec allows ran through Python, which is slow"
+        for name, results in sound.items()
+        if results[0].run.changes.permit_refused
+    }
+    runs = [(name, result) for name, results in sound.items() if name not in untimed for result in results]
+    times: dict[str, dict[int, list[RunTime]]] = {name: {} for name, _ in runs}
+    steps: dict[int, list[int]] = {}
+    for seed in dict.fromkeys(result.run.seed for _, result in runs):
+        names = [name for name, result in runs if result.run.seed == seed]
+        curves = [result.trainers[0].curves for _, result in runs if result.run.seed == seed]
+        steps[seed] = timed_steps(curves, warmup)
+        if len(steps[seed]) < FEWEST_STEPS:
+            return Timings(untimed=untimed | dict.fromkeys(times, "too few steps after the warm-up"))
+        for name, time in zip(names, run_times(curves, steps[seed]), strict=True):
+            times[name].setdefault(seed, []).append(time)
+    return Timings(times, steps, untimed)
+
+
+def _between_runs(times: Times) -> tuple[float, int]:
+    """The variance of a run's log time that neither its setting nor its seed explains, and its degrees of freedom."""
+    runs = [(name, seed, run) for name, seeds in times.items() for seed, found in seeds.items() for run in found]
+    rest = [math.log(run.ms) for _, _, run in runs]
+    freedom = len(runs) + 1
+    for keys in ([name for name, _, _ in runs], [str(seed) for _, seed, _ in runs]):
+        means = {key: statistics.fmean(v for k, v in zip(keys, rest, strict=True) if k == key) for key in set(keys)}
+        rest = [value - means[key] for key, value in zip(keys, rest, strict=True)]
+        freedom -= len(means)
+    return sum(value**2 for value in rest) / max(freedom, 1), max(freedom, 1)
+
+
+def _within_runs(times: Times) -> tuple[float, int]:
+    """The same, going by how each run drifts."""
+    runs = [run for seeds in times.values() for found in seeds.values() for run in found]
+    return statistics.fmean(run.variance for run in runs), (FEWEST_STEPS - 1) * len(runs)

@@ -1,0 +1,217 @@
+"""The container engine: reaching it, its images and containers, and what its refusals mean."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import threading
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import docker
+import requests
+from docker.errors import APIError, DockerException, NotFound
+
+from gpu_repro.errors import UserError
+from gpu_repro.execute.backends.local import GRACE_SECONDS
+from gpu_repro.util.signals import uninterrupted
+from gpu_repro.util.text import one_line, printable, shorten
+
+OWNER_LABEL = "gpu-repro.owner"
+TIMEOUT_SECONDS = 120
+COMMIT_SECONDS = 3600  # a layer that holds torch takes minutes
+OUT_OF_MEMORY = "gpu-repro: the container ran out of memory"
+FAILURES = (DockerException, requests.RequestException)
+NO_RUNTIME = ("could not select device driver", "unresolvable cdi devices", "failed to discover gpu vendor")
+
+
+class NoGpu(UserError):
+    """The engine cannot give a container the GPUs that it asked for."""
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    id: str
+    digest: str | None  # only an image that a registry has seen has one
+    config: dict[str, Any]
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {name: value for name, _, value in (entry.partition("=") for entry in self.config.get("Env") or ())}
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.config.get("Labels") or {}
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def _reason(error: Exception) -> str:
+    return shorten(one_line(str(getattr(error, "explanation", None) or error)), 400).rstrip(".")
+
+
+class Engine:
+    def __init__(self, out: Path) -> None:
+        """Containers are labelled with the output folder `out`, which only one check holds at a time."""
+        self._owner = f"{socket.gethostname()}:{out.resolve()}"
+        try:
+            self.api = docker.from_env(timeout=TIMEOUT_SECONDS).api
+            self.info = self.api.info()
+            self.is_podman = "podman" in str(self.api.version().get("Components")).lower()
+        except FAILURES as error:
+            if "Permission denied" in str(error):
+                advice = "Add this user to the `docker` group, or choose the local back end."
+                raise UserError("This user may not use the container engine.", advice) from None
+            raise UserError(
+                f"No container engine answers at {os.environ.get('DOCKER_HOST') or 'the default socket'}.",
+                "Install and start Docker, or use this machine's Python: --backend local, or `backend: local` "
+                "in the Action.",
+            ) from None
+
+    @property
+    def user(self) -> str:
+        """Who writes files that belong to us. In a rootless engine that is the container's root."""
+        rootless = any("rootless" in option for option in self.info.get("SecurityOptions") or ())
+        return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+
+    @property
+    def build_network(self) -> str | None:
+        """An engine without a bridge can download only through the host's network."""
+        with self.talking():
+            names = {network["Name"] for network in self.api.networks()}
+        return None if names & {"bridge", "podman"} else "host"
+
+    @contextlib.contextmanager
+    def talking(self) -> Iterator[None]:
+        try:
+            yield
+        except FAILURES as error:
+            raise _explain(_reason(error)) from None
+
+    def find(self, name: str) -> Image | None:
+        with self.talking():
+            try:
+                found = self.api.inspect_image(name)  # type: ignore[no-untyped-call]
+            except NotFound:
+                return None
+        return Image(name, found["Id"], next(iter(found.get("RepoDigests") or ()), None), found.get("Config") or {})
+
+    def get(self, name: str) -> Image:
+        """Pulls only what is missing, so that a tag does not move between two checks by itself."""
+        if image := self.find(name):
+            return image
+        say(f"- pulling {name}")
+        try:
+            events = self.api.pull(name, stream=True, decode=True)
+            reason = next((event["error"] for event in events if "error" in event), "the pull gave no image")
+        except APIError as error:
+            reason = _reason(error)
+        if image := self.find(name):
+            return image
+        raise UserError(
+            f"There is no image {name} here, and it cannot be pulled: {reason}.",
+            "Check the name under `environment.image`. A private registry needs `docker login` first.",
+        )
+
+    def start(self, image: Image, log: Path, host: dict[str, Any], **options: Any) -> "Container":
+        container = Container(self, log)
+        try:
+            # The engine carries out a request that we walk away from, maybe after our removal has found nothing.
+            with uninterrupted(), self.talking():
+                self.api.create_container(
+                    image.id,
+                    name=container.name,
+                    labels={OWNER_LABEL: self._owner},
+                    host_config=self.api.create_host_config(**host),
+                    **options,
+                )
+                self.api.start(container.name)
+            container.watch()
+        except BaseException:  # a refused GPU shows only at the start, and leaves the container behind
+            container.remove()
+            raise
+        return container
+
+    def commit(self, container: "Container", name: str, config: dict[str, Any]) -> Image:
+        repository, _, tag = name.partition(":")
+        with self.talking():
+            docker.from_env(timeout=COMMIT_SECONDS).api.commit(container.name, repository, tag, conf=config)
+        return self.get(name)
+
+    def sweep(self) -> None:
+        """Remove all containers with our label, also those that a killed check left."""
+        with self.talking():
+            for left in self.api.containers(all=True, filters={"label": f"{OWNER_LABEL}={self._owner}"}):
+                with contextlib.suppress(NotFound):
+                    self.api.remove_container(left["Id"], v=True, force=True)
+
+    def close(self) -> None:
+        """An interrupt may fall between a container's start and the code that would remove it."""
+        with uninterrupted(), contextlib.suppress(UserError):
+            self.sweep()
+
+
+def _explain(reason: str) -> UserError:
+    if any(text in reason.lower() for text in NO_RUNTIME):
+        return NoGpu(
+            f"The container engine has no NVIDIA runtime for these GPUs: {reason}.",
+            "Install the NVIDIA Container Toolkit and restart the engine. To check on the CPU, set `device: cpu`.",
+        )
+    if "unsatisfied condition: cuda" in reason:
+        return NoGpu(f"The NVIDIA driver is too old for the image: {reason}.", "Update it, or use an older image.")
+    if "nvidia-container" in reason:
+        return NoGpu(f"The NVIDIA runtime cannot provide the GPUs: {reason}.", "Compare --gpus with `nvidia-smi -L`.")
+    if "bind source path does not exist" in reason:
+        return UserError(
+            f"The container engine does not see this machine's files: {reason}.",
+            "If this runs in a container itself, mount that path at the same place as on the engine's host.",
+        )
+    return UserError(f"The container engine failed: {reason}.", "`gpu-repro doctor` shows its state.")
+
+
+class Container:
+    def __init__(self, engine: Engine, log: Path) -> None:
+        self.name = f"gpu-repro-{uuid.uuid4().hex[:12]}"  # known before it exists, so that it can always be removed
+        self._engine = engine
+        self._log = log
+        self._ended = threading.Event()
+
+    def watch(self) -> None:
+        def block() -> None:
+            with contextlib.suppress(*FAILURES):  # `wait` asks again, and reports it
+                self._engine.api.wait(self.name, timeout=None)
+            self._ended.set()
+
+        threading.Thread(target=block, daemon=True).start()
+
+    def wait(self, seconds: float) -> int | None:
+        if not self._ended.wait(seconds):
+            return None
+        with self._engine.talking():
+            state = self._engine.api.inspect_container(self.name)["State"]
+        if state["Running"]:  # the connection dropped
+            self._ended.clear()
+            self.watch()
+            return None
+        code: int = state["ExitCode"]
+        if code and state.get("OOMKilled"):
+            with self._log.open("a") as log:
+                log.write(f"\n{OUT_OF_MEMORY}\n")
+        return 128 - code if code - 128 in set(signal.Signals) else code  # as a local process reports a signal
+
+    def close(self) -> None:
+        with contextlib.suppress(*FAILURES):
+            if not self._ended.is_set():
+                self._engine.api.stop(self.name, timeout=GRACE_SECONDS)
+        self.remove()
+
+    def remove(self) -> None:
+        with uninterrupted(), contextlib.suppress(*FAILURES):
+            self._engine.api.remove_container(self.name, v=True, force=True)

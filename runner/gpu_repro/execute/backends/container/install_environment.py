@@ -1,0 +1,142 @@
+"""Add a project's system packages and requirements to an image.
+
+They are installed in a container that is then committed. Unlike a Dockerfile's COPY, this leaves
+neither the project nor a secret in any layer. An editable install points at PROJECT_MOUNT, where
+each run finds its own copy.
+"""
+
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from docker.types import Mount
+
+from gpu_repro.errors import UserError
+from gpu_repro.execute.backends.container import requirements
+from gpu_repro.execute.backends.container.build_image import BUILT_LABEL, REPOSITORY, digest_of
+from gpu_repro.execute.backends.container.engine import OWNER_LABEL, Engine, Image, say
+from gpu_repro.execute.backends.container.launcher import INTO_LOG, read_only
+from gpu_repro.execute.backends.inspect_env import HelperJob, ImageInfo
+from gpu_repro.execute.backends.interface import PROJECT_MOUNT
+from gpu_repro.execute.secrets import forwarded
+from gpu_repro.execute.workspace.project_copy import git_objects
+from gpu_repro.execute.workspace.run_dirs import Workspace
+from gpu_repro.execute.workspace.scratch import remove_tree
+from gpu_repro.spec.environment import Environment
+from gpu_repro.spec.model import Spec
+
+COPIED_LABEL = "gpu-repro.copied"
+PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+HOME = os.path.dirname(requirements.TOOLS)
+VARIABLES = {
+    "HOME": HOME,
+    "DEBIAN_FRONTEND": "noninteractive",
+    "PIP_BREAK_SYSTEM_PACKAGES": "1",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "PIP_NO_CACHE_DIR": "1",
+    "PIP_ROOT_USER_ACTION": "ignore",
+}
+
+
+class EnvironmentInstaller:
+    def __init__(self, engine: Engine, spec: Spec, workspace: Workspace) -> None:
+        self._engine = engine
+        self._spec = spec
+        self._workspace = workspace
+
+    def derive(self, base: Image, python: str, environment: Environment) -> Image:
+        lines = self._lines(python, environment)
+        root, files = self._workspace.root, self._workspace.files()
+        if environment.requirements is None:
+            key = digest_of(root, (), base.id, lines)
+        else:
+            inputs = requirements.inputs(root, files, environment.requirements)
+            key = digest_of(root, inputs, base.id, lines, requirements.top_packages(files))
+        name = f"{REPOSITORY}:env-{key}"
+        if cached := self._engine.find(name):
+            state, *copied = json.loads(cached.labels[COPIED_LABEL])
+            if state == self._state_of(copied):
+                return cached
+        say(f"- installing the spec's environment on top of {base.name}")
+        return self._install(base, lines, environment, name)
+
+    def _state_of(self, copied: list[str]) -> str:
+        """A requirement such as ./vendor/ops is installed as a copy, which must follow its source."""
+        files = [name for name in self._workspace.files() if any(Path(name).is_relative_to(c) for c in copied)]
+        return digest_of(self._workspace.root, files)
+
+    def _lines(self, python: str, environment: Environment) -> list[str]:
+        lines = []
+        if environment.packages:
+            lines += [
+                "apt-get update",
+                f"apt-get install --yes --no-install-recommends {shlex.join(environment.packages)}",
+                "rm -rf /var/lib/apt/lists/*",
+            ]
+        if environment.requirements is not None:
+            file = self._inside(requirements.effective(environment.requirements))
+            lines.append(f"cd {shlex.quote(self._inside(self._spec.workdir))}")
+            lines += requirements.install_lines(python, file, environment.pins.get("torch"))
+        return lines
+
+    def _inside(self, path: Path) -> str:
+        if not path.is_relative_to(self._workspace.root):
+            raise UserError(f"{path} lies outside the project, {self._workspace.root}.", "Move it inside.")
+        return str(PROJECT_MOUNT / path.relative_to(self._workspace.root))
+
+    def _install(self, base: Image, lines: list[str], environment: Environment, name: str) -> Image:
+        job, run_dir = HelperJob(self._workspace.scratch), self._workspace.new_run_dir()
+        # In a file, because a container's own variables would be committed with it.
+        variables = forwarded([*PROXIES, *self._spec.secrets]) | VARIABLES
+        script = [
+            *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+            "umask 022",
+            f"mkdir -p {HOME} {PROJECT_MOUNT}",
+            f"cp -R {shlex.quote(str(run_dir.project))}/. {PROJECT_MOUNT}",
+            *lines,
+            "cd /",
+            shlex.join(job.survey_command),
+            f"rm -rf {HOME} {PROJECT_MOUNT}",
+        ]
+        (job.folder / "install.sh").write_text("\n".join(script) + "\n", errors="surrogateescape")
+        mounts = read_only([run_dir.project, *git_objects(self._workspace.root)])
+        mounts.append(Mount(str(job.folder), str(job.folder), type="bind"))
+        argv = ["sh", "-c", INTO_LOG, str(job.log), "sh", "-e", str(job.folder / "install.sh")]
+        container = self._engine.start(
+            base,
+            job.log,
+            {"mounts": mounts, "network_mode": self._engine.build_network, "init": True},
+            # A commit can put back an entry point, but cannot take one away.
+            **({"entrypoint": argv} if base.config.get("Entrypoint") else {"command": argv}),
+            user="0:0",
+            use_config_proxy=False,
+        )
+        try:
+            while (exit_code := container.wait(1)) is None:
+                pass
+            if exit_code:
+                raise UserError(
+                    f"Installing the spec's `environment` failed. The log ends:\n{job.log_tail()}",
+                    "System libraries go under `environment.packages`, and a private index's token under `secrets`.",
+                )
+            found = job.survey()
+            found.require_torch(environment.pins.get("torch"))
+            return self._engine.commit(container, name, self._config(base, found))
+        finally:
+            container.close()
+            remove_tree(run_dir.folder)
+            remove_tree(job.folder)
+
+    def _config(self, base: Image, found: ImageInfo) -> dict[str, Any]:
+        """The base's own again, with what tells whether the image is still current."""
+        copied = [os.path.relpath(path, PROJECT_MOUNT) for path in found.copied]
+        copied = [path for path in copied if not path.startswith("..")]
+        labels = {BUILT_LABEL: "", OWNER_LABEL: "", COPIED_LABEL: json.dumps([self._state_of(copied), *copied])}
+        return {
+            "Labels": labels,
+            "Entrypoint": base.config.get("Entrypoint"),
+            "Cmd": base.config.get("Cmd") or ([] if base.config.get("Entrypoint") else ["sh"]),
+            "User": base.config.get("User"),
+        }

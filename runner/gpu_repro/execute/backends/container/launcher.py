@@ -1,0 +1,82 @@
+"""Runs as containers. The scratch folder, the data and the probe keep their paths inside."""
+
+import os
+from pathlib import Path
+
+from docker.types import DeviceRequest, Mount
+
+from gpu_repro.execute.backends.container.engine import Container, Engine, Image
+from gpu_repro.execute.backends.container.host_resources import device_names, resources_for
+from gpu_repro.execute.backends.interface import NOTEBOOK, PROBE, PROJECT_MOUNT, REPLACEMENTS, Launch
+from gpu_repro.execute.workspace.project_copy import git_objects
+from gpu_repro.execute.workspace.run_dirs import Workspace
+from gpu_repro.gpu.selection import is_cdi
+
+TEMP_MOUNT = "/gpu-repro/tmp"  # short, because socket paths under TMPDIR have a limit
+# The probe reads the log's size to tie a printed metric to its step, so no pipe may lie in between.
+INTO_LOG = 'exec >>"$0" 2>&1; exec "$@"'
+
+
+class ContainerLauncher:
+    def __init__(self, engine: Engine, image: Image, workspace: Workspace, python: str = "python") -> None:
+        self._engine = engine
+        self._image = image
+        self._workspace = workspace
+        self._python = python
+
+    def python(self) -> str:
+        return self._python
+
+    def cache(self) -> Path:
+        return self._workspace.scratch / "cache"  # one check's code must not leave bytecode for the next
+
+    def start(self, launch: Launch) -> Container:
+        scratch = self._workspace.scratch
+        shared = [path for path in self._workspace.shared_paths() if not path.is_relative_to(scratch)]
+        settings = resources_for(self._engine, self._image, [scratch, *shared])
+        mounts = dict(settings.mounts)
+        (scratch / "home").mkdir(exist_ok=True)
+        env = {"HOME": str(scratch / "home"), "USER": "user", **settings.env, **launch.env}
+        if launch.project is not None:
+            mounts[PROJECT_MOUNT] = str(launch.project)
+        if Path(env.get("TMPDIR", "")).is_relative_to(scratch):
+            mounts[TEMP_MOUNT], env["TMPDIR"] = env["TMPDIR"], TEMP_MOUNT
+        if launch.python_path is not None:
+            behind = (self._image.env | env).get("PYTHONPATH")
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(launch.python_path), behind]))
+        if launch.gpus == ():  # also where nvidia is the default runtime
+            env |= {"NVIDIA_VISIBLE_DEVICES": "void", "CUDA_VISIBLE_DEVICES": ""}
+        code = (PROBE, NOTEBOOK, REPLACEMENTS, *git_objects(self._workspace.root))
+        host = {
+            "mounts": [
+                *(Mount(target, source, type="bind") for target, source in mounts.items()),
+                *read_only([path for path in code if str(path) not in mounts]),
+            ],
+            "device_requests": device_requests(device_names(launch.gpus, self._engine.is_podman)),
+            "shm_size": settings.shared_memory,
+            "group_add": list(settings.groups),
+            "init": True,
+        }
+        return self._engine.start(
+            self._image,
+            launch.log,
+            host,
+            entrypoint=["sh", "-c", INTO_LOG, str(launch.log)],
+            command=list(launch.argv),
+            working_dir=str(launch.cwd),
+            environment=env,
+            user=settings.user,
+            healthcheck={"test": ["NONE"]},
+        )
+
+
+def read_only(paths: list[Path]) -> list[Mount]:
+    return [Mount(str(path), str(path), type="bind", read_only=True) for path in paths]
+
+
+def device_requests(gpus: tuple[str, ...] | None) -> list[DeviceRequest]:
+    if gpus is None:
+        return [DeviceRequest(count=-1, capabilities=[["gpu"]])]
+    if any(map(is_cdi, gpus)):
+        return [DeviceRequest(driver="cdi", device_ids=list(gpus))]
+    return [DeviceRequest(device_ids=list(gpus), capabilities=[["gpu"]])] if gpus else []

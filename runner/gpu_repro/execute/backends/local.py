@@ -1,0 +1,88 @@
+"""Runs as processes of this machine."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+from gpu_repro.errors import UserError
+from gpu_repro.execute.backends.interface import Launch
+from gpu_repro.execute.backends.process_cleanup import MARKER, end_processes
+from gpu_repro.execute.secrets import without_tokens
+
+GRACE_SECONDS = 2  # GitHub allows a cancelled step about 7 in all
+CACHE_ROOM = 64 << 20
+HAS_FRAMEWORK = "import importlib.util as u, sys; sys.exit(not any(map(u.find_spec, ('torch', 'jax', 'tensorflow'))))"
+
+
+class LocalLauncher:
+    def python(self) -> str:
+        return _find_python()
+
+    def cache(self) -> Path | None:
+        folder = Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "gpu-repro").absolute()
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > CACHE_ROOM:
+                return folder.resolve()
+        return None
+
+    def start(self, launch: Launch) -> "_Process":
+        marker = f"{launch.log}:{uuid.uuid4().hex}"  # the path ties it to the scratch folder
+        env = without_tokens(os.environ) | {"PWD": str(launch.cwd), MARKER: marker}
+        if launch.gpus is not None:
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(launch.gpus)
+        env |= launch.env
+        if launch.python_path is not None:
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(launch.python_path), env.get("PYTHONPATH")]))
+        try:
+            with launch.log.open("ab") as log:
+                process = subprocess.Popen(
+                    launch.argv,
+                    cwd=launch.cwd,
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+        except (OSError, ValueError) as error:
+            program = launch.argv[0]
+            advice = "Check that it is on PATH, or activate the environment that has it."
+            if program.endswith((".py", ".sh")):
+                advice = f"Name the interpreter too: {'python' if program.endswith('.py') else 'bash'} {program}"
+            raise UserError(f"Cannot start '{program}': {getattr(error, 'strerror', error)}.", advice) from None
+        return _Process(process, marker)
+
+
+@functools.cache
+def _find_python() -> str:
+    """The user's `python`, unless it has no framework and the one that runs us has torch."""
+    on_path = shutil.which("python") or shutil.which("python3")
+    if on_path is None:
+        return sys.executable
+    if importlib.util.find_spec("torch") is None:
+        return on_path
+    bare = subprocess.run([on_path, "-c", HAS_FRAMEWORK], input=b"", capture_output=True, check=False).returncode
+    return sys.executable if bare else on_path
+
+
+class _Process:
+    def __init__(self, process: subprocess.Popen[bytes], marker: str) -> None:
+        self._process = process
+        self._marker = marker
+
+    def wait(self, seconds: float) -> int | None:
+        try:
+            return self._process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return None
+
+    def close(self) -> None:
+        end_processes(lambda marker: marker == self._marker, [self._process.pid], GRACE_SECONDS)
+        self._process.poll()

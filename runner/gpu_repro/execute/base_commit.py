@@ -1,0 +1,144 @@
+"""The project as it was at another commit. The checkout is only read."""
+
+import contextlib
+import fnmatch
+import os
+import re
+import subprocess
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpu_repro.errors import UserError, closest
+from gpu_repro.execute.active_run import RunContext
+from gpu_repro.execute.executor import prepare
+from gpu_repro.execute.workspace.run_dirs import RunDir, Workspace
+from gpu_repro.execute.workspace.scratch import remove_tree
+from gpu_repro.util.git import git
+from gpu_repro.util.progress import Progress
+from gpu_repro.util.text import some
+
+DEPENDENCIES = (
+    *("*requirements*.txt", "*requirements*.in", "requirements/*", "constraints*.txt", "*.lock", "pylock*.toml"),
+    *("pyproject.toml", "setup.py", "setup.cfg", "Pipfile", "environment*.y*ml", "*Dockerfile*"),
+)
+COMPILED = ("*.c", "*.cc", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp", "*.pyx", "*.rs")
+SOURCES = (".py", ".ipynb", ".sh")
+FULL_ID = re.compile("[0-9a-f]{40,64}")
+SUBMODULE = "160000"  # git's mode for one
+FILES_PER_COMMAND = 500
+
+
+@dataclass(frozen=True)
+class Base:
+    ref: str
+    commit: str = ""
+    workspace: Workspace | None = None
+    changed: tuple[str, ...] = ()  # relative to the project
+    unusable: str | None = None  # why it has no workspace
+    untested: tuple[str, ...] = ()
+    recent: tuple[str, ...] = ()  # files that git does not track, and that are newer than the commit
+
+
+def prepare_base(ref: str, head: RunContext, progress: Progress) -> Base:
+    """Call it before `setup` has run for the head, as the base gets a setup of its own."""
+    root = head.workspace.root
+    if git(root, "rev-parse", "--show-toplevel") != str(root):
+        return Base(ref, unusable="the project is not a git repository")
+    commit = git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    if commit is None and FULL_ID.fullmatch(ref):  # as from a pull request whose base could not be fetched
+        return Base(ref, unusable="this clone does not have that commit; fetch it")
+    if commit is None:
+        raise UserError(f"--against names '{ref}', which is no commit in this clone.", _advice_on(ref, root))
+    try:
+        changed, added = _differences(head, commit)
+        workspace = head.workspace.fork()
+        setup_log = "runs/setup-base"
+        prepare(
+            replace(head, workspace=workspace), progress, setup_log, lambda v: _revert(v, root, commit, changed, added)
+        )
+    except UserError as error:
+        return Base(ref, commit, unusable=error.cause.partition(" Its log ends")[0].rstrip("."))
+    untested, recent = _untested(head, changed), _recent(head.workspace, workspace, commit)
+    return Base(ref, commit, workspace, tuple(changed), untested=untested, recent=recent)
+
+
+def _advice_on(ref: str, root: Path) -> str:
+    names = (git(root, "for-each-ref", "--format=%(refname:short)") or "").split()
+    near = next((name for name in names if name.endswith(f"/{ref}")), None) or closest(ref, names)
+    return f"Did you mean '{near}'?" if near else "Check the name, or fetch it."
+
+
+def _differences(head: RunContext, commit: str) -> tuple[list[str], set[str]]:
+    """The paths at which the working tree differs from `commit`, and those of them that `commit` lacks."""
+    root = head.workspace.root
+    # Unlike `git diff`, this never writes to the index.
+    raw = git(root, "diff-index", "--raw", "-z", "--no-renames", "--ignore-submodules=untracked", commit, "--")
+    if raw is None:
+        raise UserError("git cannot compare the working tree with it.")
+    words = raw.split("\0")
+    # For each path: the mode in `commit` and now, the object in `commit` and now, and a letter for the change.
+    entries = [(path, about.lstrip(":").split()) for about, path in zip(words[::2], words[1::2], strict=False)]
+    same = _only_touched(root, [(path, about[2]) for path, about in entries if about[0] == about[1] != SUBMODULE])
+    entries = [(path, about) for path, about in entries if path not in same]
+    if submodules := [path for path, about in entries if SUBMODULE in about[:2]]:
+        raise UserError(f"the change touches the submodule {submodules[0]}, which we cannot take back.")
+    shared = head.workspace.shared_paths()
+    if data := [path for path, _ in entries if any((root / path).is_relative_to(folder) for folder in shared)]:
+        raise UserError(f"the change touches {data[0]}, which both sides would share as `data`.")
+    # Code that was never committed is part of the change. Other such files are data that both sides need.
+    untracked = (git(root, "ls-files", "-z", "--others", "--exclude-standard") or "").split("\0")
+    new = set(head.workspace.files()).intersection(path for path in untracked if path.endswith(SOURCES))
+    paths = dict(entries)
+    return sorted({*paths, *new}), {path for path, about in entries if about[4] == "A"} | (new - set(paths))
+
+
+def _only_touched(root: Path, files: list[tuple[str, str]]) -> set[str]:
+    """Those of the paths whose content is still the object beside them."""
+    same = set()
+    for start in range(0, len(files), FILES_PER_COMMAND):
+        batch = files[start : start + FILES_PER_COMMAND]
+        objects = (git(root, "hash-object", "--", *(path for path, _ in batch)) or "").split()
+        same |= {path for (path, before), now in zip(batch, objects, strict=False) if before == now}
+    return same
+
+
+def _revert(run_dir: RunDir, root: Path, commit: str, changed: list[str], added: set[str]) -> None:
+    for path in (run_dir.project / name for name in changed):
+        if path.parent.resolve().is_relative_to(run_dir.project):  # a link may lead out of the copy
+            remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+    for folder in sorted({folder for name in added for folder in Path(name).parents[:-1]}, reverse=True):
+        if (run_dir.project / folder).is_dir() and not any((run_dir.project / folder).iterdir()):
+            (run_dir.project / folder).rmdir()  # Python would import it as an empty package
+    kept = b"".join(os.fsencode(name) + b"\0" for name in changed if name not in added)
+    env = os.environ | {"GIT_INDEX_FILE": str(run_dir.folder / "index")}
+    for words in (["read-tree", commit], ["checkout-index", "-f", "-z", "--stdin", f"--prefix={run_dir.project}/"]):
+        done = subprocess.run(["git", "-C", str(root), *words], input=kept, env=env, capture_output=True, check=False)
+        if done.returncode:
+            raise UserError(f"git cannot check it out: {done.stderr.decode(errors='replace').strip()[:200]}")
+
+
+def _recent(head: Workspace, base: Workspace, commit: str) -> tuple[str, ...]:
+    """The new code may have made them, as a cache of features. Those that the base's `setup` wrote are its own."""
+    committed = int(git(head.root, "log", "-1", "--no-show-signature", "--format=%ct", commit, "--") or 0)
+    tracked = (git(head.root, "ls-files", "-z", "--recurse-submodules") or "").split("\0")
+    recent = []
+    for name in set(head.files()).difference(tracked):
+        with contextlib.suppress(OSError):
+            if committed <= head.source_of(name).stat().st_mtime == base.source_of(name).stat().st_mtime:
+                recent.append(name)
+    return tuple(recent)
+
+
+def _untested(head: RunContext, changed: list[str]) -> tuple[str, ...]:
+    def matching(*patterns: str) -> list[str]:
+        return [n for n in changed if any(fnmatch.fnmatchcase(f"/{n}", f"*/{pattern}") for pattern in patterns)]
+
+    spec, reasons = head.spec, []
+    named = {path.name for e in spec.environments for path in (e.requirements, e.dockerfile) if path}
+    if names := matching(*DEPENDENCIES, *named):
+        reasons.append(f"the change to {some(names)}, as the base ran in today's environment")
+    if spec.setup is None and (names := matching(*COMPILED)):
+        reasons.append(f"the change to {some(names)}, unless the script compiles it as it runs")
+    if spec.path and (names := [name for name in changed if head.workspace.root / name == spec.path.resolve()]):
+        reasons.append(f"the change to {names[0]}, as the base ran under today's spec")
+    return tuple(reasons)

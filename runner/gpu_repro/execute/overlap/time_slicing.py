@@ -1,0 +1,200 @@
+"""The host's side of overlapping: runs start up together, and then take turns at stepping.
+
+A round takes every run to the same step. The order is reversed each round, so that drift cancels.
+A run keeps a round behind its leader, so that the second which must lie between them is spent on other turns.
+"""
+
+import fcntl
+import math
+import os
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from gpu_repro.execute.overlap.gpu_locks import GpuLock
+from gpu_repro.execute.supervise import POLL_SECONDS, Ending, Watch, pause
+from gpu_repro.gpu.monitor import Monitor
+from gpu_repro.probe.protocol import turn_taking
+
+FEWEST_TICKS = 5
+# Short turns cancel more of the machine's drift, and long ones lose fewer steps. A card needs some time to be sampled.
+SHORTEST_SECONDS, SHORTEST_ON_A_CARD, LONGEST_SECONDS = 0.06, 0.35, 2.0
+SHARE_OF_THE_PAST = 0.05  # turns grow with the run
+TICKS_PER_PREFETCHED = 8  # a loader's head start from the pause must be a small part of a turn
+LISTEN_SECONDS = 5
+STUCK_SECONDS = 10
+SOON_TICKS, SOON_SHARE = 4, 0.02  # a script may take a few more steps before it looks at the clock
+SPARE_MEMORY = 0.1  # of the host's
+WAITING = (turn_taking.BEHIND, turn_taking.READY, turn_taking.PARKED, turn_taking.LEAVING)
+
+
+class MustRunAlone(Exception):
+    """Its text says why."""
+
+
+class Slot:
+    """One run in the rota. Make it before the run starts."""
+
+    def __init__(self, records: Path, leader: "Slot | None") -> None:
+        self.leader = leader
+        self.lag: int = leader.lag + 1 if leader else 0  # in rounds
+        self.trail = records / turn_taking.TRAIL
+        self.trail.touch()
+        self._records = records
+        self._order = os.open(records / turn_taking.ORDER, os.O_RDWR | os.O_CREAT, 0o644)
+        fcntl.flock(self._order, fcntl.LOCK_EX)
+        self._state_file: int | None = None
+        self.state = turn_taking.State()
+        self.ending: Ending | None = None
+        self.rounds: list[float] = []  # when it finished each
+        self.arrived = math.inf  # when it was done with starting up
+        self.left: float | None = None  # when it was through
+        self.left_after_pause = False  # soon after one, that is
+
+    def read(self) -> None:
+        if self._state_file is None and (self._records / turn_taking.STATE).exists():
+            self._state_file = os.open(self._records / turn_taking.STATE, os.O_RDONLY)
+        if self._state_file is not None and (words := turn_taking.get(self._state_file)):
+            state = turn_taking.State(words[0], *map(int, words[1:]))
+            if (state.request, state.doing) not in self._answered():
+                self.state = state
+        if self.left is None and (self.ending or self.state.doing == turn_taking.LEAVING):
+            self.left = time.time()
+        if self.state.doing in (turn_taking.PARKED, turn_taking.LEAVING):
+            self.arrived = min(self.arrived, time.monotonic())
+
+    def _answered(self) -> list[tuple[int, str]]:
+        """A run that has not yet seen our answer still says that it waits."""
+        words = turn_taking.get(self._order)
+        return [(int(words[0]), doing) for doing in (turn_taking.READY, turn_taking.PARKED)] if words else []
+
+    def answer(self, until: int, doing: str) -> None:
+        turn_taking.put(self._order, self.state.request, until)
+        self.state = self.state._replace(doing=doing)
+
+    def objection(self) -> str | None:
+        if (
+            self.leader
+            and self.state.doing == turn_taking.BEHIND
+            and time.monotonic() > self.leader.arrived + STUCK_SECONDS
+        ):
+            return "the script holds its clock still"  # and a wait counts towards no timeout
+        path = self._records / turn_taking.ALONE
+        return path.read_text() or None if path.exists() else None
+
+    def may_go(self) -> bool:
+        """Only through steps that its leader finished a second ago, as a seed may come from the clock."""
+        if self.leader is None:
+            return True
+        done = self.leader.rounds[len(self.rounds) :]
+        return turn_taking.is_past(done[0] if done else self.leader.left)
+
+    def close(self) -> None:
+        for file in (self._order, self._state_file):
+            if file is not None:
+                os.close(file)
+
+
+class TimeSlicer:
+    def __init__(self, slots: Sequence[Slot], watches: Sequence[Watch], lock: GpuLock, monitor: Monitor):
+        self._slots = slots
+        self._watches = watches
+        self._lock = lock
+        self._listen = monitor.listen  # only while the card is ours, and all our runs are still
+        self._shortest = SHORTEST_ON_A_CARD if monitor.uuids else SHORTEST_SECONDS
+        self._looked = -math.inf
+        self._listened: float | None = None
+        self._targets: list[int] = []  # the tick to which each round goes
+        self._turn: tuple[Slot, float, int] | None = None  # whose it is, since when, and from which tick
+        self._tick_seconds = math.inf
+
+    def run(self, stop: threading.Event) -> list[Ending]:
+        try:
+            if self._lock.try_take():  # the runs are still importing, so this costs nothing
+                self._listen()
+            self._lock.release()
+            while not all(slot.ending for slot in self._slots):
+                if time.monotonic() > self._looked + POLL_SECONDS or all(slot.left for slot in self._slots):
+                    self._look()
+                for slot in self._slots:
+                    slot.read()
+                self._direct()
+                pause(stop, turn_taking.POLL_SECONDS if self._turn else turn_taking.SLOW_POLL_SECONDS)
+        finally:
+            self._lock.release()
+        return [slot.ending for slot in self._slots if slot.ending]
+
+    def _look(self) -> None:
+        self._looked = time.monotonic()
+        several, all_left = len(self._slots) > 1, all(slot.left for slot in self._slots)
+        for slot, watch in zip(self._slots, self._watches, strict=True):
+            slot.ending = slot.ending or watch.look(waiting=slot.state.doing in WAITING and not all_left)
+            slot.read()
+            if reason := slot.objection():
+                raise MustRunAlone(reason)
+            if several and watch.pids - {slot.state.pid}:
+                raise MustRunAlone(turn_taking.PROCESSES)
+            if (
+                slot.ending
+                and slot.state.doing != turn_taking.LEAVING
+                and (several or slot.ending.exit_code == turn_taking.CUT_OFF)
+            ):
+                raise MustRunAlone("a run did not reach its end beside the others")
+        memory = psutil.virtual_memory()
+        if several and not all_left and memory.available < SPARE_MEMORY * memory.total:
+            raise MustRunAlone(turn_taking.MEMORY)
+
+    def _direct(self) -> None:
+        present = [slot for slot in self._slots if slot.left is None]
+        if self._turn is not None:
+            if self._turn[0].state.doing == turn_taking.TURN and self._turn[0] in present:
+                return
+            self._end_turn(*self._turn)
+            if not present and self._lock.try_take():
+                self._listen()
+            self._lock.release()
+        if ready := [slot for slot in present if slot.state.doing == turn_taking.READY]:
+            for slot in ready if self._lock.try_take() else ():
+                slot.answer(0, turn_taking.FREE)
+        elif not present:
+            self._lock.release()
+            for slot in self._slots:
+                slot.answer(0, turn_taking.LEAVING)
+        elif all(slot.state.doing == turn_taking.PARKED for slot in present):
+            self._begin_turn(present)
+
+    def _begin_turn(self, present: Sequence[Slot]) -> None:
+        def place(slot: Slot) -> tuple[int, int, int]:
+            done = len(slot.rounds)
+            return done + slot.lag, slot.lag, self._slots.index(slot) * (-1 if done % 2 else 1)
+
+        slot = min((slot for slot in present if slot.may_go()), key=place, default=None)
+        if slot is None or not self._lock.try_take():
+            return
+        self._listened = self._listened or time.monotonic()
+        if time.monotonic() > self._listened + LISTEN_SECONDS:
+            self._listen()
+            self._listened = time.monotonic()
+        if len(slot.rounds) == len(self._targets):
+            self._targets.append(max(other.state.ticks for other in present) + self._round_length())
+        self._turn = slot, time.monotonic(), slot.state.ticks
+        slot.answer(self._targets[len(slot.rounds)], turn_taking.TURN)
+
+    def _round_length(self) -> int:
+        so_far = self._targets[-1] * self._tick_seconds if self._targets else 0
+        seconds = min(max(self._shortest, SHARE_OF_THE_PAST * so_far), LONGEST_SECONDS)
+        prefetch = max(slot.state.prefetch for slot in self._slots)
+        length = max(FEWEST_TICKS, round(seconds / self._tick_seconds), TICKS_PER_PREFETCHED * prefetch)
+        return length + len(self._targets) % 3  # so that the untimed step does not always fall on one part of a cycle
+
+    def _end_turn(self, slot: Slot, began: float, first_tick: int) -> None:
+        self._turn = None
+        slot.rounds.append(time.time())
+        is_soon = slot.state.ticks - first_tick <= min(SOON_TICKS, SOON_SHARE * first_tick)
+        slot.left_after_pause = slot.left is not None and is_soon
+        if slot.left is None and slot.state.ticks > first_tick:
+            pace = (time.monotonic() - began) / (slot.state.ticks - first_tick)
+            self._tick_seconds = pace if slot is self._slots[0] else min(pace, self._tick_seconds)

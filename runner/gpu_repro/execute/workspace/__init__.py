@@ -1,0 +1,1 @@
+"""The temporary folders of a check. Every run works in a private copy of the project."""

@@ -1,0 +1,120 @@
+"""The scratch folder of one check: a snapshot of the project, and a private view for each run."""
+
+import contextlib
+import copy
+import hashlib
+import itertools
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_repro.errors import UserError
+from gpu_repro.execute.workspace.project_copy import Tree, copy_git, copy_tree, project_root, scan
+from gpu_repro.execute.workspace.scratch import remove_tree
+from gpu_repro.spec.model import Spec
+
+
+@dataclass(frozen=True)
+class RunDir:
+    """All that is private to one run."""
+
+    folder: Path
+    project: Path
+    cwd: Path
+
+    @property
+    def out(self) -> Path:
+        return self.folder / "out"
+
+    @property
+    def temp(self) -> Path:
+        return self.folder / "tmp"
+
+    @property
+    def records(self) -> Path:
+        return self.folder / "records"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+
+class Workspace:
+    def __init__(self, spec: Spec, scratch: Path, out: Path) -> None:
+        self.root = project_root(spec)
+        self.scratch = scratch
+        self._spec = spec
+        self._data = [path.parent.resolve() / path.name for path in spec.data]
+        self._tree: Tree = scan(self.root, self._data, [scratch, out, out / "runs"], spec.workdir)
+        self._numbers = itertools.count(1)
+
+    def fork(self) -> "Workspace":
+        """One that starts as this is now, and can go its own way."""
+        return copy.copy(self)
+
+    def shared_paths(self) -> list[Path]:
+        """What runs reach outside the scratch folder."""
+        return [self.root / name for name in self._tree.shared] + self._data
+
+    def files(self) -> tuple[str, ...]:
+        """What a view gets a copy of, relative to the project."""
+        return self._tree.files
+
+    def source_of(self, name: str) -> Path:
+        """Where a view gets that file from."""
+        return self._tree.root / name
+
+    def new_run_dir(self) -> RunDir:
+        folder = self.scratch / str(next(self._numbers))  # short, because socket paths under TMPDIR have a limit
+        project = folder / "p" / (self.root.name or "project")
+        run_dir = RunDir(folder, project, project / self._spec.workdir.relative_to(self.root))
+        try:
+            copy_tree(self._tree, project)
+            copy_git(self.root, project)
+            for path in (run_dir.out, run_dir.temp, run_dir.records):
+                path.mkdir()
+        except OSError:  # on a full disk, the next try needs the room
+            remove_tree(folder)
+            raise
+        for path in self._data:  # so that ../data still leads there
+            link = Path(os.path.normpath(project / os.path.relpath(path, self.root)))
+            if link.is_relative_to(folder / "p") and not os.path.lexists(link) and path.exists():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(path)
+        return run_dir
+
+    def adopt(self, run_dir: RunDir) -> None:
+        """Start later views from this one, in which `setup` has run."""
+        inside = [path for path in self._data if path.is_relative_to(self.root)]
+        data = [run_dir.project / path.relative_to(self.root) for path in inside]
+        self._tree = scan(run_dir.project, data, [], run_dir.cwd)
+        self._data = [path for path in self._data if path not in inside] + [path.resolve() for path in data]
+
+    def redirect(self, text: str, run_dir: RunDir) -> str:
+        """Turn absolute paths into the project into paths into the view."""
+        if self.root == self.root.parent:
+            return text
+        kept = "|".join(re.escape(f"/{name}") + r"(?![\w.-])" for name in self._tree.shared) or "(?!)"
+        pattern = rf"(?<![\w./-]){re.escape(str(self.root))}(?!{kept})(?![\w.-])"
+        if run_dir.folder.is_relative_to(self.root):
+            pattern = rf"(?!{re.escape(str(self.scratch))}){pattern}"
+        return re.sub(pattern, lambda _: str(run_dir.project), text)
+
+    def data_state(self) -> dict[Path, bytes]:
+        for path in self._data:
+            if not path.exists():
+                advice = "Paths under `data` are relative to `workdir`. `setup` may create them."
+                raise UserError(f"The data path {path} does not exist.", advice)
+        return {path: _state(path) for path in self._data}
+
+
+def _state(path: Path) -> bytes:
+    digest = hashlib.sha256()
+    for folder, folders, names in os.walk(path) if path.is_dir() else [(str(path.parent), [], [path.name])]:
+        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        for name in sorted(names):
+            with contextlib.suppress(OSError):
+                status = os.stat(os.path.join(folder, name))
+                digest.update(ascii((folder, name, status.st_size, status.st_mtime_ns)).encode())
+    return digest.digest()

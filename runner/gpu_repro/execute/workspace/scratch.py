@@ -1,0 +1,130 @@
+"""A scratch folder that goes, with every process started from it, however the check ends."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import socket
+import stat
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpu_repro.execute.backends.process_cleanup import end_processes
+
+PREFIX = "gpu-repro-"
+HURRIED_SECONDS = 2  # GitHub allows a cancelled step about 7 in all
+ROOM_BYTES = 1 << 18
+THREADS, FILES_PER_THREAD = 16, 1000
+# The janitor waits for a line from us. If its input ends without one, we died or left in a hurry.
+JANITOR = 'read -r line || exec "$0" -m gpu_repro.execute.workspace.scratch "$1"'
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    _sweep()
+    folder = Path(tempfile.mkdtemp(prefix=PREFIX)).resolve()
+    with contextlib.ExitStack() as stack:
+        patience = None
+        try:
+            stack.enter_context(_janitor(folder))
+            stack.enter_context(_owned(folder))
+            yield folder
+        except KeyboardInterrupt:
+            patience = HURRIED_SECONDS
+            raise
+        finally:
+            clearing = threading.Thread(target=_clear, args=(folder,), daemon=True)
+            clearing.start()
+            clearing.join(patience)
+
+
+def require_room(folder: Path) -> None:
+    """Raises OSError if the disk is full. Whatever a run wrote there may then be cut short."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.write(bytes(ROOM_BYTES))
+
+
+def remove_tree(folder: Path) -> None:
+    if not folder.is_symlink():
+        _unlink_side_by_side([f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names])
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # the script made something read-only
+        for parent, folders, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in folders):
+                if not os.path.islink(path):
+                    with contextlib.suppress(OSError):
+                        os.chmod(path, stat.S_IRWXU)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unlink_side_by_side(paths: list[str]) -> None:
+    """Once files have reached the disk, each may take a millisecond of waiting, as with the `discard` option."""
+    pending = iter(paths)
+
+    def unlink() -> None:
+        for path in pending:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+
+    count = min(len(paths) // FILES_PER_THREAD, THREADS)
+    threads = [threading.Thread(target=unlink, daemon=True) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def _clear(folder: Path) -> None:
+    end_processes(lambda marker: marker.startswith(os.path.join(folder, "")))
+    remove_tree(folder)
+
+
+@contextlib.contextmanager
+def _janitor(folder: Path) -> Iterator[None]:
+    janitor = subprocess.Popen(
+        ["/bin/sh", "-c", JANITOR, sys.executable, folder],
+        cwd=Path(__file__).parents[3],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        yield
+    finally:
+        if not folder.exists():
+            janitor.communicate(b"\n")
+        elif janitor.stdin is not None:
+            janitor.stdin.close()
+
+
+def _owner_file(folder: Path) -> Path:
+    return folder / f".owner-{socket.gethostname()}"  # a lock may not reach another machine
+
+
+@contextlib.contextmanager
+def _owned(folder: Path) -> Iterator[None]:
+    with (folder / ".owner").open("w") as file:
+        with contextlib.suppress(OSError):  # not every file system has locks
+            fcntl.flock(file, fcntl.LOCK_EX)
+            os.rename(file.name, _owner_file(folder))
+        yield
+
+
+def _sweep() -> None:
+    """Clear the folders of checks that were killed together with their janitors."""
+    for folder in Path(tempfile.gettempdir()).resolve().glob(f"{PREFIX}*"):
+        with contextlib.suppress(OSError):
+            status = folder.lstat()
+            if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid():
+                with _owner_file(folder).open("r+") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    _clear(folder)
+
+
+if __name__ == "__main__":
+    _clear(Path(sys.argv[1]))

@@ -1,0 +1,51 @@
+"""What a check tells the user besides its verdict: findings about the script, and problems with the check itself."""
+
+from dataclasses import dataclass
+
+from gpu_repro.model.enums import Severity
+from gpu_repro.probe.protocol import StrEnum
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something that kept us from judging the runs, or that limits what the verdict means."""
+
+    message: str
+    advice: str = ""
+    log: str = ""
+    severity: Severity = Severity.ERROR
+
+
+class Language(StrEnum):
+    """What the lines of a fix are written in."""
+
+    PYTHON = "python"
+    SHELL = "sh"
+    YAML = "yaml"
+
+
+@dataclass(frozen=True)
+class Fix:
+    """What to do about a finding: advice in words, and perhaps lines to paste."""
+
+    advice: str
+    lines: tuple[str, ...] = ()
+    confirmed_by: int = 0  # identical runs with the change
+    language: Language | None = None  # of `lines`. Reports of version 1.0.0 do not say.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that we found out about the script, with its line if it has one."""
+
+    code: str  # a `Code`, unless a later release wrote the report
+    severity: Severity
+    message: str
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None
+    op: str | None = None
+    module: str | None = None
+    evidence: tuple[str, ...] = ()
+    fix: Fix | None = None
+    allowed: str | None = None  # the reason that the spec's `allow` gives

@@ -1,0 +1,1 @@
+"""From a spec to the cases and runs of a check."""

@@ -1,0 +1,44 @@
+"""The modes, and the switches that each one sets."""
+
+from collections.abc import Mapping
+
+from gpu_repro.model.enums import Mode
+from gpu_repro.probe.protocol.settings import Changes
+from gpu_repro.probe.sources.switches import (
+    BENCHMARK,
+    CUBLAS,
+    CUBLAS_VALUES,
+    CUDNN_DETERMINISTIC,
+    FILL,
+    HASH_SEED,
+    STRICT,
+)
+
+FLAGS = {STRICT: True, BENCHMARK: False, CUDNN_DETERMINISTIC: True}
+
+VARIABLES = {
+    HASH_SEED: "0",
+    CUBLAS: CUBLAS_VALUES[0],  # torch before 2.10 refuses cuBLAS calls without it
+    "TORCHINDUCTOR_DETERMINISTIC": "1",  # no autotuning that changes numerics
+    "NCCL_ALGO": "Ring",  # one order of reduction, whatever the message size and topology
+    "NCCL_PROTO": "Simple",
+    "FLASH_ATTENTION_DETERMINISTIC": "1",  # read by Transformers' wrapper
+    "NVTE_ALLOW_NONDETERMINISTIC_ALGO": "0",  # Transformer Engine
+}
+
+
+def changes_for(mode: Mode, spec_env: Mapping[str, str]) -> Changes:
+    if mode == Mode.AS_WRITTEN:
+        return Changes()
+    own = {name: value for name, value in spec_env.items() if _equally_good(name, value)}
+    if mode == Mode.DETERMINISTIC:
+        return Changes(flags=dict(FLAGS), variables=VARIABLES | own)
+    # Where the running torch needs the cuBLAS variable, the probe sets it.
+    variables = {name: value for name, value in (VARIABLES | own).items() if name != CUBLAS}
+    return Changes(flags=FLAGS | {FILL: False}, variables=variables)
+
+
+def _equally_good(name: str, value: str) -> bool:
+    if name == HASH_SEED:
+        return value.isdecimal()
+    return value in CUBLAS_VALUES if name == CUBLAS else name in ("NCCL_ALGO", "NCCL_PROTO")

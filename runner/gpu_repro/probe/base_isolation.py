@@ -1,0 +1,56 @@
+"""In a run of the base commit, note the ways by which the change could reach it all the same."""
+
+import os
+import sys
+from typing import Any
+
+from .context import Context
+from .user_code import INSTALLED, PROBE, file_of
+
+INSTALLED_COPY, CHECKOUT_READ, RECENT_READ = "installed-copy", "checkout-read", "recent-read"  # kinds of note
+OURS = os.path.dirname(os.path.dirname(PROBE)) + os.sep
+
+
+def install(context: Context) -> None:
+    if context.settings.changed is None:
+        return
+    context.before_exit.append(lambda: _note_installed_copies(context))
+    if context.settings.changes.flags:  # the runs as written are timed, and an audit hook slows all of Python
+        _watch_reads(context)
+
+
+def _note_installed_copies(context: Context) -> None:
+    files = map(file_of, list(sys.modules.values()))
+    loaded = {file.rpartition(INSTALLED)[2] for file in files if INSTALLED in file}
+    for name in context.settings.changed or ():
+        parts = name.split("/")
+        if name.endswith(".py") and any("/".join(parts[start:]) in loaded for start in range(len(parts))):
+            context.record.note(INSTALLED_COPY, None, name)
+
+
+def _watch_reads(context: Context) -> None:
+    """Unlike a wrapper around `open`, the hook also sees the interpreter open the script."""
+    copy, checkout, *mounts = (os.path.join(os.path.realpath(root), "") for root in context.settings.roots)
+    changed = {checkout + name: name for name in context.settings.changed or ()}
+    recent = {root + name: name for root in (copy, *mounts) for name in context.settings.recent}
+
+    @context.record.safely
+    def opened(name: str, flags: int) -> None:
+        try:
+            path = os.path.realpath(name)
+        except (OSError, ValueError):  # the script's own call will fail too
+            return
+        if flags & os.O_TRUNC:  # what it reads there later is its own
+            recent.pop(path, None)
+        elif flags & os.O_WRONLY or path.startswith(OURS):
+            return
+        elif found := recent.pop(path, None):
+            context.record.note(RECENT_READ, None, value=found)
+        elif found := changed.pop(path, None):
+            context.record.note(CHECKOUT_READ, None, found)
+
+    def audit(event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(args[0], str | bytes | os.PathLike):
+            opened(os.fsdecode(args[0]), args[2])
+
+    sys.addaudithook(audit)

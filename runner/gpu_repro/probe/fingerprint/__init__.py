@@ -1,0 +1,1 @@
+"""Hash tensors on their own device, without making the CPU wait for the GPU."""

@@ -1,0 +1,104 @@
+"""Triton kernels for the fingerprint that `mixing.py` defines."""
+
+from collections.abc import Callable
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from . import reference_hash
+
+jit: Callable[..., Callable[[Any], Any]] = triton.jit
+
+WORDS = tl.constexpr(reference_hash.BLOCK_BYTES // 4)
+TILE = tl.constexpr(4096)
+POSITION = tl.constexpr(reference_hash.POSITION)
+FIRST = tl.constexpr(reference_hash.FIRST)
+SECOND = tl.constexpr(reference_hash.SECOND)
+FLAG_BITS = tl.constexpr(reference_hash.FLAG_BITS)
+
+
+@jit()
+def _fold(value: tl.tensor) -> tl.tensor:
+    return value ^ (value.to(tl.uint64, bitcast=True) >> 32).to(tl.int64, bitcast=True)
+
+
+@jit()
+def _mix(words: tl.tensor, at: tl.tensor) -> tl.tensor:
+    return _fold(_fold((words.to(tl.int64) + (at + 1) * POSITION) * FIRST) * SECOND)
+
+
+@jit()
+def _magnitude(words: tl.tensor, at: tl.tensor, upper: tl.tensor, lower: tl.tensor, even: tl.tensor) -> tl.tensor:
+    return tl.maximum(words & upper, (words << 16) & lower) * ((at.to(tl.int32) | even) & 1)
+
+
+@jit()
+def _block(
+    address: tl.tensor, size: tl.tensor, block: tl.tensor, upper: tl.tensor, lower: tl.tensor, even: tl.tensor
+) -> tl.tensor:
+    """The sum of one block's mixed words, and the largest magnitude among them."""
+    count = size // 4
+    first = block.to(tl.int64) * WORDS
+    base = address.to(tl.pointer_type(tl.int32))
+    sums = tl.zeros([TILE], tl.int64)
+    peaks = tl.zeros([TILE], tl.int32)
+    if (first + WORDS <= count) & (address % 16 == 0):
+        aligned = tl.multiple_of((address + first * 4).to(tl.pointer_type(tl.int32)), 16)
+        for offset in range(0, WORDS, TILE):
+            at = first + offset + tl.arange(0, TILE)
+            words = tl.load(aligned + offset + tl.arange(0, TILE))
+            sums += _mix(words, at)
+            peaks = tl.maximum(peaks, _magnitude(words, at, upper, lower, even))
+    else:
+        for offset in range(0, tl.minimum(count - first, WORDS).to(tl.int32), TILE):
+            at = first + offset + tl.arange(0, TILE)
+            words = tl.load(base + at, at < count, 0)
+            sums += tl.where(at < count, _mix(words, at), 0)
+            peaks = tl.maximum(peaks, _magnitude(words, at, upper, lower, even))
+    total = tl.sum(sums)
+    peak = tl.max(peaks)
+    if (block == 0) & (size % 4 != 0):  # the last one to three bytes, padded with zeros
+        byte = tl.arange(0, 4)
+        tail = tl.load(address.to(tl.pointer_type(tl.uint8)) + count * 4 + byte, byte < size % 4, 0)
+        word = tl.sum(tail.to(tl.int32) << (8 * byte))
+        total += _mix(word, count)
+        peak = tl.maximum(peak, _magnitude(word, count, upper, lower, even))
+    return total, peak
+
+
+@jit(do_not_specialize=["table_address", "rows", "out_address"])
+def fingerprint_many(table_address: tl.int64, rows: tl.int32, out_address: tl.int64) -> None:
+    """The table holds seven runs of `rows` numbers: addresses, sizes, first blocks, and the four of
+    mixing.FLOATS. The output starts as zeros, one for each row."""
+    table = table_address.to(tl.pointer_type(tl.int64))
+    out = out_address.to(tl.pointer_type(tl.int64))
+    program = tl.program_id(0)
+    row = program * 0
+    end = row + rows
+    while end - row > 1:
+        middle = (row + end) // 2
+        reached = tl.load(table + 2 * rows + middle) <= program
+        row = tl.where(reached, middle, row)
+        end = tl.where(reached, end, middle)
+    entry = table + row
+    total, peak = _block(
+        tl.load(entry),
+        tl.load(entry + rows),
+        program - tl.load(entry + 2 * rows),
+        tl.load(entry + 3 * rows).to(tl.int32),
+        tl.load(entry + 4 * rows).to(tl.int32),
+        tl.load(entry + 6 * rows).to(tl.int32),
+    )
+    tl.atomic_add(out + row, total << FLAG_BITS, sem="relaxed")
+    infinity = tl.load(entry + 5 * rows)
+    if peak >= infinity:
+        tl.atomic_or(out + row, tl.where(peak > infinity, 3, 1).to(tl.int64), sem="relaxed")
+
+
+@jit(do_not_specialize=["address", "size", "slot"])
+def fingerprint_one(address: tl.int64, size: tl.int64, slot: tl.int64) -> None:
+    """Adds into the number at the address `slot`, without the flags. It needs no table."""
+    zero = tl.program_id(0) * 0
+    total, _ = _block(address, size, tl.program_id(0), zero, zero, zero)
+    tl.atomic_add(slot.to(tl.pointer_type(tl.int64)), total << FLAG_BITS, sem="relaxed")

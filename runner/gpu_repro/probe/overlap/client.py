@@ -1,0 +1,157 @@
+"""The run's side of overlapping: start up and warm up beside the others, then step only in its turns."""
+
+import fcntl
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..protocol import turn_taking
+from ..protocol.settings import Settings
+from .stagger import LAST, Stagger
+
+MEMORY_SHARE = 0.6  # if all runs' caches together would take more of the card, each is emptied between turns
+
+
+class Turns:
+    """Does nothing in a run that has the machine to itself, or in a child process."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._pid: int | None = None
+        self._free = True
+        self._request = self._ticks = self._until = self._settling = 0
+        self.prefetch = 0
+        if settings.company:
+            self._open()
+
+    def _open(self) -> None:
+        folder = self._settings.records
+        try:
+            self._state = os.open(os.path.join(folder, turn_taking.STATE), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+        except FileExistsError:
+            return
+        self._order = os.open(os.path.join(folder, turn_taking.ORDER), os.O_RDONLY)
+        self._trail = Stagger(os.path.join(folder, turn_taking.TRAIL), self._settings.leader, self._stay_behind)
+        self._pid = os.getpid()
+        self._say(turn_taking.FREE)
+        self._trail.reach("start")
+        sys.meta_path.insert(0, self)
+
+    @property
+    def active(self) -> bool:
+        return self._pid is not None and self._pid == os.getpid()
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        """Finds nothing. Imports are the points at which a follower checks its distance."""
+        self.reach(name)
+
+    def reach(self, point: str) -> None:
+        """The more points there are, the more closely a follower can follow."""
+        if self._free and self.active and threading.current_thread() is threading.main_thread():
+            self._trail.reach(point)
+
+    def warm_up(self) -> None:
+        """Before the first use of the model. Another check may be timing steps on this card."""
+        if self.active and self._free and not self._request:
+            self._trail.reach("warm-up")
+            self._ask(turn_taking.READY)
+            self._say(turn_taking.FREE)
+
+    def claim(self) -> None:
+        """Go on only in turns. Kernels that are chosen by timing need that from the start."""
+        if self.active and self._free:
+            self._park()
+
+    def tick(self, steps: int) -> bool:
+        """Between two steps. Returns whether the next one can be timed."""
+        if not self.active:
+            return True
+        self._ticks += 1
+        if self._free and steps + 1 < self._settings.warmup:
+            self._trail.reach(f"step {self._ticks}")
+        elif self._free or self._ticks >= self._until:
+            self._park()
+        self._settling -= 1
+        return not self._free and self._settling < 0
+
+    def leave(self) -> None:
+        """The runs end together, since tearing one down would disturb the timing of the next."""
+        if self.active:
+            self._rest()
+            self._pid = None
+            self._ask(turn_taking.LEAVING)
+
+    def alone(self, reason: str) -> None:
+        """Sharing could change this run. Never returns in one that shares: the host starts it again."""
+        if self._settings.company > 1 or (self._settings.company and reason == turn_taking.MEMORY):
+            folder = self._settings.records
+            os.write(os.open(os.path.join(folder, turn_taking.ALONE), os.O_WRONLY | os.O_CREAT, 0o644), reason.encode())
+            self._order = os.open(os.path.join(folder, turn_taking.ORDER), os.O_RDONLY)
+            self._wait_until(lambda: False)
+
+    def _park(self) -> None:
+        self._rest()
+        self._until = self._ask(turn_taking.PARKED)
+        self._settling = 1 + self.prefetch  # the card was idle, and the loader's workers have got ahead
+        self._say(turn_taking.TURN)
+
+    def _rest(self) -> None:
+        torch: Any = sys.modules.get("torch")
+        cuda = getattr(torch, "cuda", None)
+        if getattr(cuda, "_initialized", False) and not self._make_room(cuda):
+            self.alone(turn_taking.MEMORY)
+        if self._free:
+            self._free = False
+            self._trail.reach(LAST)
+
+    def _make_room(self, cuda: Any) -> bool:
+        """Returns whether memory has been enough. Short of it, cuDNN silently takes other kernels."""
+        for card in range(cuda.device_count()):
+            stats = cuda.memory_stats(card)
+            if stats.get("num_ooms") or stats.get("num_alloc_retries"):
+                return False
+            reserved = stats.get("reserved_bytes.all.current", 0)
+            if reserved and not cuda.is_current_stream_capturing():
+                try:
+                    cuda.synchronize(card)
+                except RuntimeError:  # the script's own CUDA error, which it will meet itself
+                    continue
+                if reserved * self._settings.company > MEMORY_SHARE * cuda.get_device_properties(card).total_memory:
+                    cuda.empty_cache()
+        return True
+
+    def _ask(self, doing: str) -> int:
+        """Waits for the host's answer: the tick up to which we may go."""
+        self._request += 1
+        self._say(doing)
+        answer: list[str] = []
+
+        def answered() -> bool:
+            answer[:] = turn_taking.get(self._order)
+            return answer[:1] == [str(self._request)]
+
+        self._wait_until(
+            answered, turn_taking.POLL_SECONDS if doing == turn_taking.PARKED else turn_taking.SLOW_POLL_SECONDS
+        )
+        return int(answer[1])
+
+    def _stay_behind(self, is_clear: Callable[[], bool]) -> None:
+        self._say(turn_taking.BEHIND)
+        self._wait_until(is_clear)
+        self._say(turn_taking.FREE)
+
+    def _wait_until(self, condition: Callable[[], bool], poll: float = turn_taking.SLOW_POLL_SECONDS) -> None:
+        while not condition():
+            try:
+                fcntl.flock(self._order, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(poll)
+            else:  # the host is gone, and nobody else will end us
+                self._pid = None
+                os._exit(turn_taking.CUT_OFF)
+
+    def _say(self, doing: str) -> None:
+        turn_taking.put(self._state, *turn_taking.State(doing, os.getpid(), self._request, self._ticks, self.prefetch))

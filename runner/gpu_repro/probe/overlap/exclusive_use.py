@@ -1,0 +1,40 @@
+"""Signs that a script needs the machine to itself, and signs that it chooses kernels by timing them."""
+
+import sys
+from typing import Any
+
+from ..context import Context
+from ..patching import Function
+from ..protocol import turn_taking
+
+SEARCHES = ("max_autotune", "max_autotune_gemm", "max_autotune_pointwise", "coordinate_descent_tuning")
+
+
+def install(context: Context) -> None:
+    turns = context.turns
+    if not context.settings.company:
+        return
+
+    def alone(reason: str) -> Function:
+        def call(original: Function, *args: Any, **kwargs: Any) -> Any:
+            turns.alone(reason)
+            return original(*args, **kwargs)
+
+        return call
+
+    def tune(original: Function, *args: Any, **kwargs: Any) -> Any:
+        turns.claim()
+        return original(*args, **kwargs)
+
+    def lower(original: Function, *args: Any, **kwargs: Any) -> Any:
+        """Ordinary compiling is work for the CPU, and goes on side by side."""
+        if any(getattr(sys.modules["torch._inductor.config"], name, False) for name in SEARCHES):
+            turns.claim()
+        return original(*args, **kwargs)
+
+    for framework in ("jax", "tensorflow"):  # they take most of the card as they start
+        context.after_import(framework, lambda _: turns.alone(turn_taking.FRAMEWORK))
+    context.patch("torch.distributed.distributed_c10d", "rendezvous", alone(turn_taking.PROCESSES))
+    context.patch("torch.cuda", "mem_get_info", alone(turn_taking.MEMORY))  # it may size its batches by the answer
+    context.patch("triton.runtime.autotuner", "Autotuner._bench", tune)
+    context.patch("torch._inductor.graph", "GraphLowering.run", lower)

@@ -1,0 +1,59 @@
+"""Lead the project's imports into the run's own copy.
+
+Code imported from the checkout would miss what `setup` made and the edits that we try, and all runs
+would share what it writes beside itself. In a run of the base commit it would be the new code.
+"""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+
+from .context import Context
+from .patching import Bystander
+from .user_code import INSTALLED, OUR_CODE
+
+
+def install(context: Context) -> None:
+    changed, roots = context.settings.changed, context.settings.roots
+    if len(roots) < 2:  # it runs in place
+        return
+    finder = _IntoTheCopy(roots[0], roots[1], is_base=changed is not None)
+    sys.path[:] = map(finder.moved, sys.path)
+    sys.meta_path.insert(0, finder)
+
+
+class _IntoTheCopy(Bystander):
+    """An editable install leads to the checkout, by a path entry or by a finder of its own."""
+
+    def __init__(self, copy: str, checkout: str, is_base: bool) -> None:
+        super().__init__()
+        self._is_base = is_base
+        self._copy = os.path.join(copy, "")
+        self._checkout = os.path.join(checkout, "")
+
+    def moved(self, path: str) -> str:
+        real = os.path.join(os.path.realpath(path), "") if os.path.isabs(path) else ""
+        if not real.startswith(self._checkout) or real.startswith((self._copy, *OUR_CODE)) or INSTALLED in real:
+            return path
+        moved = os.path.normpath(self._copy + real.removeprefix(self._checkout))
+        shared = os.path.realpath(moved) == os.path.realpath(path)  # `data`, or an environment inside the project
+        return moved if not shared and (self._is_base or os.path.exists(moved)) else path
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name.startswith("_gpu_repro"):
+            return None
+        if path is not None and not self._is_base:  # a submodule follows its package
+            return None
+        spec = self.ask_the_others(name, path, target)
+        if spec is None or not spec.has_location or not spec.origin or self.moved(spec.origin) == spec.origin:
+            if spec and not spec.has_location and spec.submodule_search_locations:  # a namespace package
+                spec.submodule_search_locations = list(map(self.moved, spec.submodule_search_locations))
+            return spec
+        if not os.path.exists(self.moved(spec.origin)):
+            raise ModuleNotFoundError(f"No module named {name!r} at the base commit", name=name)
+        return importlib.util.spec_from_file_location(name, self.moved(spec.origin))

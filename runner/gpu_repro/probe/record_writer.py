@@ -1,0 +1,89 @@
+"""One process's record: JSON lines, per-tensor fingerprints beside them, and a live status.
+
+Every write goes straight to the file, so a killed process loses nothing and a forked one
+repeats nothing. docs/results.md describes the format.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import sys
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+from .protocol.settings import RECORD_VERSION, Site
+
+P = ParamSpec("P")
+NOTES_PER_SITE = 20  # a data set that seeds once per sample must not fill the disk
+
+
+class Record:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._begin()
+        os.register_at_fork(after_in_child=self._begin)
+
+    def _begin(self) -> None:
+        self.steps = 0
+        self.broken = self._mute = False
+        self._started = time.time()
+        self._files: dict[str, int] = {}
+        self._notes: Counter[object] = Counter()
+
+    def _file(self, suffix: str) -> int:
+        if suffix not in self._files:
+            path = os.path.join(self._folder, f"{int(self._started * 1e6)}-{os.getpid()}{suffix}")
+            append = 0 if suffix == ".status" else os.O_APPEND
+            self._files[suffix] = os.open(path, os.O_WRONLY | os.O_CREAT | append, 0o644)
+            if suffix == ".jsonl":
+                self.write({"t": "process", "version": RECORD_VERSION, "started": self._started})
+        return self._files[suffix]
+
+    def _append(self, suffix: str, data: bytes) -> None:
+        while data and not self._mute:
+            data = data[os.write(self._file(suffix), data) :]
+
+    def write(self, *entries: dict[str, Any]) -> None:
+        self._append(".jsonl", "".join(json.dumps(entry) + "\n" for entry in entries).encode())
+
+    def write_tensors(self, data: bytes) -> None:
+        self._append(".bin", data)
+
+    def status(self, state: str) -> None:
+        os.pwrite(self._file(".status"), f"{self.steps:12d} {state:12}".encode(), 0)
+
+    def note(self, kind: str, site: Site | None, what: str = "", value: str = "", **detail: Any) -> None:
+        """Something that happened during the step in progress."""
+        self._notes[kind, site, what] += 1
+        if self._notes[kind, site, what] <= NOTES_PER_SITE:
+            entry = {"t": "note", "kind": kind, "site": site, "what": what, "value": value}
+            try:
+                self.write({**entry, "step": self.steps + 1, "detail": detail})
+            except OSError:
+                self.fault()
+
+    def fault(self) -> None:
+        """Our own failure must not reach the script, and must not pass for a clean run either."""
+        if self.broken:
+            return
+        self.broken = True
+        try:
+            self.write({"t": "fault", "text": traceback.format_exc()})
+        except OSError as error:
+            self._mute = True  # even if there is room again. The record will have no end, which the host notices.
+            with contextlib.suppress(Exception):  # the log lies on the same disk
+                print(f"gpu-repro: cannot write the record: {error}", file=sys.stderr)
+
+    def safely(self, function: Callable[P, object]) -> Callable[P, None]:
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> None:
+            try:
+                function(*args, **kwargs)
+            except Exception:
+                self.fault()
+
+        return call

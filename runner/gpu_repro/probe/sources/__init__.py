@@ -1,0 +1,1 @@
+"""Sources of variation between runs. Each module records its source, and can control it for an experiment."""

@@ -1,0 +1,100 @@
+"""Scripts whose steps we cannot see: TensorFlow's and JAX's determinism settings, and what a process used."""
+
+import os
+import platform
+import sys
+from types import ModuleType
+from typing import Any
+
+from ..context import Context
+from ..patching import Function, around
+from ..protocol.settings import FIXED_SEED, Seeding
+from .switches import STRICT
+
+TENSORFLOW, JAX = "tensorflow", "jax"
+XLA_FLAG = "--xla_gpu_deterministic_ops=true"
+RAN, UNSEEDED = "ran", "unseeded-tensorflow"  # kinds of note
+
+
+def install(context: Context) -> None:
+    strict, first_process = bool(context.settings.changes.flags.get(STRICT)), os.getpid()
+    context.after_import(TENSORFLOW, lambda tensorflow: _seed_tensorflow(context, tensorflow))
+    if strict:
+        context.after_import(TENSORFLOW, lambda tensorflow: _hold_tensorflow(context, tensorflow))
+    context.after_import(JAX, lambda jax: _watch_jax(context, jax, strict))
+    context.before_exit.append(lambda: _note_exit(context) if os.getpid() == first_process else None)
+
+
+def _seed_tensorflow(context: Context, tensorflow: Any) -> None:
+    if context.settings.seeding != Seeding.SCRIPT:
+        tensorflow.random.set_seed(context.settings.seed)
+    elif context.pinned("global", TENSORFLOW):
+        tensorflow.random.set_seed(FIXED_SEED)
+
+
+def _hold_tensorflow(context: Context, tensorflow: Any) -> None:
+    def get_seed(original: Function, op_seed: object) -> Any:
+        # TensorFlow now refuses a draw that has no seed. Let it vary instead, so that the runs show its effect.
+        try:
+            return original(op_seed)
+        except RuntimeError:
+            if op_seed is not None:
+                raise
+            context.record.note(UNSEEDED, context.sites.here())
+            return original(int.from_bytes(os.urandom(3), "little") + 1)
+
+    tensorflow.config.experimental.enable_op_determinism()
+    if seeds := sys.modules.get("tensorflow.python.framework.random_seed"):
+        around(seeds, "get_seed", get_seed)
+
+
+def _watch_jax(context: Context, jax: ModuleType, strict: bool) -> None:
+    started = False
+
+    @context.record.safely
+    def note_device(clients: dict[str, Any]) -> None:
+        cards = [client.local_devices()[0].device_kind for name, client in clients.items() if name != "cpu"]
+        _note_run(context, {JAX: jax.__version__, "device": cards[0] if cards else "CPU"})
+
+    def backends(original: Function) -> Any:
+        nonlocal started
+        if started:
+            return original()
+        if strict:
+            _add_xla_flag()  # XLA reads its flags here, and the script may have set its own since the import
+        clients, started = original(), True
+        note_device(clients)
+        return clients
+
+    if strict:
+        _add_xla_flag()
+    if hasattr(bridge := sys.modules.get("jax._src.xla_bridge"), "backends"):
+        around(bridge, "backends", backends)
+
+
+def _add_xla_flag() -> None:
+    flags = os.environ.get("XLA_FLAGS", "")
+    if not flags.endswith(XLA_FLAG):
+        os.environ["XLA_FLAGS"] = f"{flags} {XLA_FLAG}".lstrip()
+
+
+def _note_run(context: Context, versions: dict[str, str]) -> None:
+    """This note tells the host that the probe was there, and that there were no torch steps to miss."""
+    context.record.note(RAN, None, versions={"python": platform.python_version(), **versions})
+
+
+def _note_exit(context: Context) -> None:
+    if (versions := _tensorflow_in_use()) or "torch" not in sys.modules:
+        _note_run(context, versions)
+
+
+def _tensorflow_in_use() -> dict[str, str]:
+    """Other libraries import TensorFlow just because it is installed, so it must also have started."""
+    eager = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
+    if eager is None or not getattr(eager, "_initialized", False):
+        return {}
+    config = sys.modules[TENSORFLOW].config
+    cards = [
+        config.experimental.get_device_details(gpu).get("device_name") for gpu in config.get_visible_devices("GPU")
+    ]
+    return {TENSORFLOW: sys.modules[TENSORFLOW].__version__, "device": (cards[0] or "GPU") if cards else "CPU"}

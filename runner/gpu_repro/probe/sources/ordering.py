@@ -1,0 +1,46 @@
+"""Note choices that timing makes: results taken as they finish, and autotuned kernels. Pin those named."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..context import Context
+from ..patching import Function
+
+
+def install(context: Context) -> None:
+    def unordered(what: str) -> bool:
+        """Returns whether this use is to be put in order."""
+        site = context.sites.here()
+        context.record.note("unordered", site, what)
+        return context.pinned("unordered", site)
+
+    def create_loader(original: Function, loader: Any, *args: Any, **kwargs: Any) -> None:
+        original(loader, *args, **kwargs)
+        if not getattr(loader, "in_order", True):
+            loader.in_order = unordered("DataLoader")
+
+    def imap_unordered(original: Function, pool: Any, *args: Any, **kwargs: Any) -> Any:
+        return pool.imap(*args, **kwargs) if unordered("imap_unordered") else original(pool, *args, **kwargs)
+
+    def as_completed(original: Function, fs: Any, *args: Any, **kwargs: Any) -> Any:
+        def in_order() -> Iterator[Any]:
+            for future in list(fs):
+                yield from original([future], *args, **kwargs)
+
+        return in_order() if unordered("as_completed") else original(fs, *args, **kwargs)
+
+    def autotune(original: Function, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        kernel = tuner.base_fn.__name__
+        if context.pinned("autotune", kernel):
+            tuner.configs = tuner.configs[:1]
+        known = len(tuner.cache)
+        result = original(tuner, *args, **kwargs)
+        if len(tuner.cache) > known:
+            context.record.note("autotune", context.sites.here(), kernel, str(tuner.best_config))
+        return result
+
+    context.patch("torch.utils.data.dataloader", "DataLoader.__init__", create_loader)
+    context.patch("multiprocessing.pool", "Pool.imap_unordered", imap_unordered)
+    context.patch("concurrent.futures", "as_completed", as_completed)
+    context.patch("triton.runtime.autotuner", "Autotuner.run", autotune)
+    context.after_import("torch._inductor.compile_fx", lambda _: context.record.note("compiler", None))

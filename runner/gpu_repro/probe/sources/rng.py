@@ -1,0 +1,176 @@
+"""Note how generators are seeded and where they draw on the OS, and pin those that are named."""
+
+import gc
+import os
+import random
+import sys
+import threading
+from types import ModuleType
+from typing import Any
+
+from ..context import Context
+from ..patching import Function, around
+from ..protocol.settings import AFTER_FORK, FIXED_SEED, MAX_SEED, Seeding
+from ..user_code import calling_modules
+from .rng_first_use import FirstUse
+
+# Their seeds follow from another generator's, name temporary files, or serve torch's compiler.
+PLUMBING = ("torch.", "tempfile", "multiprocessing.", "sympy.")
+ENTROPY_PATH = ("random", "secrets", "uuid")
+PASSING = (*ENTROPY_PATH, "torch._compile", "torch._dynamo.eval_frame")  # Dynamo wraps manual_seed
+
+
+def install(context: Context) -> None:
+    _Entropy(context).install()
+
+
+class _Entropy:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._settings = context.settings
+        self._inside = threading.local()  # one seeding call makes others
+        self._first_use = FirstUse(context)
+        self._streams: dict[object, random.Random] = {}
+
+    def install(self) -> None:
+        self._start("random", random.seed)
+        self._wrap(random, "seed", "random", "a")
+        self._wrap(random.Random, "seed", "random.Random", "a", private=True, at=1)
+        if self._context.pinned("global", AFTER_FORK):
+            os.register_at_fork(after_in_child=lambda: self._quietly(random.seed, FIXED_SEED))
+        if self._settings.changes.scout or self._settings.changes.pins:
+            around(random, "_urandom", self._urandom)
+            around(os, "urandom", self._urandom)
+        self._context.after_import("numpy.random", self._watch_numpy)
+        self._context.after_import("torch", self._watch_torch)
+
+    def _start(self, generator: str, seed: Function) -> None:
+        if self._settings.seeding != Seeding.SCRIPT:
+            self._quietly(seed, self._settings.seed)
+        elif self._context.pinned("global", generator):
+            self._quietly(seed, FIXED_SEED)
+        elif self._settings.changes.scout:
+            self._first_use.watch(generator)
+
+    def _watch_numpy(self, numpy_random: ModuleType) -> None:
+        self._start("numpy", numpy_random.seed)
+        self._wrap(numpy_random, "seed", "numpy", "seed")
+        self._wrap(numpy_random, "default_rng", "numpy.random.default_rng", "seed", private=True)
+        # Every NumPy generator that gets no seed asks this function for one.
+        if hasattr(numpy_random.bit_generator, "randbits"):
+            around(numpy_random.bit_generator, "randbits", self._numpy_entropy)
+        if self._settings.changes.scout or self._settings.changes.pins:
+            state = _Opened(numpy_random.MT19937)
+            self._wrap(state, "_legacy_seeding", "numpy.random.RandomState", "seed", private=True, at=1)
+
+    def _watch_torch(self, torch: Any) -> None:
+        self._start("torch", torch.manual_seed)
+        torch.manual_seed = self._wrap(torch.random, "manual_seed", "torch", "seed")
+        torch.seed = around(torch.random, "seed", self._torch_reseed)
+        for name in ("manual_seed", "manual_seed_all"):
+            self._wrap(torch.cuda, name, "cuda", "seed")
+        if self._settings.changes.scout or self._settings.changes.pins:
+            generator = _Opened(torch.Generator)
+            self._wrap(generator, "manual_seed", "torch.Generator", "seed", private=True, at=1)
+            around(generator, "seed", self._torch_entropy)
+
+    def _quietly(self, function: Function, *args: Any, **kwargs: Any) -> Any:
+        before, self._inside.active = self._nested(), True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._inside.active = before
+
+    def _nested(self) -> bool:
+        return getattr(self._inside, "active", False)
+
+    def _wrap(self, owner: Any, name: str, generator: str, keyword: str, private: bool = False, at: int = 0) -> Any:
+        """`at` and `keyword` say where the seed is among the arguments."""
+
+        def seed(original: Function, *args: Any, **kwargs: Any) -> Any:
+            if self._nested():
+                return original(*args, **kwargs)
+            self._first_use.check()
+            value = args[at] if len(args) > at else kwargs.pop(keyword, None)
+            value = self._choose(generator, value, private)
+            try:
+                return self._quietly(original, *args[:at], value, *args[at + 1 :], **kwargs)
+            finally:
+                self._first_use.seeded(generator, args[0] if at else None)
+                for callback in self._context.after_seeding if generator == "torch" else ():
+                    callback()
+
+        return around(owner, name, seed)
+
+    def _choose(self, generator: str, value: object, private: bool) -> object:
+        """Note a seeding call, and return the seed that it is to use."""
+        caller = next((name for name in calling_modules() if name not in PASSING), "")
+        if caller.startswith(PLUMBING):
+            return value
+        site = self._context.sites.here()
+        kind = "private" if private and value is None else "seed"
+        self._context.record.note(kind, site, generator, _show(value), caller=self._context.sites.caller())
+        if self._context.pinned(kind, site):
+            return FIXED_SEED
+        if self._settings.seeding == Seeding.OVERRIDE and hasattr(value, "__index__") and not private:
+            return (value.__index__() + self._settings.seed) % (MAX_SEED + 1)
+        return value
+
+    def _numpy_entropy(self, original: Function, bits: int) -> object:
+        if not self._nested() and self._choose("numpy.random", None, private=True) is not None:
+            return FIXED_SEED
+        return self._quietly(original, bits)
+
+    def _torch_reseed(self, original: Function) -> Any:
+        self._first_use.check()
+        self._first_use.seeded("torch")
+        if self._choose("torch", None, private=False) is not None:
+            return self._quietly(sys.modules["torch"].manual_seed, FIXED_SEED).initial_seed()
+        return self._quietly(original)
+
+    def _torch_entropy(self, original: Function, generator: Any) -> Any:
+        if not self._nested() and self._choose("torch.Generator", None, private=True) is not None:
+            return self._quietly(generator.manual_seed, FIXED_SEED).initial_seed()
+        return original(generator)
+
+    def _urandom(self, original: Function, size: int) -> Any:
+        """`os.urandom`, `SystemRandom`, `secrets` and `uuid4`, where the user's own code calls them."""
+        frame: Any = sys._getframe()
+        while frame and frame.f_globals.get("__name__", "").startswith(
+            (*ENTROPY_PATH, str(__package__).rpartition(".")[0])
+        ):
+            frame = frame.f_back
+        if self._nested() or frame is None or self._context.sites[frame.f_code.co_filename] is None:
+            return original(size)
+        site = self._context.sites.innermost(frame)
+        self._context.record.note("os-entropy", site)
+        if not self._context.pinned("os-entropy", site):
+            return original(size)
+        if site not in self._streams:
+            self._streams[site] = self._quietly(random.Random, FIXED_SEED)
+        return self._streams[site].randbytes(size)
+
+
+def _show(value: object) -> str:
+    """A seed as text that is equal between runs exactly when the seed is."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    value = getattr(value, "entropy", value)
+    simple = value is None or isinstance(value, int | float | str | bytes | list | tuple)
+    return repr(value)[:200] if simple else type(value).__name__
+
+
+class _Opened:
+    """Lets a method of a class written in C be replaced. Only diagnostic runs do this."""
+
+    def __init__(self, cls: type) -> None:
+        vars(self)["_class"] = cls
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._class, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        import ctypes
+
+        gc.get_referents(vars(self._class))[0][name] = value
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(self._class))

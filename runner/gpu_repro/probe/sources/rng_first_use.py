@@ -1,0 +1,99 @@
+"""Find the line that first draws from a global generator that nobody has seeded.
+
+After each line of the user's code we look whether the generator's state has moved. That sees draws
+made by any library, in Python or C, and wraps none of them. Only scouting runs pay for it.
+"""
+
+import os
+import random
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from ..context import Context
+from ..protocol.settings import AFTER_FORK, Site
+
+
+def _numpy_state() -> object:
+    state = sys.modules["numpy.random"].get_state(legacy=False)["state"]
+    return (state["pos"], state["key"][0]) if "key" in state else str(state)
+
+
+def _torch_state() -> object:
+    import ctypes
+
+    from ..no_tracing import without_tracing
+
+    state = without_tracing(sys.modules["torch"].default_generator.get_state)
+    return ctypes.string_at(state.data_ptr(), 64)  # the seed, the position and the first words
+
+
+def _cuda_state() -> object:
+    try:
+        return sum(generator.get_offset() for generator in sys.modules["torch"].cuda.default_generators)
+    except RuntimeError:  # during CUDA-graph capture
+        return 0
+
+
+STATES: dict[str, Callable[[], object]] = {
+    "random": random.getstate,
+    AFTER_FORK: random.getstate,
+    "numpy": _numpy_state,
+    "torch": _torch_state,
+    "cuda": _cuda_state,
+}
+ALSO = {"torch": ("cuda",), "random": (AFTER_FORK,)}
+
+
+class FirstUse:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._watched: dict[str, object] = {}
+        self._line: Site | None = None
+        if context.settings.changes.scout:
+            sys.settrace(self._on_call)
+            threading.settrace(self._on_call)
+            os.register_at_fork(after_in_child=self._after_fork)
+            context.before_exit.append(self.check)
+
+    def watch(self, generator: str) -> None:
+        for name in (generator, "cuda") if generator == "torch" else (generator,):
+            self._watched[name] = STATES[name]()
+
+    def seeded(self, generator: str, instance: object = None) -> None:
+        """`instance` is the object whose method was called, which may be a global generator after all."""
+        names = [generator, *ALSO.get(generator, ())]
+        if generator == "torch.Generator":
+            torch = sys.modules["torch"]
+            names = ["torch"] if instance is torch.default_generator else []
+            names += ["cuda"] if any(instance is default for default in torch.cuda.default_generators) else []
+        for name in names:
+            self._watched.pop(name, None)
+
+    def check(self) -> None:
+        for name, before in list(self._watched.items()):
+            if (state := STATES[name]()) == before:
+                continue
+            if self._line is not None and self._context.sites.is_import(self._line):
+                self._watched[name] = state  # a library drew a number while it was imported
+            elif self._watched.pop(name, None) is not None:
+                self._context.record.note("unseeded", self._line, "torch" if name == "cuda" else name)
+
+    def _after_fork(self) -> None:
+        self._watched.pop("random", None)
+        self._watched.pop("cuda", None)
+        self.watch(AFTER_FORK)
+
+    def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
+        return self._on_line if self._context.sites[frame.f_code.co_filename] is not None else None
+
+    def _on_line(self, frame: FrameType, event: str, arg: object) -> Any:
+        try:
+            self.check()
+            self._line = self._context.sites.innermost(frame.f_back if event == "return" else frame)
+        except Exception:
+            self._watched.clear()
+            self._context.record.fault()
+        return self._on_line

@@ -1,0 +1,59 @@
+"""Where the user's code may take the order of a set. These are only leads: the host tries each one."""
+
+import ast
+import itertools
+from collections.abc import Iterator
+
+from ..context import Context
+from ..protocol.settings import Site
+
+SET_METHODS = {"union", "intersection", "difference", "symmetric_difference"}
+SET_OPERATORS = (ast.BitOr, ast.BitAnd, ast.BitXor, ast.Sub)
+TAKE_ORDER = {"list", "tuple", "enumerate", "zip", "iter", "map", "filter", "fromkeys", "join", "extend", "array"}
+
+
+def note_set_uses(context: Context) -> None:
+    for name, source in sorted(context.sites.loaded_sources().items()):
+        lines = source.splitlines(keepends=True)
+        starts = list(itertools.accumulate(map(len, lines), initial=0))
+        starts[0] = 3 if source.startswith(b"\xef\xbb\xbf") else 0
+        tree = ast.parse(source)
+        for node in _ordered_sets(tree):
+            begin = starts[node.lineno - 1] + node.col_offset
+            end = starts[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0)
+            before = source[starts[node.lineno - 1] : begin].lstrip()
+            after = source[end : starts[node.end_lineno or 0]].rstrip()
+            fixed = (before + b"sorted(" + source[begin:end] + b")" + after).decode(errors="replace")
+            context.record.note("set-use", Site(name, node.lineno), value=fixed, begin=begin, end=end)
+        for call in ast.walk(tree):
+            if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id == "hash":
+                context.record.note("hash-call", Site(name, call.lineno))
+
+
+def _called(node: ast.AST | None) -> str:
+    function = node.func if isinstance(node, ast.Call) else None
+    return getattr(function, "id", "") or getattr(function, "attr", "")
+
+
+def _ordered_sets(tree: ast.AST) -> Iterator[ast.expr]:
+    names: set[str] = set()
+
+    def is_set(node: ast.AST | None) -> bool:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, SET_OPERATORS):
+            return any(is_set(side) or _called(side) == "keys" for side in (node.left, node.right))
+        if isinstance(node, ast.Name | ast.Attribute):
+            return ast.unparse(node) in names
+        return isinstance(node, ast.Set | ast.SetComp) or _called(node) in {"set", "frozenset", *SET_METHODS}
+
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and is_set(node.value):
+            names.update(map(ast.unparse, node.targets if isinstance(node, ast.Assign) else [node.target]))
+    for node in ast.walk(tree):
+        taken: list[ast.expr] = []
+        if isinstance(node, ast.For | ast.comprehension):
+            taken = [node.iter]
+        elif isinstance(node, ast.Starred):
+            taken = [node.value]
+        elif isinstance(node, ast.Call) and _called(node) in TAKE_ORDER:
+            taken = node.args
+        yield from filter(is_set, taken)

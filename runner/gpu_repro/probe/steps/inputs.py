@@ -1,0 +1,56 @@
+"""Tell the data that a model is given from what a model computed."""
+
+import weakref
+from typing import Any
+
+import torch
+
+from ..fingerprint.tensors import PLAIN, tensors_in
+
+LOADER_SAMPLE = 1 << 12  # values per tensor; a whole batch is hashed when it reaches the model
+CALLS_TO_LEARN = 16
+
+
+class ModelInputs:
+    """An output that comes back in is not data, even when it is detached: a hidden state, a fake image."""
+
+    def __init__(self) -> None:
+        self._outputs: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._given: list[Any] = []
+        self._calls_left = CALLS_TO_LEARN
+
+    @property
+    def alert(self) -> bool:
+        """A lone model that has not been fed its own output by now is spared the bookkeeping."""
+        return self._calls_left > 0
+
+    def wake(self) -> None:
+        self._calls_left = CALLS_TO_LEARN
+
+    def data_in(self, inputs: object) -> list[torch.Tensor]:
+        tensors = [tensor for tensor in tensors_in(inputs) if not tensor.requires_grad]
+        if not self.alert:
+            return tensors
+        self._given = list(map(_storage, tensors))
+        data = [tensor for tensor, storage in zip(tensors, self._given, strict=True) if storage not in self._outputs]
+        self._calls_left = self._calls_left - 1 if len(data) == len(tensors) else CALLS_TO_LEARN
+        if not self.alert:
+            self._given = []
+        return data
+
+    def came_out(self, outputs: list[torch.Tensor]) -> None:
+        given, self._given = self._given, []
+        for storage in map(_storage, outputs if self.alert else ()):
+            if storage is not None and not any(storage is other for other in given):
+                self._outputs.add(storage)
+
+
+def sample(tensor: torch.Tensor) -> torch.Tensor:
+    """Enough of a loader's batch to know it again."""
+    if tensor.is_cuda or _storage(tensor) is None or tensor.is_nested or tensor.numel() <= LOADER_SAMPLE:
+        return tensor
+    return tensor.detach().reshape(-1)[:: tensor.numel() // LOADER_SAMPLE | 1]
+
+
+def _storage(tensor: torch.Tensor) -> Any:
+    return tensor.untyped_storage() if type(tensor) in PLAIN and tensor.layout is torch.strided else None

@@ -1,0 +1,329 @@
+"""Turn what the script does (calls, backward passes, updates) into fingerprints and steps."""
+
+import itertools
+import operator
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from types import NoneType
+from typing import Any
+
+import torch
+
+from ..context import Context
+from ..fingerprint.fingerprinter import Fingerprinter
+from ..fingerprint.tensors import tensors_in
+from ..no_tracing import compiling, tracing, without_tracing
+from ..protocol.settings import StepUnit
+from ..sources.switches import flags_in_force
+from . import process_info, step_limit
+from .inputs import ModelInputs, sample
+from .journal import Journal
+from .timer import Elapsed, StepTimer
+from .weights import Named, Weights, state_of
+from .workload import Workload, graph_of
+
+FORWARD, BACKWARD, OPTIMIZER = StepUnit  # as globals, because every step reads them
+FLUSH_STEPS, FLUSH_SECONDS = 16, 1.0
+
+Observation = tuple[Callable[..., None], tuple[Any, ...]]
+
+
+class Observer:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._record = context.record
+        self.fingerprinter = Fingerprinter(os.path.join(context.settings.cache or context.settings.scratch, "kernels"))
+        self.weights = Weights(on_death=self._on_death)
+        self.has_optimizer = False
+        self._inherited: list[object] = []
+        self._begin()
+        os.register_at_fork(after_in_child=self._begin)
+
+    def _begin(self) -> None:
+        # Freeing the parent's CUDA events in a forked child would abort it.
+        self._inherited.append({key: value for key, value in vars(self).items() if key != "_inherited"})
+        self.thread = threading.get_ident()
+        self.depth = 0  # inside a module, a loader or a backward pass, module calls are not outermost
+        self.in_backward = False
+        self.in_update = False
+        self.captured: list[Observation] | None = None  # during CUDA-graph capture
+        self._journal = Journal(self._context, self.fingerprinter)
+        self._clock = StepTimer(self.fingerprinter)
+        self.busy = self._ended = self._stopped = False
+        self.unit: StepUnit | None = None
+        self._limit: int | None = None
+        self._flags: object = None
+        self._initial: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
+        self._models: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
+        self._unscaled: torch.Tensor | None = None
+        self._leaves: list[torch.Tensor] = []
+        self._weights_due = False
+        self._last_model: Callable[[], object] = lambda: None
+        self._new_model = False
+        self._flushed = 0.0
+        self.feeds = ModelInputs()
+        self._workload = Workload()
+
+    def observe(self, method: Callable[..., None], *args: Any) -> None:
+        """The one way in. Whatever goes wrong in `method` stays out of the script."""
+        if self._stopped and method in (self.before_backward, self.after_update, self._step_call):
+            step_limit.leave_now()
+        if self.busy or self._ended or self._record.broken:
+            return
+        if tracing():
+            if method == self.before_backward and not compiling():
+                self._record.note("unseen-backward", None)
+            return
+        if self.captured is not None:
+            self.captured.append((method, args))
+            return
+        self.busy, began = True, time.perf_counter()
+        try:
+            without_tracing(method, *args)
+            self._clock.own_seconds += time.perf_counter() - max(began, self._clock.started or 0)
+        except Exception:
+            self._record.fault()
+        finally:
+            self.busy = False
+        if self._stopped:
+            step_limit.unwind()
+
+    def at_exit(self) -> None:
+        self.captured = None
+        self.observe(self.finish)
+
+    def is_model_call(self, module: torch.nn.Module) -> bool:
+        """Losses, metrics and transforms have no parameters, and what they get is not the batch."""
+        elsewhere = threading.get_ident() != self.thread
+        if (elsewhere and self.unit is not None) or torch.utils.data.get_worker_info() is not None:
+            return False
+        if self._last_model() is module:
+            return True
+        if not isinstance(module, torch.jit.ScriptModule) and next(state_of(module, "_parameters"), None) is None:
+            return False
+        self._last_model, self._new_model = weakref.ref(module), True
+        return True
+
+    @property
+    def _step_call(self) -> Callable[..., None] | None:
+        return self.before_forward if self.unit == FORWARD else None
+
+    def aside(self) -> None:
+        """The script evaluates or saves, which is no part of a step's time."""
+        self._clock.aside = not self.busy or self._clock.aside
+
+    def loaded(self, batch: object, loader: Any, seconds: float) -> None:
+        self._close_manual_update()
+        tensors = tensors_in(batch)
+        if workers := getattr(loader, "_num_workers", 0):
+            self._context.turns.prefetch = workers * loader._prefetch_factor
+        rows = _rows(tensors)
+        self._journal.data("loader", list(map(sample, tensors)), rows=rows, wait=round(seconds * 1e3, 3))
+
+    def before_forward(self, module: torch.nn.Module, inputs: object, training: bool) -> None:
+        self._close_manual_update()
+        if self._new_model:
+            self._new_model = False
+            self.feeds.wake()
+            self.weights.notice(module, changed=False)
+        if self._starting():
+            self._begin_work()
+            if training:
+                self._models[id(module)] = module
+            self._first_sight([*state_of(module, "_parameters"), *state_of(module, "_buffers")])
+        elif training and id(module) not in self._models:  # the next fold, or the next stage
+            self._models[id(module)] = module
+            self._first_sight([tensor for tensor in state_of(module, "_parameters") if tensor.requires_grad])
+        data = self.feeds.data_in(inputs)
+        self._journal.data("batch" if training else "input", data, rows=_rows(data))
+        if not training and self.unit not in (None, FORWARD):
+            # A teacher's call is part of the step. So is a generator's, which stays in training mode.
+            self._clock.aside |= id(module) in self._models and not module.training
+        elif self._workload.looks_left:
+            self._workload.look_at_call(module, data)
+            self._context.turns.reach("first forward")
+        if training and self._clock.aside:
+            self._clock.resume()
+
+    def _begin_work(self) -> None:
+        if torch._C._get_cudnn_benchmark() and torch.cuda.is_initialized():
+            self._context.turns.claim()
+        self._context.turns.warm_up()
+
+    def after_forward(self, module: torch.nn.Module, output: object, training: bool) -> None:
+        counts = self.unit in (None, FORWARD)
+        elapsed = self._clock.stop() if counts else None
+        outputs = tensors_in(output)
+        self.feeds.came_out(outputs)
+        if self._starting():
+            self._first_sight(list(state_of(module, "_parameters")))  # a lazy module has only now made them
+        if not training:
+            self._journal.data("output", outputs)
+        elif counts:
+            self._journal.data("output", outputs, only=FORWARD)
+        if elapsed is not None:
+            self._close_step(FORWARD, elapsed)
+            self._stop_if_due()
+
+    def reseeded(self) -> None:
+        """What a script does before it seeds and trains, such as trying the shapes, is not its result."""
+        if self.unit == FORWARD:
+            self._initial.clear()
+            self._journal.plain({"t": "reseeded"})
+
+    def saved(self, content: object) -> None:
+        """A checkpoint can hold what no module does, such as averaged weights in a dict."""
+        site = self._context.sites.here()
+        tensors = [tensor for tensor in tensors_in(content) if tensor.is_floating_point()]
+        if self.unit is not None and site is not None:
+            where = f"that {site.file}:{site.line} saves after step {self._record.steps}"
+            names = tuple(f"tensor {n + 1} {where}" for n in range(len(tensors)))
+            self._journal.named("saved", (names, tensors), after=self._record.steps)
+
+    def scaled(self, loss: object) -> None:
+        self._unscaled = loss.detach() if isinstance(loss, torch.Tensor) else None
+
+    def before_backward(self, roots: object, inputs: object, is_loss: bool) -> None:
+        """`is_loss` is false for `autograd.grad`, which beside an optimizer is only a part of the loss."""
+        if self.unit == OPTIMIZER and not is_loss:
+            return
+        self._close_manual_update()
+        losses = tensors_in(roots)
+        if self.unit != OPTIMIZER:
+            self._begin_work()
+            self._context.turns.reach("first backward")
+            graph = graph_of(losses)
+            if self._workload.wants_graph:
+                self._workload.look_at_graph(graph)
+            reached = [node.variable for node in graph if isinstance(getattr(node, "variable", None), torch.Tensor)]
+            self._leaves = [t for t in tensors_in(inputs) if t.is_leaf] or reached
+            self.weights.notice_leaves(self._leaves)
+            if self.unit != BACKWARD:
+                self._first_sight([leaf for leaf in self._leaves if isinstance(leaf, torch.nn.Parameter)])
+                self._first_sight(self._leaves, only=BACKWARD)
+        for loss in losses if self._unscaled is None else [self._unscaled]:
+            self._journal.loss(loss, **({} if is_loss else {"only": BACKWARD}))
+        self._unscaled = None
+
+    def after_backward(self, returned: object) -> None:
+        if self.unit == OPTIMIZER:
+            return
+        elapsed = self._clock.stop()
+        leaves, self._leaves = self._leaves, []
+        if returned is None:
+            self._journal.named("gradients", _gradients(self.weights.names_of(leaves), leaves), only=BACKWARD)
+        else:
+            self._journal.data("gradients", tensors_in(returned), only=BACKWARD)
+        self._close_step(BACKWARD, elapsed)
+        self._weights_due = True
+
+    def before_update(self, optimizer: Any) -> None:
+        self._weights_due = False
+        if self.unit != OPTIMIZER:
+            self._first_sight(self.weights.notice_optimizer(optimizer)[1])
+
+    def after_update(self, optimizer: Any) -> None:
+        # Gradients are read here, not before the update, because a closure computes them inside it.
+        elapsed = self._clock.stop()
+        self._weights_due = False
+        self._retire()
+        self._journal.named("gradients", _gradients(*self.weights.notice_optimizer(optimizer)))
+        self._journal.named("weights", self.weights.current())
+        self._close_step(OPTIMIZER, elapsed)
+        self._stop_if_due()
+
+    def finish(self) -> None:
+        if self.unit is None or self._ended:
+            return
+        self._limit = None
+        self._close_manual_update()
+        self._retire()
+        self._journal.named("final", self.weights.current())
+        self._journal.plain({"t": "versions", "versions": self._versions()})
+        facts = self._workload.facts(self.fingerprinter.gpu, bool(flags_in_force(torch)["matmul.tf32"]))
+        self._journal.plain({"t": "workload", "workload": facts})
+        self._journal.plain({"t": "end", "stopped": self._stopped})
+        self._ended = True
+        self._journal.flush(wait=True)
+        self._record.status("stopped" if self._stopped else "ended")
+
+    def _versions(self) -> dict[str, str]:
+        gpu = self.fingerprinter.gpu
+        method = {} if gpu is None else {"fingerprint": self.fingerprinter.hasher.method}
+        return process_info.loaded_versions(gpu) | method
+
+    def _starting(self) -> bool:
+        """Whether the first step of the strongest unit may still be ahead."""
+        return self.unit is None or (self.unit == FORWARD and torch.is_grad_enabled())
+
+    def _first_sight(self, tensors: list[torch.Tensor], **tags: str) -> None:
+        new = {id(t): t for t in tensors if id(t) not in self._initial and not torch.nn.parameter.is_lazy(t)}
+        if new:
+            self._initial.update({} if tags else new)
+            found = [(name, t) for name, t in zip(*self.weights.current(), strict=True) if id(t) in new]
+            self._journal.named("initial", (tuple(n for n, _ in found), [t for _, t in found]), **tags)
+
+    def _close_manual_update(self) -> None:
+        """Without an optimizer, the update is known to be over only when the next step begins."""
+        if self._weights_due:
+            self._weights_due = False
+            self._journal.named("weights", self.weights.current(), only=BACKWARD, late=True)
+            self._stop_if_due()
+
+    def _close_step(self, unit: StepUnit, elapsed: Elapsed) -> None:
+        if unit != self.unit:
+            self.unit, self._record.steps = unit, 0
+            self._limit = step_limit.limit_for(self._context, unit, self.has_optimizer)
+            role = process_info.role(self._context.settings.roots)
+            if role["pooled"]:
+                step_limit.finish_when_terminated(self.at_exit, lambda: self.busy)
+            self._journal.plain({"t": "role", **role})
+            self._journal.plain({"t": "versions", "versions": self._versions()})
+        self._journal.step(unit, elapsed, self._clock.was_aside)
+        for callback in self._context.after_step:
+            callback()
+        self._record.steps += 1
+        now = time.monotonic()
+        if self._record.steps % FLUSH_STEPS == 1 or now > self._flushed + FLUSH_SECONDS:
+            self._flushed = now
+            self._flush()
+        self._clock.start(timed=self._context.turns.tick(self._record.steps))
+
+    def _flush(self) -> None:
+        if (flags := flags_in_force(torch)) != self._flags:
+            self._flags = flags
+            self._journal.plain({"t": "flags", "flags": flags})
+        self._journal.flush()
+        self._record.status("running")
+
+    def _stop_if_due(self) -> None:
+        if self._limit is not None and self._record.steps >= self._limit:
+            self._stopped = True
+            self.finish()
+
+    def _on_death(self) -> None:
+        if self.unit is not None and self.captured is None and threading.get_ident() == self.thread:
+            self.observe(self._retire)
+
+    def _retire(self) -> None:
+        """A model that lives in a function is gone before the process ends."""
+        self._journal.named("final", self.weights.take_dead())
+
+
+_gradient = operator.attrgetter("grad")
+
+
+def _gradients(names: tuple[str, ...], parameters: list[torch.Tensor]) -> Named:
+    gradients = list(map(_gradient, parameters))
+    if NoneType not in set(map(type, gradients)):
+        return names, gradients
+    present = [gradient is not None for gradient in gradients]
+    return tuple(itertools.compress(names, present)), list(itertools.compress(gradients, present))
+
+
+def _rows(tensors: list[torch.Tensor]) -> int:
+    """Our guess at the number of samples in a batch."""
+    return len(tensors[0]) if tensors and not tensors[0].is_nested and tensors[0].dim() else 0

@@ -1,0 +1,80 @@
+"""The hardware and libraries that this process really uses, and which process of the run it is."""
+
+import ctypes
+import os
+import platform
+import re
+import sys
+import zlib
+
+import torch
+
+from ..user_code import calling_modules
+
+# Which task a worker of these gets is a matter of chance.
+POOLS = ("multiprocessing.pool", "concurrent.futures.process", "loky.process_executor")
+
+
+def loaded_versions(gpu: int | None) -> dict[str, str]:
+    found = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    if gpu is None:
+        return {**found, "device": "CPU"}
+    with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
+        libraries = sorted({line[line.find("/") :].strip() for line in maps if "/libcu" in line})
+    versions = {
+        "device": torch.cuda.get_device_name(gpu),
+        "driver": _driver(libraries),
+        "cuda": _cuda(libraries) or torch.version.cuda,
+        "cudnn": _property_version(libraries, "libcudnn.so", "cudnnGetProperty"),
+        "cublas": _property_version(libraries, "libcublas.so", "cublasGetProperty"),
+    }
+    return found | {name: version for name, version in versions.items() if version}
+
+
+def _open(libraries: list[str], name: str) -> ctypes.CDLL | None:
+    paths = [path for path in libraries if os.path.basename(path).startswith(name) and os.path.exists(path)]
+    return ctypes.CDLL(paths[0]) if paths else None
+
+
+def _driver(libraries: list[str]) -> str | None:
+    matches = (re.search(r"libcuda\.so\.(\d+\.[\d.]+)$", path) for path in libraries)
+    if match := next(filter(None, matches), None):
+        return match[1]
+    try:
+        with open("/proc/driver/nvidia/version", encoding="utf-8") as file:
+            match = re.search(r"\d{3,}\.[\d.]+", file.read())
+    except OSError:
+        return None
+    return match[0] if match else None
+
+
+def _cuda(libraries: list[str]) -> str | None:
+    library, number = _open(libraries, "libcudart.so"), ctypes.c_int()
+    if library is None or library.cudaRuntimeGetVersion(ctypes.byref(number)):
+        return None
+    return f"{number.value // 1000}.{number.value % 1000 // 10}"
+
+
+def _property_version(libraries: list[str], name: str, function: str) -> str | None:
+    library, parts = _open(libraries, name), [ctypes.c_int() for _ in range(3)]
+    if library is None or any(library[function](kind, ctypes.byref(part)) for kind, part in enumerate(parts)):
+        return None
+    return ".".join(str(part.value) for part in parts)
+
+
+def role(roots: list[str]) -> dict[str, object]:
+    """What lets the host pair this process with its twin in another run."""
+    rank = os.environ.get("RANK", "")
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank = str(torch.distributed.get_rank())
+    multiprocessing = sys.modules.get("multiprocessing")
+    return {
+        "rank": int(rank) if rank.isdecimal() else None,
+        "pooled": any(name.endswith(POOLS) for name in calling_modules())
+        and multiprocessing is not None
+        and multiprocessing.parent_process() is not None
+        and not rank,
+        "child": multiprocessing.current_process()._identity if multiprocessing else (),
+        # Hashed, because arguments may hold secrets.
+        "command": zlib.crc32(" ".join(sys.argv).replace(os.path.dirname(roots[0]), "").encode(errors="replace")),
+    }

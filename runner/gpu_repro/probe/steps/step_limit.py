@@ -1,0 +1,64 @@
+"""Stop a script at the step limit."""
+
+import contextlib
+import os
+import re
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import NoReturn
+
+from ..context import Context
+
+UNWIND_SECONDS = 10
+RETRY_SECONDS = 0.01
+
+# A script may evaluate before it trains, and accumulate before it updates. So a count in a weaker unit
+# stops it only much later, if there are signs of a stronger one.
+TRAINS = re.compile(rb"backward|optim|\.fit\(|trainer\b", re.IGNORECASE)
+COMMENTS = re.compile(rb'""".*?"""|#[^\n]*', re.DOTALL)
+EXTRA_STEPS = {"forward": 10_000, "backward": 1_024}
+
+
+def limit_for(context: Context, unit: str, has_optimizer: bool) -> int | None:
+    steps = context.settings.steps
+    if steps is None or unit not in EXTRA_STEPS:
+        return steps
+    sources = context.sites.loaded_sources().values() if unit == "forward" else ()
+    more_to_come = has_optimizer or any(TRAINS.search(COMMENTS.sub(b"", source)) for source in sources)
+    return steps + EXTRA_STEPS[unit] if more_to_come else steps
+
+
+def finish_when_terminated(finish: Callable[[], None], is_busy: Callable[[], bool]) -> None:
+    """A pool ends its idle workers with SIGTERM, often just as they have begun to leave by themselves."""
+
+    def terminated(number: int, frame: object) -> None:
+        if is_busy():  # we are in the middle of the record
+            signal.signal(signal.SIGALRM, lambda *_: terminated(number, None))
+            signal.setitimer(signal.ITIMER_REAL, RETRY_SECONDS)
+            return
+        finish()
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+
+    if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminated)
+
+
+def unwind() -> NoReturn:
+    """Leave as `sys.exit(0)` does, so that files are closed and workers are joined."""
+    if threading.current_thread() is not threading.main_thread():
+        leave_now()
+    watchdog = threading.Timer(UNWIND_SECONDS, leave_now)
+    watchdog.daemon = True
+    watchdog.start()
+    raise SystemExit(0)
+
+
+def leave_now() -> NoReturn:
+    """For a script that caught the exit and went on, or hangs on its way out."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(0)

@@ -1,0 +1,63 @@
+"""Time steps: by CUDA events on a GPU, by the wall clock less our own work on a CPU."""
+
+import time
+from collections.abc import Callable
+
+import torch
+
+from ..fingerprint.fingerprinter import Fingerprinter
+
+Elapsed = Callable[[], float | None]  # milliseconds
+
+
+class StepTimer:
+    def __init__(self, fingerprinter: Fingerprinter) -> None:
+        self.own_seconds = 0.0
+        self.aside = self.was_aside = False
+        self._fingerprinter = fingerprinter
+        self.started: float | None = None
+        self._event: torch.cuda.Event | None = None
+        self._gpu: int | None = None
+        self._spare: dict[int, list[torch.cuda.Event]] = {}  # making an event costs more than recording it
+
+    def start(self, timed: bool) -> None:
+        self.aside = self.was_aside = False
+        self.started = None
+        if timed:
+            self._set()
+
+    def resume(self) -> None:
+        """Training goes on after an evaluation or a checkpoint. The step counts from here, without its loading."""
+        if self.started is not None and not self.was_aside:
+            self._set()
+        self.aside, self.was_aside = False, True
+
+    def _set(self) -> None:
+        self._gpu, self.started, self.own_seconds = self._fingerprinter.gpu, time.perf_counter(), 0.0
+        self._event = None if self._gpu is None else self._mark(self._gpu)
+
+    def stop(self) -> Elapsed:
+        """The time since `start`; None for a step that is not timed."""
+        self.was_aside |= self.aside
+        began, gpu, started, self.started = self._event, self._gpu, self.started, None
+        if started is None:
+            return lambda: None
+        if began is None or gpu is None:
+            elapsed = (time.perf_counter() - started - self.own_seconds) * 1e3
+            return lambda: elapsed
+        ended = self._mark(gpu)
+
+        def read() -> float:
+            began.synchronize()
+            ended.synchronize()
+            self._spare[gpu] += began, ended
+            return round(float(began.elapsed_time(ended)), 4)
+
+        return read
+
+    def _mark(self, gpu: int) -> torch.cuda.Event:
+        spare = self._spare.setdefault(gpu, [])
+        event = spare.pop() if spare else torch.cuda.Event(enable_timing=True)
+        # Going by way of a sheet also means that the event is done when the sheet has arrived.
+        event.record(self._fingerprinter.buffers.reserve(gpu, 0)[0].stream)
+        return event

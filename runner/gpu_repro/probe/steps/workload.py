@@ -1,0 +1,66 @@
+"""Facts about the work that explain its timing: its precision, its inputs and its memory."""
+
+import sys
+from typing import Any
+
+import torch
+
+from ..fingerprint.tensors import pieces
+from .weights import state_of
+
+HALVES = (torch.bfloat16, torch.float16)
+LOOKS = 3  # at the first batches only, because each look waits for the device
+LIBRARIES = ("flash_attn", "transformer_engine")  # whose determinism has a variable of its own
+
+
+class Workload:
+    def __init__(self) -> None:
+        self.looks_left = LOOKS
+        self.wants_graph = True
+        self._dtypes: set[torch.dtype] = set()
+        self._constant: list[bool] = []
+
+    def look_at_call(self, module: torch.nn.Module, data: list[torch.Tensor]) -> None:
+        self.looks_left -= 1
+        self._dtypes.update(parameter.dtype for parameter in state_of(module, "_parameters"))
+        self._dtypes.update(torch.get_autocast_dtype(d) for d in ("cuda", "cpu") if torch.is_autocast_enabled(d))
+        # A mask may well be constant, so it takes all inputs to be.
+        parts = [part for tensor in data if tensor.dim() > 1 for part in pieces(tensor) if part.element_size() > 1]
+        comparable = [part for part in parts if part.numel() > 1 and part.dtype.is_signed]
+        if comparable:
+            self._constant.append(all(torch.equal(*torch.aminmax(part)) for part in comparable))
+
+    def look_at_graph(self, nodes: list[Any]) -> None:
+        """Autocast may be entered inside the model, as Accelerate does. The graph shows it."""
+        self.wants_graph = False
+        self._dtypes.update(entry.dtype for node in nodes for entry in getattr(node, "_input_metadata", ()))
+
+    def facts(self, gpu: int | None, tf32: bool) -> dict[str, object]:
+        dtype = next((dtype for dtype in (*HALVES, torch.float32, torch.float64) if dtype in self._dtypes), None)
+        precision = dtype and str(dtype).removeprefix("torch.")
+        found: dict[str, object] = {
+            "precision": "tf32" if precision == "float32" and tf32 and gpu is not None else precision,
+            "constant_inputs": bool(self._constant) and all(self._constant),
+            "libraries": [name for name in LIBRARIES if name in sys.modules],
+        }
+        if gpu is not None:
+            card = torch.cuda.get_device_properties(gpu)
+            found |= {
+                "uuid": str(getattr(card, "uuid", "")),
+                "capability": [card.major, card.minor],
+                "architectures": torch.cuda.get_arch_list(),
+                "peak_memory": torch.cuda.max_memory_allocated(gpu),
+            }
+        return found
+
+
+def graph_of(roots: list[torch.Tensor]) -> list[Any]:
+    """The nodes behind `roots`, in the order of the forward pass."""
+    seen: dict[Any, None] = {}
+    stack = [root.grad_fn for root in roots]
+    while stack:
+        node = stack.pop()
+        if node is not None and node not in seen:
+            seen[node] = None
+            stack.extend(child for child, _ in node.next_functions)
+    return list(seen)[::-1]

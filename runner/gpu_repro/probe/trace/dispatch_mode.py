@@ -1,0 +1,71 @@
+"""The dispatch mode through which follow-up runs see every op."""
+
+import os
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..context import Context
+from ..no_tracing import set_eval_frame
+from ..steps.observer import Observer
+from .compiled_kernels import watch_kernels
+from .intercept import Interceptor
+from .memory_fill import Memory
+from .op_facts import Handler, run_op
+from .op_hashes import Values
+from .op_replay import OpReplay
+from .origins import Origins
+from .refused_ops import Refusals
+
+
+class OpMode(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    def __init__(self, origins: Origins, handler: Handler) -> None:
+        super().__init__()
+        self._mark = origins.mark
+        self.handler = handler
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Without this, torch.compile falls back to eager mode, and its faults vanish."""
+        return True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # we turn it off ourselves, at a tenth of the cost
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        compiler = set_eval_frame(None)
+        try:
+            self._mark()
+            return self.handler(op, args, kwargs or {})
+        finally:
+            set_eval_frame(compiler)
+
+
+def start_tracing(context: Context, observer: Observer) -> None:
+    """Each handler wraps the one before it."""
+    changes = context.settings.changes
+    origins = Origins(context, observer)
+    handler: Handler = Refusals(origins) if changes.permit_refused else run_op
+    if changes.memory:
+        handler = Memory(context, origins, handler)
+    untraced = handler
+    if changes.twin:
+        handler = twin = OpReplay(context, observer, origins, handler)
+        watch_kernels(context, twin)
+        if untraced is run_op:
+            Interceptor(context, observer, twin)
+            return
+    if changes.values:
+        handler = Values(context, observer, origins, handler)
+    mode = OpMode(origins, handler)
+    mode.__enter__()
+
+    def in_child(op: Any, args: Any, kwargs: Any) -> Any:
+        return (untraced if torch.utils.data.get_worker_info() else handler)(op, args, kwargs)
+
+    os.register_at_fork(after_in_child=lambda: setattr(mode, "handler", in_child))
+    context.before_exit.append(lambda: setattr(mode, "handler", run_op))

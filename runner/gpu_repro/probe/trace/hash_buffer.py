@@ -1,0 +1,79 @@
+"""Fingerprints of single tensors, left on the device until a step ends."""
+
+import os
+
+import torch
+
+from ..context import Context
+from ..fingerprint.fingerprinter import host_fingerprint
+from ..fingerprint.gpu_hash import DeviceHasher
+from ..fingerprint.tensors import pieces
+from ..no_tracing import without_tracing
+from ..patching import Function
+
+SLOTS = 1 << 16
+
+HashSlots = list[int]  # places in the ledger, one for each piece of a tensor
+
+
+class HashBuffer:
+    def __init__(self, context: Context, hasher: DeviceHasher) -> None:
+        self._hasher = hasher
+        self.adding = False  # hashing calls ops too. Traced, they would take the slot that is being written.
+        self._buffers: dict[int, torch.Tensor] = {}
+        self._values: list[int] = []
+        self._waiting: dict[int, list[int]] = {}  # by device: the places that its slots stand for
+        os.register_at_fork(after_in_child=self._waiting.clear)
+        context.patch("torch._inductor.cudagraph_trees", "CUDAGraphTreeManager.__init__", self._before_graphs)
+
+    def _before_graphs(self, original: Function, manager: object, device_index: int) -> None:
+        """Later we would be inside the graphs' private memory pool, where nothing of ours may stay."""
+        without_tracing(self.open, device_index)
+        original(manager, device_index)
+
+    def open(self, device: int) -> torch.Tensor:
+        if device not in self._buffers:
+            with torch.inference_mode(False):
+                self._buffers[device] = torch.zeros(SLOTS, dtype=torch.int64, device=device)
+            torch.cuda.synchronize(device)  # any stream may add to it
+        return self._buffers[device]
+
+    def add(self, tensor: torch.Tensor) -> HashSlots:
+        self.adding = True
+        try:
+            return [self._add_on_gpu(piece) if piece.is_cuda else self._add_on_host(piece) for piece in pieces(tensor)]
+        finally:
+            self.adding = False
+
+    def _add_on_host(self, tensor: torch.Tensor) -> int:
+        self._values.append(host_fingerprint(tensor))
+        return len(self._values) - 1
+
+    def _add_on_gpu(self, tensor: torch.Tensor) -> int:
+        device = tensor.get_device()
+        if device != torch._C._cuda_getDevice():
+            with torch.cuda.device(device):
+                return self._add_on_gpu(tensor)
+        if len(self._waiting.get(device, ())) == SLOTS:
+            self._collect()
+        places = self._waiting.setdefault(device, [])
+        self._hasher.one(tensor, device, self.open(device), len(places))
+        places.append(len(self._values))
+        self._values.append(0)
+        return places[-1]
+
+    def _collect(self) -> None:
+        for device, places in self._waiting.items():
+            torch.cuda.synchronize(device)
+            buffer = self._buffers[device]
+            for place, value in zip(places, buffer[: len(places)].tolist(), strict=True):
+                self._values[place] = value
+            buffer.zero_()
+            torch.cuda.synchronize(device)
+        self._waiting.clear()
+
+    def settle(self) -> list[int]:
+        """The values that all receipts so far point into. The ledger then starts afresh."""
+        self._collect()
+        values, self._values = self._values, []
+        return values

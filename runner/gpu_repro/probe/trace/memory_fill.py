@@ -1,0 +1,49 @@
+"""Fill new memory with a chosen value, line by line, to find a line whose memory is read unwritten."""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ..context import Context
+from ..fingerprint.tensors import PLAIN
+from ..patching import Function, around
+from ..protocol.settings import EVERYWHERE, Site, pin_name
+from ..user_code import frames_outside_probe
+from .op_facts import FACTS, Handler
+from .origins import Origins
+
+
+class Memory:
+    def __init__(self, context: Context, origins: Origins, run: Handler) -> None:
+        self._context = context
+        self._fills = context.settings.changes.memory
+        self._origins = origins
+        self._run = run
+        context.after_import("numpy", self._watch_numpy)
+
+    def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
+        result = self._run(op, args, kwargs)
+        if FACTS[op].allocates and type(result) in PLAIN and result.layout is torch.strided and result.numel():
+            value = self._value_at(self._origins.here().site, "torch")
+            if value is not None and not result.is_meta:
+                result.fill_(value)
+        return result
+
+    def _value_at(self, site: Site | None, library: str) -> int | None:
+        self._context.record.note("allocation", site, library)
+        return self._fills.get(pin_name("memory", site), self._fills.get(EVERYWHERE))
+
+    def _watch_numpy(self, numpy: ModuleType) -> None:
+        def empty(original: Function, *args: Any, **kwargs: Any) -> Any:
+            array = original(*args, **kwargs)
+            sites = self._context.sites
+            if sites[next(frames_outside_probe()).f_code.co_filename] is not None and array.dtype.kind in "biufc":
+                value = self._value_at(sites.innermost(sys._getframe()), "numpy")
+                if value is not None:
+                    array.fill(value)
+            return array
+
+        around(numpy, "empty", empty)
+        around(numpy, "empty_like", empty)

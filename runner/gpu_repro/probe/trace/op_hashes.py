@@ -1,0 +1,77 @@
+"""Fingerprint what goes into and comes out of every op, in the step at which the runs part."""
+
+import zlib
+from typing import Any
+
+import torch
+
+from ..context import Context
+from ..fingerprint.tensors import PLAIN
+from ..no_tracing import without_tracing
+from ..steps.observer import Observer
+from .hash_buffer import HashBuffer, HashSlots
+from .op_facts import FACTS, Handler, flat
+from .origins import Origin, Origins
+
+MAX_OPS = 200_000
+NUMBERS = (int, float, complex)
+
+Seen = tuple[int, HashSlots, torch.dtype, Any]  # the memory's address, the fingerprint, the type, the shape
+
+
+class Values:
+    def __init__(self, context: Context, observer: Observer, origins: Origins, run: Handler) -> None:
+        self._record = context.record
+        self._changes = context.settings.changes
+        self._observer = observer
+        self._origins = origins
+        self._run = run
+        self._ledger = HashBuffer(context, observer.fingerprinter.hasher)
+        self._rows: list[tuple[str, Origin, int, list[Seen], list[Seen]]] = []
+        self._left = MAX_OPS
+        context.after_step.append(self._settle)
+        context.before_exit.append(lambda: without_tracing(self._settle))
+
+    def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
+        facts = FACTS[op]
+        if not (facts.computes or facts.allocates) or not self._in_focus():
+            return self._run(op, args, kwargs)
+        self._left -= 1
+        arguments = (*args, *kwargs.values())
+        unread = set(map(id, facts.written(args, kwargs))) if facts.overwrites else ()
+        reads = [] if facts.allocates or facts.name.endswith("_like") or "::new_" in facts.name else flat(arguments)
+        inputs = [self._see(tensor) for tensor in reads if id(tensor) not in unread]
+        result = self._run(op, args, kwargs)
+        outputs = [self._see(tensor, facts.computes) for tensor in facts.outputs(result, args, kwargs)]
+        self._rows.append((facts.name, self._origins.here(), _numbers(arguments), inputs, outputs))
+        return result
+
+    def _in_focus(self) -> bool:
+        done = self._record.steps if self._observer.unit == self._changes.unit else 0
+        return done >= self._changes.focus - 1 and self._left > 0 and self._observer.captured is None
+
+    def _see(self, tensor: torch.Tensor, has_values: bool = True) -> Seen:
+        plain = type(tensor) in PLAIN and tensor.layout is torch.strided and not tensor.is_nested
+        address = tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize if plain else id(tensor)
+        receipt = self._ledger.add(tensor) if has_values else []
+        return address, receipt, tensor.dtype, None if tensor.is_nested else tensor.shape
+
+    def _settle(self) -> None:
+        values, rows, self._rows = self._ledger.settle(), self._rows, []
+
+        def tensors(seen: list[Seen]) -> list[object]:
+            return [(at, [values[place] for place in receipt], str(dtype), shape) for at, receipt, dtype, shape in seen]
+
+        names = self._observer.weights.module_names
+        ops = [
+            (name, origin.site, names.get(origin.module or 0), origin.backward, numbers, tensors(ins), tensors(outs))
+            for name, origin, numbers, ins, outs in rows
+        ]
+        if ops:
+            self._record.write({"t": "ops", "ops": ops})
+
+
+def _numbers(arguments: tuple[Any, ...]) -> int:
+    """A Python number can carry a difference into an op as well as a tensor can."""
+    plain = [a for a in arguments if isinstance(a, NUMBERS) or (type(a) is list and a and isinstance(a[0], NUMBERS))]
+    return zlib.crc32(repr(plain).encode()) if plain else 0

@@ -1,0 +1,31 @@
+"""Note how long each op takes, in the few steps after the warm-up."""
+
+from typing import Any
+
+from ..context import Context
+from ..protocol.settings import PROFILED_STEPS
+
+
+def install(context: Context, torch: Any) -> None:
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    running: list[Any] = []
+
+    def after_step() -> None:
+        done = context.record.steps + 1 - max(context.settings.warmup, 2)
+        if done == 0 and not running:
+            device = [torch.profiler.ProfilerActivity.CUDA] if torch.cuda.is_initialized() else []
+            running.append(torch.profiler.profile(activities=activities + device))
+            running[0].start()
+        elif done == PROFILED_STEPS and running:
+            profile = running.pop()
+            profile.stop()
+            # Whichever side is slower holds the step up: the cuBLAS workspace costs only host time.
+            times = {
+                op.key: max(op.self_cpu_time_total, op.self_device_time_total) / PROFILED_STEPS / 1e3
+                for op in profile.key_averages()
+                if op.key.startswith("aten::")
+            }
+            context.record.note("op-times", None, ms=times)
+
+    context.after_step.append(after_step)
+    context.before_exit.append(lambda: running.pop().stop() if running else None)

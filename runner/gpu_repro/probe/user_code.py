@@ -1,0 +1,107 @@
+"""Tell the user's code from libraries, and find the innermost line of it on the stack."""
+
+import os
+import sys
+from collections.abc import Iterator
+from types import FrameType, ModuleType
+
+from .protocol.settings import Site
+
+PROBE = os.path.dirname(os.path.abspath(__file__)) + os.sep
+OUR_CODE = (PROBE, os.path.join(os.path.dirname(os.path.dirname(PROBE)), "notebook", ""))
+STDLIB = os.path.dirname(os.__file__) + os.sep
+INSTALLED = "-packages/"
+LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def frames_outside_probe() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if not frame.f_code.co_filename.startswith(OUR_CODE):
+            yield frame
+        frame = frame.f_back
+
+
+def calling_modules() -> Iterator[str]:
+    """Module names up the stack, from the one that called the patched function."""
+    return (str(frame.f_globals.get("__name__")) for frame in frames_outside_probe())
+
+
+class Sites(dict[str, str | None]):
+    """Maps a code object's file name to the name we report, or to None for a library's."""
+
+    def __init__(self, roots: list[str]) -> None:
+        super().__init__()
+        self._script = os.path.abspath(sys.argv[0]) if sys.argv else ""  # `__main__` forgets it at exit
+        self._roots = [os.path.join(form(root), "") for root in roots for form in (str, os.path.realpath)]
+
+    def __missing__(self, filename: str) -> str | None:
+        name = self[filename] = self._classify(filename)
+        return name
+
+    def _classify(self, filename: str) -> str | None:
+        path = os.path.abspath(filename)
+        if path.startswith((*OUR_CODE, STDLIB)) or _installed(path) or not os.path.isfile(path):
+            return None
+        for root in self._roots:
+            if path.startswith(root):
+                return path[len(root) :]
+        if path.lower().endswith(".ipynb"):
+            return path
+        # A script outside the project is still the user's, and so are the modules beside it.
+        main = getattr(sys.modules.get("__main__"), "__file__", None)
+        return path if main and os.path.dirname(path) == os.path.dirname(os.path.abspath(main)) else None
+
+    def innermost(self, frame: FrameType | None) -> Site | None:
+        while frame is not None:
+            if (name := self[frame.f_code.co_filename]) is not None:
+                return Site(name, frame.f_lineno or frame.f_code.co_firstlineno)
+            frame = frame.f_back
+        return None
+
+    def here(self) -> Site | None:
+        return self.innermost(sys._getframe(1))
+
+    def caller(self) -> Site | None:
+        """The user's line that called the function in which `here` lies."""
+        frames = (frame for frame in frames_outside_probe() if self[frame.f_code.co_filename] is not None)
+        inner = next(frames, None)
+        return None if inner is None or inner.f_code.co_name == "<module>" else self.innermost(next(frames, None))
+
+    def loaded_sources(self) -> dict[str, bytes]:
+        """The user's modules that this process has imported."""
+        sources = {}
+        for path in {self._script, *map(file_of, list(sys.modules.values()))}:
+            if path.endswith(".py") and (name := self[path]) is not None:
+                with open(path, "rb") as file:
+                    sources[name] = file.read()
+        cached = getattr(sys.modules.get("linecache"), "cache", {})
+        for path, entry in list(cached.items()):  # a notebook's code is there, under the notebook's name
+            if path.lower().endswith(".ipynb") and (name := self[path]) is not None:
+                sources[name] = "".join(entry[2]).encode(errors="replace")
+        return sources
+
+    def is_import(self, site: Site) -> bool:
+        import linecache
+
+        line = linecache.getline(os.path.join(self._roots[0], site.file), site.line)
+        return line.lstrip().startswith(("import ", "from "))
+
+    def importing_library(self) -> bool:
+        """Whether the innermost user line is only waiting for an import to finish."""
+        for frame in frames_outside_probe():
+            if self[frame.f_code.co_filename] is not None:
+                return False
+            if frame.f_code.co_filename.startswith("<frozen importlib._bootstrap"):
+                return True
+        return False
+
+
+def file_of(module: object) -> str:
+    # Not by attribute: a lazy module would load itself.
+    return str(object.__getattribute__(module, "__dict__").get("__file__")) if isinstance(module, ModuleType) else ""
+
+
+def _installed(path: str) -> bool:
+    launcher = os.path.dirname(path) == os.path.dirname(sys.executable)
+    return launcher or not LIBRARY_FOLDERS.isdisjoint(path.split(os.sep))

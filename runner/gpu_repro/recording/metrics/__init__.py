@@ -1,0 +1,1 @@
+"""Read metrics from a run's log and files."""

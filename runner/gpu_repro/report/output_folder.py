@@ -1,0 +1,117 @@
+"""The output folder. We delete only what an earlier check wrote there."""
+
+import contextlib
+import fcntl
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from gpu_repro.errors import UserError
+from gpu_repro.execute.active_run import STORED
+from gpu_repro.execute.workspace.project_copy import RESULTS_MARKER
+from gpu_repro.model.report import Report
+from gpu_repro.report import recipe_file
+from gpu_repro.report.json_file import to_json
+from gpu_repro.report.junit import render_junit
+from gpu_repro.report.markdown import render_markdown
+from gpu_repro.report.page.render import render_html
+from gpu_repro.report.recipes import has_recipe_file
+from gpu_repro.util.text import printable
+
+RENDERINGS: dict[str, Callable[[Report], str]] = {
+    "report.md": render_markdown,
+    "report.html": render_html,
+    "junit.xml": render_junit,
+}
+REPORTS = ("report.json", "report.md")
+# Other tools use these names too. A file of theirs stays, and ours is then not written.
+SIGNED = {
+    "report.html": b"""content="default-src 'none'; style-src 'unsafe-inline'">""",
+    "junit.xml": b'<testsuites name="gpu-repro" ',
+    recipe_file.FILE: b'"confirmed_on": [',
+}
+RUN_FOLDER = re.compile(r"setup(-base)?|case-\d+(/\d{3,}-[a-z0-9-]+)?")
+PACKAGES = "packages.txt"
+
+
+def is_ours(folder: Path) -> bool:
+    return (folder / RESULTS_MARKER).is_file()
+
+
+@contextlib.contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Hold the folder for one check, cleared of the last one's results."""
+    taken = [name for name in (*REPORTS, "runs") if (folder / name).exists()]
+    if taken and not is_ours(folder):
+        raise UserError(f"{folder} already has a '{taken[0]}' that we did not write.", "Choose another --out.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not any(folder.iterdir()):
+            (folder / ".gitignore").write_text("*\n")
+        marker = (folder / RESULTS_MARKER).open("w")
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.", "Choose another --out.") from None
+    with marker:
+        try:
+            fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"Another check is writing to {folder}.", "Wait, or choose another --out.") from None
+        _clear(folder)
+        yield
+
+
+def _clear(folder: Path) -> None:
+    for name in (*REPORTS, *SIGNED):
+        if not _is_anothers(folder / name):
+            (folder / name).unlink(missing_ok=True)
+    for path in sorted((folder / "runs").rglob("*"), reverse=True):
+        if not RUN_FOLDER.fullmatch(str((path if path.is_dir() else path.parent).relative_to(folder / "runs"))):
+            continue
+        if path.is_dir():
+            with contextlib.suppress(OSError):
+                path.rmdir()
+        elif STORED.fullmatch(path.name) or path.name == PACKAGES:
+            path.unlink()
+
+
+def _is_anothers(path: Path) -> bool:
+    if path.name not in SIGNED or not path.exists():
+        return False
+    try:
+        with path.open("rb") as file:
+            start = file.read(1024)
+    except OSError:
+        return True
+    return bool(start) and SIGNED[path.name] not in start  # a full disk may have left ours empty
+
+
+def write_packages(packages: Mapping[str, str], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / PACKAGES).write_text("".join(f"{name}=={packages[name]}\n" for name in sorted(packages)))
+
+
+def write_report(report: Report, folder: Path) -> None:
+    _write(folder / "report.json", to_json(report))
+    if has_recipe_file(report):
+        _write(folder / recipe_file.FILE, recipe_file.recipe_text(report))
+    write_renderings(report, folder)
+
+
+def write_renderings(report: Report, folder: Path) -> None:
+    for name, render in RENDERINGS.items():
+        _write(folder / name, render(report))
+
+
+def _write(path: Path, text: str) -> None:
+    if _is_anothers(path):
+        print(
+            printable(f"warning: {path} is not ours, so it stays. Choose another --out to get ours."), file=sys.stderr
+        )
+        return
+    try:
+        path.write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}.", "Free some space, or choose another --out."
+        ) from None

@@ -1,1 +1,0 @@
-"""What `gpu-repro init` writes."""

@@ -1,0 +1,53 @@
+"""A signal to stop becomes one KeyboardInterrupt in the main thread, at a point where it is safe."""
+
+import contextlib
+import os
+import signal
+import stat
+import sys
+import threading
+from collections.abc import Iterator
+
+from gpu_repro.util.progress import silence
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class _State(threading.local):
+    """For each thread, because handlers run in the main one alone."""
+
+    held = False
+    pending = False
+
+
+_state = _State()
+
+
+def interrupt_on_signals() -> None:
+    for kind in STOP_SIGNALS:
+        if kind != signal.SIGHUP or signal.getsignal(kind) != signal.SIG_IGN:  # as under nohup
+            signal.signal(kind, _interrupt)
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """An interrupt that comes during the block is raised at its end."""
+    outer, _state.held = _state.held, True
+    try:
+        yield
+    finally:
+        _state.held = outer
+        if _state.pending and not outer:
+            _state.pending = False
+            raise KeyboardInterrupt
+
+
+def _interrupt(number: int, frame: object) -> None:
+    for kind in STOP_SIGNALS:  # a second signal must not cut the clean-up short
+        signal.signal(kind, signal.SIG_IGN)
+    for stream in (sys.stdout, sys.stderr):
+        if number == signal.SIGHUP and stat.S_ISCHR(os.fstat(stream.fileno()).st_mode):  # the terminal is gone
+            silence(stream)
+    if not _state.held:
+        raise KeyboardInterrupt
+    _state.pending = True

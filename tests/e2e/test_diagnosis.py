@@ -1,0 +1,119 @@
+"""Whole checks of scripts with planted faults: the right cause, at the right line, and nothing else."""
+
+import importlib.util
+import re
+
+import pytest
+
+from helpers import ROOT, TRAINING
+
+SPECIMENS = sorted((ROOT / "tests" / "specimens").glob("*.py"))
+MARK = re.compile(r"# (error|warning): ([a-z-]+)(?: (?!confirmed)(\w+))?( confirmed)?$")
+NEEDS = {"slow_trainer_seeds_late": "accelerate", "slow_lightning_flag": "lightning"}
+UNPLACED = {"slow_half_filled_buffer": {"non-finite"}}
+
+
+def as_case(path):
+    marks = [getattr(pytest.mark, kind) for kind in ("gpu", "slow") if path.name.startswith(f"{kind}_")]
+    return pytest.param(path, id=path.stem, marks=marks)
+
+
+@pytest.mark.parametrize("path", [as_case(path) for path in SPECIMENS])
+def test_specimen(project, path):
+    if path.stem in NEEDS and importlib.util.find_spec(NEEDS[path.stem]) is None:
+        pytest.skip(f"needs {NEEDS[path.stem]}")
+    source = path.read_text()
+    marks = {number: match for number, line in enumerate(source.splitlines(), 1) if (match := MARK.search(line))}
+    checked = project.check(source)
+    print(checked.stderr, checked.stdout)
+
+    found = [f for f in checked.findings() if f["severity"] != "note" and f["code"] not in UNPLACED.get(path.stem, ())]
+    assert {(f["line"], f["severity"], f["code"]) for f in found} == {(n, m[1], m[2]) for n, m in marks.items()}
+    for finding in found:
+        assert (marks[finding["line"]][3] or "") in (finding["op"] or "")
+        assert bool(finding["fix"]["confirmed_by"]) == bool(marks[finding["line"]][4])
+    assert checked.exit_code == any(mark[1] == "error" for mark in marks.values())
+    if path.stem == "slow_out_of_sight":
+        before, after = project.line_of("relu()"), project.line_of("hidden * 2")
+        assert re.search(rf"input 1 .* train.py:{after}.*between train.py:{before}", " ".join(found[0]["evidence"]))
+
+
+@pytest.mark.slow
+def test_a_cache_outside_the_project_is_reported(project, tmp_path):
+    cache = f"""
+import os, numpy as np
+if not os.path.exists({str(tmp_path / "noise.npy")!r}):
+    np.save({str(tmp_path / "noise.npy")!r}, np.random.rand(4))
+noise = np.load({str(tmp_path / "noise.npy")!r})
+"""
+    checked = project.check(cache + TRAINING.replace("torch.randn(8, 4)", "torch.tensor(noise).float()"))
+    (finding,) = checked.findings()
+    assert (finding["code"], finding["severity"], finding["line"]) == (
+        "outside-file",
+        "warning",
+        project.line_of("np.load"),
+    )
+    assert checked.exit_code == 0
+
+
+# Each stands for a race that happens to strike in just the runs that seem to convict something else.
+NOW_AND_THEN = {
+    "memory": "torch.empty(1).item() != 0",
+    "hash seed": "os.environ.get('PYTHONHASHSEED') != '0'",
+    "generator": "next(runs) not in (6, 7)",  # it spares the two in which all suspects are held
+    "one of two generators": "random.Random().random() < 1 and next(runs) not in (6, 7)",
+}
+RACE = """
+import itertools, os, random, torch
+random.random()
+def numbers():
+    for number in itertools.count():
+        try:
+            yield os.mkdir(f"{os.environ['RUNS']}/{number}") or number
+        except FileExistsError:
+            pass
+runs = numbers()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("innocent", NOW_AND_THEN)
+def test_a_race_is_not_blamed_on_what_an_experiment_changed(project, tmp_path, innocent):
+    (tmp_path / "runs").mkdir()
+    noisy = TRAINING.replace("(8, 4))", "(8, 4) + noise)")
+    script = f"{RACE}noise = os.getpid() % 1000 / 1000 * ({NOW_AND_THEN[innocent]})\n{noisy}"
+    checked = project.check(script, env={"RUNS": str(tmp_path / "runs")})
+    severity = "warning" if innocent == "hash seed" else "error"
+    assert {(f["code"], f["severity"]) for f in checked.findings()} == {("unexplained", severity)}, checked.stderr
+
+
+REFUSED = TRAINING.replace(
+    "    loss.backward()\n",
+    """    try:
+        torch.zeros(4).put_(torch.tensor([0]), torch.ones(1))
+        torch.nn.functional.max_unpool1d(torch.ones(1, 1, 2), torch.tensor([[[0, 3]]]), 2)
+    except RuntimeError:
+        continue
+    loss.backward()
+""",
+)
+ALLOW = "  - {{finding: no-deterministic-kernel, op: {}, reason: only logged}}\n"
+
+
+def test_every_refused_op_is_listed_even_if_the_script_hides_the_error(project):
+    checked = project.check(REFUSED, "script: train.py\nallow:\n" + ALLOW.format("put_"))
+    assert (checked.exit_code, checked.agreement("deterministic")) == (1, "refused")
+    assert [(f["op"], f["line"], f["severity"]) for f in checked.findings("no-deterministic-kernel")] == [
+        ("aten::max_unpool2d", project.line_of("max_unpool1d"), "error"),
+        ("aten::put_", project.line_of("put_"), "note"),
+    ]
+
+
+@pytest.mark.slow
+def test_allowed_ops_run_natively_and_the_runs_decide(project):
+    checked = project.check(
+        REFUSED, "script: train.py\nallow:\n" + ALLOW.format("put") + ALLOW.format("aten::max_unpool2d")
+    )
+    assert (checked.exit_code, checked.agreement("deterministic")) == (0, "bitwise")
+    assert (checked.case["steps_compared"], checked.case["step_unit"]) == (10, "backward")
+    assert [finding["allowed"] for finding in checked.findings()] == ["only logged"] * 2

@@ -1,0 +1,278 @@
+"""Runs that start together: they take turns, never share a clock second, and go alone when they must."""
+
+import fcntl
+import itertools
+import math
+import threading
+import uuid
+
+import psutil
+import pytest
+
+from faults import TOGETHER, both_ways, spec_of
+from gpu_repro.execute.overlap import gpu_locks, time_slicing
+from gpu_repro.gpu import selection
+from gpu_repro.gpu.devices import Gpu
+from gpu_repro.gpu.pool import spread
+from gpu_repro.model.enums import DECIDING_MODES
+from gpu_repro.plan.runs import Run, cases_of
+from gpu_repro.probe.protocol.settings import Changes
+from helpers import TRAINING
+
+# No torch: what is tested here is how runs start, and each would take seconds to import it.
+CLOCK = """
+import time
+print("early", int(time.time()))
+import colorsys
+time.sleep(0.3)
+import wave
+print("late", int(time.time()))
+"""
+
+
+def test_compared_runs_never_read_the_same_second_as_they_start(project):
+    project.write("train.py", CLOCK)
+    results = project.run_together(project.spec("script: train.py\nmetrics: {t: {pattern: 'late (\\d+)'}}"), 3)
+    assert results[0].seconds > 2, "they did not overlap"
+    for readings in zip(*(result.log_tail.splitlines() for result in results), strict=True):
+        assert len(set(readings)) == 3
+
+
+def test_timed_steps_run_one_at_a_time_in_turns_and_a_second_apart(project):
+    body = "    import time; began = time.time(); time.sleep(0.02); print(began, time.time())\n"
+    project.write("train.py", TRAINING.replace("range(10)", "range(40)") + body)
+    results = project.run_together(project.spec(), 2)
+    spans = [[tuple(map(float, line.split())) for line in result.log_tail.splitlines()] for result in results]
+    ordered = sorted((*span, run) for run, found in enumerate(spans) for span in found)
+    assert all(earlier[1] <= later[0] for earlier, later in itertools.pairwise(ordered))
+    assert all(int(a[1]) < int(b[0]) for a, b in zip(*spans, strict=True))
+    untimed = [[math.isnan(ms) for ms in result.trainers[0].curves.milliseconds] for result in results]
+    assert untimed[0] == untimed[1]
+    assert 6 <= sum(untimed[0]) <= 12, "the warm-up, and the first step of each turn"
+    assert all(ms < 200 for result in results for ms in result.trainers[0].curves.milliseconds if ms > 0)
+
+
+def test_a_leader_stays_a_round_ahead_so_that_a_short_last_round_waits_for_no_second(project):
+    body = "    import time; print(time.time()); time.sleep(0.25 * (step > 2))\n"
+    project.write("train.py", TRAINING.replace("range(10)", "range(16)") + body)
+    results = project.run_together(project.spec(), 2)
+    leader, follower = ([float(line) for line in result.log_tail.splitlines()] for result in results)
+    assert follower[6] < leader[-1], "they took turns"
+    assert sum(moment > leader[-1] for moment in follower) > time_slicing.FEWEST_TICKS
+
+
+@pytest.mark.parametrize(
+    ("hazard", "reason"),
+    [
+        ("open(OUTSIDE, 'a').write('x')", "outside its copy"),
+        ("import fcntl, os; fcntl.flock(os.open(OUTSIDE, os.O_CREAT), fcntl.LOCK_EX)", "outside its copy"),
+        ("import socket; (port := socket.socket(socket.AF_UNIX)).bind(chr(0) + OUTSIDE[-99:])", "failed beside"),
+    ],
+    ids=["a shared file", "a lock file", "a failure"],
+)
+def test_runs_that_would_disturb_each_other_start_again_alone(project, tmp_path, hazard, reason):
+    outside = tmp_path / "outside"
+    outside.touch()
+    spec = "script: train.py\nmetrics: {x: {pattern: 'x=(\\d)'}}"
+    checked = project.check(f"OUTSIDE = {str(outside)!r}\n{hazard}\nprint('x=1')", spec)
+    assert checked.exit_code == 0, checked.stdout
+    assert reason in checked.stderr
+    assert len(checked.case["runs"]) == len(list(checked.out.glob("runs/case-1/*"))) == 4
+    assert outside.read_text() in ("", "xxxx"), "the first start left nothing behind"
+
+
+def test_evaluating_and_saving_are_no_part_of_a_step(project):
+    body = """
+    if step % 4 == 3:
+        import time
+        with torch.no_grad():
+            model.eval()(torch.ones(4))
+        time.sleep(0.1)
+        model.train()
+    if step % 4 == 1:
+        torch.save(model.state_dict(), "model.pt")
+"""
+    curves = project.run(TRAINING.replace("range(10)", "range(14)") + body).trainers[0].curves
+    assert [step for step, aside in enumerate(curves.aside) if aside] == [2, 4, 6, 8, 10, 12]
+    assert max(ms for ms in curves.milliseconds if ms > 0) < 100
+    assert set(curves.rows) == {8}
+
+
+def test_a_lock_goes_to_whoever_waited_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_locks, "FOLDER", str(tmp_path))
+    card = [f"GPU-{uuid.uuid4()}"]
+    ours, theirs = gpu_locks.GpuLock(card, "turn"), gpu_locks.GpuLock(card, "turn")
+    assert (ours.try_take(), theirs.try_take()) == (True, False)
+    ours.release()
+    assert (ours.try_take(), theirs.try_take()) == (False, True)
+    ours.release(), theirs.release()
+    assert ours.try_take(fcntl.LOCK_SH) and theirs.try_take(fcntl.LOCK_SH)
+    assert not gpu_locks.GpuLock(card, "turn").try_take()
+
+
+def test_cases_are_spread_over_cards_of_one_model(project, monkeypatch):
+    cards = [Gpu(index, f"GPU-{index}", name, None) for index, name in enumerate(["A", "A", "B", "A", "A", "A"])]
+    monkeypatch.setattr("gpu_repro.gpu.devices.all_gpus", lambda: cards)
+    monkeypatch.setattr(selection, "all_gpus", lambda: cards)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    matrix = "command: ls {n}\nmatrix: {n: [1, 2, 3]}\n"
+    assert selection.gpu_groups_for(project.spec(matrix), None) == [("0",), ("1",), ("3",), ("4",), ("5",)]
+    assert selection.gpu_groups_for(project.spec(matrix + "gpus_per_run: 2"), None) == [("0", "1"), ("4", "5")]
+    assert selection.gpu_groups_for(project.spec(matrix), "4,2,1") == [("4",), ("1",)]
+
+
+def test_all_runs_of_a_case_stay_on_one_card(project):
+    script = "import os\nprint('card', os.environ['CUDA_VISIBLE_DEVICES'])"
+    spec = "script: train.py\nmatrix: {n: [1, 2]}\nmetrics: {card: {pattern: 'card (\\d)'}}"
+    checked = project.check(script, spec, env={"CUDA_VISIBLE_DEVICES": "6,7"})
+    assert checked.exit_code == 0, checked.stdout
+    assert {case["modes"]["as-written"]["metrics"]["card"]["seed_mean"] for case in checked.report["cases"]} == {6, 7}
+
+
+def test_a_failure_in_one_lane_stops_the_others():
+    stop, started = threading.Event(), []
+
+    def work(job, lane):
+        started.append(job)
+        if job == 1:
+            raise OSError("full")
+        assert stop.wait(10)
+
+    with pytest.raises(OSError, match="full"):
+        spread(range(5), "ab", work, stop)
+    assert sorted(started) == [0, 1]
+
+
+@both_ways
+def test_no_way_of_reading_the_clock_gives_two_runs_one_seed(project, way):
+    readings = "import colorsys\nprint(int(time.time()), round(time.time()), time.strftime('%S'))\n"
+    project.write("train.py", f"import time\ntime.sleep(0.6 - time.time() % 1 + (time.time() % 1 > 0.6))\n{readings}")
+    results = project.run_together(project.spec(spec_of(way)), 3)
+    assert [len(set(seeds)) for seeds in zip(*(r.log_tail.split() for r in results), strict=True)] == [3, 3, 3]
+
+
+def test_runs_that_took_one_seed_from_the_clock_all_the_same_start_again(project, tmp_path, capsys):
+    # Both get the first one's reading, as they might in a thread of their own.
+    script = f"""
+        import contextlib, os, random, time
+        with contextlib.suppress(FileExistsError):
+            os.symlink(str(int(time.time())), {str(tmp_path / "second")!r})
+        random.seed(int(os.readlink({str(tmp_path / "second")!r})))
+    """
+    project.write("train.py", script)
+    project.run_together(project.spec(spec_of(TOGETHER)), 2)
+    assert "one seed from the clock" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_script_that_holds_its_clock_still_does_not_wait_for_ever(project, monkeypatch):
+    monkeypatch.setattr(time_slicing, "STUCK_SECONDS", 2)
+    project.write("train.py", "import time\ntime.time = lambda: 0.0\nimport colorsys\nprint('x=1')")
+    assert [result.log_tail for result in project.run_together(project.spec(spec_of(TOGETHER)), 2)] == ["x=1"] * 2
+
+
+@pytest.mark.parametrize("place", ["/dev/shm", "TMPDIR"])
+def test_a_shared_folder_for_temporary_files_is_not_taken_for_a_runs_own(project, tmp_path, place):
+    name = f"{tmp_path if place == 'TMPDIR' else place}/{uuid.uuid4()}"
+    script = f"""
+        import os, time
+        with open({name!r}, "w") as file:
+            file.write(str(os.getpid()))
+        import colorsys
+        time.sleep(1.2)
+        print(open({name!r}).read() == str(os.getpid()))
+        os.unlink({name!r})
+    """
+    project.write("train.py", script)
+    spec = project.spec(spec_of(TOGETHER, env={"TMPDIR": str(tmp_path)} if place == "TMPDIR" else {}))
+    with project._runner(spec) as runner:
+        results = runner.run([Run(cases_of(spec)[0], mode, 1, "run", Changes(), None) for mode in DECIDING_MODES])
+    assert [result.log_tail for result in results] == ["True", "True"]
+
+
+def test_a_result_lost_beside_other_runs_is_not_held_against_the_script(project, tmp_path):
+    script = f"""
+        import contextlib, fcntl, os
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(os.open({str(tmp_path / "lock")!r}, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            print("x=1")
+    """
+    project.write("train.py", script)
+    assert [result.log_tail for result in project.run_together(project.spec(spec_of(TOGETHER)), 2)] == ["x=1"] * 2
+
+
+def test_a_run_that_cannot_write_its_trail_is_not_changed_by_that(project):
+    script = """
+        import resource, signal
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+        try:
+            import colorsys
+        except Exception:
+            colorsys = None
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        print(colorsys is not None)
+    """
+    assert project.run(script, spec_of(TOGETHER)).log_tail == "True"
+
+
+@pytest.mark.slow
+def test_a_time_limit_that_passes_between_turns_does_not_make_runs_agree(project, capsys):
+    # It passes in the first pause, whatever the load: a step on its own takes a small part of a second.
+    body = """
+    if step > 2 and time.monotonic() - began > 0.5:
+        break
+    began = time.monotonic()
+"""
+    project.write("train.py", "import time" + TRAINING + body)
+    results = project.run_together(project.spec(), 2)
+    assert "stop by the clock" in capsys.readouterr().err
+    assert [result.step_count for result in results] == [10, 10]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("more", [0, 1], ids=["at once", "a step later"])
+def test_a_script_that_trains_for_a_set_time_is_judged_alone(project, capsys, more):
+    script = f"""
+        import time, torch
+        torch.manual_seed(0)
+        model, began = torch.nn.Linear(4, 1), None
+        while began is None or time.time() - began < 8:
+            for _ in range({1 + more}):
+                model(torch.randn(8, 4)).square().mean().backward()
+            began = began or time.time()
+    """
+    project.write("train.py", script)
+    results = project.run_together(project.spec(), 3)
+    assert "stop by the clock" in capsys.readouterr().err
+    assert len({result.step_count for result in results}) > 1
+
+
+@pytest.mark.slow
+def test_a_script_that_happens_to_end_after_a_pause_goes_on_overlapping(project, capsys):
+    project.write("train.py", TRAINING.replace("range(10)", "range(4)"))
+    results = project.run_together(project.spec(), 2)
+    progress = capsys.readouterr().err
+    assert ("see where it ends alone" in progress, "starting again" in progress) == (True, False)
+    assert sorted(project.root.parent.glob("out/runs/*/*")) == [project.root.parent / "out" / r.folder for r in results]
+
+
+def test_starting_again_keeps_other_peoples_files_and_no_descriptor(project, tmp_path):
+    theirs = tmp_path / "out/runs/case-1/001-as-written-seed-1-run/notes.txt"
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("precious")
+    project.write("train.py", "raise SystemExit(1)")
+    spec, before = project.spec(spec_of(TOGETHER)), psutil.Process().num_fds()
+    project.run_together(spec, 2)
+    assert list(theirs.parent.iterdir()) == [theirs]
+    assert psutil.Process().num_fds() <= before
+
+
+def test_each_case_is_asked_whether_its_runs_may_overlap(project):
+    project.write("train.py", "import sys\nprint(f'x={sys.argv[1]}')")
+    project.write("start.sh", "python train.py $(date +%s)")
+    spec = project.spec(spec_of({"command": "{program} start.sh"}, matrix={"program": ["python", "sh"]}))
+    with project._runner(spec) as runner:
+        results = runner.run([Run(cases_of(spec)[1], "as-written", 1, "run", Changes(), None)] * 3)
+    assert len({result.readings["x"].value for result in results}) == 3

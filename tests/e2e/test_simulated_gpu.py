@@ -1,0 +1,105 @@
+"""What the host does only on a GPU: lean mode, telemetry, lanes. The runs are real, and the card is made up."""
+
+import uuid
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from gpu_repro.execute import active_run
+from gpu_repro.execute.overlap import gpu_locks
+from gpu_repro.gpu import devices, monitor, selection
+from gpu_repro.gpu.counters import Activity
+from gpu_repro.pipeline import Options, check
+from gpu_repro.report import output_folder
+from gpu_repro.report.json_file import read_report
+
+# Only the fill costs time.
+SCRIPT = """
+import os, time, torch
+torch.manual_seed(0)
+model = torch.nn.Linear(4, 1)
+strict = torch.are_deterministic_algorithms_enabled()
+fills = strict and torch.utils.deterministic.fill_uninitialized_memory
+print("card", os.environ["CUDA_VISIBLE_DEVICES"], "cublas", os.environ.get("CUBLAS_WORKSPACE_CONFIG"))
+for step in range(30):
+    model(torch.randn(8, 4)).square().mean().backward()
+    time.sleep(0.08 if fills else 0.04)
+"""
+
+
+@pytest.fixture
+def two_cards(monkeypatch, tmp_path):
+    made_up = tuple(devices.Gpu(index, f"GPU-{uuid.uuid4()}", "Made-up", None) for index in range(2))
+    for module in (devices, selection):
+        monkeypatch.setattr(module, "all_gpus", lambda: made_up)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(gpu_locks, "FOLDER", str(tmp_path))
+    counters = SimpleNamespace(read=lambda: Activity(0, 0.75, 0.25), close=lambda: None)
+    monkeypatch.setattr(monitor, "open_counters", lambda _: counters)
+    for name, answer in {
+        "EnforcedPowerLimit": 700_000,
+        "FieldValues": None,
+        "PowerUsage": 250_000,
+        "ClockInfo": 1980,
+        "CurrentClocksThrottleReasons": 0,
+        "UtilizationRates": SimpleNamespace(gpu=100),
+    }.items():
+        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", lambda *_, answer=answer: answer)
+
+    def on_a_card(folder, read=active_run.read_processes):
+        return [replace(p, versions={**p.versions, "device": "Made-up", "cuda": "13.0"}) for p in read(folder)]
+
+    monkeypatch.setattr(active_run, "read_processes", on_a_card)
+
+
+def checked(project, spec, script=SCRIPT):
+    """By way of report.json, so that the schema has seen it."""
+    project.write("train.py", script)
+    out = project.root.parent / "out"
+    with output_folder.claim(out):
+        output_folder.write_report(check(project.spec(spec), Options(out, None, "gpu-repro check")), out)
+    report = read_report(out)
+    assert not report.problems
+    return report, out
+
+
+def test_lean_mode_is_confirmed_priced_and_held_against_the_limit(project, two_cards):
+    report, out = checked(project, "script: train.py\nbenchmark: {max_cost: 40%}")
+    (case,) = report.cases
+    assert (report.verdict, case.findings, len(case.runs)) == ("pass", (), 6)
+    assert (case.recipe.mode, case.modes["lean"].agreement) == ("lean", "bitwise")
+    assert 'fill_uninitialized_memory": false' in (out / "recipe.json").read_text()
+    assert case.modes["lean"].cost.ratio == pytest.approx(1, abs=0.15)
+    assert case.modes["deterministic"].cost.ratio == pytest.approx(2, abs=0.3)
+    logs = {run.mode: (out / run.folder / "log.txt").read_text().split()[-1] for run in case.runs}
+    assert logs == {"as-written": "None", "deterministic": ":4096:8", "lean": "None"}
+    dearest = case.modes["deterministic"]
+    assert (dearest.telemetry.watts, dearest.telemetry.sm_activity) == (250, 0.75)
+    assert dearest.speed.joules_per_step == pytest.approx(250 * dearest.step_ms / 1e3, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_lean_runs_that_part_leave_deterministic_mode_as_the_recipe(project, two_cards):
+    stale = "if strict and not fills:\n    model.bias.data += os.getpid()\nfor step in range(3)"
+    report, _ = checked(project, "script: train.py", SCRIPT.replace("for step in range(30)", stale))
+    (case,) = report.cases
+    assert (report.verdict, case.recipe.mode, case.modes["lean"].agreement) == ("pass", "deterministic", "diverged")
+    assert "part without its NaN fill" in case.problems[0].message
+
+
+@pytest.mark.slow
+def test_cases_spread_over_the_cards_and_each_keeps_to_one(project, two_cards):
+    report, out = checked(project, "script: train.py\nsteps: 2\nmatrix: {n: [1, 2]}")
+    used = [{(out / run.folder / "log.txt").read_text().split()[1] for run in case.runs} for case in report.cases]
+    assert (report.verdict, sorted(map(sorted, used))) == ("pass", [["0"], ["1"]])
+
+
+@pytest.mark.slow
+def test_every_switch_of_a_gpu_is_priced(project, two_cards):
+    report, _ = checked(project, "script: train.py\nbenchmark: {switches: true}")
+    (case,) = report.cases
+    assert [one.switch for one in case.switches if one.cost and one.cost.low > 1.5] == ["NaN fill"]
+    assert len(case.switches) == 5
+    assert set(case.op_times[0].ms) == {"as-written", "deterministic", "lean"}

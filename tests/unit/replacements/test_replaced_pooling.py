@@ -1,0 +1,74 @@
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from against_native import check, floats, laid_out, layouts, lengths, on_both, seeded, with_gradients
+
+ADAPTIVE = [
+    (2, F.adaptive_avg_pool2d),
+    (3, F.adaptive_avg_pool3d),
+    (2, F.adaptive_max_pool2d),
+    (3, F.adaptive_max_pool3d),
+]
+
+
+def check_pool(pool, extent, device, data):
+    torch.manual_seed(0)
+    lead = data.draw(st.lists(st.integers(1, 3), min_size=1, max_size=2))  # with or without a batch
+    layout = data.draw(layouts if len(lead) == 2 else st.sampled_from(["contiguous", "gaps"]))
+    image = torch.randn(*lead, *extent, device=device, dtype=data.draw(floats(device)))
+    check(with_gradients(pool, layout), laid_out(image, layout))
+
+
+@on_both
+@pytest.mark.parametrize(("dims", "pool"), ADAPTIVE)
+@seeded
+@given(data=st.data())
+def test_adaptive_pooling_matches_native(device, dims, pool, data):
+    size = data.draw(lengths(dims).filter(lambda size: max(size) > 1))  # a single output is a plain mean
+    check_pool(lambda x: pool(x, size), data.draw(lengths(dims, 13)), device, data)
+
+
+def windows(data):
+    size = data.draw(lengths(3, 4))
+    padding = [data.draw(st.integers(0, length // 2)) for length in size]
+    stride = data.draw(st.none() | lengths(3, 3))
+    return {"kernel_size": size, "stride": stride, "padding": padding, "ceil_mode": data.draw(st.booleans())}
+
+
+@on_both
+@seeded
+@given(data=st.data(), count_padding=st.booleans(), divisor=st.sampled_from([None, None, 5]))
+def test_average_pooling_in_3d_matches_native(device, data, count_padding, divisor):
+    options = windows(data) | {"count_include_pad": count_padding, "divisor_override": divisor}
+    check_pool(lambda x: F.avg_pool3d(x, **options), [3 + more for more in data.draw(lengths(3, 6))], device, data)
+
+
+@on_both
+@seeded
+@given(data=st.data(), dilation=lengths(3, 2))
+def test_max_pooling_in_3d_matches_native(device, data, dilation):
+    options = windows(data) | {"dilation": dilation}
+    check_pool(lambda x: F.max_pool3d(x, **options), [6 + more for more in data.draw(lengths(3, 4))], device, data)
+
+
+POOLS = {
+    "adaptive-average": lambda x: F.adaptive_avg_pool3d(x, 4),
+    "adaptive-max": lambda x: F.adaptive_max_pool3d(x, 4),
+    "average": lambda x: F.avg_pool3d(x, 3, 1),
+    "max": lambda x: F.max_pool3d(x, 3, 1),
+}
+
+
+@on_both
+@pytest.mark.parametrize("pool", POOLS.values(), ids=POOLS)
+def test_pooling_non_finite_values_and_empty_batches(device, pool):
+    torch.manual_seed(0)
+    volume = torch.randn(1, 2, 7, 7, 7, device=device)
+    volume[0, 0, 3, 3, 3], volume[0, 1, :4] = math.nan, -math.inf
+    check(with_gradients(pool, spoil=math.inf), volume)
+    check(with_gradients(pool), volume[:0])

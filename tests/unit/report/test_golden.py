@@ -1,0 +1,25 @@
+"""Whole reports in every format, so that any change to one shows in a diff.
+
+Each folder under tests/golden holds the report.json of a real check, and what it must render as.
+After a deliberate change, write the renderings again with `make golden`.
+"""
+
+import os
+
+import pytest
+
+from gpu_repro.cli.main import main
+from helpers import ROOT
+
+GOLDEN = sorted(path.parent for path in (ROOT / "tests" / "golden").glob("*/report.json"))
+
+
+@pytest.mark.parametrize("name", ["terminal.txt", "report.md", "report.html", "junit.xml"])
+@pytest.mark.parametrize("folder", GOLDEN, ids=lambda folder: folder.name)
+def test_the_report_renders_as_its_golden_file(folder, name, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # `main` would take pytest's handlers
+    main(["report", str(folder), "--out", str(tmp_path)])
+    rendered = capsys.readouterr().out if name == "terminal.txt" else (tmp_path / name).read_text()
+    if os.environ.get("GPU_REPRO_WRITE_GOLDEN"):
+        (folder / name).write_text(rendered)
+    assert rendered == (folder / name).read_text()

@@ -1,0 +1,121 @@
+"""What the terminal and the Markdown say about a report."""
+
+import dataclasses
+import io
+from dataclasses import replace
+
+import pytest
+from rich.console import Console
+
+import reports
+from gpu_repro.model import finding, report
+from gpu_repro.model.report import BaseReport, CaseReport, Cost, MetricChange, MetricReport, ModeReport
+from gpu_repro.report.json_file import read_report, to_json
+from gpu_repro.report.markdown import render_markdown
+from gpu_repro.report.terminal import print_report
+from gpu_repro.util.json_schema import load_schema
+from reports import timed
+
+MODES = {
+    "as-written": timed(10.0, agreement="diverged"),
+    "deterministic": timed(17.3, Cost(1.73, 1.7, 1.76)),
+    "lean": timed(10.1, Cost(1.01, 0.99, 1.03)),
+}
+
+
+def terminal(report):
+    print_report(report, Console(file=(file := io.StringIO())))
+    return file.getvalue()
+
+
+@pytest.fixture(params=[terminal, render_markdown])
+def show(request):
+    return lambda *cases, **changes: request.param(reports.report(cases=cases, **changes)).replace("\\", "")
+
+
+def clean(name="default", **changes):
+    return replace(CaseReport(name, "pass", "Reproducible.", 50, modes=MODES, recipe=reports.recipe()), **changes)
+
+
+def test_the_schema_describes_every_field(tmp_path):
+    schema = load_schema("report")
+    described = [set(part["properties"]) for part in (schema, *schema["$defs"].values()) if "properties" in part]
+    for kind in filter(dataclasses.is_dataclass, (vars(report) | vars(finding)).values()):
+        assert kind is finding.Fix or {field.name for field in dataclasses.fields(kind)} in described, kind
+    (tmp_path / "report.json").write_text(to_json(reports.full_report()))
+    assert read_report(tmp_path) == reports.full_report()
+
+
+def test_a_clean_pass_is_a_few_lines_without_a_recipe():
+    text = terminal(reports.report(cases=(clean(modes=MODES | {"as-written": timed(10.0)}),)))
+    assert len(text.splitlines()) == 10 and "recipe" not in text
+    assert "lean:          99 steps/s, 3,168 samples/s, 2 GiB, 4.2 J/step, 412 W, 1,980 MHz, SMs 61%" in text
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_recipe_is_given_once(show, count):
+    text = show(*[clean(replacements=("aten::cumsum",))] * count)
+    assert text.count("gpu-repro exec") == text.count("recipe.json") == text.count("export ") == 1
+    assert "stood in for aten::cumsum" in text and ("+1% (-1 to 3), lean" in text) == (count > 1)
+
+
+def test_a_check_that_writes_no_recipe_file_names_none(show):
+    text = show(clean(), clean(verdict="fail", recipe=None), verdict="fail")
+    assert "use_deterministic_algorithms" in text and "recipe.json" not in text
+
+
+def test_inconclusive_replaces_the_number(show):
+    wide = Cost(1.5, 0.9, 2.5)
+    text = show(clean(modes={"lean": timed(10.0, wide, inconclusive="too noisy")}))
+    assert "inconclusive: too noisy" in text and "+50%" not in text
+    assert "-4.1% (-4.3 to -3.9)" in show(clean(modes={"lean": timed(10.0, Cost(0.959, 0.957, 0.961))}))
+    assert "+50% (-10 to 150)" in show(clean(modes={"lean": timed(10.0, wide)}))
+    assert "inconclusive" in show(clean(modes={"lean": ModeReport("bitwise", step_ms=10.0, cost=wide)}))
+
+
+def test_a_case_without_steps_says_what_was_compared(show):
+    modes = {"deterministic": ModeReport("bitwise", metrics={"f1": MetricReport(0.0, 0.7, None, 0)})}
+    text = show(clean(steps_compared=0, modes=modes, files_compared=("model.npz",)))
+    assert "compared only by 1 metric (f1) and 1 file (model.npz)" in text and "Too few steps" not in text
+    assert "only by" not in show(
+        clean(verdict="fail", steps_compared=0, modes={"deterministic": ModeReport("refused")})
+    )
+
+
+def test_each_precision_is_set_against_the_widest_with_the_same_other_values(show):
+    def one(batch, precision, step_ms, gib, device="H100"):
+        modes = {"as-written": timed(step_ms, memory=gib << 30)}
+        values = {"batch": batch, "dtype": precision}
+        return clean(values=values, precision=precision, modes=modes, environment={"device": device})
+
+    small = one("8", "bfloat16", 5.0, 1), one("8", "float32", 10.0, 2), one("8", "tf32", 8.0, 2, "L4")
+    text = show(*small, one("64", "float32", 60.0, 8), one("64", "bfloat16", 20.0, 6))
+    assert text.count(" over float32") == 3 and "another GPU" in text
+    assert all(words in text for words in ("2.00x (1.92 to 2.09)", "1 GiB (-50%)", "3.00x", "6 GiB (-25%)"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "answer"),
+    [
+        (("bitwise",), "Bit-identical to the base (main, ccccccc)."),
+        (("diverged", 3, "the loss"), "Differs from the base (main, ccccccc) from step 3, in the loss."),
+        (("within-tolerance", 3, "the loss"), "in the loss, within tolerance."),
+        (("inconclusive", None, None, "it crashed"), "Inconclusive against the base (main, ccccccc): it crashed."),
+    ],
+)
+def test_the_first_lines_say_whether_the_numbers_changed(show, fields, answer):
+    base = BaseReport("main", "c" * 40, *fields, cost=Cost(1.1, 1.08, 1.12), untested="requirements.txt changed")
+    text = show(clean(base=base))
+    assert f"{answer} Step time: +10% (8 to 12). Not tested: requirements.txt changed." in "".join(
+        text.splitlines()[:3]
+    )
+
+
+def test_changes_are_set_against_seed_noise_and_counted_over_cases(show):
+    metrics = {"a": MetricChange(0.7, 0.8, 0.02, True), "b": MetricChange(1, 1.1, 0.5, False), "c": MetricChange(1, 2)}
+    same, moved = BaseReport("c" * 40, "c" * 40, "bitwise"), BaseReport("c" * 40, "c" * 40, "diverged", metrics=metrics)
+    text = show(clean(base=same), clean(base=moved), clean())
+    assert (
+        "(ccccccc): 1 case with different numbers, 1 case bit-identical, 1 not compared. Beyond seed noise: a." in text
+    )
+    assert all(words in text for words in ("beyond it (+/- 0.02)", "within it (+/- 0.5)", "too few seeds"))
