@@ -11,7 +11,7 @@ from pathlib import Path
 # The real command line, in a process that says at the end what it used itself and what its runs used.
 HOST = """
 import json, os, re, sys
-from gpu_repro.cli import main
+from gpu_repro.cli.main import main
 main(["check"])
 used = os.times()
 peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from gpu_repro.execute.backends.interface import PROBE
 from gpu_repro.model.enums import Mode
-from gpu_repro.plan.modes import changes_for
-from gpu_repro.probe.protocol.settings import VARIABLE, Changes, Settings
+from gpu_repro.plan.modes import intervention_for
+from gpu_repro.probe.protocol.settings import SETTINGS_VARIABLE, Instruments, ProbeSettings
 from gpu_repro.recording.process_record import read_processes
 
 HERE = Path(__file__).resolve().parent
@@ -26,29 +26,33 @@ RECIPES = (Mode.DETERMINISTIC, Mode.LEAN)
 
 # By variant: what the probe is told (None for no probe), how many processes, and steps in a turn.
 SUITES = {
-    "probe": {"plain": (None, 3, 16), "probed": (Changes(), 3, 16)},
+    "probe": {"plain": (None, 3, 16), "probed": (Instruments(), 3, 16)},
     "recipes": {"plain": (None, 2, 12), "deterministic": (None, 2, 12), "lean": (None, 2, 12)},
     "trace": {
         "plain": (None, 1, 5),
-        "each op twice": (Changes(twin=True), 1, 3),
-        "hash every op": (Changes(values=True, focus=0), 1, 2),
+        "each op twice": (Instruments(replay_ops=True), 1, 3),
+        "hash every op": (Instruments(hash_ops=True, focus=0), 1, 2),
         "DebugMode": (None, 1, 1),
     },
 }
 
 
-def start(variant, changes, folder):
+def start(variant, instruments, folder):
     env = dict(os.environ)
     if variant in RECIPES:
-        env |= changes_for(variant, {}).variables
-    if changes is not None:
+        env |= intervention_for(variant, {}).variables
+    if instruments is not None:
         folder.mkdir()
         (folder / "log").touch()
-        settings = Settings(
-            str(folder), str(folder / "log"), [str(HERE)], str(folder.parent), 0, 0, 1, "script", None, changes
+        settings = ProbeSettings(
+            project=str(HERE),
+            records=str(folder),
+            log=str(folder / "log"),
+            scratch=str(folder.parent),
+            instruments=instruments,
         )
         settings.save(str(folder / "settings.json"))
-        env[VARIABLE] = str(folder / "settings.json")
+        env[SETTINGS_VARIABLE] = str(folder / "settings.json")
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PROBE / "boot"), env.get("PYTHONPATH")]))
     command = [sys.executable, str(HERE / "worker.py"), variant]
     return subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)

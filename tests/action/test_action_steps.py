@@ -20,7 +20,7 @@ def step(project, github, tmp_path):
         env = {"GITHUB_STEP_SUMMARY": str(tmp_path / "summary"), "GITHUB_OUTPUT": str(tmp_path / "outputs")}
         inputs = {"out": tmp_path / "out", "backend": "local", **inputs}
         env |= github.env | {f"GPU_REPRO_{key.upper()}": str(value) for key, value in inputs.items()}
-        program = "import sys; from gpu_repro.action import main; sys.exit(main())"
+        program = "import sys; from gpu_repro.cli.action import main; sys.exit(main())"
         done = subprocess.run(
             [sys.executable, "-c", program, name],
             cwd=project.root,

@@ -35,7 +35,7 @@ def fetch(gitea, pull, tmp_path):
     def run(**variables):
         env = {"GITHUB_SERVER_URL": gitea.url, "GITHUB_TOKEN": gitea.token, **variables}
         env = os.environ | event_variables(tmp_path, {"pull_request": pull}) | env
-        program = "import sys; from gpu_repro.action import main; sys.exit(main())"
+        program = "import sys; from gpu_repro.cli.action import main; sys.exit(main())"
         done = subprocess.run([sys.executable, "-c", program, "fetch"], cwd=clone, env=env, capture_output=True)
         assert done.returncode == 0, done.stderr
         left = b"".join([done.stdout, done.stderr, *(p.read_bytes() for p in clone.rglob("*") if p.is_file())])

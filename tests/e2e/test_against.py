@@ -7,11 +7,7 @@ import sys
 import pytest
 
 from gpu_repro.compare.across_commits import first_change, products
-from gpu_repro.execute.active_run import RunContext
-from gpu_repro.execute.backends.local import LocalLauncher
 from gpu_repro.execute.base_commit import prepare_base
-from gpu_repro.execute.workspace.run_dirs import Workspace
-from gpu_repro.execute.workspace.scratch import scratch_folder
 from gpu_repro.util.progress import Progress
 from helpers import Project
 
@@ -253,12 +249,11 @@ def test_the_base_has_its_own_files_and_setup_and_shares_what_git_does_not_know(
     commit(project, **{"kept.py": "new", "pkg/added.py": "new", "requirements.txt": "a==2"})
     project.write("uncommitted.py", "new"), project.write("rows.csv", "data"), project.write("same.txt", "same")
     spec = project.spec(f"command: {sys.executable} kept.py\nsetup: cp kept.py built.txt")
-    with scratch_folder() as scratch:
-        head = RunContext(spec, Workspace(spec, scratch, scratch / "out"), LocalLauncher(), None, scratch / "out")
-        base = prepare_base("HEAD~1", head, Progress())
-        copy = base.workspace.new_run_dir().project
+    with project.context(spec) as head:
+        base, checkout = prepare_base("HEAD~1", head, Progress())
+        copy = checkout.workspace.new_run_dir().project
         found = {path.name: path.read_text() for path in copy.iterdir() if path.name not in (".git", "gpu-repro.yml")}
     old = dict.fromkeys(("kept.py", "gone.py", "built.txt"), "old")
     assert found == old | {"same.txt": "same", "requirements.txt": "a==1", "rows.csv": "data"}
-    assert "same.txt" not in base.changed
+    assert "same.txt" not in checkout.files.changed
     assert "requirements.txt" in base.untested[0]

@@ -117,3 +117,17 @@ def test_allowed_ops_run_natively_and_the_runs_decide(project):
     assert (checked.exit_code, checked.agreement("deterministic")) == (0, "bitwise")
     assert (checked.case["steps_compared"], checked.case["step_unit"]) == (10, "backward")
     assert [finding["allowed"] for finding in checked.findings()] == ["only logged"] * 2
+
+
+def test_an_executable_script_stays_executable_when_an_experiment_edits_it(project):
+    script = "#!/usr/bin/env python3\nprint('x', int(''.join(str(ord(name)) for name in set('abcdefghij'))[:14]))"
+    project.write("train.py", script).chmod(0o555)
+    checked = project.check(None, "command: ./train.py\nmetrics: {x: {pattern: 'x (.+)'}}")
+    assert (checked.exit_code, [(f["code"], f["line"]) for f in checked.findings()]) == (0, [("hash-order", 2)])
+    assert checked.findings()[0]["fix"]["language"] == "python"
+
+
+def test_the_fix_for_an_overridden_variable_has_the_specs_value(project):
+    script = "import os\nos.environ['NCCL_ALGO'] = 'CollNet'\nprint('x 1')"
+    checked = project.check(script, "script: train.py\nenv: {NCCL_ALGO: Tree}\nmetrics: {x: {pattern: 'x (.)'}}")
+    assert checked.findings("flag-overridden")[0]["fix"]["lines"] == ['os.environ["NCCL_ALGO"] = "Tree"']

@@ -13,9 +13,9 @@ import psutil
 import pytest
 
 from faults import ALONE, TOGETHER, Check, both_ways, left_in, processes_under, spec_of, wait_for
-from gpu_repro import pipeline as checking
 from gpu_repro.execute.secrets import Redactor
 from gpu_repro.execute.workspace.scratch import scratch_folder
+from gpu_repro.pipeline import run_check as checking
 
 # Its second case never ends, not even when it is asked to. `mkdir` is a sign that does not stop runs overlapping.
 STUBBORN = """
@@ -232,13 +232,13 @@ def test_a_check_goes_on_when_nobody_reads_its_progress(project, temp):
 
 @pytest.mark.slow
 def test_a_bug_of_ours_keeps_the_finished_cases(project, tmp_path, monkeypatch):
-    report = checking.case_report
+    judge = checking.judge_case
     monkeypatch.setattr(
-        checking, "case_report", lambda *args: report(*args) if args[1].case.number == 1 else sys.modules["nothing"]
+        checking, "judge_case", lambda case: judge(case) if case.case.number == 1 else sys.modules["nothing"]
     )
     project.write("train.py", "print('x=1')")
     spec = project.spec(spec_of(TOGETHER, matrix={"n": [1, 2]}, args="{n}"))
-    done = checking.check(spec, checking.Options(tmp_path / "out", None, "gpu-repro check"))
+    done = checking.run_check(spec, checking.Options(tmp_path / "out", None, "gpu-repro check"))
     assert (done.verdict, [case.verdict for case in done.cases]) == ("error", ["pass"])
     assert "KeyError: 'nothing'" in done.problems[0].log
 

@@ -10,10 +10,12 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from gpu_repro.cli.init.detect import guess_project
 from gpu_repro.errors import UserError
-from gpu_repro.execute.backends.interface import PROBE
+from gpu_repro.execute.backends.interface import NOTEBOOK
 from gpu_repro.model.finding import Finding
 from gpu_repro.notebook.cells import Notebook, read_cells
-from gpu_repro.recording.source_lines import in_cell
+from gpu_repro.probe.protocol.events import SeedCall
+from gpu_repro.probe.protocol.settings import Site
+from gpu_repro.recording.source_lines import read_source_line
 from helpers import TRAINING
 
 NAME = "my notes/学習.ipynb"
@@ -29,9 +31,7 @@ def save(project, *cells):
 
 
 def launch(path, options):
-    return subprocess.run(
-        [sys.executable, *options, PROBE / "notebook/launch.py", path], capture_output=True, text=True
-    )
+    return subprocess.run([sys.executable, *options, NOTEBOOK / "launch.py", path], capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("options", [WITH_IPYTHON, WITHOUT])
@@ -70,17 +70,18 @@ def test_a_notebook_is_watched_stopped_and_has_the_variables_from_its_start(proj
     first = "import os, sys\nprint('f1', int(not sys.flags.hash_randomization) + int(os.environ['GPU_REPRO_SEED']))"
     save(project, first, TRAINING.replace("range(10)", "range(10**9)"), "print('f1 0')")
     result = project.run(None, f"{SPEC}\nsteps: 4", mode="deterministic", seed=5)
-    assert (result.exit_code, result.step_count, result.stopped, result.readings["f1"].value) == (0, 4, True, 6)
-    (seeding,) = (note.site for note in result.notes("seed"))
+    assert (result.exit.code, result.step_count, result.stopped, result.readings["f1"].value) == (0, 4, True, 6)
+    (seeding,) = (call.site for call in result.events(SeedCall))
     assert seeding == (NAME, project.line_of("manual_seed", NAME))
-    finding = in_cell(Finding("seed-ignored", "error", "", *seeding), result.notebook)
+    finding = result.source_lines[0].attach_to(Finding("seed-ignored", "error", "", *seeding))
     assert (finding.source, finding.evidence[0][:24]) == ("torch.manual_seed(0)", "This is line 3 of cell 3")
 
 
 def test_a_notebook_on_one_line_still_has_its_cells(project):
     path = save(project, "a = 1\nb = 2", "c = 3\nd = 4")
     path.write_text(json.dumps(json.loads(path.read_text())))
-    finding = in_cell(Finding("unexplained", "error", "", NAME, 4), Notebook(NAME, read_cells(path)))
+    line = read_source_line(Site(NAME, 4), project.root, Notebook(NAME, read_cells(path)))
+    finding = line.attach_to(Finding("unexplained", "error", "", NAME, 4))
     assert (finding.line, finding.source) == (1, "d = 4")
 
 
@@ -103,3 +104,10 @@ def test_init_takes_a_notebook_unless_there_is_a_script(project):
     assert guess_project(project.root).script == NAME
     project.write("main.py", TRAINING)
     assert guess_project(project.root).script == "main.py"
+
+
+def test_a_set_in_a_cell_is_found_by_sorting_it(project):
+    save(project, "names = set('abcdéfghij')", "\nprint('f1', int(''.join(str(ord(name)) for name in names)[:14]))")
+    (finding,) = project.check(None, SPEC).findings("hash-order")
+    assert (finding["line"], finding["fix"]["confirmed_by"]) == (project.line_of("join", NAME), 2)
+    assert "in sorted(names)" in finding["fix"]["lines"][0]

@@ -16,7 +16,8 @@ from gpu_repro.gpu.devices import Gpu
 from gpu_repro.gpu.pool import spread
 from gpu_repro.model.enums import DECIDING_MODES
 from gpu_repro.plan.runs import Run, cases_of
-from gpu_repro.probe.protocol.settings import Changes
+from gpu_repro.probe.protocol.settings import Intervention
+from gpu_repro.util.progress import Progress
 from helpers import TRAINING
 
 # No torch: what is tested here is how runs start, and each would take seconds to import it.
@@ -46,10 +47,10 @@ def test_timed_steps_run_one_at_a_time_in_turns_and_a_second_apart(project):
     ordered = sorted((*span, run) for run, found in enumerate(spans) for span in found)
     assert all(earlier[1] <= later[0] for earlier, later in itertools.pairwise(ordered))
     assert all(int(a[1]) < int(b[0]) for a, b in zip(*spans, strict=True))
-    untimed = [[math.isnan(ms) for ms in result.trainers[0].curves.milliseconds] for result in results]
+    untimed = [[math.isnan(ms) for ms in result.trainers[0].series.milliseconds] for result in results]
     assert untimed[0] == untimed[1]
     assert 6 <= sum(untimed[0]) <= 12, "the warm-up, and the first step of each turn"
-    assert all(ms < 200 for result in results for ms in result.trainers[0].curves.milliseconds if ms > 0)
+    assert all(ms < 200 for result in results for ms in result.trainers[0].series.milliseconds if ms > 0)
 
 
 def test_a_leader_stays_a_round_ahead_so_that_a_short_last_round_waits_for_no_second(project):
@@ -92,7 +93,7 @@ def test_evaluating_and_saving_are_no_part_of_a_step(project):
     if step % 4 == 1:
         torch.save(model.state_dict(), "model.pt")
 """
-    curves = project.run(TRAINING.replace("range(10)", "range(14)") + body).trainers[0].curves
+    curves = project.run(TRAINING.replace("range(10)", "range(14)") + body).trainer.series
     assert [step for step, aside in enumerate(curves.aside) if aside] == [2, 4, 6, 8, 10, 12]
     assert max(ms for ms in curves.milliseconds if ms > 0) < 100
     assert set(curves.rows) == {8}
@@ -101,13 +102,13 @@ def test_evaluating_and_saving_are_no_part_of_a_step(project):
 def test_a_lock_goes_to_whoever_waited_first(tmp_path, monkeypatch):
     monkeypatch.setattr(gpu_locks, "FOLDER", str(tmp_path))
     card = [f"GPU-{uuid.uuid4()}"]
-    ours, theirs = gpu_locks.GpuLock(card, "turn"), gpu_locks.GpuLock(card, "turn")
+    ours, theirs = gpu_locks.GpuLock(card, "turn", Progress()), gpu_locks.GpuLock(card, "turn", Progress())
     assert (ours.try_take(), theirs.try_take()) == (True, False)
     ours.release()
     assert (ours.try_take(), theirs.try_take()) == (False, True)
     ours.release(), theirs.release()
     assert ours.try_take(fcntl.LOCK_SH) and theirs.try_take(fcntl.LOCK_SH)
-    assert not gpu_locks.GpuLock(card, "turn").try_take()
+    assert not gpu_locks.GpuLock(card, "turn", Progress()).try_take()
 
 
 def test_cases_are_spread_over_cards_of_one_model(project, monkeypatch):
@@ -185,8 +186,10 @@ def test_a_shared_folder_for_temporary_files_is_not_taken_for_a_runs_own(project
     """
     project.write("train.py", script)
     spec = project.spec(spec_of(TOGETHER, env={"TMPDIR": str(tmp_path)} if place == "TMPDIR" else {}))
-    with project._runner(spec) as runner:
-        results = runner.run([Run(cases_of(spec)[0], mode, 1, "run", Changes(), None) for mode in DECIDING_MODES])
+    with project.executor(spec) as executor:
+        results = executor.execute(
+            [Run(cases_of(spec)[0], mode, 1, "run", Intervention(), None) for mode in DECIDING_MODES]
+        )
     assert [result.log_tail for result in results] == ["True", "True"]
 
 
@@ -273,6 +276,22 @@ def test_each_case_is_asked_whether_its_runs_may_overlap(project):
     project.write("train.py", "import sys\nprint(f'x={sys.argv[1]}')")
     project.write("start.sh", "python train.py $(date +%s)")
     spec = project.spec(spec_of({"command": "{program} start.sh"}, matrix={"program": ["python", "sh"]}))
-    with project._runner(spec) as runner:
-        results = runner.run([Run(cases_of(spec)[1], "as-written", 1, "run", Changes(), None)] * 3)
+    with project.executor(spec) as executor:
+        results = executor.execute([Run(cases_of(spec)[1], "as-written", 1, "run", Intervention(), None)] * 3)
     assert len({result.readings["x"].value for result in results}) == 3
+
+
+def test_a_long_wait_for_another_check_is_announced_once(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(gpu_locks, "FOLDER", str(tmp_path))
+    monkeypatch.setattr(gpu_locks, "SILENT_SECONDS", 0.2)
+    theirs, ours = (gpu_locks.GpuLock(["GPU-a"], "memory", Progress()) for _ in range(2))
+    assert theirs.try_take()
+    threading.Timer(1, theirs.release).start()
+    with ours.held(threading.Event()):
+        assert capsys.readouterr().err.count("waiting for another check") == 1
+
+
+def test_a_script_that_must_run_alone_is_tried_together_in_only_one_case(project, tmp_path):
+    script = f"open({str(tmp_path / 'shared.txt')!r}, 'w').close()\nprint('x=1')"
+    checked = project.check(script, "script: train.py\nmatrix: {n: [1, 2]}\nmetrics: {x: {pattern: 'x=(.)'}}")
+    assert (checked.exit_code, checked.stderr.count("starting again")) == (0, 1)

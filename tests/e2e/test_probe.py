@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from gpu_repro.compare.divergence import compare
-from gpu_repro.recording.failure import trouble_with
+from gpu_repro.probe.protocol.events import SwitchSet
 from helpers import TRAINING
 from probing import DEVICES, first_difference, printed, script, sound
 
@@ -52,7 +52,7 @@ def test_workers_amp_sparse_lazy_and_two_optimizers_train_as_without_the_probe(p
     assert f"weights {printed(result, 'weights')[0]}" in plain.stdout
     assert printed(result, "cuda started") == ["False"]
     assert (process.unit, process.step_count) == ("optimizer", 12)
-    assert [value.hex() for value in process.curves.loss[::2]] == printed(result, "loss")
+    assert [value.hex() for value in process.series.loss[::2]] == printed(result, "loss")
     start, first, second = list(process.steps())[:3]
     assert "model.lazy.weight" in [name for entry in start.entries for name in entry.names]
     assert [entry.kind for entry in first.entries] == ["batch", "loss", "gradients", "weights"]
@@ -198,7 +198,7 @@ def test_spawned_ranks_are_paired_and_stopped(project):
     with project.runner(project.spec("script: train.py\nsteps: 5")) as run:
         one, other = run(seed=1), run(seed=2)
     sound(one)
-    assert [(process.role["rank"], process.step_count) for process in one.trainers] == [(0, 5), (1, 5)]
+    assert [(process.role.rank, process.step_count) for process in one.trainers] == [(0, 5), (1, 5)]
     assert compare(one, other).first.describe() == "the batch, on rank 1"
 
 
@@ -258,7 +258,7 @@ def test_deterministic_mode_holds_its_switches_and_as_written_sets_none(project,
     assert [printed(strict, key) for key in ("at start", "strict", "engine")] == [["0 :4096:8"], ["True"], ["0"]]
     assert (sound(written).flags["strict"], sound(written).flags["cudnn.benchmark"]) == ("warn_only", True)
     assert (sound(strict).flags["strict"], sound(strict).flags["cudnn.benchmark"]) == (True, False)
-    held = [note.site.line for note in strict.notes("flag") if note.detail["held"]]
+    held = [event.site.line for event in strict.events(SwitchSet) if event.held]
     assert held == [project.line_of(text) for text in ("debug_mode", "cudnn.benchmark", '"] = "1"')]
 
 
@@ -278,8 +278,8 @@ def test_the_projects_own_sitecustomize_still_runs(project):
 def test_a_fault_in_the_probe_spares_the_script_and_spoils_the_run(project):
     sabotage = "import torch, sys\nsys.modules['_gpu_repro_probe.fingerprint'].host_fingerprint = None\n"
     result = project.run(sabotage + TRAINING + "print('trained', step)")
-    assert (result.exit_code, printed(result, "trained")) == (0, ["9"])
-    assert "the probe failed" in trouble_with(result).message
+    assert (result.exit.code, printed(result, "trained")) == (0, ["9"])
+    assert "the probe failed" in result.failure.message
 
 
 def test_scripts_that_bend_torch_run_as_they_do_alone(project):
@@ -369,7 +369,7 @@ def test_training_inside_torch_func_cannot_pass_unseen(project):
         model(torch.ones(1))
         torch.func.grad(torch.sin)(torch.ones(()))
     """
-    assert "torch.func" in trouble_with(project.run(script(body))).message
+    assert "torch.func" in project.run(script(body)).failure.message
 
 
 def test_a_pools_worker_that_is_terminated_while_it_leaves_still_ends_its_record(project):

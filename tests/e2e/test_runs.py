@@ -14,7 +14,6 @@ import pytest
 from gpu_repro.errors import UserError
 from gpu_repro.execute.workspace import project_copy as projects
 from gpu_repro.execute.workspace.scratch import remove_tree
-from gpu_repro.recording.failure import trouble_with
 from gpu_repro.recording.process_record import read_processes
 from gpu_repro.spec.load import Overrides, load_spec
 from helpers import TRAINING
@@ -89,27 +88,27 @@ def test_steps_stops_a_script_that_catches_everything_and_its_workers(project):
                 pass
     """
     result = project.run(script, "script: train.py\nsteps: 3\ntimeout: 60")
-    assert (trouble_with(result), result.step_count, result.stopped) == (None, 3, True)
+    assert (result.failure, result.step_count, result.stopped) == (None, 3, True)
     assert [gone(int(pid)) for pid in result.log_tail.splitlines()[0].split()] == [True, True]
 
 
 def test_steps_lets_the_script_clean_up_and_ignores_what_follows_it(project):
     project.write("train.py", "import atexit\natexit.register(print, 'cleaned up')" + ENDLESS)
     result = project.run(None, "command: python train.py && cat checkpoint.pt\nsteps: 3")
-    assert (trouble_with(result), result.step_count) == (None, 3)
+    assert (result.failure, result.step_count) == (None, 3)
     assert "cleaned up" in result.log_tail
 
 
 def test_a_timeout_ends_even_a_process_that_left_the_group(project):
     result = project.run(None, "command: trap '' TERM; setsid sleep 300 & echo $!; wait\ntimeout: 1s")
-    assert "timed out" in trouble_with(result).message
+    assert "timed out" in result.failure.message
     assert gone(int(result.log_tail))
 
 
 def test_a_killed_script_is_an_error_and_so_is_a_cut_record(project):
     result = project.run(TRAINING + "import os\nos.kill(os.getpid(), 9)")
-    assert "killed by SIGKILL" in trouble_with(result).message
-    assert "did not finish" in trouble_with(replace(result, exit_code=0)).message
+    assert "killed by SIGKILL" in result.failure.message
+    assert "did not finish" in replace(result, exit_code=0).failure.message
     record = result.trainers[0].path
     record.with_suffix(".bin").write_bytes(b"")
     assert "damaged" in read_processes(record.parent)[0].fault
@@ -186,3 +185,7 @@ def test_a_secret_that_looks_like_our_own_words_or_numbers_is_hidden_and_changes
     assert (checked.exit_code, checked.report["verdict"], checked.agreement("deterministic")) == (0, "pass", "bitwise")
     assert {log.read_text() for log in checked.out.glob("runs/*/*/log.txt")} == {"*** ***\n"}
     assert not [path for path in checked.out.rglob("*.jsonl") if "quo" in path.read_text()]
+
+
+def test_cuda_numbers_the_gpus_as_nvml_does(project):
+    assert project.run(None, "command: printenv CUDA_DEVICE_ORDER").log_tail == "PCI_BUS_ID"

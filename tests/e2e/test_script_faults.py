@@ -112,7 +112,7 @@ def test_a_child_with_no_marker_and_a_session_of_its_own_is_ended(project, temp)
         time.sleep(300)
     """
     result = project.run(script, spec_of(ALONE, timeout="3s"))
-    assert result.timed_out
+    assert result.exit.timed_out
     assert left_in(temp) == []
 
 

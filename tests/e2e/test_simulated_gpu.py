@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from gpu_repro.execute import active_run
 from gpu_repro.execute.overlap import gpu_locks
 from gpu_repro.gpu import devices, monitor, selection
 from gpu_repro.gpu.counters import Activity
-from gpu_repro.pipeline import Options, check
+from gpu_repro.pipeline.run_check import Options, run_check
+from gpu_repro.recording import run_folder
 from gpu_repro.report import output_folder
 from gpu_repro.report.json_file import read_report
 
@@ -48,10 +48,10 @@ def two_cards(monkeypatch, tmp_path):
     }.items():
         monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", lambda *_, answer=answer: answer)
 
-    def on_a_card(folder, read=active_run.read_processes):
+    def on_a_card(folder, read=run_folder.read_processes):
         return [replace(p, versions={**p.versions, "device": "Made-up", "cuda": "13.0"}) for p in read(folder)]
 
-    monkeypatch.setattr(active_run, "read_processes", on_a_card)
+    monkeypatch.setattr(run_folder, "read_processes", on_a_card)
 
 
 def checked(project, spec, script=SCRIPT):
@@ -59,7 +59,7 @@ def checked(project, spec, script=SCRIPT):
     project.write("train.py", script)
     out = project.root.parent / "out"
     with output_folder.claim(out):
-        output_folder.write_report(check(project.spec(spec), Options(out, None, "gpu-repro check")), out)
+        output_folder.write_report(run_check(project.spec(spec), Options(out, None, "gpu-repro check")), out)
     report = read_report(out)
     assert not report.problems
     return report, out
@@ -86,7 +86,7 @@ def test_lean_runs_that_part_leave_deterministic_mode_as_the_recipe(project, two
     report, _ = checked(project, "script: train.py", SCRIPT.replace("for step in range(30)", stale))
     (case,) = report.cases
     assert (report.verdict, case.recipe.mode, case.modes["lean"].agreement) == ("pass", "deterministic", "diverged")
-    assert "part without its NaN fill" in case.problems[0].message
+    assert "diverge without its NaN fill" in case.problems[0].message
 
 
 @pytest.mark.slow

@@ -1,17 +1,14 @@
 """Each rule of the verdict, judged on real runs. One script plants each kind of difference on request."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
-from gpu_repro.checks.evidence import Evidence
-from gpu_repro.checks.repeatability import report_case
 from gpu_repro.compare.agreement import agreement_of
-from gpu_repro.model.enums import DECIDING_MODES, Verdict
+from gpu_repro.model.codes import Code
+from gpu_repro.model.enums import DECIDING_MODES, Severity, Verdict
 from gpu_repro.model.finding import Finding
-from gpu_repro.plan.runs import cases_of
-from helpers import TRAINING, Project
+from helpers import TRAINING, Project, judge, with_seed
 
 SCRIPT = """
 import json, sys, torch
@@ -67,12 +64,7 @@ class RunContext:
                 mode: [with_seed(r, seed) for r, seed in zip(self.runs(required), seeds, strict=True)]
                 for mode in DECIDING_MODES
             }
-        modes = {mode: agreement_of(loaded, results) for mode, results in compared.items()}
-        return report_case(loaded, Evidence(cases_of(loaded)[0], compared, modes, tuple(findings)), needs_gpu)
-
-
-def with_seed(result, seed):
-    return replace(result, run=replace(result.run, seed=seed))
+        return judge(loaded, compared, findings, needs_gpu)
 
 
 @pytest.fixture(scope="module")
@@ -178,7 +170,7 @@ def test_equal_breakdowns_fail_but_masks_and_buffers_may_be_infinite(bench):
 
 
 def test_allow_softens_a_finding_and_never_changes_agreement(bench):
-    finding, allow = Finding("unseeded-rng", "error", ""), "allow: [{finding: unseeded-rng, reason: known}]"
+    finding, allow = Finding(Code.UNSEEDED_RNG, Severity.ERROR, ""), "allow: [{finding: unseeded-rng, reason: known}]"
     assert bench.judge(["none", "none"], findings=[finding]).verdict == "fail"
     assert bench.judge(["none", "none"], findings=[finding], spec=allow).verdict == "pass"
     case = bench.judge(["none", "batch"], findings=[finding], spec=allow)

@@ -5,11 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_repro.checks.evidence import Evidence
-from gpu_repro.checks.repeatability import report_case
+import helpers
 from gpu_repro.compare.agreement import agreement_of
 from gpu_repro.model.enums import DECIDING_MODES
-from gpu_repro.plan.runs import cases_of
 from helpers import TRAINING
 
 WRITES = """
@@ -39,9 +37,7 @@ def judge(project):
         for plant in plants:
             pair = [done["nan" if plant == "nan" else "none"], done[plant]]
             runs = [replace(result, run=replace(result.run, seed=seed)) for seed in seeds or [1] for result in pair]
-            modes = dict.fromkeys(DECIDING_MODES, agreement_of(loaded, runs))
-            evidence = Evidence(cases_of(loaded)[0], dict.fromkeys(DECIDING_MODES, runs), modes)
-            cases[plant] = report_case(loaded, evidence, needs_gpu)
+            cases[plant] = helpers.judge(loaded, dict.fromkeys(DECIDING_MODES, runs), needs_gpu=needs_gpu)
         return cases
 
     return judge
@@ -141,7 +137,7 @@ def test_without_steps_a_cause_out_of_sight_is_unexplained(project):
     )
     (finding,) = checked.findings()
     assert (checked.exit_code, finding["code"], finding["severity"]) == (1, "unexplained", "error")
-    assert finding["message"].startswith("runs part in the file w.txt")
+    assert finding["message"].startswith("runs diverge in the file w.txt")
 
 
 def test_a_column_of_an_output_file_is_never_left_out_unsaid_unless_it_is_a_timing(project):

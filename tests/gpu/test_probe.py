@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpu_repro.probe.protocol.events import OpDiffered
 from probing import first_difference, printed, script, sound
 
 pytestmark = pytest.mark.gpu
@@ -77,9 +78,9 @@ def test_tracing_fits_where_the_workload_takes_half_of_the_memory(project):
             table.index_add_(0, torch.randint(4, (50_000,), device="cuda"), torch.randn(50_000, 64, device="cuda"))
             model(table[:8]).sum().backward()
     """
-    result = project.run(script(body), twin=True)
+    result = project.run(script(body), replay_ops=True)
     sound(result)
-    assert [note.what for note in result.notes("differs")] == ["aten::index_add_"]
+    assert [event.op for event in result.events(OpDiffered)] == ["aten::index_add_"]
 
 
 def test_kernels_are_run_twice_inside_compiled_cuda_graphs(project):
@@ -93,6 +94,6 @@ def test_kernels_are_run_twice_inside_compiled_cuda_graphs(project):
             table.grad = None
             spread(table, torch.randint(8, (100_000,), device="cuda")).backward()
     """
-    result = project.run(script(body), twin=True)
+    result = project.run(script(body), replay_ops=True)
     assert sound(result).step_count == 6
-    assert [note.what.startswith("triton_") for note in result.notes("differs")] == [True]
+    assert [event.op.startswith("triton_") for event in result.events(OpDiffered)] == [True]

@@ -6,22 +6,30 @@ import os
 import subprocess
 import sys
 import textwrap
-import threading
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import jsonschema
 
-from gpu_repro.execute.active_run import RunContext
+from gpu_repro.checks.interface import CaseContext
+from gpu_repro.compare.agreement import ComparedRuns, agreement_of
+from gpu_repro.diagnose.experiments import Cause
+from gpu_repro.execute.backends.interface import Target
 from gpu_repro.execute.backends.local import LocalLauncher
-from gpu_repro.execute.executor import LiveExecutor, prepare
+from gpu_repro.execute.executor import LiveExecutor, SharedState
+from gpu_repro.execute.run_context import RunContext
+from gpu_repro.execute.setup_command import prepare
 from gpu_repro.execute.workspace.run_dirs import Workspace
 from gpu_repro.execute.workspace.scratch import scratch_folder
-from gpu_repro.gpu.monitor import Monitor
-from gpu_repro.plan.modes import changes_for
-from gpu_repro.plan.runs import Run, cases_of
-from gpu_repro.probe.protocol.settings import Changes
+from gpu_repro.model.enums import Mode
+from gpu_repro.pipeline.judge_case import judge_case
+from gpu_repro.plan.modes import intervention_for
+from gpu_repro.plan.request import Request
+from gpu_repro.plan.runs import Run, cases_of, runs_of
+from gpu_repro.probe.protocol.settings import Instruments, Intervention
+from gpu_repro.recording.manifest import Machine
 from gpu_repro.spec.load import Overrides, load_spec
 from gpu_repro.util.json_schema import load_schema
 from gpu_repro.util.progress import Progress
@@ -105,25 +113,36 @@ class Project:
         return self.cli("check", env=env)
 
     @contextlib.contextmanager
-    def _runner(self, spec):
+    def context(self, spec):
+        """What the runs of a case share, before `setup` has run."""
         out = self.root.parent / "out"
         with scratch_folder() as scratch:
-            context = RunContext(spec, Workspace(spec, scratch, out), LocalLauncher(), None, out)
+            yield RunContext(Request(spec, ""), Workspace(spec, scratch, out), Target(LocalLauncher(), None), out)
+
+    @contextlib.contextmanager
+    def executor(self, spec):
+        with self.context(spec) as context:
             prepare(context, Progress())
-            yield LiveExecutor(context, Monitor([]), Progress(), threading.Event(), time.time())
+            with contextlib.closing(LiveExecutor(context, SharedState(Progress()))) as executor:
+                yield executor
 
     def run_together(self, spec, count):
-        with self._runner(spec) as runner:
-            return runner.run([Run(cases_of(spec)[0], "as-written", 1, "run", Changes(), spec.steps)] * count)
+        with self.executor(spec) as executor:
+            return executor.execute(
+                [Run(cases_of(spec)[0], Mode.AS_WRITTEN, 1, "run", Intervention(), spec.steps)] * count
+            )
 
     @contextlib.contextmanager
     def runner(self, spec):
         """Yields a function that carries out one real run, for tests that need fewer than a whole check."""
-        with self._runner(spec) as runner:
+        with self.executor(spec) as executor:
 
-            def run(mode="as-written", seed=1, case=0, **changes):
-                changed = replace(changes_for(mode, spec.env), **changes)
-                return runner.run([Run(cases_of(spec)[case], mode, seed, "run", changed, spec.steps)])[0]
+            def run(mode="as-written", seed=1, case=0, permit_refused=False, **instruments):
+                intervention = intervention_for(Mode(mode), spec.env) | Intervention(permit_refused=permit_refused)
+                planned = Run(
+                    cases_of(spec)[case], Mode(mode), seed, "run", intervention, spec.steps, Instruments(**instruments)
+                )
+                return executor.execute([planned])[0]
 
             yield run
 
@@ -132,3 +151,18 @@ class Project:
             self.write("train.py", script)
         with self.runner(self.spec(spec)) as run:
             return run(**options)
+
+
+def with_seed(recording, seed):
+    return replace(recording, run=replace(recording.run, seed=seed))
+
+
+def judge(spec, runs, findings=(), needs_gpu=False):
+    """The report on a case whose compared runs, by mode, are these. `findings` takes the place of its diagnosis."""
+    request = Request(spec, "", needs_gpu=needs_gpu)
+    executor = SimpleNamespace(execute=lambda _: [one for found in runs.values() for one in found], changed_data=tuple)
+    case = CaseContext(request, cases_of(spec)[0], Machine(), executor)
+    case.execute(runs_of(spec, case.case))
+    case.compared = ComparedRuns(runs, {mode: agreement_of(spec, found) for mode, found in runs.items()})
+    with mock.patch("gpu_repro.checks.repeatability.diagnose", return_value=list(map(Cause, findings))):
+        return judge_case(case)

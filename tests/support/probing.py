@@ -5,7 +5,6 @@ import textwrap
 import pytest
 
 from gpu_repro.compare.divergence import compare
-from gpu_repro.recording.failure import trouble_with
 
 SEEDED = "import os, torch\nfrom torch import nn\ntorch.manual_seed(0)\nSEED = int(os.environ['GPU_REPRO_SEED'])\n"
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -16,7 +15,7 @@ def script(body, device="cpu"):
 
 
 def sound(result):
-    assert trouble_with(result) is None
+    assert result.failure is None
     return result.trainers[0]
 
 

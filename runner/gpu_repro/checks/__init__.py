@@ -1,1 +1,10 @@
-"""The questions that we ask about a case."""
+"""The questions that we ask about a case. To add one, subclass `interface.Check` in a new module and list it here."""
+
+# They run in this order, and none reads another's outcome.
+CHECKS = (
+    "repeatability:Repeatability",
+    "cost.check:CostOfDeterminism",
+    "seeds:Seeds",
+    "against:AgainstBase",
+    "environment:RightEnvironment",  # last, so that it sees every run
+)

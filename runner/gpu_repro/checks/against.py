@@ -1,147 +1,172 @@
-"""Run the base beside the head, and say what the change did."""
+"""`--against REF`: did this change move the numbers, or the step time?"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpu_repro.checks.evidence import Evidence
-from gpu_repro.checks.seeds import last_values
+from gpu_repro.checks.interface import CaseContext, CaseFields, Check, Outcome
 from gpu_repro.compare.across_commits import Doubt, first_change, products
-from gpu_repro.compare.agreement import RunsAgreement, agreement_of, by_seed
-from gpu_repro.compare.divergence import Difference, earliest
+from gpu_repro.compare.agreement import RunsAgreement, agreement_of
+from gpu_repro.compare.difference import Aspect, Difference, earliest
+from gpu_repro.compare.metric_gaps import last_values
 from gpu_repro.compare.seed_noise import change_between
 from gpu_repro.compare.speed import measure
-from gpu_repro.diagnose.experiments import Execute
-from gpu_repro.execute.base_commit import Base
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Agreement, Mode, Severity
 from gpu_repro.model.finding import Finding, Fix, Problem
-from gpu_repro.model.report import BaseReport, MetricChange
-from gpu_repro.probe.base_isolation import CHECKOUT_READ, INSTALLED_COPY, RECENT_READ
-from gpu_repro.recording.failure import trouble_with
-from gpu_repro.recording.run_folder import Recording
+from gpu_repro.model.report import BaseReport, Cost, MetricChange
+from gpu_repro.plan.request import BaseCommit
+from gpu_repro.plan.runs import Run
+from gpu_repro.probe.protocol.events import CheckoutRead, InstalledCopyImported, OutsideFileRead, RecentFileRead
+from gpu_repro.recording.run_folder import Recording, by_seed, events_in
 from gpu_repro.spec.model import Spec
 from gpu_repro.util.text import some
 
-CHANGED = Code.BASE_DIFFERS
-SLOWER = Code.BASE_SLOWER
-SIDES = ("head", "base")
+HEAD, BASE = "head", "base"
 
 
-def with_base(spec: Spec, evidence: Evidence, base: Base, execute: Execute) -> tuple[Evidence, BaseReport]:
-    """The evidence gains what the spec's `against` makes of the answer."""
-    report = _compare(spec, evidence, base, execute)
-    findings, problems = list(_gates(spec, report)), []
-    # A head that does not agree with itself fails already, which outranks not knowing.
-    if spec.base_require and report.agreement == Agreement.INCONCLUSIVE and evidence.modes[spec.require].level.agrees:
-        message = f"`against.require` could not be checked: {report.inconclusive}."
-        problems.append(Problem(message, "To go on without the comparison, leave out --against."))
-    more = replace(evidence, findings=(*evidence.findings, *findings), problems=(*evidence.problems, *problems))
-    return more, report
+class AgainstBase(Check):
+    def applies(self, case: CaseContext) -> bool:
+        return case.request.base is not None
+
+    def run(self, case: CaseContext) -> Outcome:
+        spec, base = case.spec, case.request.base
+        assert base is not None
+        report = _run_and_compare(case, base)
+        problems = []
+        # A head that does not agree with itself fails already, which outranks not knowing.
+        head_agrees = case.compared.agreements[spec.require].level.agrees
+        if spec.base_require and report.agreement == Agreement.INCONCLUSIVE and head_agrees:
+            message = f"`against.require` could not be checked: {report.inconclusive}."
+            problems.append(Problem(message, "To go on without the comparison, leave out --against."))
+        return Outcome(list(_findings(spec, report)), problems, CaseFields(base=report))
 
 
-def _compare(spec: Spec, evidence: Evidence, base: Base, execute: Execute) -> BaseReport:
+def _run_and_compare(case: CaseContext, base: BaseCommit) -> BaseReport:
+    """Compare the deterministic runs of both commits by value, and their runs as written by speed."""
+    spec, head_agreement = case.spec, case.compared.agreements[Mode.DETERMINISTIC]
     report = BaseReport(base.ref, base.commit, Agreement.INCONCLUSIVE, untested=_untested(base, ()))
-    head = evidence.compared[Mode.DETERMINISTIC]
-    if base.unusable or not evidence.modes[Mode.DETERMINISTIC].level.agrees:
+    if base.unusable or not head_agreement.level.agrees:
         return replace(report, inconclusive=base.unusable or "this commit's deterministic runs do not agree")
-    # Speed is taken as written, on one seed. The head runs again, so that the two can take turns.
-    written = evidence.compared[Mode.AS_WRITTEN]
-    timeable = all(result.trainers and not trouble_with(result) for result in written)
-    timed = [replace(r.run, purpose="beside the base") for r in written if timeable and r.run.seed == spec.seeds[0]]
-    results: list[Recording] = []
-    for seed, repeats in by_seed(head).items():
-        runs = [replace(result.run, base=True, purpose="the base", timed=False) for result in repeats]
-        pairs = [(run, replace(run, base=True, purpose="the base")) for run in timed if run.seed == seed]
-        runs += [run for number, pair in enumerate(pairs) for run in pair[:: -1 if number % 2 else 1]]
-        if not any(trouble_with(result) for result in results if result.run.mode == Mode.DETERMINISTIC):
-            results += execute(runs)
-    old = [result for result in results if result.run.mode == Mode.DETERMINISTIC]
-    if why := _unusable(agreement_of(spec, old), old):
-        return replace(report, inconclusive=why)
-    sides = {
-        name: [r for r in results if r.run.mode == Mode.AS_WRITTEN and r.run.base == (name == "base")] for name in SIDES
-    }
-    timings = measure(sides, spec.warmup)
-    cost, untimed = timings.cost(*SIDES, spec.base_max_cost) if timed else (None, "no steps were timed")
+
+    recordings = _run_base(case)
+    old = [recording for recording in recordings if recording.run.mode == Mode.DETERMINISTIC]
+    if reason := _why_unusable(agreement_of(spec, old), old):
+        return replace(report, inconclusive=reason)
+    cost, untimed = _speed([recording for recording in recordings if recording.run.mode == Mode.AS_WRITTEN], spec)
     report = replace(report, cost=cost, cost_inconclusive=untimed, untested=_untested(base, old))
-    return _judged(spec, report, old, head, list(evidence.modes[Mode.DETERMINISTIC].metrics))
+    return _judged(spec, report, old, case.compared.runs[Mode.DETERMINISTIC], list(head_agreement.metrics))
 
 
-def _unusable(agreement: RunsAgreement, results: Sequence[Recording]) -> str | None:
+def _run_base(case: CaseContext) -> list[Recording]:
+    """Repeat the head's deterministic runs at the base, and time both commits with the first seed."""
+    recordings: list[Recording] = []
+    for seed, repeats in by_seed(case.compared.runs[Mode.DETERMINISTIC]).items():
+        runs = [replace(recording.run, base=True, purpose="the base", timed=False) for recording in repeats]
+        if seed == case.spec.seeds[0]:
+            runs += _timed_runs(case.compared.runs[Mode.AS_WRITTEN], seed)
+        recordings += case.execute(runs)
+        if not all(recording.ok for recording in recordings if recording.run.mode == Mode.DETERMINISTIC):
+            break
+    return recordings
+
+
+def _timed_runs(as_written: Sequence[Recording], seed: int) -> list[Run]:
+    """Plan runs of both commits as written. The head runs again, so that the two can take turns."""
+    if not all(recording.ok and recording.has_steps for recording in as_written):
+        return []
+    runs: list[Run] = []
+    for number, recording in enumerate(by_seed(as_written)[seed]):
+        head = replace(recording.run, purpose="beside the base")
+        base = replace(recording.run, purpose="the base", base=True)
+        runs += [base, head] if number % 2 else [head, base]
+    return runs
+
+
+def _speed(timed: Sequence[Recording], spec: Spec) -> tuple[Cost | None, str | None]:
+    """Return the head's step time over the base's, or why that is not known."""
+    if not timed:
+        return None, "no steps were timed"
+    sides = {
+        HEAD: [recording for recording in timed if not recording.run.base],
+        BASE: [recording for recording in timed if recording.run.base],
+    }
+    return measure(sides, spec.warmup).cost(HEAD, BASE, spec.base_max_cost)
+
+
+def _why_unusable(agreement: RunsAgreement, old: Sequence[Recording]) -> str | None:
+    """Say why the base's runs cannot stand for the base, if they cannot."""
     if agreement.problems:
-        failed = next((result for result in results if trouble_with(result)), results[0])
-        return (
-            f"the base did not run under today's spec ({failed.folder}/log.txt). {agreement.problems[0].message[:-1]}"
-        )
+        failed = next((recording for recording in old if not recording.ok), old[0])
+        cause = agreement.problems[0].message.removesuffix(".")
+        return f"the base did not run under today's spec ({failed.folder}/log.txt). {cause}"
     if not agreement.level.agrees:
         return f"the base's own runs differ, in {agreement.first_difference}"
-    if installed := next((note.what for result in results for note in result.notes(INSTALLED_COPY)), None):
-        return f"both sides import an installed copy of {installed}; install the project with `pip install -e`"
-    if name := next((note.what for result in results for note in result.notes(CHECKOUT_READ)), None):
-        return f"the base read the changed {name} from the checkout; use a path that is relative to the project"
+    if installed := events_in(old, InstalledCopyImported):
+        return f"both sides import an installed copy of {installed[0].file}; install the project with `pip install -e`"
+    if read := events_in(old, CheckoutRead):
+        return f"the base read the changed {read[0].file} from the checkout; use a path that is relative to the project"
     return None
 
 
-def _untested(base: Base, results: Sequence[Recording]) -> str | None:
-    def paths(kind: str) -> set[str]:
-        return {note.value for result in results for note in result.notes(kind)}
-
+def _untested(base: BaseCommit, old: Sequence[Recording]) -> str | None:
+    """Name the parts of the change that both sides shared, and that the comparison so says nothing about."""
+    recent = {event.file for event in events_in(old, RecentFileRead)}
+    outside = {event.path for event in events_in(old, OutsideFileRead)}
     shared = {
-        "not in git, newer than the base, and read by both sides": paths(RECENT_READ),
-        "outside the project, written during this check, and read by the base": paths("outside-file"),
+        "not in git, newer than the base, and read by both sides": recent,
+        "outside the project, written during this check, and read by the base": outside,
     }
-    reasons = [f"any part of the change in {some(sorted(found))} ({why})" for why, found in shared.items() if found]
+    reasons = [f"any part of the change in {some(sorted(paths))} ({why})" for why, paths in shared.items() if paths]
     return "; ".join([*base.untested, *reasons]) or None
 
 
 def _judged(
-    spec: Spec, report: BaseReport, old: Sequence[Recording], new: Sequence[Recording], names: list[str]
+    spec: Spec, report: BaseReport, old: Sequence[Recording], new: Sequence[Recording], metric_names: list[str]
 ) -> BaseReport:
+    """Complete the report with where the two commits' results first differ, and by how much."""
     sides = list(zip(by_seed(old).values(), by_seed(new).values(), strict=True))
     found = [item for base, head in sides for item in (first_change(base[0], head[0]), *products(base, head))]
     first = earliest([item for item in found if isinstance(item, Difference)])
     if first is None:
         return replace(report, agreement=Agreement.BITWISE, uncounted=_uncounted(found, new[0]))
-    level = agreement_of(spec, [runs[0] for pair in sides for runs in pair]).level
-    if level != Agreement.WITHIN_TOLERANCE and any(
-        agreement_of(spec, side).level != Agreement.BITWISE for side in (old, new)
-    ):
+    one_of_each = [repeats[0] for pair in sides for repeats in pair]
+    tolerated = agreement_of(spec, one_of_each).level == Agreement.WITHIN_TOLERANCE
+    if not tolerated and any(agreement_of(spec, side).level != Agreement.BITWISE for side in (old, new)):
         return replace(report, inconclusive="the sides differ, but neither repeats itself in every bit")
-    metrics = {name: moved for name in names if (moved := _metric_change(name, old, new))}
     return replace(
         report,
-        agreement=Agreement.WITHIN_TOLERANCE if level == Agreement.WITHIN_TOLERANCE else Agreement.DIVERGED,
-        first_step=first.step if new[0].trainers else None,
+        agreement=Agreement.WITHIN_TOLERANCE if tolerated else Agreement.DIVERGED,
+        first_step=first.step if new[0].has_steps else None,
         first_difference=first.describe(),
-        metrics=metrics,
-        uncounted=_uncounted(found, new[0]) if level == Agreement.WITHIN_TOLERANCE else None,
+        metrics={name: change for name in metric_names if (change := _metric_change(name, old, new))},
+        uncounted=_uncounted(found, new[0]) if tolerated else None,
     )
 
 
 def _uncounted(found: Sequence[Difference | Doubt | None], head: Recording) -> str | None:
-    """The doubts, and the results that no tolerance was held against because the spec does not name them."""
-    moved = (item.name for item in found if isinstance(item, Difference) and item.part == "metric")
-    names = [*(name for name in moved if name and name not in head.readings), *(i for i in found if isinstance(i, str))]
-    return some(list(dict.fromkeys(names))) or None
+    """Name what differs and did not count: what a harmless change can move, and metrics that the spec does not name."""
+    metrics = [item.name for item in found if isinstance(item, Difference) and item.part == Aspect.METRIC]
+    undeclared = [name for name in metrics if name and name not in head.readings]
+    doubts = [item for item in found if isinstance(item, Doubt)]
+    return some(list(dict.fromkeys(undeclared + doubts))) or None
 
 
-def _metric_change(name: str, *sides: Sequence[Recording]) -> MetricChange | None:
-    base, head = ([runs[0] for runs in last_values(name, side)] for side in sides)
+def _metric_change(name: str, old: Sequence[Recording], new: Sequence[Recording]) -> MetricChange | None:
+    base, head = ([repeats[0] for repeats in last_values(name, side)] for side in (old, new))
     return change_between(base, head)
 
 
-def _gates(spec: Spec, report: BaseReport) -> Iterator[Finding]:
+def _findings(spec: Spec, report: BaseReport) -> Iterator[Finding]:
+    """Hold the comparison against the limits under the spec's `against`."""
     if spec.base_require and report.agreement not in (Agreement.BITWISE, spec.base_require, Agreement.INCONCLUSIVE):
-        yield Finding(
-            CHANGED,
-            Severity.ERROR,
-            f"the change moves {report.first_difference}, and `against.require` is {spec.base_require}",
-            fix=Fix("If the change is meant to move the numbers, leave out --against for it."),
-        )
+        message = f"the change moves {report.first_difference}, and `against.require` is {spec.base_require}"
+        yield Finding(Code.BASE_DIFFERS, Severity.ERROR, message, fix=Fix(Code.BASE_DIFFERS.remedy))
     limit, cost = spec.base_max_cost, report.cost
-    if limit is not None and cost is None:
+    if limit is None:
+        return
+    if cost is None:
         message = f"step time could not be set against the base's: {report.cost_inconclusive or report.inconclusive}"
-        yield Finding(SLOWER, Severity.WARNING, message)
-    elif limit is not None and cost is not None and cost.low > 1 + limit:
+        yield Finding(Code.BASE_SLOWER, Severity.WARNING, message)
+    elif cost.low > 1 + limit:
         message = f"a step takes at least {cost.low - 1:.0%} longer than at the base, and the limit is {limit * 100:g}%"
-        yield Finding(SLOWER, Severity.ERROR, message, fix=Fix("Speed it up, or raise `against.max_cost`."))
+        yield Finding(Code.BASE_SLOWER, Severity.ERROR, message, fix=Fix(Code.BASE_SLOWER.remedy))

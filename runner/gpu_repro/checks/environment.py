@@ -1,8 +1,9 @@
-"""Compare the spec's pinned versions with what the runs really loaded."""
+"""Did the runs take place as the spec asks: on a GPU, with the pinned versions, and on data that stayed the same?"""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from gpu_repro.checks.interface import CaseContext, CaseFields, Check, Outcome
 from gpu_repro.gpu.driver import OLD_DRIVER_ADVICE
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Problem
@@ -14,8 +15,52 @@ TORCH_ON_OLD_DRIVER = b"The NVIDIA driver on your system is too old"
 LOG_HEAD_BYTES = 1 << 20
 
 
-def pin_problems(pins: Mapping[str, str], results: Iterable[Recording]) -> Iterator[Problem]:
-    loaded = [process.versions for result in results for process in result.trainers if process.versions]
+class RightEnvironment(Check):
+    def run(self, case: CaseContext) -> Outcome:
+        usable = case.compared.usable(case.spec.require)
+        pins = case.spec.environments[0].pins
+        problems = [
+            *(_gpu_problems(usable) if case.request.needs_gpu else ()),
+            *map(_data_changed, case.changed_data()),
+            *pin_problems(pins, case.recordings),
+            *case.machine.problems,
+        ]
+        if not case.machine.facts:  # an image's driver was checked before the runs
+            problems += _old_driver_in_log(case.recordings[0].path / "log.txt")
+        if pins and usable and not any(recording.has_steps for recording in usable):
+            message = f"The pins on {', '.join(pins)} were not checked: we learn those versions from PyTorch."
+            problems.append(Problem(message, "Pin them in the requirements instead.", severity=Severity.WARNING))
+        versions = next((recording.versions for recording in (*usable, *case.recordings) if recording.versions), {})
+        return Outcome(problems=problems, fields=CaseFields(environment={**versions, **case.machine.facts}))
+
+
+def _gpu_problems(recordings: Sequence[Recording]) -> Iterator[Problem]:
+    if any("device" not in recording.versions for recording in recordings if not recording.has_steps):
+        message = "This check asks for a GPU, and we can tell that one was used only with PyTorch, TensorFlow and JAX."
+        yield Problem(message, "Set `device: auto` without --gpus, or `device: cpu`.")
+    elif any(map(_only_on_cpu, recordings)):
+        yield Problem(
+            "The script never used a GPU, and this check asks for one.",
+            "See whether the framework finds CUDA here, and whether the script moves its model there. "
+            "To check on the CPU, set `device: cpu`.",
+        )
+
+
+def _only_on_cpu(recording: Recording) -> bool:
+    each_process = [process.versions for process in recording.trainers] or [recording.versions]
+    return all(versions.get("device") == "CPU" for versions in each_process)
+
+
+def _data_changed(path: str) -> Problem:
+    return Problem(
+        f"The shared data at {path} changed during the check, so the runs did not start alike.",
+        "Create or download it in `setup`, or take it out of `data` so that each run has its own copy.",
+    )
+
+
+def pin_problems(pins: Mapping[str, str], recordings: Iterable[Recording]) -> Iterator[Problem]:
+    """Compare the spec's pinned versions with what the runs really loaded."""
+    loaded = [process.versions for recording in recordings for process in recording.trainers if process.versions]
     for key, pin in pins.items():
         pinned = f"The spec pins {LIBRARIES[key]} {pin}"
         found = {versions[key] for versions in loaded if key in versions}
@@ -32,8 +77,8 @@ def pin_problems(pins: Mapping[str, str], results: Iterable[Recording]) -> Itera
             yield Problem(f"{pinned}, which the runs never loaded.", advice, severity=Severity.WARNING)
 
 
-def old_driver_in_log(log: Path) -> Iterator[Problem]:
-    """Outside an image we learn it from torch, which warns and falls back to the CPU."""
+def _old_driver_in_log(log: Path) -> Iterator[Problem]:
+    """Look for torch's warning that the driver is too old, after which it falls back to the CPU."""
     with log.open("rb") as file:
         if TORCH_ON_OLD_DRIVER in file.read(LOG_HEAD_BYTES):
             yield Problem("The NVIDIA driver is too old for this torch.", OLD_DRIVER_ADVICE, severity=Severity.WARNING)

@@ -2,49 +2,52 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from gpu_repro.checks.evidence import Evidence
-from gpu_repro.compare.agreement import by_seed
-from gpu_repro.model.report import CaseReport, Curves, LossCurve
-from gpu_repro.recording.failure import trouble_with
-from gpu_repro.recording.run_folder import Recording
+from gpu_repro.model.enums import Mode
+from gpu_repro.model.report import Curves, LossCurve
+from gpu_repro.recording.run_folder import Recording, by_seed
 
 BUDGET = 20_000  # numbers in the curves of a whole check
 FEWEST_POINTS, MOST_POINTS = 8, 200
 
 Span = tuple[int, int]
+Losses = Sequence[float | None]  # None for a step that has no loss
 
 
-def with_curves(case: CaseReport, evidence: Evidence, case_count: int) -> CaseReport:
+def loss_curves(runs: Mapping[Mode, Sequence[Recording]], case_count: int) -> Curves | None:
+    """The thinned loss of every usable run. The more cases there are, the fewer points each gets."""
     losses = {
         (mode, seed): found
-        for mode, results in evidence.runs_with_lean.items()
-        for seed, repeats in by_seed(results).items()
-        if (found := [loss for result in repeats if (loss := _loss(result))])
+        for mode, recordings in runs.items()
+        for seed, repeats in by_seed(recordings).items()
+        if (found := [loss for recording in repeats if (loss := _loss(recording))])
     }
-    samples = case.gpu_samples[:: math.ceil(len(case.gpu_samples) / _points(case_count * 20)) or 1]
-    return replace(case, curves=thinned(losses, case_count), gpu_samples=samples)
+    return thinned(losses, case_count)
 
 
-def _loss(result: Recording) -> Sequence[float]:
+def _loss(recording: Recording) -> Losses:
     """Of the first rank. Which steps a pool's worker takes is a matter of chance."""
-    processes = [] if trouble_with(result) else result.leaders
-    return next((process.curves.loss for process in processes if process.has_loss and not process.pooled), ())
+    processes = [] if not recording.ok else recording.main_trainers
+    for process in processes:
+        if process.has_loss and not process.pooled:
+            return [
+                loss if has else None for loss, has in zip(process.series.loss, process.series.has_loss, strict=True)
+            ]
+    return ()
 
 
-def _points(curve_count: int) -> int:
+def points_for(curve_count: int) -> int:
     return min(max(BUDGET // curve_count, FEWEST_POINTS), 5 * MOST_POINTS)
 
 
-def thinned(losses: dict[tuple[str, int], list[Sequence[float]]], case_count: int) -> Curves | None:
+def thinned(losses: Mapping[tuple[Mode, int], Sequence[Losses]], case_count: int) -> Curves | None:
     """A point stands for a span of steps: their mean loss, and their largest gap, so that no gap is lost."""
     if not losses:
         return None
     length = max(len(loss) for runs in losses.values() for loss in runs)
-    count = min(length, MOST_POINTS, _points(case_count * sum(map(len, losses.values()))))
+    count = min(length, MOST_POINTS, points_for(case_count * sum(map(len, losses.values()))))
     spans = list(pairwise(length * index // count for index in range(count + 1)))
     curves = Counter((*key, _means(loss, spans)) for key, runs in losses.items() for loss in runs)
     gaps: dict[str, list[float]] = {}
@@ -58,17 +61,21 @@ def thinned(losses: dict[tuple[str, int], list[Sequence[float]]], case_count: in
     )
 
 
-def _means(loss: Sequence[float], spans: Sequence[Span]) -> tuple[float | None, ...]:
-    return tuple(_short(sum(part) / len(part), 5) if (part := loss[start:end]) else None for start, end in spans)
+def _means(loss: Losses, spans: Sequence[Span]) -> tuple[float | None, ...]:
+    parts = ([value for value in loss[start:end] if value is not None] for start, end in spans)
+    return tuple(_short(sum(part) / len(part), 5) if part else None for part in parts)
 
 
-def _gaps(runs: Sequence[Sequence[float]], spans: Sequence[Span]) -> list[float]:
-    """-1 for a span that a run does not reach, and infinity where a loss is not finite."""
+def _gaps(runs: Sequence[Losses], spans: Sequence[Span]) -> list[float]:
+    """-1 for a span that a run does not reach or has no loss in, and infinity where a loss is not finite."""
     by_step = [_gap(values) for values in zip(*runs, strict=False)]
     return [max(by_step[start:end], default=-1.0) for start, end in spans]
 
 
-def _gap(values: Sequence[float]) -> float:
+def _gap(each_run: Losses) -> float:
+    values = [value for value in each_run if value is not None]
+    if len(values) < len(each_run):
+        return -1.0
     return max(values) - min(values) if math.isfinite(sum(values)) else math.inf
 
 

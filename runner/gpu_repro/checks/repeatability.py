@@ -1,134 +1,112 @@
-"""Put together the report on one case."""
+"""Do two runs with one seed give the same result, and if not, why?"""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpu_repro.checks import unstepped
-from gpu_repro.checks.evidence import Evidence
-from gpu_repro.compare.agreement import RunsAgreement, by_seed
+from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeFields, Outcome
+from gpu_repro.checks.loss_curves import loss_curves
+from gpu_repro.compare.agreement import ComparedRuns
 from gpu_repro.compare.metric_gaps import comparable
 from gpu_repro.compare.saved_results import uncounted_parts
-from gpu_repro.diagnose.rules import overridden_switch
-from gpu_repro.model.enums import Agreement, Mode, RunOutcome, Severity, Verdict
-from gpu_repro.model.finding import Finding, Problem
-from gpu_repro.model.report import CaseReport, ModeReport, RunReport
-from gpu_repro.recording.failure import trouble_with
-from gpu_repro.recording.run_folder import Recording
-from gpu_repro.recording.source_lines import in_cell
-from gpu_repro.report.verdict import case_verdict, settle, summary
+from gpu_repro.diagnose.diagnosis import diagnose
+from gpu_repro.diagnose.rules import early_metric, non_finite
+from gpu_repro.diagnose.try_replacements import offer_replacements
+from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
+from gpu_repro.model.finding import Problem
+from gpu_repro.recording.run_folder import Recording, by_seed
 from gpu_repro.spec.model import Spec
+from gpu_repro.util.text import some
 
 LISTED_FILES, LISTED_METRICS = 20, 5
 
 
-def report_case(spec: Spec, evidence: Evidence, needs_gpu: bool) -> CaseReport:
-    usable = {mode: [r for r in results if not trouble_with(r)] for mode, results in evidence.compared.items()}
-    findings = settle([*evidence.findings, *_observed(spec, evidence, usable)], spec.allow)
-    notebook = next((r.notebook for results in evidence.compared.values() for r in results), None)
-    problems = tuple(_problems(spec, evidence, usable[spec.require], needs_gpu))
-    required = evidence.modes[spec.require]
-    verdict = case_verdict(required, findings, problems)
-    counted = usable[spec.require] if required.level != Agreement.ERROR else []
-    sample = next((r for r in (*counted, *evidence.every_run) if r.trainers or r.versions), None)
-    only_written = (
-        f" {unstepped.ONLY_WRITTEN}" if counted and not counted[0].trainers and verdict != Verdict.ERROR else ""
-    )
-    return CaseReport(
-        name=evidence.case.name,
-        verdict=verdict,
-        summary=summary(verdict, spec.require, evidence.modes, findings) + only_written,
-        steps_compared=min((result.step_count for result in counted), default=0),
-        step_unit=sample.trainers[0].unit if sample and sample.trainers else None,
-        stopped_early=any(result.stopped for result in counted),
-        environment=dict(sample.versions) if sample else {},
-        modes={mode: mode_report(agreement, usable[mode]) for mode, agreement in evidence.modes.items()},
-        findings=tuple(in_cell(finding, notebook) for finding in findings),
-        problems=problems,
-        runs=tuple(map(run_report, evidence.every_run)),
-        files_compared=_files_compared(counted),
-    )
+class Repeatability(Check):
+    def run(self, case: CaseContext) -> Outcome:
+        spec, compared = case.spec, case.compared
+        causes = diagnose(spec, compared, case.execute)
+        findings = offer_replacements(spec, compared, causes, case.execute)
+        for mode in DECIDING_MODES:
+            severity = Severity.ERROR if mode == spec.require else Severity.WARNING
+            findings += non_finite.findings_in(compared.runs[mode], severity)
+        required = compared.agreements[spec.require]
+        findings += early_metric.findings_in(compared.usable(spec.require), required.metrics)
 
-
-def _files_compared(results: Sequence[Recording]) -> tuple[str, ...]:
-    names: list[str] = []
-    for entry, output in results[0].outputs.items() if results else ():
-        if all(result.outputs[entry].files for result in results):
-            many = len(output.files) > LISTED_FILES
-            names += [f"{entry} ({len(output.files)} files)"] if many else [file.name for file in output.files]
-    return tuple(dict.fromkeys(names))
-
-
-def _observed(spec: Spec, evidence: Evidence, usable: Mapping[Mode, Sequence[Recording]]) -> Iterator[Finding]:
-    for mode, results in evidence.compared.items():
-        yield from overridden_switch.non_finite(results, Severity.ERROR if mode == spec.require else Severity.WARNING)
-    for results in usable.values():
-        # Runs that are NaN throughout are alike whatever the seed does.
-        yield from overridden_switch.seed_ignored([r for r in results if not any(p.non_finite for p in r.trainers)])
-    if (runs := usable[spec.require]) and runs[0].trainers:
-        undeclared = {*runs[0].found, *runs[0].extras}
-        metrics = evidence.modes[spec.require].metrics
-        yield from overridden_switch.early_metrics({name: metrics[name] for name in metrics if name not in undeclared})
-
-
-def _problems(spec: Spec, evidence: Evidence, required: Sequence[Recording], needs_gpu: bool) -> Iterator[Problem]:
-    own = evidence.modes[spec.require].problems
-    yield from own
-    if needs_gpu and any("device" not in r.versions for r in required if not r.trainers):
-        message = "This check asks for a GPU, and we can tell that one was used only with PyTorch, TensorFlow and JAX."
-        yield Problem(message, "Set `device: auto` without --gpus, or `device: cpu`.")
-    elif needs_gpu and any(map(_only_on_cpu, required)):
-        yield Problem(
-            "The script never used a GPU, and this check asks for one.",
-            "See whether the framework finds CUDA here, and whether the script moves its model there. "
-            "To check on the CPU, set `device: cpu`.",
+        counted = compared.usable(spec.require) if required.level != Agreement.ERROR else []
+        units = (recording.trainer.unit for recording in (*counted, *case.recordings) if recording.has_steps)
+        fields = CaseFields(
+            steps_compared=min((recording.step_count for recording in counted), default=0),
+            step_unit=next(units, None),
+            stopped_early=any(recording.stopped for recording in counted),
+            files_compared=_files_compared(counted),
+            curves=loss_curves(compared.runs, case.request.matrix_size),
         )
-    yield from evidence.problems
-    yield from unstepped.problems(spec, list(spec.environments[evidence.case.number - 1].pins), required)
-    if evidence.modes[spec.require].level == Agreement.BITWISE:
-        yield from _uncounted(required)
-    for mode, agreement in evidence.modes.items():
-        if mode != spec.require and not own:  # else it is nearly always the same trouble twice
-            yield from (replace(problem, severity=Severity.WARNING) for problem in agreement.problems)
+        modes = {mode: _mode_fields(compared, mode) for mode in compared.runs}
+        return Outcome(findings, list(_problems(spec, compared)), fields, modes)
 
 
-def _only_on_cpu(result: Recording) -> bool:
-    return all(found.get("device") == "CPU" for found in [p.versions for p in result.trainers] or [result.versions])
-
-
-def _uncounted(results: Sequence[Recording]) -> Iterator[Problem]:
-    """A number that we found may be a timing under a name that we do not know, so it can only warn."""
-    moved = {
-        f"{name[:60]} in {reading.source}": None
-        for first, *others in by_seed(results).values()
-        for name, reading in first.extras.items()
-        if comparable(name, [first, *others]) and any(reading.differs_from(o.reading(name) or reading) for o in others)
-    }
-    for first, *others in by_seed(results).values():
-        moved |= {name: None for other in others for name in uncounted_parts(first, other)}
-    if moved:
-        yield Problem(
-            f"These differ between runs, and did not count: {', '.join(list(moved)[:LISTED_METRICS])}.",
-            "If one is a result, declare it under `metrics`.",
-            severity=Severity.WARNING,
-        )
-
-
-def mode_report(agreement: RunsAgreement, results: Sequence[Recording]) -> ModeReport:
-    return ModeReport(
-        agreement=agreement.level,
+def _mode_fields(compared: ComparedRuns, mode: Mode) -> ModeFields:
+    agreement, usable = compared.agreements[mode], compared.usable(mode)
+    return ModeFields(
         first_step=agreement.first_step,
         first_difference=agreement.first_difference,
         not_tolerated=agreement.not_tolerated,
         metrics=dict(agreement.metrics),
-        flags=dict(results[0].trainers[0].flags) if results and results[0].trainers else {},
+        flags=dict(usable[0].trainer.flags) if usable and usable[0].has_steps else {},
     )
 
 
-def run_report(result: Recording) -> RunReport:
-    run = result.run
-    outcome = (
-        RunOutcome.FAILED if trouble_with(result) else RunOutcome.STOPPED if result.stopped else RunOutcome.FINISHED
-    )
-    return RunReport(
-        run.mode, run.seed, run.purpose, outcome, result.step_count, round(result.seconds, 1), result.folder
-    )
+def _files_compared(recordings: Sequence[Recording]) -> tuple[str, ...]:
+    """Name the output files that every run wrote. An entry that stands for many is named once, with their number."""
+    if not recordings:
+        return ()
+    names: list[str] = []
+    for entry, output in recordings[0].outputs.items():
+        if not all(recording.outputs[entry].files for recording in recordings):
+            continue
+        if len(output.files) > LISTED_FILES:
+            names.append(f"{entry} ({len(output.files)} files)")
+        else:
+            names += [file.name for file in output.files]
+    return tuple(dict.fromkeys(names))
+
+
+def _problems(spec: Spec, compared: ComparedRuns) -> Iterator[Problem]:
+    """What kept runs from being compared. It is an error in the required mode, and a warning in the others."""
+    required, usable = compared.agreements[spec.require], compared.usable(spec.require)
+    yield from required.problems
+    yield from _lean_problems(compared)
+    if spec.steps and usable and not any(recording.has_steps for recording in usable):
+        message = "`steps` had no effect: we see only PyTorch's steps, so the script ran to its end."
+        yield Problem(message, "Shorten it with its own option, and remove `steps`.", severity=Severity.WARNING)
+    if required.level == Agreement.BITWISE:
+        yield from _uncounted(usable)
+    if not required.problems:  # else the other mode nearly always has the same
+        others = (compared.agreements[mode] for mode in DECIDING_MODES if mode != spec.require)
+        yield from (replace(problem, severity=Severity.WARNING) for other in others for problem in other.problems)
+
+
+def _lean_problems(compared: ComparedRuns) -> Iterator[Problem]:
+    """Warn if lean mode does worse than deterministic mode."""
+    lean = compared.agreements.get(Mode.LEAN)
+    if lean is None or compared.agreements[Mode.DETERMINISTIC].level != Agreement.BITWISE:
+        return
+    yield from (replace(problem, severity=Severity.WARNING) for problem in lean.problems)
+    if lean.first_step is not None:
+        message = "The runs agree in deterministic mode, and diverge without its NaN fill and cuBLAS workspace."
+        advice = "Look for memory from `torch.empty` that is read before it is written, or for several CUDA streams."
+        yield Problem(message, advice, severity=Severity.WARNING)
+
+
+def _uncounted(recordings: Sequence[Recording]) -> Iterator[Problem]:
+    """Warn of undeclared numbers that differ. Any of them may be a timing under a name that we do not know."""
+    names: list[str] = []
+    for first, *others in by_seed(recordings).values():
+        for name, reading in first.extras.items():
+            differs = any(reading.differs_from(other.reading(name) or reading) for other in others)
+            if differs and comparable(name, [first, *others]):
+                names.append(f"{name[:60]} in {reading.source}")
+        names += [name for other in others for name in uncounted_parts(first, other)]
+    if names:
+        listed = some(list(dict.fromkeys(names)), LISTED_METRICS)
+        message = f"These differ between runs, and did not count: {listed}."
+        yield Problem(message, "If one is a result, declare it under `metrics`.", severity=Severity.WARNING)

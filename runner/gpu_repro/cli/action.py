@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpu_repro.cli.main import main as run_command
 from gpu_repro.errors import UserError
-from gpu_repro.execute.backends.target import CONTAINER
+from gpu_repro.execute.backends import CONTAINER
 from gpu_repro.github import base_commit, workflow_commands
 from gpu_repro.github.comment import post_comment, source_url
 from gpu_repro.github.inputs import Inputs

@@ -1,5 +1,6 @@
-"""What this machine has and lacks for a check."""
+"""`gpu-repro doctor`: say what this machine has and lacks for a check."""
 
+import argparse
 import json
 import os
 import shutil
@@ -12,9 +13,12 @@ import pynvml
 
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backends.local import LocalLauncher
-from gpu_repro.execute.backends.target import INSIDE
+from gpu_repro.execute.backends.our_image import INSIDE
 from gpu_repro.gpu.driver import OLDEST_DRIVER
+from gpu_repro.model.enums import Verdict
+from gpu_repro.util.text import one_line
 
+SUMMARY = "Say what this machine has and lacks."
 ASK_TORCH = "import json, torch; print(json.dumps([torch.__version__, torch.version.cuda, torch.cuda.is_available()]))"
 TORCH = "torch for CUDA"
 TORCH_SECONDS = 120
@@ -27,8 +31,17 @@ class Item:
     text: str
 
 
-def examine_machine() -> list[Item]:
-    return [*nvidia_items(), *([] if INSIDE in os.environ else _engine()), _torch()]
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(args: argparse.Namespace) -> int:
+    items = [*nvidia_items(), *([] if INSIDE in os.environ else _engine()), _torch()]
+    for item in items:
+        print(f"{'ok' if item.found else 'lacks':7}{item.name:16}{one_line(item.text)}")
+    ready, sentence = conclusion(items)
+    print(f"\n{sentence}")
+    return 0 if ready else Verdict.ERROR.exit_code
 
 
 def conclusion(items: list[Item]) -> tuple[bool, str]:

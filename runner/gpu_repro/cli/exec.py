@@ -1,5 +1,6 @@
-"""`gpu-repro exec`: become the user's command, with a recipe held against it."""
+"""`gpu-repro exec`: start real training with a recipe's switches enforced."""
 
+import argparse
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from gpu_repro.cli.arguments import DEFAULT_OUT
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backends.interface import PROBE
 from gpu_repro.model.enums import Mode
@@ -17,6 +19,7 @@ from gpu_repro.probe.protocol.settings import MAX_SEED, RECIPE_VARIABLE, SEED_VA
 from gpu_repro.report.recipe_file import FILE, MAX_BYTES, VERSION, read_recipe
 from gpu_repro.util.text import one_line
 
+SUMMARY = "Start real training with the determinism switches enforced."
 COMMITTED = Path("gpu-repro.recipe.json")
 SHELL = re.compile(r"#!.*\b(ba|z|da)?sh\b")
 HIDES_US = re.compile(
@@ -33,17 +36,28 @@ UNCONFIRMED = {
 }
 
 
-def become(command: Sequence[str], given: Path | None, results: Path) -> NoReturn:
-    """Turn this process into `command`, so that its signals, terminal and exit code are the user's."""
-    path = given or next((path for path in (COMMITTED, results / FILE) if path.exists()), None)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--recipe FILE] -- COMMAND..."
+    parser.set_defaults(takes_command=True)
+    parser.add_argument(
+        "--recipe", type=Path, metavar="FILE", help=f"default: {COMMITTED}, or else the last check's recipe"
+    )
+
+
+def run(args: argparse.Namespace) -> NoReturn:
+    """Replace this process with the user's command, so that its signals, terminal and exit code are the user's."""
+    command = args.command
+    if not command:
+        raise UserError("There is no command to start.", "Try: gpu-repro exec -- python train.py")
+    path = args.recipe or next((path for path in (COMMITTED, DEFAULT_OUT / FILE) if path.exists()), None)
     recipe: dict[str, Any] = read_recipe(path) if path else UNCONFIRMED
     seed = os.environ.get(SEED_VARIABLE, str(recipe.get("seed", 1)))
     if not seed.isdecimal() or int(seed) > MAX_SEED:
         raise UserError(f"{SEED_VARIABLE} is {seed!r}.", f"Set it to a number from 0 to {MAX_SEED}.")
     source = f"from {path}" if path else "with our kernels; no check has confirmed a recipe here"
-    print(one_line(f"gpu-repro: holding {recipe.get('mode', 'the')} mode, {source}"), file=sys.stderr, flush=True)
+    print(one_line(f"gpu-repro: enforcing {recipe.get('mode', 'the')} mode, {source}"), file=sys.stderr, flush=True)
     if hidden := _hides_us(command):
-        warning = f"warning: `{hidden}` hides gpu-repro from Python, so the flags may not be held. {EXTEND}"
+        warning = f"warning: `{hidden}` hides gpu-repro from Python, so the flags may not be enforced. {EXTEND}"
         print(one_line(warning), file=sys.stderr, flush=True)
     ours = {
         RECIPE_VARIABLE: json.dumps(recipe),

@@ -3,15 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from gpu_repro.compare.divergence import Difference, earliest
+from gpu_repro.compare.difference import Aspect, Difference, earliest
 from gpu_repro.compare.metric_gaps import step_of
 from gpu_repro.compare.saved_results import mismatches, uncounted_parts
 from gpu_repro.model.metric_names import is_result
+from gpu_repro.probe.protocol.record import Tensors
+from gpu_repro.probe.protocol.settings import StepUnit
 from gpu_repro.recording.metrics.readings import Reading
 from gpu_repro.recording.process_record import AT_EXIT, Entry, Process, Step
 from gpu_repro.recording.run_folder import Recording
 
-RESULTS = ("initial", "loss", "weights", "final")
+RESULTS = (Tensors.INITIAL, Tensors.LOSS, Tensors.WEIGHTS, Tensors.FINAL)
 
 
 Side = Sequence[Recording]
@@ -21,7 +23,7 @@ Doubt = str  # something that differs, and that a harmless change can move too
 def first_change(base: Recording, head: Recording) -> Difference | None:
     before, now = ([process for process in side.trainers if not process.pooled] for side in (base, head))
     if len(before) != len(now):
-        return Difference(0, "processes")
+        return Difference(0, Aspect.PROCESSES)
     found = [next(_changes(old, new), None) for old, new in zip(before, now, strict=True)]
     return earliest([*found, _pool_change(base, head)])
 
@@ -31,13 +33,13 @@ def _pool_change(base: Recording, head: Recording) -> Difference | None:
     before, now = (Counter(value for _, _, value in _pool_work(side)) for side in (base, head))
     if before == now:
         return None
-    new = (Difference(step, kind) for step, kind, value in _pool_work(head) if value not in before)
-    return earliest(new) or Difference(head.step_count, "length")
+    new = (Difference(step, Aspect(kind)) for step, kind, value in _pool_work(head) if value not in before)
+    return earliest(new) or Difference(head.step_count, Aspect.LENGTH)
 
 
-def _pool_work(result: Recording) -> Iterator[tuple[int, str, object]]:
-    for process in (process for process in result.trainers if process.pooled):
-        kinds = ("output",) if process.unit == "forward" else ("loss", "gradients")
+def _pool_work(recording: Recording) -> Iterator[tuple[int, str, object]]:
+    for process in (process for process in recording.trainers if process.pooled):
+        kinds = (Tensors.OUTPUT,) if process.unit == StepUnit.FORWARD else (Tensors.LOSS, Tensors.GRADIENTS)
         for number, step in enumerate(process.steps()):
             for entry in (entry for entry in step.entries if entry.kind in kinds):
                 values = process.fingerprints(entry).values() if entry.names else [entry.digest]
@@ -45,8 +47,8 @@ def _pool_work(result: Recording) -> Iterator[tuple[int, str, object]]:
 
 
 def _changes(old: Process, new: Process) -> Iterator[Difference]:
-    shared, rank = min(old.step_count, new.step_count), new.role.get("rank")
-    kinds = (*RESULTS, "output") if new.unit == "forward" else RESULTS
+    shared, rank = min(old.step_count, new.step_count), new.role.rank
+    kinds = (*RESULTS, Tensors.OUTPUT) if new.unit == StepUnit.FORWARD else RESULTS
     for number, (a, b) in enumerate(zip(old.steps(), new.steps(), strict=False)):
         if number > shared and old.step_count != new.step_count:
             break
@@ -54,9 +56,9 @@ def _changes(old: Process, new: Process) -> Iterator[Difference]:
             if changed := changed_tensors(old, a.of_kind(kind), new, b.of_kind(kind)):
                 name = changed[0] or None
                 after = number > shared and kind not in AT_EXIT
-                yield Difference(min(number, shared), kind, name, len(changed) - 1 if name else 0, rank, after)
+                yield Difference(min(number, shared), Aspect(kind), name, len(changed) - 1 if name else 0, rank, after)
     if old.step_count != new.step_count or old.unit != new.unit:
-        yield Difference(shared + 1, "length", rank=rank)
+        yield Difference(shared + 1, Aspect.LENGTH, rank=rank)
 
 
 def changed_tensors(old: Process, before: list[Entry], new: Process, now: list[Entry]) -> list[str]:
@@ -77,13 +79,13 @@ def changed_tensors(old: Process, before: list[Entry], new: Process, now: list[E
 
 
 def products(base: Side, head: Side) -> Iterator[Difference | Doubt]:
-    yield from (Difference(*mismatch, after_last_step=True) for mismatch in mismatches(base[0], head[0]))
+    yield from mismatches(base[0], head[0])
     yield from _undeclared(base, head)
-    trainers = ([process for process in result.trainers if not process.pooled] for result in (*base, *head))
+    trainers = ([process for process in recording.trainers if not process.pooled] for recording in (*base, *head))
     for processes in zip(*trainers, strict=False):
         old, new = processes[: len(base)], processes[len(base) :]
         yield from _checkpoints(old, new)
-        if new[0].unit != "forward":  # else those calls are its steps
+        if new[0].unit != StepUnit.FORWARD:  # else those calls are its steps
             yield from _evaluations(old, new)
     unsteady = {name for side in (base, head) for other in side[1:] for name in uncounted_parts(side[0], other)}
     yield from (name for name in uncounted_parts(base[0], head[0]) if name not in unsteady)
@@ -96,13 +98,13 @@ def _undeclared(base: Side, head: Side) -> Iterator[Difference | Doubt]:
             continue
         # Any of several ranks may write a file last, and it may be the same one twice.
         if is_result(name) and old.schedule == new.schedule and len(head[0].trainers) < 2:
-            yield Difference(step_of(head[0], name), "metric", name, after_last_step=True)
+            yield Difference(step_of(head[0], name), Aspect.METRIC, name, after_last_step=True)
         else:
             yield f"{name[:60]} in {new.source}"
 
 
 def _steady(name: str, side: Side) -> Reading | None:
-    first, *others = (result.reading(name) for result in side)
+    first, *others = (recording.reading(name) for recording in side)
     return first if first and all(other and not first.differs_from(other) for other in others) else None
 
 
@@ -114,7 +116,7 @@ def _evaluations(base: Sequence[Process], head: Sequence[Process]) -> Iterator[D
         if old == new or len(old) > 1 or len(new) > 1:
             continue
         if len({tuple(shapes for shapes, _ in calls) for calls in old | new}) == 1:
-            yield Difference(min(number, last), "output", rank=head[0].role.get("rank"), after_last_step=number > last)
+            yield Difference(min(number, last), Aspect.OUTPUT, rank=head[0].role.rank, after_last_step=number > last)
             return
         unpaired = True
     if unpaired:
@@ -131,7 +133,7 @@ def _checkpoints(base: Sequence[Process], head: Sequence[Process]) -> Iterator[D
     before, now = saves[0], saves[len(base)]
     for step in sorted(before.keys() & now.keys()):
         if changed := changed_tensors(base[0], before[step], head[0], now[step]):
-            yield Difference(step, "saved", changed[0], len(changed) - 1, head[0].role.get("rank"))
+            yield Difference(step, Aspect.SAVED, changed[0], len(changed) - 1, head[0].role.rank)
             return
     is_steady = all(len({tuple(one) for one in side}) == 1 for side in (saves[: len(base)], saves[len(base) :]))
     if is_steady and _values(base[0], before) != _values(head[0], now):
@@ -140,7 +142,7 @@ def _checkpoints(base: Sequence[Process], head: Sequence[Process]) -> Iterator[D
 
 def _saves(process: Process) -> dict[int, list[Entry]]:
     saves: dict[int, list[Entry]] = {}
-    for entry in (entry for step in process.steps() for entry in step.of_kind("saved")):
+    for entry in (entry for step in process.steps() for entry in step.of_kind(Tensors.SAVED)):
         saves.setdefault(entry.after or 0, []).append(entry)
     return saves
 

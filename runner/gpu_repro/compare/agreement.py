@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpu_repro.compare.divergence import Comparison, Difference, compare
+from gpu_repro.compare.difference import Aspect, Difference
+from gpu_repro.compare.divergence import Comparison, compare
 from gpu_repro.compare.metric_gaps import Spread, comparable, metric_names, spread_of, summarise, tolerance_for
 from gpu_repro.compare.saved_results import differing_files
-from gpu_repro.model.enums import Agreement
-from gpu_repro.model.finding import Problem
+from gpu_repro.model.enums import Agreement, Mode
+from gpu_repro.model.finding import Finding, Problem
 from gpu_repro.model.metric_names import is_result, loosely
 from gpu_repro.model.report import MetricReport
-from gpu_repro.recording.failure import trouble_with
-from gpu_repro.recording.run_folder import Recording
+from gpu_repro.recording.run_folder import Recording, by_seed
 from gpu_repro.spec.model import Spec, Tolerance
 
 MACHINE = ("device", "torch", "tensorflow", "jax")
@@ -30,18 +30,27 @@ class RunsAgreement:
     comparison: Comparison = field(default_factory=Comparison)
 
 
-def by_seed(results: Sequence[Recording]) -> dict[int, list[Recording]]:
-    groups: dict[int, list[Recording]] = {}
-    for result in results:
-        groups.setdefault(result.run.seed, []).append(result)
-    return groups
+@dataclass(frozen=True)
+class ComparedRuns:
+    """The planned runs of a case, and how well those of each mode agree. Lean mode is there only if it ran on a GPU."""
+
+    runs: Mapping[Mode, Sequence[Recording]]
+    agreements: Mapping[Mode, RunsAgreement]
+    refused: tuple[Finding, ...] = ()  # the ops that strict mode refuses
+    allowed_ops: tuple[str, ...] = ()  # those of them that the spec allows
+
+    def usable(self, mode: Mode) -> list[Recording]:
+        """The runs of a mode that did not fail."""
+        return [recording for recording in self.runs[mode] if recording.ok]
 
 
-def agreement_of(spec: Spec, results: Sequence[Recording]) -> RunsAgreement:
+def agreement_of(spec: Spec, recordings: Sequence[Recording]) -> RunsAgreement:
     """The worst over all seeds."""
-    if problem := next(filter(None, map(trouble_with, results)), None) or _mixed_machines(results):
+    if problem := next((recording.failure for recording in recordings if recording.failure), None) or _mixed_machines(
+        recordings
+    ):
         return RunsAgreement(Agreement.ERROR, problems=(problem,))
-    names, groups = metric_names(spec, results), by_seed(results)
+    names, groups = metric_names(spec, recordings), by_seed(recordings)
     spreads = {
         seed: {name: spread_of(name, repeats, tolerance_for(spec, name)) for name in names}
         for seed, repeats in groups.items()
@@ -52,22 +61,22 @@ def agreement_of(spec: Spec, results: Sequence[Recording]) -> RunsAgreement:
     reports = {name: summarise([s for found in spreads.values() if (s := found[name])]) for name in complete}
     return replace(
         worst,
-        metrics=_shown(results, reports),
+        metrics=_shown(recordings, reports),
         problems=(
-            *(_missing_metric(name, results) for name in names if name not in complete),
-            *_missing_files(results),
+            *(_missing_metric(name, recordings) for name in names if name not in complete),
+            *_missing_files(recordings),
         ),
     )
 
 
-def _shown(results: Sequence[Recording], counted: Mapping[str, MetricReport]) -> dict[str, MetricReport]:
+def _shown(recordings: Sequence[Recording], counted: Mapping[str, MetricReport]) -> dict[str, MetricReport]:
     """All that the spec knows, and a few of the others: first those that differ, then those of an evaluation."""
-    first = results[0]
+    first = recordings[0]
     shown = {name: report for name, report in counted.items() if name not in first.found}
     others = {name: report for name, report in counted.items() if name in first.found}
     for name in filter(is_result, first.extras):
-        spreads = [spread_of(name, repeats, Tolerance()) for repeats in by_seed(results).values()]
-        if all(spreads) and comparable(name, results):
+        spreads = [spread_of(name, repeats, Tolerance()) for repeats in by_seed(recordings).values()]
+        if all(spreads) and comparable(name, recordings):
             others[name] = summarise([spread for spread in spreads if spread])
     room, seen = len(shown) + SHOWN, set(map(loosely, shown))
     for name in sorted(others, key=lambda name: (others[name].max_delta == 0, "train" in name.lower())):
@@ -89,21 +98,21 @@ def _for_seed(
         comparison = replace(comparison, inputs=file)  # which no tolerance excuses either
     reason = _not_tolerated(spec, repeats, comparison, spreads) if spec.tolerance else None
     level = Agreement.WITHIN_TOLERANCE if spec.tolerance and reason is None else Agreement.DIVERGED
-    step = None if first.stepless else first.step
+    step = None if first.without_steps else first.step
     return RunsAgreement(level, step, first.describe(), reason, seed=seed, comparison=comparison)
 
 
 def _differing_file(repeats: Sequence[Recording]) -> Difference | None:
     first = repeats[0]
     name = next((name for other in repeats[1:] for name in differing_files(first, other)), None)
-    return Difference(first.step_count, "file", name, after_last_step=True) if name else None
+    return Difference(first.step_count, Aspect.FILE, name, after_last_step=True) if name else None
 
 
 def _not_tolerated(
     spec: Spec, repeats: Sequence[Recording], comparison: Comparison, spreads: Mapping[str, Spread | None]
 ) -> str | None:
     if (inputs := comparison.inputs) is not None:
-        step = "" if inputs.part == "file" else f" (step {inputs.step})"
+        step = "" if inputs.part == Aspect.FILE else f" (step {inputs.step})"
         return f"no tolerance excuses a difference in {inputs.describe()}{step}"
     for name, spread in spreads.items():
         if spread is None or not spread.finite:
@@ -123,32 +132,32 @@ def _not_tolerated(
     return None
 
 
-def _missing_metric(name: str, results: Sequence[Recording]) -> Problem:
-    result = next(r for r in results if (reading := r.reading(name)) is None or reading.value is None)
-    why = result.readings[name].missing if name in result.readings else "other runs wrote it"
-    return _missing(f"The metric {name} is missing from the {result.run.mode} run: {why}.", "metrics", result)
+def _missing_metric(name: str, recordings: Sequence[Recording]) -> Problem:
+    recording = next(r for r in recordings if (reading := r.reading(name)) is None or reading.value is None)
+    why = recording.readings[name].missing if name in recording.readings else "other runs wrote it"
+    return _missing(f"The metric {name} is missing from the {recording.run.mode} run: {why}.", "metrics", recording)
 
 
-def _missing_files(results: Sequence[Recording]) -> Iterator[Problem]:
-    for entry in results[0].outputs:
-        if result := next((result for result in results if result.outputs[entry].missing), None):
-            why = result.outputs[entry].missing
+def _missing_files(recordings: Sequence[Recording]) -> Iterator[Problem]:
+    for entry in recordings[0].outputs:
+        if recording := next((recording for recording in recordings if recording.outputs[entry].missing), None):
+            why = recording.outputs[entry].missing
             yield _missing(
-                f"The output {entry} of the {result.run.mode} run cannot be compared: {why}.", "outputs", result
+                f"The output {entry} of the {recording.run.mode} run cannot be compared: {why}.", "outputs", recording
             )
 
 
-def _missing(message: str, key: str, result: Recording) -> Problem:
-    if result.stopped:
+def _missing(message: str, key: str, recording: Recording) -> Problem:
+    if recording.stopped:
         return Problem(
-            f"{message} We stopped the script after {result.step_count} steps because of `steps`.",
+            f"{message} We stopped the script after {recording.step_count} steps because of `steps`.",
             "Shorten the script with its own option instead, or raise `steps` past an evaluation.",
         )
-    return Problem(message, f"Check its entry under `{key}` against {result.folder}/log.txt.")
+    return Problem(message, f"Check its entry under `{key}` against {recording.folder}/log.txt.")
 
 
-def _mixed_machines(results: Sequence[Recording]) -> Problem | None:
-    seen = {tuple((key, r.versions[key]) for key in MACHINE if key in r.versions) for r in results}
+def _mixed_machines(recordings: Sequence[Recording]) -> Problem | None:
+    seen = {tuple((key, r.versions[key]) for key in MACHINE if key in r.versions) for r in recordings}
     if len(seen) < 2:
         return None
     listed = "; ".join(sorted(", ".join(f"{key} {value}" for key, value in machine) or "unknown" for machine in seen))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpu_repro.model.report import MetricReport
-from gpu_repro.recording.run_folder import Recording
+from gpu_repro.recording.run_folder import Recording, by_seed
 from gpu_repro.spec.model import LOSS, Spec, Tolerance
 
 
@@ -22,43 +22,43 @@ class Spread:
     step: int
 
 
-def metric_names(spec: Spec, results: Sequence[Recording]) -> list[str]:
+def metric_names(spec: Spec, recordings: Sequence[Recording]) -> list[str]:
     """Those that count towards agreement."""
     declared = [metric.name for metric in spec.metrics]
-    has_loss = all(any(process.has_loss for process in result.trainers) for result in results)
-    found = dict.fromkeys(name for result in results for name in result.found if name not in declared)
-    counted = [name for name in found if comparable(name, results)]
+    has_loss = all(any(process.has_loss for process in recording.trainers) for recording in recordings)
+    found = dict.fromkeys(name for recording in recordings for name in recording.found if name not in declared)
+    counted = [name for name in found if comparable(name, recordings)]
     return [*([LOSS] if has_loss and LOSS not in declared else []), *declared, *counted]
 
 
-def comparable(name: str, results: Sequence[Recording]) -> bool:
+def comparable(name: str, recordings: Sequence[Recording]) -> bool:
     """For an undeclared metric. One that is logged by the clock falls on other steps in each run, and tells nothing."""
-    if all(result.has_only_found for result in results):
+    if all(recording.has_only_found for recording in recordings):
         return True  # then a run that stops earlier than another can show in no other way
-    schedules = {(r.run.seed, reading.schedule) if (reading := r.reading(name)) else None for r in results}
-    return None not in schedules and len(schedules) == len({result.run.seed for result in results})
+    schedules = {(r.run.seed, reading.schedule) if (reading := r.reading(name)) else None for r in recordings}
+    return None not in schedules and len(schedules) == len({recording.run.seed for recording in recordings})
 
 
 def tolerance_for(spec: Spec, name: str) -> Tolerance:
     return spec.tolerance.get(name) or spec.bare_tolerance or Tolerance()
 
 
-def step_of(result: Recording, name: str) -> int:
+def step_of(recording: Recording, name: str) -> int:
     """How many steps were done when the run wrote this metric."""
-    reading, curves = result.reading(name), [process.curves for process in result.leaders]
+    reading, curves = recording.reading(name), [process.series for process in recording.main_trainers]
     if reading is None or not curves:
-        return result.step_count
+        return recording.step_count
     if reading.log_offset is not None:
         return max(bisect.bisect_left(curve.log_size, reading.log_offset) for curve in curves)
     return max(bisect.bisect_right(curve.clock, reading.written or 0) for curve in curves)
 
 
-def _series(result: Recording, name: str) -> list[Sequence[float]] | None:
+def _series(recording: Recording, name: str) -> list[Sequence[float]] | None:
     """The probe's loss is every step of every rank."""
-    if (reading := result.reading(name)) is None:
+    if (reading := recording.reading(name)) is None:
         if name != LOSS:
             return None
-        curves = [(process.pooled, process.curves.loss) for process in result.trainers if process.has_loss]
+        curves = [(process.pooled, process.series.losses()) for process in recording.trainers if process.has_loss]
         pooled = [value for is_pooled, loss in curves if is_pooled for value in loss]
         pooled.sort(key=lambda value: (math.isnan(value), value))  # chance decides which worker gets which task
         return [*(loss for is_pooled, loss in curves if not is_pooled), *([pooled] if pooled else [])]
@@ -67,7 +67,7 @@ def _series(result: Recording, name: str) -> list[Sequence[float]] | None:
 
 def spread_of(name: str, repeats: Sequence[Recording], tolerance: Tolerance) -> Spread | None:
     """None if a run lacks the metric."""
-    series = [found for result in repeats if (found := _series(result, name))]
+    series = [found for recording in repeats if (found := _series(recording, name))]
     if len(series) < len(repeats):
         return None
     delta, finite, covered = 0.0, True, True
@@ -79,7 +79,7 @@ def spread_of(name: str, repeats: Sequence[Recording], tolerance: Tolerance) -> 
             else:
                 finite = False
                 delta = delta if len(set(map(repr, values))) == 1 else math.inf
-    step = min(step_of(result, name) for result in repeats)
+    step = min(step_of(recording, name) for recording in repeats)
     if repeats[0].reading(name) is None:
         return Spread(delta, finite, covered and finite, tuple(curves[0][-1] for curves in series), step)
     equally_long = len({tuple(map(len, curves)) for curves in series}) == 1
@@ -97,3 +97,9 @@ def summarise(spreads: Sequence[Spread]) -> MetricReport:
         seed_std=statistics.stdev(means) if len(means) > 1 else None,
         step=min(spread.step for spread in spreads),
     )
+
+
+def last_values(name: str, recordings: Sequence[Recording]) -> list[Sequence[float]]:
+    """Return a metric's last value in each run, grouped by seed. Empty if a run lacks the metric."""
+    spreads = [spread_of(name, repeats, Tolerance()) for repeats in by_seed(recordings).values()]
+    return [spread.last_values for spread in spreads if spread] if all(spreads) else []

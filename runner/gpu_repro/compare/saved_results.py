@@ -2,30 +2,24 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+from gpu_repro.compare.difference import Aspect, Difference
 from gpu_repro.compare.metric_gaps import comparable, step_of
 from gpu_repro.recording.artifacts.parts import Output, OutputFile
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.util.text import some
 
 
-class Mismatch(NamedTuple):
-    step: int
-    part: str  # "metric" or "file"
-    name: str
-
-
-def mismatches(one: Recording, other: Recording) -> Iterator[Mismatch]:
+def mismatches(one: Recording, other: Recording) -> Iterator[Difference]:
     """What either run lacks is left out. It is reported as missing, or it is lost because the run was cut short."""
     for name, reading in (*one.readings.items(), *one.found.items()):
         theirs = other.reading(name)
         if reading.value is None or theirs is None or theirs.value is None:
             continue
         if reading.differs_from(theirs) and (name in one.readings or comparable(name, (one, other))):
-            yield Mismatch(min(step_of(one, name), step_of(other, name)), "metric", name)
+            yield Difference(min(step_of(one, name), step_of(other, name)), Aspect.METRIC, name, after_last_step=True)
     for text in differing_files(one, other):
-        yield Mismatch(one.step_count, "file", text)
+        yield Difference(one.step_count, Aspect.FILE, text, after_last_step=True)
 
 
 def differing_files(one: Recording, other: Recording) -> Iterator[str]:

@@ -8,16 +8,17 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from gpu_repro.compare.step_times import FEWEST_STEPS, RunTime, run_times, timed_steps
 from gpu_repro.model.report import Cost
-from gpu_repro.recording.failure import trouble_with
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.util.student_t import t_critical
 
 # From an interval's low end to its high end. The first holds where it does not even give the sign.
 WIDEST_AROUND_ZERO, WIDEST = 1.35, 2.0
 
+Name = TypeVar("Name", bound=str)  # of a setting, such as a mode
 Times = Mapping[str, Mapping[int, Sequence[RunTime]]]  # by setting and seed
 
 
@@ -52,23 +53,23 @@ class Timings:
         return cost, None
 
 
-def measure(settings: Mapping[str, Sequence[Recording]], warmup: int) -> Timings:
+def measure(settings: Mapping[Name, Sequence[Recording]], warmup: int) -> Timings:
     sound = {
-        name: results
-        for name, results in settings.items()
-        if len(results) > 1 and all(result.trainers and not trouble_with(result) for result in results)
+        name: recordings
+        for name, recordings in settings.items()
+        if len(recordings) > 1 and all(recording.trainers and recording.ok for recording in recordings)
     }
-    untimed = {
+    untimed: dict[str, str] = {
         name: "ops that the spec allows ran through Python, which is slow"
-        for name, results in sound.items()
-        if results[0].run.changes.permit_refused
+        for name, recordings in sound.items()
+        if recordings[0].run.intervention.permit_refused
     }
-    runs = [(name, result) for name, results in sound.items() if name not in untimed for result in results]
+    runs = [(name, recording) for name, recordings in sound.items() if name not in untimed for recording in recordings]
     times: dict[str, dict[int, list[RunTime]]] = {name: {} for name, _ in runs}
     steps: dict[int, list[int]] = {}
-    for seed in dict.fromkeys(result.run.seed for _, result in runs):
-        names = [name for name, result in runs if result.run.seed == seed]
-        curves = [result.trainers[0].curves for _, result in runs if result.run.seed == seed]
+    for seed in dict.fromkeys(recording.run.seed for _, recording in runs):
+        names = [name for name, recording in runs if recording.run.seed == seed]
+        curves = [recording.trainer.series for _, recording in runs if recording.run.seed == seed]
         steps[seed] = timed_steps(curves, warmup)
         if len(steps[seed]) < FEWEST_STEPS:
             return Timings(untimed=untimed | dict.fromkeys(times, "too few steps after the warm-up"))

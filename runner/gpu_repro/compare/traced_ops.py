@@ -1,24 +1,33 @@
 """Given the ops of two runs, find where the difference between them enters."""
 
+import enum
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from gpu_repro.recording.process_record import Op, Process, Traced
+from gpu_repro.probe.protocol.record import TracedOp, TracedTensor
+from gpu_repro.recording.process_record import Process
 from gpu_repro.recording.run_folder import Recording
 
 RANDOM = re.compile(r"rand|normal|uniform|bernoulli|dropout|multinomial|exponential|poisson|gamma|rrelu")
+
+
+class EntryKind(enum.Enum):
+    INPUT = enum.auto()  # a tensor that goes into the op
+    NUMBER = enum.auto()  # a Python number that does
+    OUTPUT = enum.auto()  # what the op returns, on equal inputs
+    PATH = enum.auto()  # only one of the runs calls it
 
 
 @dataclass(frozen=True)
 class EntryPoint:
     """A difference that no earlier op hands on."""
 
-    kind: str  # input, number, output (on equal inputs) or path
-    op: Op
-    before: Op | None  # the last op that agreed
-    tensor: Traced | None = None
+    kind: EntryKind
+    op: TracedOp
+    before: TracedOp | None  # the last op that agreed
+    tensor: TracedTensor | None = None
     position: int = 0
 
     @property
@@ -32,7 +41,7 @@ def find_entry(one: Recording, other: Recording) -> EntryPoint | None:
     return max(found, key=lambda pair: pair[1])[0] if found else None
 
 
-def _keyed(ops: Iterable[Op]) -> Iterator[tuple[object, Op]]:
+def _keyed(ops: Iterable[TracedOp]) -> Iterator[tuple[object, TracedOp]]:
     """The nth call of an op from a line is paired with the nth, so extra calls elsewhere do no harm."""
     counts: Counter[object] = Counter()
     for op in ops:
@@ -41,7 +50,7 @@ def _keyed(ops: Iterable[Op]) -> Iterator[tuple[object, Op]]:
         yield (key, counts[key]), op
 
 
-def _differing(ours: tuple[Traced, ...], theirs: tuple[Traced, ...]) -> list[int]:
+def _differing(ours: tuple[TracedTensor, ...], theirs: tuple[TracedTensor, ...]) -> list[int]:
     return [index for index, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a[1:] != b[1:]]
 
 
@@ -50,7 +59,7 @@ def _entries(one: Process, other: Process) -> list[tuple[EntryPoint, int]]:
     entries: list[EntryPoint] = []
     consequences: Counter[int] = Counter()
     carries: dict[int, int] = {}  # a memory address, and the entry whose difference it holds
-    before: Op | None = None
+    before: TracedOp | None = None
     for key, op in _keyed(one.ops()):
         twin = theirs.get(key)
         inputs = _differing(op.inputs, twin.inputs) if twin else range(len(op.inputs))
@@ -73,13 +82,15 @@ def _entries(one: Process, other: Process) -> list[tuple[EntryPoint, int]]:
     return [(entry, consequences[index]) for index, entry in enumerate(entries)]
 
 
-def _entry(op: Op, twin: Op | None, before: Op | None, inputs: list[int], outputs: list[int]) -> EntryPoint | None:
+def _entry(
+    op: TracedOp, twin: TracedOp | None, before: TracedOp | None, inputs: list[int], outputs: list[int]
+) -> EntryPoint | None:
     if twin is None:
-        return EntryPoint("path", op, before)
+        return EntryPoint(EntryKind.PATH, op, before)
     if inputs:
-        return EntryPoint("input", op, before, op.inputs[inputs[0]], inputs[0] + 1)
+        return EntryPoint(EntryKind.INPUT, op, before, op.inputs[inputs[0]], inputs[0] + 1)
     if not outputs:
         return None
     if op.numbers != twin.numbers:
-        return EntryPoint("number", op, before)
-    return EntryPoint("output", op, before, op.outputs[outputs[0]])
+        return EntryPoint(EntryKind.NUMBER, op, before)
+    return EntryPoint(EntryKind.OUTPUT, op, before, op.outputs[outputs[0]])

@@ -1,91 +1,95 @@
-"""All the follow-up findings of one case, with their severities."""
+"""Diagnose one case: run the search, and give each cause that it finds its severity."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from gpu_repro.checks.evidence import Evidence
-from gpu_repro.diagnose.experiments import Cause, Execute, Experiments, Setup, baseline_of, confirm
-from gpu_repro.diagnose.rules import hash_order, listing_order, overridden_switch, refused_op
-from gpu_repro.diagnose.rules.unexplained import unexplained
+from gpu_repro.compare.agreement import ComparedRuns
+from gpu_repro.diagnose.experiments import Baseline, Cause, Execute, Experiments, Setup, confirmed
+from gpu_repro.diagnose.rules import listing_order, outside_file, overridden_switch, unexplained
 from gpu_repro.diagnose.search import Search
 from gpu_repro.diagnose.search_without_steps import SearchWithoutSteps
 from gpu_repro.model.codes import Code
-from gpu_repro.model.enums import Agreement, Mode, Severity
-from gpu_repro.model.finding import Finding
-from gpu_repro.plan.modes import changes_for
-from gpu_repro.recording.failure import trouble_with
-from gpu_repro.recording.run_folder import Recording
+from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
+from gpu_repro.plan.modes import intervention_for
+from gpu_repro.probe.protocol.settings import Intervention
+from gpu_repro.recording.run_folder import Recording, by_seed
 from gpu_repro.spec.model import Spec
 
 NOW_AND_THEN = "The follow-up runs did not show why, so its source may act only now and then."
 
 
-def diagnose(spec: Spec, evidence: Evidence, execute: Execute) -> Iterator[Finding]:
-    """It starts no run for a script whose runs agree, stay finite and list no directory."""
-    every = [result for results in evidence.compared.values() for result in results]
-    yield from listing_order.outside_files(every)
-    planned = _sound_runs(spec, evidence)
-    if evidence.modes[spec.require].level == Agreement.ERROR or not any(planned.values()):
-        yield from overridden_switch.flags_overridden(evidence.compared[Mode.DETERMINISTIC], {}, 0)
-        return
-    sound = [*planned[Mode.AS_WRITTEN], *planned[Mode.DETERMINISTIC]]
-    experiments = Experiments(sound[0].run, execute)
-    kind = Search if all(result.trainers for result in sound) else SearchWithoutSteps
-    search = kind(experiments, _strict_setup(spec, evidence), planned, spec.repeats)
+def diagnose(spec: Spec, compared: ComparedRuns, execute: Execute) -> list[Cause]:
+    """Return all that explains the compared runs, refused ops included.
+
+    It starts no run for a script whose runs agree, stay finite and list no directory.
+    """
+    every_run = [recording for mode in DECIDING_MODES for recording in compared.runs[mode]]
+    causes = [Cause(finding, survives_strict=True) for finding in compared.refused]
+    causes += map(Cause, outside_file.findings_in(every_run))
+    planned = _runs_to_explain(spec, compared)
+    usable = [*planned[Mode.AS_WRITTEN], *planned[Mode.DETERMINISTIC]]
+    if compared.agreements[spec.require].level == Agreement.ERROR or not usable:
+        return causes + list(map(Cause, overridden_switch.findings_in(compared.runs[Mode.DETERMINISTIC], {}, 0)))
+
+    experiments = Experiments(usable[0].run, execute)
+    kind = Search if all(recording.has_steps for recording in usable) else SearchWithoutSteps
+    search = kind(experiments, _strictest_setup(spec, compared), planned, spec.repeats)
     search.run()
+    causes += _settled(spec, compared, search)
 
-    refused = {
-        (finding.op, finding.file, finding.line) for finding in evidence.findings if finding.code == refused_op.CODE
-    }
+    confirmed_flags = search.confirmed.flags if search.confirmed else {}
+    hash_matters = any(cause.finding.code == Code.HASH_ORDER for cause in search.causes)
+    findings = [
+        *overridden_switch.findings_in(compared.runs[Mode.DETERMINISTIC], confirmed_flags, spec.repeats),
+        *overridden_switch.late_variables(every_run, hash_matters),
+    ]
+    baseline = search.baseline or Baseline.of(Setup.of(usable[0].run), planned[Mode.AS_WRITTEN])
+    findings += listing_order.investigate(experiments, baseline)
+    return causes + list(map(Cause, findings))
+
+
+def _settled(spec: Spec, compared: ComparedRuns, search: Search) -> Iterator[Cause]:
+    """Yield the search's causes with their severities. Runs that diverge are never left without an error."""
+    refused = {(finding.op, finding.site) for finding in compared.refused}
+    explained = bool(refused)
     for cause in search.causes:
-        finding = replace(cause.finding, severity=_severity(spec, evidence, cause))
-        if (finding.op, finding.file, finding.line) not in refused:  # that finding says that it differs
-            yield confirm(finding, spec.repeats) if search.confirmed and cause.fix else finding
-    required = evidence.modes[spec.require]
-    explained = refused or any(_severity(spec, evidence, cause) == Severity.ERROR for cause in search.causes)
+        finding = replace(cause.finding, severity=_severity(spec, compared, cause))
+        explained |= finding.severity == Severity.ERROR
+        if search.confirmed and cause.fix:
+            finding = confirmed(finding, spec.repeats)
+        if (finding.op, finding.site) not in refused:  # a refused op's own finding says that it differs
+            yield replace(cause, finding=finding)
+    required = compared.agreements[spec.require]
     if required.level == Agreement.DIVERGED and not explained and required.comparison.first:
-        yield unexplained(required.comparison.first, Severity.ERROR, (NOW_AND_THEN,))
-    held = search.confirmed.flags if search.confirmed else {}
-    yield from overridden_switch.flags_overridden(evidence.compared[Mode.DETERMINISTIC], held, spec.repeats)
-    yield from overridden_switch.late_variables(every, any(c.finding.code == hash_order.CODE for c in search.causes))
-
-    baseline = search.baseline
-    if baseline is None and planned[Mode.AS_WRITTEN]:
-        baseline = baseline_of(
-            Setup(Mode.AS_WRITTEN, planned[Mode.AS_WRITTEN][0].run.changes), planned[Mode.AS_WRITTEN]
-        )
-    if baseline is not None:
-        yield from listing_order.listing_order(experiments, baseline)
+        yield Cause(unexplained.finding(required.comparison.first, Severity.ERROR, (NOW_AND_THEN,)))
 
 
-def _sound_runs(spec: Spec, evidence: Evidence) -> dict[Mode, Sequence[Recording]]:
-    """The runs of the seed with the most to explain."""
-    broken = (r.run.seed for r in evidence.compared[Mode.DETERMINISTIC] if any(p.non_finite for p in r.trainers))
-    seeds = [evidence.modes[spec.require].seed, *(mode.seed for mode in evidence.modes.values()), *broken]
-    seed = next((seed for seed in seeds if seed is not None), spec.seeds[0])
+def _runs_to_explain(spec: Spec, compared: ComparedRuns) -> dict[Mode, list[Recording]]:
+    """Choose one seed, where possible one whose runs diverge or become NaN, and return its usable runs by mode."""
+    diverging = [compared.agreements[mode].seed for mode in (spec.require, *DECIDING_MODES)]
+    non_finite = [recording.run.seed for recording in compared.runs[Mode.DETERMINISTIC] if recording.non_finite]
+    seed = next((seed for seed in (*diverging, *non_finite) if seed is not None), spec.seeds[0])
     return {
-        mode: [r for r in results if r.run.seed == seed and not trouble_with(r)]
-        if evidence.modes[mode].level.was_compared
-        else []
-        for mode, results in evidence.compared.items()
+        mode: by_seed(compared.usable(mode)).get(seed, []) if compared.agreements[mode].level.was_compared else []
+        for mode in DECIDING_MODES
     }
 
 
-def _strict_setup(spec: Spec, evidence: Evidence) -> Setup:
+def _strictest_setup(spec: Spec, compared: ComparedRuns) -> Setup:
     """The nearest to deterministic mode in which the script runs."""
-    changes = changes_for(Mode.DETERMINISTIC, spec.env)
-    if evidence.modes[Mode.DETERMINISTIC].level == Agreement.ERROR:
-        return Setup(Mode.AS_WRITTEN, replace(changes, flags={}))
-    return Setup(Mode.DETERMINISTIC, replace(changes, permit_refused=bool(evidence.findings)))
+    intervention = intervention_for(Mode.DETERMINISTIC, spec.env)
+    if compared.agreements[Mode.DETERMINISTIC].level == Agreement.ERROR:
+        return Setup(Mode.AS_WRITTEN, Intervention(variables=intervention.variables))
+    return Setup(Mode.DETERMINISTIC, intervention | Intervention(permit_refused=bool(compared.refused)))
 
 
-def _severity(spec: Spec, evidence: Evidence, cause: Cause) -> str:
-    """An error if it breaks the required mode."""
-    level = evidence.modes[spec.require].level
+def _severity(spec: Spec, compared: ComparedRuns, cause: Cause) -> Severity:
+    """A cause is an error if it breaks the required mode, and else a warning."""
+    level = compared.agreements[spec.require].level
     if cause.finding.code == Code.LISTING_ORDER or level == Agreement.WITHIN_TOLERANCE:
         return Severity.WARNING
     if cause.finding.code == Code.UNINITIALIZED_MEMORY and level == Agreement.BITWISE:
-        breaks = any(p.non_finite for result in evidence.compared[spec.require] for p in result.trainers)
+        breaks = any(recording.non_finite for recording in compared.runs[spec.require])
     elif spec.require == Mode.AS_WRITTEN:
         breaks = level == Agreement.DIVERGED or cause.survives_strict  # if its runs agreed, that was luck
     else:

@@ -1,15 +1,16 @@
-"""From runs that part to their causes, each with a fix that was tried.
+"""Search for the causes of runs that diverge, and try a fix for each.
 
-First comes a baseline that agrees with itself: deterministic mode, with every suspect generator held.
-Experiments against it find the causes that strict mode leaves, and tracing finds those that it cures.
-Then the script runs as written with only the printed fixes. If it still parts, we look further.
+First comes a baseline that agrees with itself: deterministic mode, with every suspected RNG controlled. Experiments
+against it find the causes that strict mode leaves, and tracing finds those that it cures. Then the script runs as
+written with only the printed fixes. If it still diverges, we look further.
 """
 
+import logging
 from collections.abc import Mapping, Sequence
 
-from gpu_repro.checks.cost.gpu_activity import on_gpu
-from gpu_repro.compare.divergence import Difference, compare
-from gpu_repro.diagnose.ablation import Ablation
+from gpu_repro.compare.difference import Difference
+from gpu_repro.compare.divergence import compare
+from gpu_repro.diagnose.ablation import Ablation, Suspect
 from gpu_repro.diagnose.experiments import (
     TRY_FIXES,
     Baseline,
@@ -17,71 +18,88 @@ from gpu_repro.diagnose.experiments import (
     Experiment,
     Experiments,
     Setup,
-    baseline_of,
     first_divergence,
     with_fixes,
 )
-from gpu_repro.diagnose.rules import hash_order, nondeterministic_op, unseeded_rng
-from gpu_repro.diagnose.rules.unexplained import locate
+from gpu_repro.diagnose.rules import (
+    autotuning,
+    data_order,
+    hash_order,
+    listing_order,
+    nondeterministic_op,
+    unexplained,
+    uninitialized_memory,
+    unseeded_rng,
+)
+from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Mode
-from gpu_repro.probe.protocol.settings import EVERYWHERE, Changes
+from gpu_repro.probe.protocol.events import OpDiffered, OpRefused
+from gpu_repro.probe.protocol.settings import EVERYWHERE, Instruments, Intervention, StepUnit
 from gpu_repro.recording.run_folder import Recording
 
-ZEROS = Changes(memory={EVERYWHERE: 0})
+log = logging.getLogger(__name__)
+
+ZEROS = Intervention(fills={EVERYWHERE: 0})
+# The rules that name suspects from two runs with `trace_rng`, in the order in which those are released.
+SUSPECT_RULES = (unseeded_rng.suspects, autotuning.suspects, data_order.suspects)
 
 
 class Search:
+    """The search in a script that takes PyTorch steps. `run` fills in the public attributes."""
+
     def __init__(
         self, experiments: Experiments, strict: Setup, planned: Mapping[Mode, Sequence[Recording]], repeats: int
     ) -> None:
-        """`planned` holds the sound runs of one seed; none for a mode that failed or was refused."""
+        """`planned` holds the usable runs of one seed, and none for a mode that failed or was refused."""
         self._experiments = experiments
         self._strict = strict
-        self._written, self._planned = planned[Mode.AS_WRITTEN], planned[Mode.DETERMINISTIC]
         self._repeats = repeats
-        self._sample = [*self._written, *self._planned][0]
-        self._scouts: list[Recording] = []
+        written, self._deterministic = planned[Mode.AS_WRITTEN], planned[Mode.DETERMINISTIC]
+        self._sample = [*written, *self._deterministic][0]
+        # Where the script diverges as written, with the fixes that were last tried.
+        self._remaining = first_divergence(*written) if written else None
+        self._tried = Intervention()
+        self._rng_traces: list[Recording] = []
         self._zeroed = False
         self._reordered = False
-        # Where the script parts as written, with the fixes that were last tried.
-        self._remaining: Difference | None = first_divergence(*self._written) if self._written else None
-        self._tried = Changes()
+
         self.causes: list[Cause] = []
-        self.baseline: Baseline | None = baseline_of(strict, self._planned) if self._planned else None
-        self.confirmed: Changes | None = None  # the fixes with which all runs were identical
+        self.baseline = Baseline.of(strict, self._deterministic) if self._deterministic else None
+        self.confirmed: Intervention | None = None  # the fixes with which all runs were identical
+
+    @property
+    def _noise(self) -> Difference | None:
+        """Where the baseline diverges from itself, if it does."""
+        return self.baseline.noise if self.baseline else None
 
     def run(self) -> None:
-        broken = any(process.non_finite for result in self._planned for process in result.trainers)
-        if not (broken or self._remaining or (self.baseline and self.baseline.noise)):
+        non_finite = any(recording.non_finite for recording in self._deterministic)
+        if not (non_finite or self._remaining or self._noise):
             return
-        if broken or self.baseline is None or self.baseline.noise:
-            self._find_sources(zeroed=broken)
+        if non_finite or self.baseline is None or self._noise:
+            self._find_sources(zeroed=non_finite)
         if self.baseline and self.baseline.noise:
             self._explain_noise(self.baseline, self.baseline.noise)
-        parts_as_written = self._remaining is not None
-        if parts_as_written:
-            self._prepare_the_usual()
+        diverges_as_written = self._remaining is not None
+        if diverges_as_written:
+            self._prepare_likely_runs()
             self._find_hash_order([1])
-        if self.baseline and self.baseline.noise:  # no fix of ours can make the runs agree
-            if parts_as_written:
-                self._find_ops()
-        elif parts_as_written or self.causes:
+        if self._noise:  # no fix of ours can make the runs agree
+            self._find_ops()
+        elif diverges_as_written or self.causes:
             self._look_until_confirmed()
 
-    def _prepare_the_usual(self) -> None:
-        """On a GPU the cause is most often an op that strict mode cures. The runs that show it can start together."""
-        clean = (
-            self.baseline and not self.baseline.noise and not self.causes and not self._strict.changes.permit_refused
-        )
-        if self.baseline and self._remaining and clean and on_gpu(self._sample):
-            fixed = Experiment(self._fixed(nondeterministic_op.strict_mode(self._sample)[1]), TRY_FIXES)
-            usual = [
-                hash_order.with_other_seed(self.baseline, 1),
-                nondeterministic_op.trace_of(self._fixed(), self._remaining),
-            ]
-            self._experiments.prepare([*usual, *[fixed] * self._repeats])
+    def _prepare_likely_runs(self) -> None:
+        """On a GPU the cause is most often an op that strict mode cures. Start the runs that show that together."""
+        nothing_found = not self._noise and not self.causes and not self._strict.intervention.permit_refused
+        if self.baseline and self._remaining and nothing_found and self._sample.on_gpu:
+            _, strict_mode = nondeterministic_op.strict_mode_fix(self._sample)
+            fixed = Experiment(with_fixes(self.causes, strict_mode), TRY_FIXES)
+            replay = nondeterministic_op.replay_of(with_fixes(self.causes), self._remaining)
+            self._experiments.prepare([hash_order.with_other_seed(self.baseline, 1), replay, *[fixed] * self._repeats])
 
     def _look_until_confirmed(self) -> None:
+        """Try the fixes so far, and go on to the next kind of cause for as long as they are not enough."""
         searches = (
             self._find_ops,
             self._find_autotuning,
@@ -95,86 +113,101 @@ class Search:
             search()
         self._confirm()
 
-    def _fixed(self, *more: Changes | None) -> Setup:
-        return with_fixes(self.causes, *more)
-
-    def _confirm(self, candidate: Changes | None = None) -> bool:
-        setup = self._fixed(candidate)
-        if self.confirmed is not None or setup.changes == self._tried:
+    def _confirm(self, candidate: Intervention | None = None) -> bool:
+        """Run the script as written with the fixes so far, and perhaps one more. Returns whether the runs agree."""
+        setup = with_fixes(self.causes, candidate)
+        if self.confirmed is not None or setup.intervention == self._tried:
             return self.confirmed is not None
-        results = self._experiments.repeat(setup, TRY_FIXES, self._repeats)
-        remaining = first_divergence(*results) if results else None  # if the fixes crash it, there is no more to learn
-        if results and remaining is None and not any(process.non_finite for process in results[0].trainers):
-            self.confirmed = setup.changes
+        recordings = self._experiments.repeat(setup, TRY_FIXES, self._repeats)
+        # If the fixes crash it, there is no more to learn.
+        remaining = first_divergence(*recordings) if recordings else None
+        if recordings and remaining is None and not recordings[0].non_finite:
+            self.confirmed = setup.intervention
         if candidate is None:
-            self._tried, self._remaining = setup.changes, remaining
+            self._tried, self._remaining = setup.intervention, remaining
+        log.info("the fixes so far are %s", "not confirmed" if self.confirmed is None else "confirmed")
         return self.confirmed is not None
 
     def _add(self, causes: Sequence[Cause]) -> None:
         def key(cause: Cause) -> object:
-            finding = cause.finding  # an op is one cause whatever its fix, but a line may hold several generators
-            return finding.code, finding.file, finding.line, finding.op or cause.fix
+            """An op is one cause whatever its fix, but one line may hold several RNGs."""
+            return cause.finding.code, cause.finding.site, cause.finding.op or cause.fix
 
-        self.causes += [new for new in causes if key(new) not in map(key, self.causes)]
+        for cause in causes:
+            if key(cause) not in map(key, self.causes):
+                log.info("found %s at %s", cause.finding.code, cause.finding.site or "no line")
+                self.causes.append(cause)
+
+    def _suspects(self) -> list[Suspect]:
+        """Run the script twice to see its RNGs and what it takes in the order of completion, and list those."""
+        if not self._rng_traces:
+            traced = self._strict.recording(Instruments(trace_rng=True))
+            self._rng_traces = self._experiments.repeat(traced, "look for unseeded RNGs")
+        suspects = [suspect for rule in SUSPECT_RULES for suspect in rule(self._rng_traces)]
+        log.info("suspects: %s", ", ".join(suspect.label for suspect in suspects) or "none")
+        return suspects
+
+    def _control_all(self, setup: Setup, suspects: Sequence[Suspect]) -> tuple[Setup, list[Recording]]:
+        controlled = setup.plus(*(suspect.controlled for suspect in suspects))
+        return controlled, self._experiments.repeat(controlled, "control all suspects")
 
     def _find_sources(self, zeroed: bool) -> None:
-        """Generators and arrival order. With `zeroed`, also uninitialised memory and listings."""
+        """Ablate RNGs and completion order. With `zeroed`, also uninitialised memory and directory listings."""
         if self._zeroed:
             return
         self._zeroed = zeroed
-        free = self._strict.plus(ZEROS) if zeroed else self._strict
-        self._scouts = self._scouts or self._experiments.repeat(self._strict.but(scout=True), "look for generators")
-        listed = unseeded_rng.generators_and_order(self._scouts) + (
-            list(unseeded_rng.listings(self._scouts)) if zeroed else []
-        )
-        held = free.plus(*(suspect.held for suspect in listed))
-        pair = self._experiments.repeat(held, "hold all suspects still") if listed or zeroed else self._scouts
+        setup, suspects = self._strict, self._suspects()
+        if zeroed:
+            setup = setup.plus(ZEROS)
+            suspects += listing_order.suspects(self._rng_traces)
+        changes_anything = bool(suspects) or zeroed
+        controlled, pair = self._control_all(setup, suspects) if changes_anything else (setup, self._rng_traces)
         if not pair:
             return
-        baseline = baseline_of(held, pair)
-        if not listed and not zeroed and self.baseline and not baseline.noise:
-            return  # nothing was changed, so these two agreed by luck
-        self.baseline, self._reordered = baseline, compare(*pair).reordered
-        unheld = first_divergence(*self._scouts) if self._scouts else None
-        memory = list(unseeded_rng.allocations(pair[0]))
-        ablation = Ablation(self._experiments, free, listed + memory, baseline)
-        if len(listed) == 1 and unheld and not zeroed and not baseline.noise:
-            ablation.accuse(listed[0], unheld)  # the scouts were its experiment
+        baseline = Baseline.of(controlled, pair)
+        if not changes_anything and self.baseline and not baseline.noise:
+            return  # these two agreed by luck
+        self._reordered = compare(*pair).reordered
+        memory = list(uninitialized_memory.suspects(pair[0]))
+        ablation = Ablation(self._experiments, setup, suspects + memory, baseline)
+        uncontrolled = first_divergence(*self._rng_traces) if self._rng_traces else None
+        if len(suspects) == 1 and uncontrolled and not zeroed and not baseline.noise:
+            ablation.blame(suspects[0], uncontrolled)  # the traced runs were its ablation
             ablation.run()
         else:
-            ablation.run(listed, memory)
+            ablation.run(suspects, memory)
         self.baseline = ablation.baseline
         self._add(ablation.causes)
 
     def _explain_noise(self, baseline: Baseline, noise: Difference) -> None:
-        """The runs part even in strict mode with all suspects held."""
-        traced = self._experiments.attempt(*nondeterministic_op.trace_of(baseline.setup, noise))
-        self._add(nondeterministic_op.unstable_ops(traced, strict=baseline.setup.mode == Mode.DETERMINISTIC))
-        if any(traced.notes("differs", "refused")):
+        """Find out why the runs diverge even in strict mode with all suspects controlled."""
+        replayed = self._experiments.attempt(*nondeterministic_op.replay_of(baseline.setup, noise))
+        self._add(nondeterministic_op.causes_in(replayed, strict=baseline.setup.mode == Mode.DETERMINISTIC))
+        if any(replayed.events(kind) for kind in (OpDiffered, OpRefused)):
             return
         self._find_sources(zeroed=True)
         if self.baseline and self.baseline.noise:
             self._locate(self.baseline.setup, self.baseline.noise)
 
     def _find_hash_order(self, offsets: Sequence[int]) -> None:
-        if self.baseline and not any(cause.finding.code == hash_order.CODE for cause in self.causes):
-            self._add(hash_order.hash_order(self._experiments, self.baseline, offsets))
+        if self.baseline and not any(cause.finding.code == Code.HASH_ORDER for cause in self.causes):
+            self._add(hash_order.investigate(self._experiments, self.baseline, offsets))
 
     def _find_ops(self) -> None:
         if self._remaining:
-            traced = self._experiments.attempt(*nondeterministic_op.trace_of(self._fixed(), self._remaining))
-            self._add(nondeterministic_op.unstable_ops(traced, strict=False))
+            replay = nondeterministic_op.replay_of(with_fixes(self.causes), self._remaining)
+            self._add(nondeterministic_op.causes_in(self._experiments.attempt(*replay), strict=False))
 
     def _find_autotuning(self) -> None:
-        for candidate in nondeterministic_op.autotuners(self._sample):
+        for candidate in autotuning.candidates(self._sample):
             if self._confirm(candidate.fix):
                 self._add([candidate])
                 return
 
     def _locate_remaining(self) -> None:
         if self._remaining:
-            self._locate(self._fixed(), self._remaining)
+            self._locate(with_fixes(self.causes), self._remaining)
 
     def _locate(self, setup: Setup, difference: Difference) -> None:
-        unit = self._sample.trainers[0].unit or ""
-        self._add([locate(self._experiments, setup, difference, unit, self._reordered)])
+        unit = self._sample.trainer.unit or StepUnit.OPTIMIZER
+        self._add([unexplained.locate(self._experiments, setup, difference, unit, self._reordered)])

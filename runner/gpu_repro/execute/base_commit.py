@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import functools
 import os
 import re
 import subprocess
@@ -9,10 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpu_repro.errors import UserError, closest
-from gpu_repro.execute.active_run import RunContext
-from gpu_repro.execute.executor import prepare
+from gpu_repro.execute.run_context import RunContext
+from gpu_repro.execute.setup_command import SetupFailed, prepare
 from gpu_repro.execute.workspace.run_dirs import RunDir, Workspace
 from gpu_repro.execute.workspace.scratch import remove_tree
+from gpu_repro.plan.request import BaseCommit
+from gpu_repro.probe.protocol.settings import BaseFiles
 from gpu_repro.util.git import git
 from gpu_repro.util.progress import Progress
 from gpu_repro.util.text import some
@@ -29,37 +32,37 @@ FILES_PER_COMMAND = 500
 
 
 @dataclass(frozen=True)
-class Base:
-    ref: str
-    commit: str = ""
-    workspace: Workspace | None = None
-    changed: tuple[str, ...] = ()  # relative to the project
-    unusable: str | None = None  # why it has no workspace
-    untested: tuple[str, ...] = ()
-    recent: tuple[str, ...] = ()  # files that git does not track, and that are newer than the commit
+class BaseCheckout:
+    """A workspace that holds the base commit."""
+
+    workspace: Workspace
+    files: BaseFiles
 
 
-def prepare_base(ref: str, head: RunContext, progress: Progress) -> Base:
-    """Call it before `setup` has run for the head, as the base gets a setup of its own."""
+def prepare_base(ref: str, head: RunContext, progress: Progress) -> tuple[BaseCommit, BaseCheckout | None]:
+    """Make a copy of the project as it was at `ref`, or say why there can be none.
+
+    Call it before `setup` has run for the head, as the base gets a setup of its own.
+    """
     root = head.workspace.root
     if git(root, "rev-parse", "--show-toplevel") != str(root):
-        return Base(ref, unusable="the project is not a git repository")
+        return BaseCommit(ref, unusable="the project is not a git repository"), None
     commit = git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
     if commit is None and FULL_ID.fullmatch(ref):  # as from a pull request whose base could not be fetched
-        return Base(ref, unusable="this clone does not have that commit; fetch it")
+        return BaseCommit(ref, unusable="this clone does not have that commit; fetch it"), None
     if commit is None:
         raise UserError(f"--against names '{ref}', which is no commit in this clone.", _advice_on(ref, root))
+    workspace = head.workspace.fork()
     try:
         changed, added = _differences(head, commit)
-        workspace = head.workspace.fork()
-        setup_log = "runs/setup-base"
-        prepare(
-            replace(head, workspace=workspace), progress, setup_log, lambda v: _revert(v, root, commit, changed, added)
-        )
+        revert = functools.partial(_revert, root=root, commit=commit, changed=changed, added=added)
+        prepare(replace(head, workspace=workspace), progress, "runs/setup-base", revert)
+    except SetupFailed as error:
+        return BaseCommit(ref, commit, unusable=error.summary), None
     except UserError as error:
-        return Base(ref, commit, unusable=error.cause.partition(" Its log ends")[0].rstrip("."))
-    untested, recent = _untested(head, changed), _recent(head.workspace, workspace, commit)
-    return Base(ref, commit, workspace, tuple(changed), untested=untested, recent=recent)
+        return BaseCommit(ref, commit, unusable=error.cause.rstrip(".")), None
+    files = BaseFiles(tuple(changed), _recent(head.workspace, workspace, commit))
+    return BaseCommit(ref, commit, untested=_untested(head, changed)), BaseCheckout(workspace, files)
 
 
 def _advice_on(ref: str, root: Path) -> str:

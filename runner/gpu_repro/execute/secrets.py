@@ -1,11 +1,15 @@
 """Keep the GitHub token out of runs, and every secret out of what we write."""
 
+import dataclasses
+import enum
 import json
 import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 # Some runners hand the Action's `token` input to each of its steps, as INPUT_TOKEN.
 TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "INPUT_TOKEN", "ACTIONS_RUNTIME_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
@@ -15,6 +19,10 @@ SHORTEST_SECRET = 4  # hiding every "1" would ruin a log and protect nothing
 HIDDEN = b"***"
 CHUNK = 1 << 22
 RECORD_WORDS = ("t", "kind", "unit", "only", "digest", "shapes")  # keys of a record that hold no text of the script
+# Programs go by these fields of a report or a manifest, and they never hold a user's text.
+OUR_FIELDS = {"precision", "commit", "tool_version", "flags", "plan", "digest", "schedule"}
+
+T = TypeVar("T")
 
 
 def _tokens(environment: Mapping[str, str]) -> list[str]:
@@ -50,6 +58,22 @@ class Redactor:
         if self._pattern is None:
             return text
         return self._pattern.sub(HIDDEN, text.encode(errors="replace")).decode(errors="replace")
+
+    def everywhere(self, value: T) -> T:
+        """Copy a report or a manifest, with every text in it redacted that may hold the user's."""
+        if self._pattern is None or isinstance(value, enum.Enum):
+            return value
+        copy: Any = value
+        if isinstance(value, str):
+            copy = self.text(value)
+        elif isinstance(value, tuple):
+            copy = tuple.__new__(type(value), map(self.everywhere, value))  # a named tuple stays one
+        elif isinstance(value, Mapping):
+            copy = {self.everywhere(key): self.everywhere(item) for key, item in value.items()}
+        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+            names = (item.name for item in dataclasses.fields(value) if item.name not in OUR_FIELDS)
+            copy = replace(value, **{name: self.everywhere(getattr(value, name)) for name in names})
+        return cast(T, copy)
 
     def copy(self, source: Path, target: Path, last: int | None = None) -> None:
         """With `last`, only the whole lines within that many bytes of the end."""

@@ -7,18 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_repro.execute.backends.interface import Running
+from gpu_repro.probe.protocol.record import ProcessState
+from gpu_repro.recording.manifest import Exit
 
 POLL_SECONDS = 0.1
 # Longer than the probe gives a stopped script to unwind. After it, only launchers and the later
 # programs of a shell script can be left.
 SECONDS_AFTER_STOP = 12
-
-
-@dataclass(frozen=True)
-class Ending:
-    exit_code: int | None
-    timed_out: bool = False
-    first_stop: float | None = None  # when the first process reached the step limit
 
 
 class Watch:
@@ -32,28 +27,28 @@ class Watch:
         self._on_step = on_step
         self._looked = time.monotonic()
 
-    def look(self, seconds: float = 0, waiting: bool = False) -> Ending | None:
+    def look(self, seconds: float = 0, waiting: bool = False) -> Exit | None:
         """How it ended, if it does within `seconds`. Time in which it is `waiting` for us does not count."""
         exit_code = self.running.wait(seconds)
         statuses = [status for path in self.records.glob("*.status") if (status := _read_status(path))]
         self.pids = {status.pid for status in statuses}
-        stops = [status.changed for status in statuses if status.state == "stopped"]
+        stops = [status.changed for status in statuses if status.state == ProcessState.STOPPED]
         first_stop = min(stops, default=None)
         if exit_code is not None:
-            return Ending(exit_code, first_stop=first_stop)
+            return Exit(exit_code, first_stop=first_stop)
         self._on_step(max((status.steps for status in statuses), default=0))
         before, self._looked = self._looked, time.monotonic()
         if waiting:
             return None
         if first_stop is not None:
-            training = any(s.state == "running" and s.started <= first_stop for s in statuses)
+            training = any(s.state == ProcessState.RUNNING and s.started <= first_stop for s in statuses)
             if not training and time.time() > max(stops) + SECONDS_AFTER_STOP:
-                return Ending(None, first_stop=first_stop)
+                return Exit(None, first_stop=first_stop)
         self._seconds_left -= self._looked - before
-        return Ending(None, timed_out=True, first_stop=first_stop) if self._seconds_left < 0 else None
+        return Exit(None, timed_out=True, first_stop=first_stop) if self._seconds_left < 0 else None
 
 
-def supervise(watch: Watch, stop: threading.Event) -> Ending:
+def supervise(watch: Watch, stop: threading.Event) -> Exit:
     try:
         while (ending := watch.look(POLL_SECONDS)) is None:
             pause(stop, 0)
@@ -71,7 +66,7 @@ def pause(stop: threading.Event, seconds: float) -> None:
 @dataclass(frozen=True)
 class _Status:
     steps: int
-    state: str
+    state: ProcessState
     started: float
     pid: int
     changed: float
@@ -81,6 +76,6 @@ def _read_status(path: Path) -> _Status | None:
     try:
         steps, state = path.read_text().split()
         started, pid = map(int, path.stem.split("-"))
-        return _Status(int(steps), state, started / 1e6, pid, path.stat().st_mtime)
+        return _Status(int(steps), ProcessState(state), started / 1e6, pid, path.stat().st_mtime)
     except (OSError, ValueError):  # not written yet
         return None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpu_repro.errors import UserError, suggest
-from gpu_repro.execute.backends.target import BACKENDS, CONTAINER
+from gpu_repro.execute.backends import BACKENDS, CONTAINER
 from gpu_repro.github import workflow_commands
 from gpu_repro.github.base_commit import base_commit
 from gpu_repro.model.report import Shard

@@ -32,10 +32,13 @@ class Monitor:
         self._last = 0.0
 
     def log(self) -> GpuLog:
+        """Return what was seen during the latest `watching`."""
         return GpuLog(tuple(self._samples), tuple(self._other_activity), self._unknown)
 
     @contextlib.contextmanager
     def watching(self, wanted: bool) -> Iterator[None]:
+        """Sample the GPUs in the background during the block, if that is `wanted`."""
+        self._samples, self._other_activity = [], []
         if not (wanted and self._cards):
             yield
             return

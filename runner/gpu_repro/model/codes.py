@@ -136,7 +136,7 @@ class Code(StrEnum):
         "The cheapest mode whose runs were identical costs more than `benchmark.max_cost`. An error only when the "
         "whole interval is above the limit; a warning when the cost could not be measured.",
         "Its step time is set against that of the script as written.",
-        "`gpu-repro check --switches` prices each switch and lists the ops where the time goes.",
+        "See where the time goes with `gpu-repro check --switches`, or raise the limit.",
     )
     BASE_DIFFERS = (
         "base-differs",
@@ -149,7 +149,7 @@ class Code(StrEnum):
         "A step is slower than at the base commit by more than `against.max_cost`. An error only when the whole "
         "interval is above the limit; a warning when it could not be measured.",
         "Both commits run as written, and take turns on one card.",
-        "Speed the step up, or raise the limit.",
+        "Speed the step up, or raise `against.max_cost`.",
     )
     THROTTLED = (
         "throttled",

@@ -1,9 +1,10 @@
 """What a check tells the user besides its verdict: findings about the script, and problems with the check itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpu_repro.model.enums import Severity
 from gpu_repro.probe.protocol import StrEnum
+from gpu_repro.probe.protocol.settings import Site
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,14 @@ class Fix:
     confirmed_by: int = 0  # identical runs with the change
     language: Language | None = None  # of `lines`. Reports of version 1.0.0 do not say.
 
+    @staticmethod
+    def python(advice: str, *lines: str) -> "Fix":
+        return Fix(advice, lines, language=Language.PYTHON)
+
+    @staticmethod
+    def shell(advice: str, *lines: str) -> "Fix":
+        return Fix(advice, lines, language=Language.SHELL)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -49,3 +58,11 @@ class Finding:
     evidence: tuple[str, ...] = ()
     fix: Fix | None = None
     allowed: str | None = None  # the reason that the spec's `allow` gives
+
+    @property
+    def site(self) -> Site | None:
+        return None if self.file is None or self.line is None else Site(self.file, self.line)
+
+    def at(self, site: Site | None) -> "Finding":
+        """The same finding at this line of the user's code, or at none."""
+        return replace(self, file=site.file if site else None, line=site.line if site else None)

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import inspect
 import io
+import json
 import linecache
 import os
 import sys
@@ -12,6 +13,7 @@ import traceback
 from types import CodeType, ModuleType
 from typing import Any
 
+from . import EDITS_VARIABLE
 from .cells import BadNotebook, Cell, read_cells
 from .magics import Interpreter, interpreter_for
 
@@ -32,6 +34,7 @@ def run_notebook(name: str) -> None:
     interpreter = interpreter_for(main)
     sys.modules["__main__"] = main
     sources = [interpreter.to_python(cell.lines) for cell in cells]
+    sources = _edited(cells, sources)
     _publish(path, cells, sources)
     for cell, source in zip(cells, sources, strict=True):
         try:
@@ -43,11 +46,32 @@ def run_notebook(name: str) -> None:
                 _fail(error, f"{name} failed in cell {cell.number}.{interpreter.advice(error)}")
 
 
-def _publish(path: str, cells: list[Cell], sources: list[str]) -> None:
-    """Tracebacks, Triton, TorchScript and AutoGraph look up source by file and line. Give them Python, not JSON."""
+def _code_lines(cells: list[Cell], sources: list[str]) -> list[str]:
+    """Lay the cells' Python out as one file, in which each cell starts on its own line of the notebook."""
     lines: list[str] = []
     for cell, source in zip(cells, sources, strict=True):
         lines[cell.start - 1 :] = ["\n"] * (cell.start - 1 - len(lines)) + [f"{text}\n" for text in source.split("\n")]
+    return lines
+
+
+def _edited(cells: list[Cell], sources: list[str]) -> list[str]:
+    """Apply an experiment's edits to the cells' Python. No edit adds a line, so the cells keep their places."""
+    edits = json.loads(os.environ.get(EDITS_VARIABLE, "[]"))
+    if not edits:
+        return sources
+    code = "".join(_code_lines(cells, sources)).encode(errors="replace")
+    for offset, text in sorted(edits, reverse=True):
+        code = code[:offset] + text.encode() + code[offset:]
+    lines = code.decode().split("\n")
+    return [
+        "\n".join(lines[cell.start - 1 : cell.start + source.count("\n")])
+        for cell, source in zip(cells, sources, strict=True)
+    ]
+
+
+def _publish(path: str, cells: list[Cell], sources: list[str]) -> None:
+    """Put the notebook's Python in `linecache`, where tracebacks, Triton and TorchScript would else find JSON."""
+    lines = _code_lines(cells, sources)
     linecache.cache[path] = (sum(map(len, lines)), None, lines, path)
 
 

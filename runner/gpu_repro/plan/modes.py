@@ -1,10 +1,9 @@
-"""The modes, and the switches that each one sets."""
+"""The switches that each mode sets."""
 
 from collections.abc import Mapping
 
 from gpu_repro.model.enums import Mode
-from gpu_repro.probe.protocol.settings import Changes
-from gpu_repro.probe.sources.switches import (
+from gpu_repro.probe.protocol.settings import (
     BENCHMARK,
     CUBLAS,
     CUBLAS_VALUES,
@@ -12,6 +11,7 @@ from gpu_repro.probe.sources.switches import (
     FILL,
     HASH_SEED,
     STRICT,
+    Intervention,
 )
 
 FLAGS = {STRICT: True, BENCHMARK: False, CUDNN_DETERMINISTIC: True}
@@ -27,15 +27,16 @@ VARIABLES = {
 }
 
 
-def changes_for(mode: Mode, spec_env: Mapping[str, str]) -> Changes:
+def intervention_for(mode: Mode, spec_env: Mapping[str, str]) -> Intervention:
+    """The flags and variables of a mode. The spec's `env` may choose among values that are equally deterministic."""
     if mode == Mode.AS_WRITTEN:
-        return Changes()
+        return Intervention()
     own = {name: value for name, value in spec_env.items() if _equally_good(name, value)}
     if mode == Mode.DETERMINISTIC:
-        return Changes(flags=dict(FLAGS), variables=VARIABLES | own)
+        return Intervention(flags=dict(FLAGS), variables=VARIABLES | own)
     # Where the running torch needs the cuBLAS variable, the probe sets it.
     variables = {name: value for name, value in (VARIABLES | own).items() if name != CUBLAS}
-    return Changes(flags=FLAGS | {FILL: False}, variables=variables)
+    return Intervention(flags=FLAGS | {FILL: False}, variables=variables)
 
 
 def _equally_good(name: str, value: str) -> bool:

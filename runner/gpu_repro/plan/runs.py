@@ -1,34 +1,45 @@
-"""From a spec to the runs that a check starts with."""
+"""The cases of a spec, and the runs that each starts with."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from gpu_repro.model.enums import DECIDING_MODES, Mode
-from gpu_repro.plan.modes import changes_for
-from gpu_repro.probe.protocol.settings import Changes
+from gpu_repro.plan.modes import intervention_for
+from gpu_repro.probe.protocol.settings import Instruments, Intervention
 from gpu_repro.spec.model import Spec
 
 
 @dataclass(frozen=True)
 class Case:
-    number: int
+    """One combination of the spec's matrix. A spec without a matrix has one case."""
+
+    number: int  # from 1
     name: str
     values: Mapping[str, str]
 
 
 @dataclass(frozen=True)
 class Run:
+    """One start of the user's script: what to run, what to change, and what to record."""
+
     case: Case
     mode: Mode
     seed: int
     purpose: str  # "run 1" for a planned run; for a follow-up, what it is meant to find out
-    changes: Changes
+    intervention: Intervention
     steps: int | None
+    instruments: Instruments = field(default_factory=Instruments)
     timed: bool = False
     base: bool = False  # of the commit that --against names
 
     def is_compared_with(self, other: "Run") -> bool:
-        return (self.mode, self.changes, self.base) == (other.mode, other.changes, other.base)
+        """Whether the two have the same settings but for the seed, as repeats of one experiment do."""
+        ours = (self.mode, self.intervention, self.instruments, self.base)
+        return ours == (other.mode, other.intervention, other.instruments, other.base)
+
+    def plus(self, intervention: Intervention) -> "Run":
+        """The same run with a further intervention."""
+        return replace(self, intervention=self.intervention | intervention)
 
 
 def cases_of(spec: Spec) -> list[Case]:
@@ -39,10 +50,13 @@ def cases_of(spec: Spec) -> list[Case]:
 
 
 def runs_of(spec: Spec, case: Case, modes: Sequence[Mode] = DECIDING_MODES) -> list[Run]:
-    """The modes take turns, and swap places each round, so that drift affects all alike."""
+    """Plan every repeat of every seed in each mode.
+
+    The order of the modes is reversed each round, so that a drift in the machine's speed affects all alike.
+    """
     rounds = [(seed, repeat) for seed in spec.seeds for repeat in range(1, spec.repeats + 1)]
     return [
-        Run(case, mode, seed, f"run {repeat}", changes_for(mode, spec.env), spec.steps, timed=True)
+        Run(case, mode, seed, f"run {repeat}", intervention_for(mode, spec.env), spec.steps, timed=True)
         for index, (seed, repeat) in enumerate(rounds)
         for mode in (modes[::-1] if index % 2 else modes)
     ]

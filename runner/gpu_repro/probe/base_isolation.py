@@ -5,34 +5,38 @@ import sys
 from typing import Any
 
 from .context import Context
+from .protocol.events import CheckoutRead, InstalledCopyImported, RecentFileRead
+from .protocol.settings import BaseFiles
 from .user_code import INSTALLED, PROBE, file_of
 
-INSTALLED_COPY, CHECKOUT_READ, RECENT_READ = "installed-copy", "checkout-read", "recent-read"  # kinds of note
 OURS = os.path.dirname(os.path.dirname(PROBE)) + os.sep
 
 
 def install(context: Context) -> None:
-    if context.settings.changed is None:
+    base = context.settings.base
+    if base is None:
         return
-    context.before_exit.append(lambda: _note_installed_copies(context))
-    if context.settings.changes.flags:  # the runs as written are timed, and an audit hook slows all of Python
-        _watch_reads(context)
+    context.before_exit.append(lambda: _note_installed_copies(context, base))
+    if context.settings.intervention.flags:  # the runs as written are timed, and an audit hook slows all of Python
+        _watch_reads(context, base)
 
 
-def _note_installed_copies(context: Context) -> None:
+def _note_installed_copies(context: Context, base: BaseFiles) -> None:
     files = map(file_of, list(sys.modules.values()))
     loaded = {file.rpartition(INSTALLED)[2] for file in files if INSTALLED in file}
-    for name in context.settings.changed or ():
+    for name in base.changed:
         parts = name.split("/")
         if name.endswith(".py") and any("/".join(parts[start:]) in loaded for start in range(len(parts))):
-            context.record.note(INSTALLED_COPY, None, name)
+            context.record.event(InstalledCopyImported(name))
 
 
-def _watch_reads(context: Context) -> None:
+def _watch_reads(context: Context, base: BaseFiles) -> None:
     """Unlike a wrapper around `open`, the hook also sees the interpreter open the script."""
-    copy, checkout, *mounts = (os.path.join(os.path.realpath(root), "") for root in context.settings.roots)
-    changed = {checkout + name: name for name in context.settings.changed or ()}
-    recent = {root + name: name for root in (copy, *mounts) for name in context.settings.recent}
+    settings = context.settings
+    checkout = os.path.join(os.path.realpath(settings.checkout or settings.project), "")
+    copies = [os.path.join(os.path.realpath(root), "") for root in (settings.project, settings.mount) if root]
+    changed = {checkout + name: name for name in base.changed}
+    recent = {root + name: name for root in copies for name in base.recent}
 
     @context.record.safely
     def opened(name: str, flags: int) -> None:
@@ -45,9 +49,9 @@ def _watch_reads(context: Context) -> None:
         elif flags & os.O_WRONLY or path.startswith(OURS):
             return
         elif found := recent.pop(path, None):
-            context.record.note(RECENT_READ, None, value=found)
+            context.record.event(RecentFileRead(found))
         elif found := changed.pop(path, None):
-            context.record.note(CHECKOUT_READ, None, found)
+            context.record.event(CheckoutRead(found))
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(args[0], str | bytes | os.PathLike):

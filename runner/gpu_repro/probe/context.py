@@ -6,14 +6,14 @@ from types import ModuleType
 
 from .overlap.client import Turns
 from .patching import Function, after_import, around
-from .protocol.settings import Settings, Site, pin_name
+from .protocol.settings import ProbeSettings, Site, Source
 from .record_writer import Record
 from .user_code import Sites
 
 
 @dataclass(frozen=True)
 class Context:
-    settings: Settings
+    settings: ProbeSettings
     record: Record
     sites: Sites
     turns: Turns
@@ -34,6 +34,7 @@ class Context:
 
         self.after_import(module, apply)
 
-    def pinned(self, kind: str, what: Site | str | None) -> bool:
-        pins = self.settings.changes.pins
-        return bool(pins) and pin_name(kind, what) in pins
+    def is_controlled(self, source: Source, where: Site | str | None) -> bool:
+        """Whether this run is an experiment that controls that source of variation."""
+        controls = self.settings.intervention.controls
+        return bool(controls) and source.at(where) in controls

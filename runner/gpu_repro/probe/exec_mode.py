@@ -9,14 +9,14 @@ from typing import Any
 from . import op_overrides
 from .context import Context
 from .overlap.client import Turns
-from .protocol.settings import RECIPE_VARIABLE, SEED_VARIABLE, Changes, Seeding, Settings
+from .protocol.settings import RECIPE_VARIABLE, SEED_VARIABLE, Intervention, ProbeSettings, Seeding
 from .record_writer import Record
 from .sources import frameworks, rng, switches
 from .user_code import Sites
 
 
 class _NoRecord(Record):
-    def write(self, *entries: dict[str, Any]) -> None:
+    def _write_json(self, entries: list[dict[str, Any]]) -> None:
         pass
 
     def fault(self) -> None:
@@ -28,14 +28,14 @@ class _NoRecord(Record):
 
 def start() -> None:
     recipe = json.loads(os.environ[RECIPE_VARIABLE])
-    changes = Changes(
+    intervention = Intervention(
         flags=recipe["flags"],
         variables=recipe["variables"],
         replacements=recipe.get("replacements", False),
         allowed_ops=tuple(recipe.get("allowed_ops", ())),
     )
-    seed, seeding = int(os.environ.get(SEED_VARIABLE, 1)), recipe.get("seeding", "script")
-    settings = Settings("", "", [os.getcwd()], "", 0, 0, seed, seeding, None, changes)
+    seed, seeding = int(os.environ.get(SEED_VARIABLE, 1)), Seeding(recipe.get("seeding", Seeding.SCRIPT))
+    settings = ProbeSettings(project=os.getcwd(), seed=seed, seeding=seeding, intervention=intervention)
     context = Context(settings, _NoRecord(""), Sites(settings.roots), Turns(settings))
     for part in (switches, frameworks, *([] if seeding == Seeding.SCRIPT else [rng])):
         context.record.safely(part.install)(context)

@@ -7,17 +7,18 @@ from typing import Any
 
 from .context import Context
 from .patching import Function
+from .protocol.events import ReplacementUsed
 
 PACKAGE = "_gpu_repro_replacements"
 _kept: list[object] = []  # torch drops a registration with its owner
 
 
 def install(context: Context, torch: Any) -> None:
-    changes = context.settings.changes
-    for name in changes.allowed_ops:  # first, since the replacements leave alone an op that is taken
+    intervention = context.settings.intervention
+    for name in intervention.allowed_ops:  # first, since the replacements leave alone an op that is taken
         _allow(torch, name)
-    if changes.replacements:
-        _kept.append(_replacements().install(_on_use=lambda op: context.record.note("replacement", None, op)))
+    if intervention.replacements:
+        _kept.append(_replacements().install(_on_use=lambda op: context.record.event(ReplacementUsed(op))))
 
 
 def _replacements() -> Any:

@@ -17,10 +17,10 @@ from .user_code import INSTALLED, OUR_CODE
 
 
 def install(context: Context) -> None:
-    changed, roots = context.settings.changed, context.settings.roots
-    if len(roots) < 2:  # it runs in place
+    settings = context.settings
+    if settings.checkout is None:  # it runs in place
         return
-    finder = _IntoTheCopy(roots[0], roots[1], is_base=changed is not None)
+    finder = _IntoTheCopy(settings.project, settings.checkout, is_base=settings.base is not None)
     sys.path[:] = map(finder.moved, sys.path)
     sys.meta_path.insert(0, finder)
 

@@ -15,10 +15,11 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
-from .protocol.settings import RECORD_VERSION, Site
+from .protocol.events import Event
+from .protocol.record import RECORD_VERSION, Line, ProbeFault, ProcessStart, ProcessState
 
 P = ParamSpec("P")
-NOTES_PER_SITE = 20  # a data set that seeds once per sample must not fill the disk
+EVENTS_PER_SITE = 20  # a data set that seeds once per sample must not fill the disk
 
 
 class Record:
@@ -32,7 +33,7 @@ class Record:
         self.broken = self._mute = False
         self._started = time.time()
         self._files: dict[str, int] = {}
-        self._notes: Counter[object] = Counter()
+        self._event_counts: Counter[object] = Counter()
 
     def _file(self, suffix: str) -> int:
         if suffix not in self._files:
@@ -40,29 +41,33 @@ class Record:
             append = 0 if suffix == ".status" else os.O_APPEND
             self._files[suffix] = os.open(path, os.O_WRONLY | os.O_CREAT | append, 0o644)
             if suffix == ".jsonl":
-                self.write({"t": "process", "version": RECORD_VERSION, "started": self._started})
+                self.write(ProcessStart(RECORD_VERSION, self._started))
         return self._files[suffix]
 
     def _append(self, suffix: str, data: bytes) -> None:
         while data and not self._mute:
             data = data[os.write(self._file(suffix), data) :]
 
-    def write(self, *entries: dict[str, Any]) -> None:
+    def write(self, *lines: Line) -> None:
+        self._write_json([line.to_json() for line in lines])
+
+    def _write_json(self, entries: list[dict[str, Any]]) -> None:
         self._append(".jsonl", "".join(json.dumps(entry) + "\n" for entry in entries).encode())
 
     def write_tensors(self, data: bytes) -> None:
         self._append(".bin", data)
 
-    def status(self, state: str) -> None:
-        os.pwrite(self._file(".status"), f"{self.steps:12d} {state:12}".encode(), 0)
+    def status(self, state: ProcessState) -> None:
+        os.pwrite(self._file(".status"), f"{self.steps:12d} {state.value:12}".encode(), 0)
 
-    def note(self, kind: str, site: Site | None, what: str = "", value: str = "", **detail: Any) -> None:
-        """Something that happened during the step in progress."""
-        self._notes[kind, site, what] += 1
-        if self._notes[kind, site, what] <= NOTES_PER_SITE:
-            entry = {"t": "note", "kind": kind, "site": site, "what": what, "value": value}
+    def event(self, event: Event) -> None:
+        """Record something that happened during the step in progress."""
+        line = event.to_line(self.steps + 1)
+        key = (event.kind, event.site, line["what"])
+        self._event_counts[key] += 1
+        if self._event_counts[key] <= EVENTS_PER_SITE:
             try:
-                self.write({**entry, "step": self.steps + 1, "detail": detail})
+                self._write_json([line])
             except OSError:
                 self.fault()
 
@@ -72,7 +77,7 @@ class Record:
             return
         self.broken = True
         try:
-            self.write({"t": "fault", "text": traceback.format_exc()})
+            self.write(ProbeFault(traceback.format_exc()))
         except OSError as error:
             self._mute = True  # even if there is room again. The record will have no end, which the host notices.
             with contextlib.suppress(Exception):  # the log lies on the same disk

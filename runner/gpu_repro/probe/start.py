@@ -11,19 +11,20 @@ from .context import Context
 from .overlap import exclusive_use
 from .overlap.client import Turns
 from .patching import Function, around
-from .protocol.settings import VARIABLE, Settings, Site
+from .protocol.events import Crashed, TorchImported
+from .protocol.settings import SETTINGS_VARIABLE, ProbeSettings, Site
 from .record_writer import Record
 from .sources import files, frameworks, ordering, rng, switches
 from .user_code import Sites
 
 
 def start() -> None:
-    settings = Settings.load(os.environ[VARIABLE])
+    settings = ProbeSettings.load(os.environ[SETTINGS_VARIABLE])
     context = Context(settings, Record(settings.records), Sites(settings.roots), Turns(settings))
     parts = (project_imports, base_isolation, bytecode_cache, switches, rng, files, ordering, frameworks, exclusive_use)
     for install in (_watch_exit, _watch_crash, *(part.install for part in parts)):
         context.record.safely(install)(context)
-    if settings.changes.list_sets:
+    if settings.instruments.list_sets:
         from .sources.set_order import note_set_uses
 
         context.before_exit.append(lambda: note_set_uses(context))
@@ -35,11 +36,11 @@ def _watch_torch(context: Context, torch: ModuleType) -> None:
     from .steps import hooks
     from .trace import profiler
 
-    context.record.note("torch", None, value=str(torch.__version__))
+    context.record.event(TorchImported(str(torch.__version__)))
     observer = hooks.install(context)
     op_overrides.install(context, torch)
     trace.install(context, observer)
-    if context.settings.changes.profile:
+    if context.settings.instruments.profile:
         profiler.install(context, torch)
     context.after_import("torch._dynamo", lambda _: no_tracing.hide_from_compiler())
 
@@ -66,7 +67,7 @@ def _watch_crash(context: Context) -> None:
             if name := context.sites[entry.tb_frame.f_code.co_filename]:
                 site = Site(name, entry.tb_lineno)
             entry = entry.tb_next
-        context.record.note("crash", site, kind.__name__)
+        context.record.event(Crashed(kind.__name__, site=site))
         show(kind, error, trace)
 
     sys.excepthook = excepthook

@@ -1,10 +1,14 @@
 """Why a run cannot be used as evidence, if it cannot."""
 
 import signal
+from typing import TYPE_CHECKING
 
 from gpu_repro.model.finding import Problem
-from gpu_repro.probe.sources.frameworks import JAX, RAN, TENSORFLOW
-from gpu_repro.recording.run_folder import Recording
+from gpu_repro.probe.protocol.events import Crashed, RanWithoutTorch, TorchImported, UnseenBackward
+from gpu_repro.probe.protocol.settings import JAX, TENSORFLOW, StepUnit
+
+if TYPE_CHECKING:
+    from gpu_repro.recording.run_folder import Recording
 
 HOST_MEMORY = "The machine ran out of memory. Use fewer workers or smaller batches."
 
@@ -22,32 +26,35 @@ HINTS = {
 }
 
 
-def trouble_with(result: Recording) -> Problem | None:
-    name = f"The {result.run.mode} run"
-    whole_log = f"The whole log is {result.folder}/log.txt in the output folder."
-    if fault := next((process.fault for process in result.processes if process.fault), None):
+def failure_of(recording: "Recording") -> Problem | None:
+    name = f"The {recording.run.mode} run"
+    whole_log = f"The whole log is {recording.folder}/log.txt in the output folder."
+    if fault := next((process.fault for process in recording.processes if process.fault), None):
         advice = "The script itself was not affected. Please report this as a bug in gpu-repro."
         return Problem(f"{name} could not be observed: the probe failed.", advice, fault)
-    if result.timed_out and not result.trainers and not any(result.notes("torch")):
+    if recording.exit.timed_out and not recording.trainers and not any(recording.events(TorchImported)):
         advice = "Shorten it with its own option, or raise `timeout`. `steps` can stop only a PyTorch script."
-        return Problem(f"{name} timed out.", advice, result.log_tail)
-    if result.timed_out:
+        return Problem(f"{name} timed out.", advice, recording.log_tail)
+    if recording.exit.timed_out:
         advice = "Stop it sooner with `steps` (--steps), or raise `timeout`."
-        return Problem(f"{name} timed out after {result.step_count} steps.", advice, result.log_tail)
-    unfinished = any(not process.ended for process in result.trainers)
+        return Problem(f"{name} timed out after {recording.step_count} steps.", advice, recording.log_tail)
+    unfinished = any(not process.ended for process in recording.trainers)
     crashed = any(
-        note.kind == "crash" for p in result.trainers or result.processes if not p.stopped for note in p.notes
+        isinstance(event, Crashed)
+        for p in recording.trainers or recording.processes
+        if not p.stopped
+        for event in p.events
     )
     # Once we have stopped the training, whatever was to follow it may fail.
-    if result.exit_code and (unfinished or crashed or not result.stopped):
-        hint = next((hint for text, hint in HINTS.items() if text in result.log_tail), "")
-        return Problem(f"{name} {_death(result.exit_code)}.", f"{hint} {whole_log}".strip(), result.log_tail)
+    if recording.exit.code and (unfinished or crashed or not recording.stopped):
+        hint = next((hint for text, hint in HINTS.items() if text in recording.log_tail), "")
+        return Problem(f"{name} {_death(recording.exit.code)}.", f"{hint} {whole_log}".strip(), recording.log_tail)
     if unfinished or crashed:
-        return Problem(f"{name} had a training process that did not finish.", whole_log, result.log_tail)
-    if not result.trainers:
-        why = _why_unseen(result)
-        return Problem(f"{name} took no step that we could see.", why, result.log_tail) if why else None
-    if result.trainers[0].unit == "forward" and any(result.notes("unseen-backward")):
+        return Problem(f"{name} had a training process that did not finish.", whole_log, recording.log_tail)
+    if not recording.trainers:
+        why = _why_unseen(recording)
+        return Problem(f"{name} took no step that we could see.", why, recording.log_tail) if why else None
+    if recording.trainer.unit == StepUnit.FORWARD and any(recording.events(UnseenBackward)):
         advice = "Apply the gradients with a `torch.optim` optimizer, whose steps we can follow."
         return Problem(f"{name} takes gradients only inside torch.func, where we cannot see them.", advice)
     return None
@@ -62,19 +69,19 @@ def _death(exit_code: int) -> str:
     return f"was killed by {name}" + (", as happens when memory runs out" if name == "SIGKILL" else "")
 
 
-def _why_unseen(result: Recording) -> str | None:
+def _why_unseen(recording: "Recording") -> str | None:
     """None if there were no steps to miss, and the run wrote something that can be compared instead."""
-    if any(result.notes("torch")) and not {JAX, TENSORFLOW} & result.versions.keys():
+    if any(recording.events(TorchImported)) and not {JAX, TENSORFLOW} & recording.versions.keys():
         return (
             "It imported torch, but called no module, backward pass or optimizer. If it resumed from a "
             "finished checkpoint, give it an empty output folder with {out}."
         )
-    if not any(result.notes(RAN)):
+    if not any(recording.events(RanWithoutTorch)):
         return (
             "Either it is not a Python script, or the probe was not loaded. That enters through PYTHONPATH, so avoid "
             "python -I, -E and -S, and extend PYTHONPATH instead of replacing it."
         )
-    if result.readings or result.outputs or result.found:
+    if recording.readings or recording.outputs or recording.found:
         return None
-    wrote = f" It wrote these numbers: {', '.join(list(result.extras)[:20])}." if result.extras else ""
+    wrote = f" It wrote these numbers: {', '.join(list(recording.extras)[:20])}." if recording.extras else ""
     return f"Without PyTorch, runs are compared by what they write. Declare that under `metrics` or `outputs`.{wrote}"

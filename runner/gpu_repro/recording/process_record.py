@@ -1,5 +1,6 @@
-"""Read what the probe wrote. Steps are streamed from disk, so long runs take little memory."""
+"""Read the record of one process. Steps are streamed from disk, so long runs take little memory."""
 
+import itertools
 import json
 import math
 from array import array
@@ -7,28 +8,40 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from gpu_repro.probe.protocol.settings import Site, StepUnit
+from gpu_repro.probe.protocol.events import EVENTS, Event
+from gpu_repro.probe.protocol.record import (
+    FINGERPRINT_BYTES,
+    LINES,
+    RECORD_VERSION,
+    Fingerprint,
+    Flags,
+    Line,
+    ProbeFault,
+    ProcessEnd,
+    ProcessStart,
+    Reseeded,
+    Role,
+    StepEnd,
+    TensorNames,
+    Tensors,
+    TracedOp,
+    TracedOps,
+    Versions,
+    WorkloadFacts,
+    WorkloadSummary,
+)
+from gpu_repro.probe.protocol.settings import StepUnit
+from gpu_repro.util.typed_json import from_plain
 
-FINGERPRINTED = {"initial", "batch", "input", "output", "loss", "gradients", "weights", "final", "saved"}
-OPTIONAL = ("value", "non_finite", "shapes", "after")  # the last fields of an Entry
-AT_EXIT = ("final", "saved")  # compared by name, after the last step
-
-
-@dataclass(frozen=True)
-class Note:
-    kind: str
-    site: Site | None
-    what: str
-    value: str
-    step: int
-    detail: Mapping[str, Any]
+AT_EXIT = (Tensors.FINAL, Tensors.SAVED)  # compared by name, after the last step
 
 
 @dataclass(frozen=True)
 class Entry:
-    kind: str
+    """A fingerprint within a step, with the names of its tensors looked up."""
+
+    kind: Tensors
     digest: str
     names: tuple[str, ...] = ()
     at: int = 0  # where the named tensors' own fingerprints begin
@@ -40,221 +53,231 @@ class Entry:
 
 @dataclass
 class Step:
-    """Step 0 holds the initial weights. One more step after the last holds the state at exit."""
+    """All that was recorded in one step.
+
+    Step 0 holds the initial weights. One more step after the last holds the state at exit.
+    """
 
     entries: list[Entry] = field(default_factory=list)
-    loader: list[str] = field(default_factory=list)
-    rows: Counter[str] = field(default_factory=Counter)  # samples, by the kind of line that counted them
+    loader: list[str] = field(default_factory=list)  # digests of the loader's batches
+    rows: Counter[Tensors] = field(default_factory=Counter)  # samples, by the kind of line that counted them
     waited: float = 0.0  # milliseconds, for a loader
-    closing: Mapping[str, Any] = field(default_factory=dict)
+    end: StepEnd | None = None  # None for step 0 and for the state at exit
 
-    def of_kind(self, kind: str) -> list[Entry]:
+    def of_kind(self, kind: Tensors) -> list[Entry]:
         return [entry for entry in self.entries if entry.kind == kind]
 
-    def digests(self, kind: str) -> list[str]:
+    def digests(self, kind: Tensors) -> list[str]:
         return [entry.digest for entry in self.entries if entry.kind == kind]
 
     @property
     def data(self) -> list[str]:
-        """The loader's batches, if there is one: a model's input may also hold noise, or a mask."""
-        return self.loader or self.digests("batch")
-
-
-class Traced(NamedTuple):
-    """A tensor that went into an op or came out of it."""
-
-    address: int
-    fingerprint: list[int]
-    dtype: str
-    shape: list[int] | None
-
-
-@dataclass(frozen=True)
-class Op:
-    name: str
-    site: Site | None
-    module: str | None
-    backward: bool
-    numbers: int  # a checksum of its Python numbers
-    inputs: tuple[Traced, ...]
-    outputs: tuple[Traced, ...]
+        """Digests of the step's data. The loader's come first, as a model's input may also hold noise or a mask."""
+        return self.loader or self.digests(Tensors.BATCH)
 
 
 @dataclass(frozen=True)
 class StepSeries:
-    """One value for each step, from step 1. NaN where a step has none."""
+    """Numbers that every step has, as compact arrays that start at step 1."""
 
-    loss: "array[float]" = field(default_factory=lambda: array("d"))
-    milliseconds: "array[float]" = field(default_factory=lambda: array("d"))
+    loss: "array[float]" = field(default_factory=lambda: array("d"))  # NaN where a step has none
+    has_loss: "array[int]" = field(default_factory=lambda: array("b"))  # tells that from a loss that is NaN
+    milliseconds: "array[float]" = field(default_factory=lambda: array("d"))  # NaN where it was not timed
     aside: "array[int]" = field(default_factory=lambda: array("b"))  # it began with an evaluation or a checkpoint
     rows: "array[int]" = field(default_factory=lambda: array("q"))
     waited: "array[float]" = field(default_factory=lambda: array("f"))
     clock: "array[float]" = field(default_factory=lambda: array("d"))
     log_size: "array[int]" = field(default_factory=lambda: array("q"))
 
+    def losses(self) -> "array[float]":
+        """The losses of the steps that have one. A second optimizer's step, for one, has none of its own."""
+        return array("d", itertools.compress(self.loss, self.has_loss))
+
+    def append(self, step: Step, end: StepEnd) -> None:
+        losses = [entry.value for entry in step.entries if entry.value is not None]
+        self.loss.append(sum(losses) if losses else math.nan)
+        self.has_loss.append(bool(losses))
+        self.milliseconds.append(math.nan if end.ms is None else end.ms)
+        self.aside.append(end.aside)
+        self.rows.append(step.rows[Tensors.LOADER] or step.rows[Tensors.BATCH])
+        self.waited.append(step.waited)
+        self.clock.append(end.clock)
+        self.log_size.append(end.log)
+
 
 @dataclass(frozen=True)
 class Process:
+    """One Python process of a run, as its record describes it."""
+
     path: Path
     started: float = 0.0
-    unit: StepUnit | None = None
-    role: Mapping[str, Any] = field(default_factory=dict)
-    notes: tuple[Note, ...] = ()
+    unit: StepUnit | None = None  # None if it took no step
+    role: Role = field(default_factory=Role)
+    events: tuple[Event, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
-    flags: Mapping[str, Any] = field(default_factory=dict)
-    workload: Mapping[str, Any] = field(default_factory=dict)
+    flags: Mapping[str, bool | str] = field(default_factory=dict)
+    workload: WorkloadFacts = field(default_factory=WorkloadFacts)
     ended: bool = False
-    stopped: bool = False
-    fault: str | None = None
-    has_loss: bool = False
-    non_finite: tuple[int, str] | None = None
-    curves: StepSeries = field(default_factory=StepSeries)
+    stopped: bool = False  # by the step limit
+    fault: str | None = None  # why the record cannot be used
+    non_finite: tuple[int, str] | None = None  # the first step and tensor
+    series: StepSeries = field(default_factory=StepSeries)
 
     @property
     def step_count(self) -> int:
-        return len(self.curves.clock)
+        return len(self.series.clock)
+
+    @property
+    def has_loss(self) -> bool:
+        return any(self.series.has_loss)
 
     @property
     def pooled(self) -> bool:
-        return bool(self.role.get("pooled"))
+        return self.role.pooled
 
     def steps(self) -> Iterator[Step]:
-        return _assemble(_lines(self.path), self.unit)
+        return _group_into_steps(_lines(self.path), self.unit)
 
-    def ops(self) -> Iterator[Op]:
-        """Only a run that traced values has any."""
+    def ops(self) -> Iterator[TracedOp]:
+        """The ops that were traced. Only a run with `Instruments.hash_ops` has any."""
         for line in _lines(self.path):
-            yield from _ops(line)
+            if isinstance(line, TracedOps):
+                yield from line.ops
 
     def fingerprints(self, entry: Entry) -> dict[str, int]:
+        """The fingerprint of each tensor of an entry, by name."""
         values = array("I")
         with self.path.with_suffix(".bin").open("rb") as file:
             file.seek(entry.at)
-            values.frombytes(file.read(values.itemsize * len(entry.names)))
+            values.frombytes(file.read(FINGERPRINT_BYTES * len(entry.names)))
         return dict(zip(entry.names, values, strict=True))
 
 
 def read_processes(folder: Path) -> list[Process]:
+    """Read the records in a run folder, in the order in which their processes started."""
     return [_read_process(path) for path in sorted(folder.glob("*.jsonl"))]
 
 
 def _read_process(path: Path) -> Process:
-    """It reads all that is read again later, so that damage shows here and nowhere else."""
+    """Read and validate a whole record, so that damage shows here, as a `fault`, and in no later stage."""
     try:
-        return _with_curves(_summary(path))
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, OSError) as error:
+        return _with_series(_summary(path))
+    except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError, OSError) as error:
         return Process(path, fault=f"The record {path.name} is damaged: {repr(error)[:200]}")
 
 
-def _lines(path: Path) -> Iterator[dict[str, Any]]:
+def _lines(path: Path) -> Iterator[Line | Event]:
+    """Parse a record. A line of an unknown kind raises, because skipping it could hide a difference."""
     with path.open("rb") as file:
-        for line in file:
-            if line.endswith(b"\n"):  # a killed process may leave half a line; it then has no end either
-                yield json.loads(line.decode())
-
-
-def _ops(line: Mapping[str, Any]) -> Iterator[Op]:
-    for name, site, module, backward, numbers, *tensors in line.get("ops", ()):
-        inputs, outputs = (tuple(Traced(*tensor) for tensor in side) for side in tensors)
-        yield Op(name, site and Site(*site), module, backward, numbers, inputs, outputs)
-
-
-def _checked(value: Any, *kinds: type) -> Any:
-    if not isinstance(value, kinds):
-        raise TypeError(f"{value!r} is no {kinds[0].__name__}")
-    return value
+        for text in file:
+            if not text.endswith(b"\n"):  # a killed process may leave half a line; it then has no end either
+                return
+            line = json.loads(text.decode())
+            if line["t"] == "note":
+                kind = EVENTS[line["kind"]]
+                yield from_plain(kind, kind.fields_in(line))
+            else:
+                yield from_plain(LINES[line["t"]], line)
 
 
 def _summary(path: Path) -> Process:
-    fields: dict[str, Any] = {}
-    notes, units, tensor_bytes = [], set(), 0
-    layouts: dict[int, int] = {}
-    for line in _lines(path):
-        match line["t"]:
-            case "step":
-                units.add(StepUnit(line["unit"]))
-            case "note":
-                site = Site(*line["site"]) if line["site"] else None
-                notes.append(Note(line["kind"], site, line["what"], line["value"], line["step"], line["detail"]))
-            case "names":
-                layouts[line["id"]] = len([_checked(name, str) for name in line["names"]])
-            case "process":
-                fields["started"] = _checked(line["started"], float, int)
-            case "role":
-                fields["role"] = line
-            case "versions" | "flags" | "workload" as kind:
-                fields[kind] = _checked(line[kind], dict)
-            case "end":
-                fields.update(ended=True, stopped=line["stopped"])
-            case "fault":
-                fields["fault"] = str(line["text"]) or "It gave no reason."
-            case kind if kind in FINGERPRINTED or kind == "loader":
-                _checked(line["digest"], str)
-            case "ops" | "reseeded":
-                pass
-            case kind:  # skipping it could hide a difference
-                raise ValueError(f"a line is of the unknown kind {kind!r}")
-        if "ops" in line:
-            list(_ops(line))
-        if "at" in line or ("names" in line and line["t"] != "names"):
-            if _checked(line["at"], int) < 0:
-                raise ValueError("an offset is negative")
-            tensor_bytes = max(tensor_bytes, line["at"] + 4 * layouts[line["names"]])
-    if tensor_bytes and path.with_suffix(".bin").stat().st_size < tensor_bytes:
+    """Collect all that a record says about its process as a whole."""
+    lines = _lines(path)
+    start = next(lines, None)
+    if start is None:
+        return Process(path)
+    if not isinstance(start, ProcessStart):
+        raise ValueError("it does not begin with its version")
+    if start.version != RECORD_VERSION:
+        return Process(path, fault=f"The record {path.name} has version {start.version}, and we read {RECORD_VERSION}.")
+
+    process = Process(path, start.started)
+    events: list[Event] = []
+    units: set[StepUnit] = set()
+    tensor_counts: dict[int, int] = {}
+    bytes_needed = 0
+    for line in lines:
+        match line:
+            case Fingerprint() if line.names is not None:
+                if line.at < 0:
+                    raise ValueError("an offset is negative")
+                bytes_needed = max(bytes_needed, line.at + FINGERPRINT_BYTES * tensor_counts[line.names])
+            case StepEnd():
+                units.add(line.unit)
+            case Event():
+                events.append(line)
+            case TensorNames():
+                tensor_counts[line.id] = len(line.names)
+            case Role():
+                process = replace(process, role=line)
+            case Versions():
+                process = replace(process, versions=line.versions)
+            case Flags():
+                process = replace(process, flags=line.flags)
+            case WorkloadSummary():
+                process = replace(process, workload=line.workload)
+            case ProcessEnd():
+                process = replace(process, ended=True, stopped=line.stopped)
+            case ProbeFault():
+                process = replace(process, fault=line.text or "It gave no reason.")
+    if bytes_needed and path.with_suffix(".bin").stat().st_size < bytes_needed:
         raise ValueError("its fingerprints are cut short")
-    return Process(path, unit=max(units, key=lambda unit: unit.strength, default=None), notes=tuple(notes), **fields)
+    return replace(process, unit=max(units, key=lambda unit: unit.strength, default=None), events=tuple(events))
 
 
-def _with_curves(process: Process) -> Process:
+def _with_series(process: Process) -> Process:
+    """Add what only a walk through the steps can tell."""
     if process.unit is None:
         return process
-    curves, has_loss, non_finite = StepSeries(), False, None
-    for number, step in enumerate(process.steps()):
-        if non_finite is None and (name := next((e.non_finite for e in step.entries if e.non_finite), None)):
-            non_finite = (number if step.closing else len(curves.clock), name)
-        if step.closing:
-            losses = [entry.value for entry in step.entries if entry.value is not None]
-            has_loss = has_loss or bool(losses)
-            curves.loss.append(sum(losses))
-            curves.milliseconds.append(math.nan if step.closing["ms"] is None else step.closing["ms"])
-            curves.aside.append(step.closing.get("aside", False))
-            curves.rows.append(step.rows["loader"] or step.rows["batch"])
-            curves.waited.append(step.waited)
-            curves.clock.append(step.closing["clock"])
-            curves.log_size.append(step.closing["log"])
-    return replace(process, curves=curves, has_loss=has_loss, non_finite=non_finite)
+    series, non_finite = StepSeries(), None
+    for step in process.steps():
+        if step.end is not None:
+            series.append(step, step.end)
+        if non_finite is None and (
+            name := next((entry.non_finite for entry in step.entries if entry.non_finite), None)
+        ):
+            non_finite = (len(series.clock), name)
+    return replace(process, series=series, non_finite=non_finite)
 
 
-def _assemble(lines: Iterator[dict[str, Any]], unit: StepUnit | None) -> Iterator[Step]:
-    """Group lines into steps of `unit`. The probe cannot: it learns the unit only as it goes."""
+def _group_into_steps(lines: Iterator[Line | Event], unit: StepUnit | None) -> Iterator[Step]:
+    """Group lines into steps of `unit`. The probe cannot do that, as it learns the unit only as it goes."""
     names: dict[int, tuple[str, ...]] = {}
-    previous, current, final = Step(), Step(), []
+    # A step is given out one step late, because a `late` line still adds to it.
+    previous, current = Step(), Step()
+    at_exit: list[Entry] = []
     for line in lines:
-        kind = line["t"]
-        if kind == "names":
-            names[line["id"]] = tuple(line["names"])
-        elif kind == "reseeded" and unit != StepUnit.FORWARD:
-            previous, current = Step(), Step()
-        elif kind == "loader":
-            current.loader.append(line["digest"])
-            current.rows[kind] += line.get("rows", 0)
-            current.waited += line.get("wait", 0)
-        elif kind == "step" and line["unit"] == unit:
-            yield previous
-            current.closing = line
-            previous, current = current, Step()
-        elif kind in FINGERPRINTED and line.get("only", unit) == unit:
-            if kind == "input":  # of a call without gradients: data for inference, else part of evaluating
-                kind = "batch" if unit == StepUnit.FORWARD else "output"
-            current.rows[kind] += line.get("rows", 0)
-            layout = names[line["names"]] if "names" in line else ()
-            entry = Entry(kind, line["digest"], layout, line.get("at", 0), *map(line.get, OPTIONAL))
-            if kind in AT_EXIT:
-                final += [entry] if previous.closing else []  # a model dropped before training is no result
-            elif line.get("late") or (kind == "initial" and not previous.closing):
-                previous.entries.append(entry)
-            else:
-                current.entries.append(entry)
+        match line:
+            case Fingerprint(t=Tensors.LOADER):
+                current.loader.append(line.digest)
+                current.rows[line.t] += line.rows
+                current.waited += line.wait
+            case Fingerprint() if line.only in (None, unit):
+                entry = _entry(line, () if line.names is None else names[line.names], unit)
+                current.rows[entry.kind] += line.rows
+                has_trained = previous.end is not None
+                if entry.kind in AT_EXIT:
+                    if has_trained:  # a model that was dropped before training is no result
+                        at_exit.append(entry)
+                elif line.late or (entry.kind == Tensors.INITIAL and not has_trained):
+                    previous.entries.append(entry)
+                else:
+                    current.entries.append(entry)
+            case StepEnd() if line.unit == unit:
+                yield previous
+                current.end = line
+                previous, current = current, Step()
+            case TensorNames():
+                names[line.id] = line.names
+            case Reseeded() if unit != StepUnit.FORWARD:
+                previous, current = Step(), Step()
     yield previous
-    current.entries += final
+    current.entries += at_exit
     yield current
+
+
+def _entry(line: Fingerprint, names: tuple[str, ...], unit: StepUnit | None) -> Entry:
+    kind = line.t
+    if kind == Tensors.INPUT:  # the data of an inference script, and otherwise a part of evaluating
+        kind = Tensors.BATCH if unit == StepUnit.FORWARD else Tensors.OUTPUT
+    return Entry(kind, line.digest, names, line.at, line.value, line.non_finite, line.shapes, line.after)

@@ -1,78 +1,151 @@
-"""One finished run, as the analysis sees it."""
+"""A `Recording`: one finished run, as its folder holds it. Everything is judged from recordings."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
 
-from gpu_repro.notebook.cells import Notebook
-from gpu_repro.plan.runs import Run
-from gpu_repro.probe.sources.frameworks import RAN
-from gpu_repro.recording.artifacts.parts import Output
+from gpu_repro.model.finding import Problem
+from gpu_repro.model.metric_names import is_result
+from gpu_repro.probe.protocol.events import Event, RanWithoutTorch
+from gpu_repro.recording.failure import failure_of
+from gpu_repro.recording.manifest import Manifest, read_manifest
 from gpu_repro.recording.metrics.readings import Reading
-from gpu_repro.recording.process_record import Note, Process
+from gpu_repro.recording.process_record import Process, read_processes
+from gpu_repro.spec.model import LOSS
+
+E = TypeVar("E", bound=Event)
+
+CLOCK_SLACK = 0.02  # seconds by which the clock that stamps files may lag
 
 
-@dataclass(frozen=True)
-class Recording:
-    run: Run
-    folder: str  # relative to the output folder
-    exit_code: int | None  # None if we ended it
-    timed_out: bool
-    seconds: float
-    log_tail: str
+@dataclass(frozen=True, kw_only=True)
+class Recording(Manifest):
+    """A run's manifest, together with its log and the records of its processes."""
+
+    path: Path
     processes: tuple[Process, ...]
-    readings: Mapping[str, Reading]  # the declared metrics
-    found: Mapping[str, Reading] = field(default_factory=dict)  # undeclared ones that count
-    extras: Mapping[str, Reading] = field(default_factory=dict)  # undeclared ones that only inform
-    outputs: Mapping[str, Output] = field(default_factory=dict)
-    notebook: Notebook | None = None
+
+    @staticmethod
+    def load(path: Path) -> "Recording":
+        """Open a run folder. Raises UserError if its manifest cannot be read."""
+        return Recording.of(read_manifest(path), path)
+
+    @staticmethod
+    def of(manifest: Manifest, path: Path) -> "Recording":
+        """Join a manifest with the records in the folder at `path`."""
+        processes, stop = read_processes(path), manifest.exit.first_stop
+        if stop is not None:
+            # A program that a shell script starts after we stopped the training gets as far as chance lets it.
+            processes = [process for process in processes if process.started <= stop + CLOCK_SLACK]
+        return Recording(**vars(manifest), path=path, processes=tuple(processes))
+
+    @cached_property
+    def failure(self) -> Problem | None:
+        """Why this run is no evidence, if it is not."""
+        return failure_of(self)
+
+    @property
+    def ok(self) -> bool:
+        return self.failure is None
 
     @cached_property
     def trainers(self) -> tuple[Process, ...]:
         """The processes that took steps, strongest unit first, in an order that is the same in every run."""
         stepping = sorted((process for process in self.processes if process.unit is not None), key=_role_order)
         # When we stop the training, a launcher that only tried the model may be cut off at any point.
-        return tuple(p for p in stepping if p.unit == stepping[0].unit or not self.stopped)
+        return tuple(process for process in stepping if process.unit == stepping[0].unit or not self.stopped)
 
     @property
-    def leaders(self) -> list[Process]:
-        """Those whose steps are the run's steps."""
-        return [process for process in self.trainers if process.unit == self.trainers[0].unit]
+    def has_steps(self) -> bool:
+        """Whether we saw PyTorch steps. A run without any is compared only by its metrics and files."""
+        return bool(self.trainers)
+
+    @property
+    def trainer(self) -> Process:
+        """The first of the trainers: rank 0, if there are ranks. Only for a run that has steps."""
+        return self.trainers[0]
+
+    @property
+    def main_trainers(self) -> list[Process]:
+        """The trainers of the strongest unit, whose steps are the run's steps."""
+        return [process for process in self.trainers if process.unit == self.trainer.unit]
 
     @property
     def step_count(self) -> int:
-        return max((process.step_count for process in self.leaders), default=0)
+        return max((process.step_count for process in self.main_trainers), default=0)
 
     @property
     def stopped(self) -> bool:
+        """Whether we stopped the script at the step limit."""
         return any(process.stopped for process in self.processes)
 
     @property
-    def has_only_found(self) -> bool:
-        """Whether there is nothing to go by but the metrics that we find."""
-        return not (self.trainers or self.readings or self.outputs)
+    def non_finite(self) -> bool:
+        """Whether a trained weight became NaN or infinite."""
+        return any(process.non_finite for process in self.trainers)
+
+    @property
+    def on_gpu(self) -> bool:
+        return any("cuda" in process.versions for process in self.trainers)
 
     @property
     def versions(self) -> Mapping[str, str]:
-        """Of the process that trained. A run may have no `trainers`, and still be sound."""
-        if self.trainers:
-            return self.trainers[0].versions
-        noted = [note.detail["versions"] for note in self.notes(RAN)]
-        return max(noted, key=lambda found: (found.get("device", "CPU") != "CPU", len(found)), default={})
+        """The device and the libraries of the process that trained, with PyTorch or without."""
+        if self.has_steps:
+            return self.trainer.versions
+        reported = [event.versions for event in self.events(RanWithoutTorch)]
+        return max(reported, key=lambda found: (found.get("device", "CPU") != "CPU", len(found)), default={})
+
+    def events(self, kind: type[E]) -> list[E]:
+        """The events of one kind, from all processes."""
+        return [event for process in self.processes for event in process.events if isinstance(event, kind)]
+
+    @property
+    def has_only_found(self) -> bool:
+        """Whether there is nothing to go by but undeclared metrics."""
+        return not (self.has_steps or self.readings or self.outputs)
+
+    @cached_property
+    def found(self) -> dict[str, Reading]:
+        """The undeclared metrics that count towards agreement."""
+        return {name: reading for name, reading in self._unclaimed.items() if self._counts(name)}
+
+    @cached_property
+    def extras(self) -> dict[str, Reading]:
+        """The undeclared metrics that can only warn."""
+        return {name: reading for name, reading in self._unclaimed.items() if not self._counts(name)}
 
     def reading(self, name: str) -> Reading | None:
-        return self.readings.get(name) or self.found.get(name) or self.extras.get(name)
+        return self.readings.get(name) or self._unclaimed.get(name)
 
-    def notes(self, *kinds: str) -> Iterator[Note]:
-        return (note for process in self.processes for note in process.notes if note.kind in kinds)
+    @cached_property
+    def _unclaimed(self) -> dict[str, Reading]:
+        """The undeclared metrics, but for a `loss` that the probe's own stands for."""
+        has_loss = any(process.has_loss for process in self.trainers)
+        return {name: reading for name, reading in self.undeclared.items() if not (has_loss and name == LOSS)}
+
+    def _counts(self, name: str) -> bool:
+        tolerance = self.request.spec.tolerance
+        if self.has_only_found or (name in tolerance and not self.has_steps):
+            return is_result(name)
+        # A tolerance was chosen for the metrics that it names, and any of several ranks may write a file last.
+        return is_result(name) and not tolerance and len(self.trainers) < 2
 
 
 def _role_order(process: Process) -> tuple[object, ...]:
-    role = process.role
-    return (
-        -process.unit.strength if process.unit else 0,
-        role.get("rank") or 0,
-        role.get("child", []),
-        role.get("command", 0),
-        process.started,
-    )
+    role, strength = process.role, process.unit.strength if process.unit else 0
+    return -strength, role.rank or 0, role.child, role.command, process.started
+
+
+def events_in(recordings: Iterable[Recording], kind: type[E]) -> list[E]:
+    """The events of one kind, from several runs."""
+    return [event for recording in recordings for event in recording.events(kind)]
+
+
+def by_seed(recordings: Iterable[Recording]) -> dict[int, list[Recording]]:
+    groups: dict[int, list[Recording]] = {}
+    for recording in recordings:
+        groups.setdefault(recording.run.seed, []).append(recording)
+    return groups

@@ -1,82 +1,112 @@
-"""Put the analyses of a check together as its report."""
+"""Build a whole report from the reports on its cases, and word the sentences at the top of both."""
 
-import linecache
 from collections import Counter
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 from gpu_repro import __version__
-from gpu_repro.checks.cost.check import with_speed
-from gpu_repro.checks.evidence import Evidence
-from gpu_repro.checks.loss_curves import with_curves
-from gpu_repro.checks.repeatability import report_case
-from gpu_repro.checks.seeds import with_noise
 from gpu_repro.errors import UserError
-from gpu_repro.model.enums import Verdict
+from gpu_repro.model.codes import Code
+from gpu_repro.model.enums import Agreement, Mode, Severity, Verdict
 from gpu_repro.model.finding import Finding, Problem
-from gpu_repro.model.report import SCHEMA_VERSION, CaseReport, Report
-from gpu_repro.spec.model import Spec
-from gpu_repro.util.git import git
-from gpu_repro.util.text import shorten
+from gpu_repro.model.report import SCHEMA_VERSION, CaseReport, ModeReport, Report
+from gpu_repro.plan.request import Request
+from gpu_repro.probe.protocol.settings import Seeding
 
 SEEDING = {
-    "runner": " We seeded the script (seeding: runner).",
-    "override": " We seeded the script and shifted its own seeds (seeding: override).",
+    Seeding.RUNNER: " We seeded the script (seeding: runner).",
+    Seeding.OVERRIDE: " We seeded the script and shifted its own seeds (seeding: override).",
 }
+NOT_CHECKED = "Could not check."
 
 
-def case_report(spec: Spec, evidence: Evidence, needs_gpu: bool, root: Path) -> CaseReport:
-    done = with_speed(report_case(spec, evidence, needs_gpu), spec, evidence)
-    done = with_curves(with_noise(done, spec, evidence), evidence, len(spec.cases))
-    findings = tuple(_with_source(finding, root) for finding in done.findings)
-    return replace(done, findings=findings, values=dict(evidence.case.values), number=evidence.case.number)
-
-
-def unchecked(error: UserError, name: str, command: str) -> Report:
-    """The report of a check that never began, to take the place of an older one."""
-    problem = Problem(error.cause, error.advice)
-    return Report(SCHEMA_VERSION, __version__, name, Verdict.ERROR, "Could not check.", command, problems=(problem,))
-
-
-def _with_source(finding: Finding, root: Path) -> Finding:
-    if finding.file is None or finding.line is None or finding.source:
-        return finding
-    source = linecache.getline(str(root / finding.file), finding.line).strip()
-    return replace(finding, source=shorten(source, 200) or None)
-
-
-def whole_report(spec: Spec, command: str, planned: int, cases: list[CaseReport], problems: list[Problem]) -> Report:
-    """Of the `planned` cases, those that are missing could not be checked."""
-    verdicts = [case.verdict for case in cases] + [Verdict.ERROR] * (planned - len(cases))
+def build_report(request: Request, cases: Sequence[CaseReport], problems: Sequence[Problem]) -> Report:
+    """Build the report of a check. A case that was asked for and is missing counts as an error."""
+    spec, shard = request.spec, request.shard
+    ordered = sorted(cases, key=lambda case: case.number or 0)
+    verdicts = [case.verdict for case in ordered] + [Verdict.ERROR] * (len(request.case_numbers) - len(cases))
+    summary = check_summary(ordered, verdicts, spec.seeding)
     return Report(
         schema_version=SCHEMA_VERSION,
         tool_version=__version__,
         name=spec.name,
         verdict=Verdict.overall(verdicts),
-        summary=summary_of(cases, verdicts, spec.seeding),
-        command=command,
-        commit=git(spec.workdir, "rev-parse", "HEAD"),
+        summary=f"Shard {shard.index} of {shard.count} only. {summary}" if shard else summary,
+        command=request.command,
+        commit=request.commit,
         require=spec.require,
         seeding=spec.seeding,
         seeds=spec.seeds,
         repeats=spec.repeats,
-        cases=tuple(cases),
+        cases=tuple(ordered),
         problems=tuple(problems),
+        shard=shard,
     )
 
 
-def summary_of(cases: list[CaseReport], verdicts: list[Verdict], seeding: str | None) -> str:
-    return _summary(cases, verdicts) + SEEDING.get(seeding or "", "")
+def unchecked(error: UserError, name: str, command: str) -> Report:
+    """Build the report of a check that never began, to take the place of an older one."""
+    problem = Problem(error.cause, error.advice)
+    return Report(SCHEMA_VERSION, __version__, name, Verdict.ERROR, NOT_CHECKED, command, problems=(problem,))
 
 
-def _summary(cases: list[CaseReport], verdicts: list[Verdict]) -> str:
+def check_summary(cases: Sequence[CaseReport], verdicts: Sequence[Verdict], seeding: Seeding | None) -> str:
+    """Sum up all cases. `verdicts` also has one for each case that was not reached."""
+    return _count_cases(cases, verdicts) + SEEDING.get(seeding or Seeding.SCRIPT, "")
+
+
+def _count_cases(cases: Sequence[CaseReport], verdicts: Sequence[Verdict]) -> str:
     if not cases:
-        return "Could not check."
+        return NOT_CHECKED
     if len(verdicts) == 1:
         return cases[0].summary
     counts = Counter(verdicts)
     if counts[Verdict.PASS] == len(verdicts):
-        same = {case.summary for case in cases}
-        return f"All {len(cases)} cases pass.{f' {same.pop()}' if len(same) == 1 else ''}"
-    outcomes = ((Verdict.FAIL, "failed"), (Verdict.ERROR, "could not be checked"), (Verdict.PASS, "passed"))
-    return f"Of {len(verdicts)} cases, {', '.join(f'{counts[v]} {text}' for v, text in outcomes if counts[v])}."
+        summaries = {case.summary for case in cases}
+        shared = f" {cases[0].summary}" if len(summaries) == 1 else ""
+        return f"All {len(cases)} cases pass.{shared}"
+    outcomes = {Verdict.FAIL: "failed", Verdict.ERROR: "could not be checked", Verdict.PASS: "passed"}
+    parts = [f"{counts[verdict]} {outcome}" for verdict, outcome in outcomes.items() if counts[verdict]]
+    return f"Of {len(verdicts)} cases, {', '.join(parts)}."
+
+
+def case_summary(
+    verdict: Verdict, require: Mode, modes: Mapping[Mode, ModeReport], findings: Sequence[Finding], without_steps: bool
+) -> str:
+    """Sum up one case. It holds only our own words and numbers, so that it can be a heading."""
+    if verdict == Verdict.ERROR:
+        return NOT_CHECKED
+    summary = (_failure if verdict == Verdict.FAIL else _pass)(require, modes, findings)
+    return f"{summary} Only metrics and files were compared." if without_steps else summary
+
+
+def _failure(require: Mode, modes: Mapping[Mode, ModeReport], findings: Sequence[Finding]) -> str:
+    required = modes[require]
+    if required.agreement == Agreement.REFUSED:
+        count = sum(finding.code == Code.NO_DETERMINISTIC_KERNEL and not finding.allowed for finding in findings)
+        return f"Not reproducible: strict mode refuses {'an op' if count < 2 else f'ops in {count} places'}."
+    if required.agreement == Agreement.DIVERGED:
+        return f"Not reproducible {_in(require)}: {_divergence(required)}."
+    codes = dict.fromkeys(finding.code for finding in findings if finding.severity == Severity.ERROR)
+    return f"The runs agree {_in(require)}, but the check fails: {', '.join(codes)}."
+
+
+def _pass(require: Mode, modes: Mapping[Mode, ModeReport], findings: Sequence[Finding]) -> str:
+    required, written = modes[require], modes[Mode.AS_WRITTEN]
+    how = "Reproducible" if required.agreement == Agreement.BITWISE else "Reproducible within tolerance"
+    if require == Mode.AS_WRITTEN:
+        return f"{how} as written."
+    overrode = any(finding.code == Code.FLAG_OVERRIDDEN for finding in findings)
+    caveat = ", which overrode a switch that the script sets" if overrode else ""
+    if required.agreement == written.agreement == Agreement.BITWISE:
+        return f"Reproducible as written and in deterministic mode{caveat}."
+    if written.agreement in (Agreement.WITHIN_TOLERANCE, Agreement.DIVERGED):
+        return f"{how} {_in(require)}{caveat}. As written, {_divergence(written)}."
+    return f"{how} {_in(require)}{caveat}."
+
+
+def _in(mode: Mode) -> str:
+    return "as written" if mode == Mode.AS_WRITTEN else f"in {mode} mode"
+
+
+def _divergence(mode: ModeReport) -> str:
+    return "the results differ" if mode.first_step is None else f"runs diverge at step {mode.first_step}"

@@ -1,36 +1,24 @@
 """report.json, written and read back."""
 
-import dataclasses
-import enum
 import json
 import math
 import re
-import typing
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import UnionType
-from typing import Any, TypeVar
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
 from gpu_repro.errors import UserError
-from gpu_repro.model.enums import Mode
 from gpu_repro.model.report import SCHEMA_VERSION, Report
 from gpu_repro.util.json_schema import load_schema
+from gpu_repro.util.typed_json import from_plain, to_plain
 
-T = TypeVar("T")
 MAX_BYTES = 50 << 20
 NUMBERS = re.compile(r"\[\n[-+.,0-9enul\s]+\]")  # a curve takes one line. No JSON string holds a line break.
-# Programs go by these, and they never hold a user's text.
-OUR_FIELDS = {
-    *("verdict", "severity", "code", "agreement", "mode", "outcome", "step_unit", "precision"),
-    *("require", "seeding", "commit", "tool_version", "flags"),
-}
 
 
 def to_json(report: Report) -> str:
-    text = json.dumps(dataclasses.asdict(report), indent=1, allow_nan=False)
+    text = json.dumps(to_plain(report), indent=1, allow_nan=False)
     return NUMBERS.sub(lambda match: "".join(match[0].split()), text) + "\n"
 
 
@@ -50,8 +38,10 @@ def read_report(folder: Path) -> Report:
         raise UserError(f"{path} comes from a newer gpu-repro.", "Upgrade gpu-repro to read it.")
     if mismatch := best_match(Draft202012Validator(load_schema("report")).iter_errors(data)):
         raise UserError(f"{path} is not a report: {mismatch.json_path}: {mismatch.message[:200]}", advice)
-    report: Report = _build(Report, data)
-    return report
+    try:
+        return from_plain(Report, data)
+    except ValueError as error:
+        raise UserError(f"{path} is not a report: {str(error)[:200]}", advice) from None
 
 
 def _finite(text: str) -> float:
@@ -63,36 +53,3 @@ def _finite(text: str) -> float:
 def _whole(text: str) -> int:
     _finite(text)
     return int(text)
-
-
-def _build(kind: Any, value: Any) -> Any:
-    """Turn validated JSON into the dataclass that `kind` names. Fields of later releases are skipped."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if value is None:
-        return None
-    if origin is UnionType:
-        return _build(arguments[0], value)
-    if origin is tuple:
-        return tuple(_build(arguments[0], item) for item in value)
-    if origin is Mapping:
-        return {key: _build(arguments[1], item) for key, item in value.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return kind(**{f.name: _build(f.type, value[f.name]) for f in dataclasses.fields(kind) if f.name in value})
-    return (
-        kind(value) if kind in (int, float) or (isinstance(kind, type) and issubclass(kind, enum.Enum)) else value
-    )  # to JSON Schema, 1 and 1.0 are the same
-
-
-def map_text(value: T, change: Callable[[str], str]) -> T:
-    """A copy of a report, or of a part of one, in which every text that may hold a user's is changed."""
-    changed: Any = value
-    if isinstance(value, str):
-        changed = change(value)
-    elif isinstance(value, tuple):
-        changed = tuple(map_text(item, change) for item in value)
-    elif isinstance(value, Mapping):
-        changed = {key if key in tuple(Mode) else change(key): map_text(item, change) for key, item in value.items()}
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = (field.name for field in dataclasses.fields(value) if field.name not in OUR_FIELDS)
-        changed = dataclasses.replace(value, **{name: map_text(getattr(value, name), change) for name in names})
-    return typing.cast(T, changed)

@@ -7,16 +7,12 @@ from dataclasses import replace
 
 from gpu_repro.model.enums import Verdict
 from gpu_repro.model.finding import Problem
-from gpu_repro.model.report import CaseReport, Report, Shard
+from gpu_repro.model.report import CaseReport, Report
 from gpu_repro.plan.shards import case_numbers, without_option
-from gpu_repro.report.build import summary_of
+from gpu_repro.report.build import check_summary
 from gpu_repro.util.text import some
 
 Found = tuple[str, Report]  # with the name of its folder
-
-
-def as_shard(report: Report, shard: Shard) -> Report:
-    return replace(report, shard=shard, summary=f"Shard {shard.index} of {shard.count} only. {report.summary}")
 
 
 def merge(found: Sequence[Found], unread: Sequence[Problem] = ()) -> Report:
@@ -45,7 +41,7 @@ def merge(found: Sequence[Found], unread: Sequence[Problem] = ()) -> Report:
     verdict = (
         Verdict.ERROR if faults or not cases else Verdict.overall([*verdicts, *(report.verdict for report in reports)])
     )
-    counted = summary_of(cases, verdicts, model.seeding)
+    counted = check_summary(cases, verdicts, model.seeding)
     is_plain = verdict == Verdict.PASS or (not faults and set(verdicts) != {Verdict.PASS})
     return replace(
         model,
@@ -61,11 +57,10 @@ def merge(found: Sequence[Found], unread: Sequence[Problem] = ()) -> Report:
 
 
 def _with_log_place(case: CaseReport, index: int) -> CaseReport:
-    def placed(problem: Problem) -> Problem:
-        place = f" The logs stay with shard {index}." if "runs/" in problem.advice else ""
-        return replace(problem, advice=problem.advice + place)
-
-    return replace(case, problems=tuple(map(placed, case.problems)))
+    """Add to each of a case's problems where its logs are, as a merged folder holds none."""
+    place = f"The logs stay with shard {index}."
+    problems = tuple(replace(problem, advice=f"{problem.advice} {place}".lstrip()) for problem in case.problems)
+    return replace(case, problems=problems)
 
 
 def _identity(report: Report) -> dict[str, object]:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from gpu_repro.errors import UserError
-from gpu_repro.execute.active_run import STORED
 from gpu_repro.execute.workspace.project_copy import RESULTS_MARKER
 from gpu_repro.model.report import Report
+from gpu_repro.recording.manifest import STORED_FILE
 from gpu_repro.report import recipe_file
 from gpu_repro.report.json_file import to_json
 from gpu_repro.report.junit import render_junit
@@ -71,7 +71,7 @@ def _clear(folder: Path) -> None:
         if path.is_dir():
             with contextlib.suppress(OSError):
                 path.rmdir()
-        elif STORED.fullmatch(path.name) or path.name == PACKAGES:
+        elif STORED_FILE.fullmatch(path.name) or path.name == PACKAGES:
             path.unlink()
 
 

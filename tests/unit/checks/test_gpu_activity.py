@@ -8,11 +8,12 @@ import pynvml
 import pytest
 
 from gpu_repro.checks.cost.gpu_activity import samples_during, telemetry_of
-from gpu_repro.checks.cost.timing_notes import doubts
+from gpu_repro.checks.cost.timing_notes import timing_notes
 from gpu_repro.gpu import counters
 from gpu_repro.gpu.devices import Gpu
 from gpu_repro.gpu.telemetry import GpuLog, GpuReading
 from gpu_repro.model.report import Telemetry
+from gpu_repro.probe.protocol.record import WorkloadFacts
 from gpu_repro.recording.process_record import StepSeries
 
 HEALTHY = {"sm_mhz": 1980, "utilisation": 1.0, "sm_activity": 0.8, "tensor_activity": 0.07}
@@ -28,7 +29,7 @@ def run(began=0.0, waited=0.0, **facts):
     )
     workload = {"uuid": "a", "precision": "bfloat16", "capability": [9, 0], "architectures": ["sm_90"]} | facts
     return SimpleNamespace(
-        run=SimpleNamespace(mode="one"), trainers=[SimpleNamespace(curves=curves, workload=workload)]
+        run=SimpleNamespace(mode="one"), trainer=SimpleNamespace(series=curves, workload=WorkloadFacts(**workload))
     )
 
 
@@ -58,7 +59,7 @@ def run(began=0.0, waited=0.0, **facts):
 def test_each_note_has_its_own_cause(result, card, other_activity, codes):
     cards = {"one": Telemetry(**HEALTHY | card), "other": Telemetry(**HEALTHY)}
     assert [
-        note.code for note in doubts(result, range(5, 20), cards, GpuLog(other_activity=tuple(other_activity)))
+        note.code for note in timing_notes(result, range(5, 20), cards, GpuLog(other_activity=tuple(other_activity)))
     ] == codes
 
 
@@ -75,7 +76,7 @@ def test_a_mode_gets_the_samples_of_its_own_steps_and_card_once_the_readings_hav
 
 def test_samples_follow_the_card_when_the_host_runs_ahead_of_it():
     hurried = run(1)
-    hurried.trainers[0].curves.clock[:] = array("d", [1 + step / 1000 for step in range(20)])
+    hurried.trainer.series.clock[:] = array("d", [1 + step / 1000 for step in range(20)])
     log = GpuLog(tuple(GpuReading("GPU-a", at / 10 + 0.02, at / 10 + 0.12, watts=at) for at in range(40)))
     assert [sample.watts for sample in samples_during({"one": [hurried]}, log, 1)["one"]] == list(range(13, 28))
 

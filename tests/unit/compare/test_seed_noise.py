@@ -1,8 +1,7 @@
-"""The statistics over seeds, against SciPy's and against simulation, and on real runs."""
+"""The statistics over seeds, against SciPy's and against simulation."""
 
 import math
 import random
-import re
 from array import array
 
 import pytest
@@ -10,13 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from gpu_repro.checks.evidence import Evidence
 from gpu_repro.checks.loss_curves import BUDGET, thinned
 from gpu_repro.compare import seed_noise
-from gpu_repro.compare.agreement import agreement_of
-from gpu_repro.model.enums import DECIDING_MODES
-from gpu_repro.report.build import case_report, whole_report
-from gpu_repro.report.markdown import render_markdown
 from gpu_repro.util.student_t import t_critical
 
 SIDE = st.lists(st.integers(-1000, 1000).map(lambda n: n / 100), min_size=3, max_size=12, unique=True)
@@ -100,48 +94,7 @@ def test_a_curve_that_ends_early_or_is_not_finite_has_holes():
     assert curves.gaps == {"as-written": (0, None, None)}
 
 
-SEEDED_WEIGHTS = """
-import os, torch
-torch.manual_seed(int(os.environ["GPU_REPRO_SEED"]))
-model = torch.nn.Linear(4, 1)
-for batch in torch.arange(40.0).view(5, 2, 4):
-    loss = model(batch).mean()
-    loss.backward()
-    print("value", loss.item())
-"""
-
-
-@pytest.mark.slow
-def test_real_runs_show_what_the_seed_moves_and_leave_their_losses(project):
-    project.write("train.py", SEEDED_WEIGHTS)
-    spec = project.spec("script: train.py\nseeds: [1, 2]")
-    with project.runner(spec) as run:
-        results = [run(seed=seed) for seed in (1, 1, 2, 2)]
-    agreements = dict.fromkeys(DECIDING_MODES, agreement_of(spec, results))
-    evidence = Evidence(results[0].run.case, dict.fromkeys(DECIDING_MODES, results), agreements)
-    case = case_report(spec, evidence, False, project.root)
-    text = render_markdown(whole_report(spec, "", 1, [case], []))
-    assert "The seed moves the initial weights, but not the data order." in text
-    assert "2 seeds are too few" in text and "means nothing" not in text
-    assert [curve.runs for curve in case.curves.losses] == [2] * 4 and not any(case.curves.gaps["as-written"])
-    printed = [float(value) for value in re.findall("value (.+)", results[-1].log_tail)]
-    assert case.curves.losses[1].values == pytest.approx(printed, rel=1e-4)
-    assert case.over_seeds.metrics["loss"].values[1] == printed[-1]
-
-
-@pytest.mark.slow
-def test_the_suggested_tolerance_can_be_pasted_into_the_spec(project):
-    # The wobble comes from a counter outside the project, so that the gaps are of one size in every check.
-    script = f"""
-        import fcntl, os
-        seed = int(os.environ["GPU_REPRO_SEED"])
-        with open("{project.root.parent}/count", "a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            file.write(".")
-            file.flush()
-            print("score", seed / 10 + os.fstat(file.fileno()).st_size * 1e-6)
-    """
-    spec = "script: train.py\nseeds: [1, 2, 3]\nmetrics: {'top-1: val': {pattern: 'score (.+)'}}\n"
-    checked = project.check(script, spec)
-    assert checked.exit_code == 1 and "under 0.23 means nothing" in checked.stdout and "small beside" in checked.stdout
-    assert project.check(None, spec + re.search("`(tolerance: .+)`", checked.stdout)[1]).exit_code == 0
+def test_a_step_without_a_loss_is_left_out_of_the_mean_and_the_gap():
+    one, other = [1.0, None] * 400, [1.0, None] * 399 + [1.5, None]
+    curves = thinned({("as-written", 1): [one, other]}, 1)
+    assert set(curves.losses[0].values) == {1} and set(curves.gaps["as-written"]) == {0, 0.5}

@@ -11,13 +11,12 @@ from hypothesis import strategies as st
 
 from gpu_repro.compare.divergence import compare
 from gpu_repro.plan.runs import Case, Run
-from gpu_repro.probe.protocol.settings import Changes
-from gpu_repro.recording.failure import trouble_with
-from gpu_repro.recording.process_record import read_processes
+from gpu_repro.probe.protocol.settings import Intervention
+from gpu_repro.recording.manifest import Exit, Manifest
 from gpu_repro.recording.run_folder import Recording
 
 NAMES = ["weight", "bias"]
-RUN = Run(Case(1, "default", {}), "as-written", 1, "run", Changes(), None)
+RUN = Run(Case(1, "default", {}), "as-written", 1, "run", Intervention(), None)
 OP = ["aten::mm", ["train.py", 3], "model", False, 0, [[1, [2], "float32", [4]]], []]
 
 some = settings(max_examples=40)
@@ -71,19 +70,19 @@ def read(tmp_path_factory):
         (root / name).mkdir(exist_ok=True)
         (root / name / "1-1.jsonl").write_bytes(text)
         (root / name / "1-1.bin").write_bytes(tensors)
-        return Recording(RUN, name, 0, False, 1.0, "", tuple(read_processes(root / name)), {})
+        return Recording.of(Manifest(run=RUN, request=None, folder=name, exit=Exit(0)), root / name)
 
     return read
 
 
 def use(result, whole):
     """All that later stages do with a record that the reader let through."""
-    if trouble_with(result) is None:
+    if result.failure is None:
         (process,) = result.trainers
         for entry in (entry for step in process.steps() for entry in step.entries):
             assert set(process.fingerprints(entry)) == set(entry.names)
         assert len(list(process.ops())) <= 1
-        assert len(process.curves.loss) == process.step_count
+        assert len(process.series.loss) == process.step_count
         compare(result, whole)
 
 
@@ -92,9 +91,9 @@ def use(result, whole):
 def test_a_record_gives_back_what_was_written(read, training):
     record = record_of(training)
     result = read(record.text, record.tensors)
-    assert trouble_with(result) is None
+    assert result.failure is None
     (process,) = result.trainers
-    assert list(process.curves.loss) == [loss for loss, _ in training]
+    assert list(process.series.loss) == [loss for loss, _ in training]
     weights = [entry for step in process.steps() for entry in step.entries if entry.kind == "weights"]
     assert [tuple(process.fingerprints(entry).values()) for entry in weights] == [found for _, found in training]
 
@@ -114,11 +113,11 @@ def test_two_records_part_at_the_first_step_that_differs(read, start, rest):
 def test_a_record_that_is_cut_anywhere_is_no_evidence(read, training, data):
     record = record_of(training)
     cut = read(record.text[: data.draw(st.integers(0, len(record.text) - 1))], record.tensors)
-    assert trouble_with(cut) is not None
-    assert list(cut.processes[0].curves.loss) == [loss for loss, _ in training[: cut.step_count]]
+    assert cut.failure is not None
+    assert list(cut.processes[0].series.loss) == [loss for loss, _ in training[: cut.step_count]]
     assert cut.processes[0].fault is None, "the steps before the cut still count towards a message"
     cut = read(record.text, record.tensors[: data.draw(st.integers(0, len(record.tensors) - 1))])
-    assert "damaged" in trouble_with(cut).log
+    assert "damaged" in cut.failure.log
 
 
 @some
@@ -127,7 +126,7 @@ def test_a_hole_in_a_record_is_damage(read, training, data):
     record = record_of(training)
     at = data.draw(st.integers(0, len(record.text) - 1))
     holed = record.text[:at] + bytes(data.draw(st.integers(1, 4096))) + record.text[at:]
-    assert "damaged" in trouble_with(read(holed, record.tensors)).log
+    assert "damaged" in read(holed, record.tensors).failure.log
 
 
 @some
@@ -149,6 +148,18 @@ def test_no_field_of_a_wrong_type_or_missing_makes_a_later_stage_raise(read):
             for changed in (without, *({**line, key: value} for value in WRONG_VALUES)):
                 lines = [*record.lines[:number], changed, *record.lines[number + 1 :]]
                 result = read(Written(lines, b"").text, record.tensors)
-                refused += trouble_with(result) is not None
+                refused += result.failure is not None
                 use(result, whole)
     assert refused > len(record.lines) * len(WRONG_VALUES), "at least every line whose kind is lost"
+
+
+def test_a_record_of_another_version_is_no_evidence(read):
+    record = record_of([(1.0, (1, 2))])
+    assert "has version 99" in read(record.text.replace(b'"version": 1', b'"version": 99'), record.tensors).failure.log
+
+
+def test_a_step_without_a_loss_is_not_taken_for_a_loss_of_zero(read):
+    record = record_of([(3.0, (1, 2)), (2.0, (1, 2)), (1.0, (1, 2))])
+    without_second = Written([line for line in record.lines if line.get("value") != 2.0], record.tensors)
+    series = read(without_second.text, record.tensors).trainer.series
+    assert math.isnan(series.loss[1]) and list(series.losses()) == [3, 1]

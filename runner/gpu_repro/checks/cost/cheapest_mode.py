@@ -1,64 +1,68 @@
-"""The recipe that a mode's identical runs confirm."""
+"""Choose the cheapest mode whose runs were identical, and write its switches down as a recipe."""
 
-import shlex
 from collections.abc import Sequence
 
-from gpu_repro.checks.cost.gpu_activity import on_gpu
+from gpu_repro.compare.agreement import ComparedRuns
+from gpu_repro.compare.speed import Timings
+from gpu_repro.model.enums import Agreement, Mode
 from gpu_repro.model.report import Recipe
-from gpu_repro.probe.sources.frameworks import JAX, TENSORFLOW, XLA_FLAG
-from gpu_repro.probe.sources.switches import CUBLAS, CUBLAS_VALUES, FILL, STRICT, needs_cublas_variable
-from gpu_repro.recording.run_folder import Recording
+from gpu_repro.plan.recipe_lines import INSTALL_REPLACEMENTS, export_line, flag_line, framework_lines
+from gpu_repro.probe.protocol.events import CompilerImported, OpRefused, ReplacementUsed
+from gpu_repro.probe.protocol.settings import CUBLAS, CUBLAS_VALUES, needs_cublas_variable
+from gpu_repro.recording.run_folder import Recording, by_seed, events_in
 
-INSTALL = ("import gpu_repro.replacements", "gpu_repro.replacements.install()")
-FRAMEWORK_LINES = {
-    TENSORFLOW: "tf.config.experimental.enable_op_determinism()",
-    JAX: f'os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " {XLA_FLAG}"',
-}
+SURELY_SLOWER = 1.05
 
 
-def framework_lines(result: Recording) -> tuple[str, ...]:
-    """What strict mode stands for in a script without torch steps."""
-    return tuple(line for name, line in FRAMEWORK_LINES.items() if name in result.versions)
+def cheapest_mode(compared: ComparedRuns, timings: Timings) -> Mode | None:
+    """Prefer lean mode, which only leaves out work, unless it was measured to be slower.
+
+    It counts only if deterministic mode agrees too, as that mode's NaN fill exposes reads of uninitialised memory.
+    """
+    identical = {mode for mode, agreement in compared.agreements.items() if agreement.level == Agreement.BITWISE}
+    if Mode.DETERMINISTIC not in identical:
+        return None
+    if Mode.LEAN not in identical:
+        return Mode.DETERMINISTIC
+    cost, _ = timings.cost(Mode.LEAN, Mode.DETERMINISTIC)
+    return Mode.DETERMINISTIC if cost and cost.low > SURELY_SLOWER else Mode.LEAN
 
 
-def replacements_in(results: Sequence[Recording]) -> tuple[str, ...]:
-    return tuple(sorted({note.what for result in results for note in result.notes("replacement")}))
-
-
-def recipe_of(results: Sequence[Recording], replacements: bool) -> Recipe:
-    """The lines leave out what nothing in these runs could have read."""
-    result, changes = results[0], results[0].run.changes
-    variables = dict(changes.variables)
-    if on_gpu(result) and needs_cublas_variable(result.trainers[0].versions["torch"]):
+def recipe_of(recordings: Sequence[Recording], replacements: bool) -> Recipe:
+    """The recipe that these identical runs confirm. Its lines leave out what nothing in them could have read."""
+    first = recordings[0]
+    intervention = first.run.intervention
+    variables = dict(intervention.variables)
+    if first.on_gpu and needs_cublas_variable(first.versions["torch"]):
         variables.setdefault(CUBLAS, CUBLAS_VALUES[0])
-    read = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items() if _was_read(name, result))
-    lines = [_line(flag, value) for flag, value in changes.flags.items() if on_gpu(result) or "cudnn" not in flag]
-    refused = {note.what for run in results for note in run.notes("refused")}
+    if first.has_steps:
+        flags = {flag: value for flag, value in intervention.flags.items() if first.on_gpu or "cudnn" not in flag}
+        lines = tuple(flag_line(flag, value) for flag, value in flags.items())
+        if events_in(recordings, ReplacementUsed):
+            lines += INSTALL_REPLACEMENTS
+    else:
+        lines = framework_lines(first.versions)
+    refused = {event.op for event in events_in(recordings, OpRefused)}
     return Recipe(
-        mode=result.run.mode,
-        confirmed_by=sum(run.run.seed == result.run.seed for run in results),
-        flags=dict(changes.flags),
+        mode=first.run.mode,
+        confirmed_by=len(by_seed(recordings)[first.run.seed]),
+        flags=dict(intervention.flags),
         variables=variables,
         replacements=replacements,
-        allowed_ops=tuple(sorted({*changes.allowed_ops, *refused})),
-        exports=(f"export {read}",),
-        lines=(*lines, *(INSTALL if replacements_in(results) else ())) if result.trainers else framework_lines(result),
+        allowed_ops=tuple(sorted({*intervention.allowed_ops, *refused})),
+        exports=(export_line({name: value for name, value in variables.items() if _was_read(name, first)}),),
+        lines=lines,
     )
 
 
-def _line(flag: str, value: bool) -> str:
-    if flag == STRICT:
-        return f"torch.use_deterministic_algorithms({value})"
-    return f"torch.utils.deterministic.{flag} = {value}" if flag == FILL else f"torch.backends.{flag} = {value}"
-
-
-def _was_read(variable: str, result: Recording) -> bool:
-    libraries = {name for process in result.trainers for name in process.workload.get("libraries", ())}
-    readers = {
-        "CUBLAS": on_gpu(result),
-        "TORCHINDUCTOR": any(result.notes("compiler")),
-        "NCCL": on_gpu(result) and any(process.role.get("rank") is not None for process in result.trainers),
+def _was_read(variable: str, recording: Recording) -> bool:
+    """Whether the run used the library that reads this variable, going by the variable's prefix."""
+    libraries = {name for process in recording.trainers for name in process.workload.libraries}
+    used = {
+        "CUBLAS": recording.on_gpu,
+        "TORCHINDUCTOR": bool(recording.events(CompilerImported)),
+        "NCCL": recording.on_gpu and any(process.role.rank is not None for process in recording.trainers),
         "FLASH": "flash_attn" in libraries,
         "NVTE": "transformer_engine" in libraries,
     }
-    return readers.get(variable.partition("_")[0], True)
+    return used.get(variable.partition("_")[0], True)

@@ -1,105 +1,83 @@
-"""How fast each mode ran, what that costs, and the cheapest mode that was confirmed."""
+"""What does each mode cost in step time, and which is the cheapest one whose runs are identical?"""
 
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from gpu_repro.checks.cost import gpu_activity
-from gpu_repro.checks.cost.cheapest_mode import recipe_of, replacements_in
-from gpu_repro.checks.cost.timing_notes import doubts
-from gpu_repro.checks.evidence import Evidence
-from gpu_repro.checks.repeatability import mode_report
-from gpu_repro.compare.speed import Timings
-from gpu_repro.gpu.telemetry import GpuReading
+from gpu_repro.checks.cost.cheapest_mode import cheapest_mode, recipe_of
+from gpu_repro.checks.cost.switch_costs import price_switches_and_ops
+from gpu_repro.checks.cost.timing_notes import timing_notes
+from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeFields, Outcome
+from gpu_repro.compare.speed import Timings, measure
+from gpu_repro.gpu.telemetry import GpuLog
 from gpu_repro.model.codes import Code
-from gpu_repro.model.enums import Agreement, Mode, Severity, Verdict
+from gpu_repro.model.enums import Mode, Severity
 from gpu_repro.model.finding import Finding, Fix
-from gpu_repro.model.report import CaseReport, ModeReport, Speed, Telemetry
-from gpu_repro.recording.run_folder import Recording
-from gpu_repro.spec.model import Spec
-
-TOO_COSTLY = Code.COST_EXCEEDED
-SURELY_SLOWER = 1.05
+from gpu_repro.model.report import Speed, Telemetry
+from gpu_repro.probe.protocol.events import ReplacementUsed
+from gpu_repro.probe.protocol.record import WorkloadFacts
+from gpu_repro.recording.run_folder import Recording, events_in
 
 
-def speed_findings(spec: Spec, evidence: Evidence) -> Iterator[Finding]:
-    cards = {mode: gpu_activity.telemetry_of(found, evidence.card) for mode, found in _samples(spec, evidence).items()}
-    if cards:
-        result = evidence.runs_with_lean[next(iter(cards))][0]
-        yield from doubts(result, evidence.timings.steps[result.run.seed], cards, evidence.card)
-    if spec.max_cost is not None and (mode := _cheapest(evidence)):
-        yield from _against_limit(mode, evidence.timings, spec.max_cost)
+class CostOfDeterminism(Check):
+    def run(self, case: CaseContext) -> Outcome:
+        spec, compared = case.spec, case.compared
+        every_run = [recording for recordings in compared.runs.values() for recording in recordings]
+        timings = measure(compared.runs, spec.warmup)
+        gpu_log = GpuLog.merged([recording.gpu_log for recording in every_run])
+        timed_on_gpu = {mode: runs for mode, runs in compared.runs.items() if mode in timings.times and runs[0].on_gpu}
+        samples = gpu_activity.samples_during(timed_on_gpu, gpu_log, spec.warmup)
+        telemetry = {mode: gpu_activity.telemetry_of(found, gpu_log) for mode, found in samples.items()}
+        cheapest = cheapest_mode(compared, timings)
 
+        findings: list[Finding] = []
+        if timed_on_gpu:
+            first = next(iter(timed_on_gpu.values()))[0]
+            findings += timing_notes(first, timings.steps[first.run.seed], telemetry, gpu_log)
+        if spec.max_cost is not None and cheapest:
+            findings += _against_limit(cheapest, timings, spec.max_cost)
 
-def with_speed(case: CaseReport, spec: Spec, evidence: Evidence) -> CaseReport:
-    runs, samples = evidence.runs_with_lean, _samples(spec, evidence)
-    modes = dict(case.modes)
-    if evidence.lean_agreement:
-        modes[Mode.LEAN] = mode_report(evidence.lean_agreement, evidence.lean)
-    for name, mode in modes.items():
-        telemetry = gpu_activity.telemetry_of(samples[name], evidence.card) if name in samples else None
-        modes[name] = _timed(mode, name, runs[name], evidence.timings, telemetry)
-    cheapest = _cheapest(evidence)
-    sound = not any(finding.severity == Severity.ERROR and finding.code != TOO_COSTLY for finding in case.findings)
-    facts = next((r.trainers[0].workload for r in runs[Mode.AS_WRITTEN] if r.trainers), {})
-    return replace(
-        case,
-        modes=modes,
-        precision=facts.get("precision"),
-        recipe=recipe_of(runs[cheapest], spec.replacements)
-        if cheapest and sound and case.verdict != Verdict.ERROR
-        else None,
-        replacements=replacements_in([result for results in runs.values() for result in results]),
-        switches=evidence.switches,
-        op_times=evidence.op_times,
-        gpu_samples=gpu_activity.timeline(samples),
-    )
-
-
-def _samples(spec: Spec, evidence: Evidence) -> dict[str, list[GpuReading]]:
-    """For each mode that was timed on a GPU."""
-    timed = {mode: evidence.runs_with_lean[mode] for mode in evidence.timings.times}
-    on_card = {mode: results for mode, results in timed.items() if gpu_activity.on_gpu(results[0])}
-    return gpu_activity.samples_during(on_card, evidence.card, spec.warmup)
-
-
-def _cheapest(evidence: Evidence) -> str | None:
-    """Lean mode only leaves out work. It counts only beside deterministic mode, whose fill exposes stale memory."""
-    if evidence.modes[Mode.DETERMINISTIC].level != Agreement.BITWISE:
-        return None
-    if evidence.lean_agreement is None or evidence.lean_agreement.level != Agreement.BITWISE:
-        return Mode.DETERMINISTIC
-    cost, _ = evidence.timings.cost(Mode.LEAN, Mode.DETERMINISTIC)
-    return Mode.DETERMINISTIC if cost and cost.low > SURELY_SLOWER else Mode.LEAN
+        workloads = (recording.trainer.workload for recording in compared.runs[Mode.AS_WRITTEN] if recording.has_steps)
+        fields = CaseFields(
+            precision=next(workloads, WorkloadFacts()).precision,
+            recipe=recipe_of(compared.runs[cheapest], spec.replacements) if cheapest else None,
+            replacements=tuple(sorted({event.op for event in events_in(every_run, ReplacementUsed)})),
+            gpu_samples=gpu_activity.timeline(samples, case.request.matrix_size),
+        )
+        if spec.price_switches:
+            fields["switches"], fields["op_times"] = price_switches_and_ops(spec, compared, case.execute)
+        modes = {mode: _timing(mode, runs, timings, telemetry.get(mode)) for mode, runs in compared.runs.items()}
+        return Outcome(findings, fields=fields, modes=modes)
 
 
 def _against_limit(mode: Mode, timings: Timings, limit: float) -> Iterator[Finding]:
+    """Hold a mode's cost against the spec's `benchmark.max_cost`."""
     cost, unknown = timings.cost(mode, Mode.AS_WRITTEN, limit)
     if cost is None:
         message = f"the cost could not be held against the limit of {limit:.0%}: {unknown}"
-        yield Finding(TOO_COSTLY, Severity.WARNING, message, fix=Fix("Give the script more steps, or raise `repeats`."))
+        fix = Fix("Give the script more steps, or raise `repeats`.")
+        yield Finding(Code.COST_EXCEEDED, Severity.WARNING, message, fix=fix)
     elif cost.low > 1 + limit:
         yield Finding(
-            TOO_COSTLY,
+            Code.COST_EXCEEDED,
             Severity.ERROR,
             f"{mode} mode costs at least {cost.low - 1:.0%}, and `benchmark.max_cost` is {limit * 100:g}%",
             evidence=("It is the cheapest mode whose runs were identical.",),
-            fix=Fix("See where the time goes with `gpu-repro check --switches`, or raise the limit."),
+            fix=Fix(Code.COST_EXCEEDED.remedy),
         )
 
 
-def _timed(
-    mode: ModeReport, name: str, results: Sequence[Recording], timings: Timings, telemetry: Telemetry | None
-) -> ModeReport:
-    if name not in timings.times:
-        return replace(mode, inconclusive=timings.untimed.get(name))
-    ms, margin = timings.ms(name), math.exp(timings.margin(name))
-    cost, inconclusive = timings.cost(name, Mode.AS_WRITTEN) if name != Mode.AS_WRITTEN else (None, None)
-    peaks = [process.workload.get("peak_memory") for result in results for process in result.trainers]
-    rows = statistics.fmean(_rows(result, timings.steps[result.run.seed]) for result in results)
+def _timing(mode: Mode, recordings: Sequence[Recording], timings: Timings, telemetry: Telemetry | None) -> ModeFields:
+    """A mode's step time, throughput and cost, or why it has none."""
+    if mode not in timings.times:
+        return ModeFields(inconclusive=timings.untimed.get(mode))
+    ms, margin = timings.ms(mode), math.exp(timings.margin(mode))
+    cost, inconclusive = (None, None) if mode == Mode.AS_WRITTEN else timings.cost(mode, Mode.AS_WRITTEN)
+    peaks = [process.workload.peak_memory for recording in recordings for process in recording.trainers]
+    rows = statistics.fmean(_samples_per_step(recording, timings.steps[recording.run.seed]) for recording in recordings)
     speed = Speed(
-        timed_steps=sum(len(timings.steps[result.run.seed]) for result in results),
+        timed_steps=sum(len(timings.steps[recording.run.seed]) for recording in recordings),
         steps_per_second=round(1e3 / ms, 4),
         step_ms_low=round(ms / margin, 4),
         step_ms_high=round(ms * margin, 4),
@@ -107,10 +85,11 @@ def _timed(
         peak_memory_bytes=max(filter(None, peaks), default=None),
         joules_per_step=round(telemetry.watts * ms / 1e3, 4) if telemetry and telemetry.watts else None,
     )
-    return replace(mode, step_ms=round(ms, 4), cost=cost, inconclusive=inconclusive, speed=speed, telemetry=telemetry)
+    return ModeFields(step_ms=round(ms, 4), cost=cost, inconclusive=inconclusive, speed=speed, telemetry=telemetry)
 
 
-def _rows(result: Recording, steps: Sequence[int]) -> float:
-    """Samples in a step, over all ranks."""
-    ranks = [process for process in result.leaders if process.role.get("rank") is not None] or result.trainers[:1]
-    return sum(p.curves.rows[step] for p in ranks for step in steps if step < p.step_count) / len(steps)
+def _samples_per_step(recording: Recording, steps: Sequence[int]) -> float:
+    """The mean number of samples in those steps, summed over all ranks."""
+    ranks = [process for process in recording.main_trainers if process.role.rank is not None] or [recording.trainer]
+    total = sum(process.series.rows[step] for process in ranks for step in steps if step < process.step_count)
+    return total / len(steps)

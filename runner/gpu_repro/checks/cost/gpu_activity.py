@@ -4,6 +4,7 @@ import bisect
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
+from gpu_repro.checks.loss_curves import points_for
 from gpu_repro.gpu.telemetry import GpuLog, GpuReading
 from gpu_repro.model.enums import Mode
 from gpu_repro.model.report import GpuSample, Telemetry
@@ -24,23 +25,19 @@ REASONS = {
 }
 
 
-def on_gpu(result: Recording) -> bool:
-    return any("cuda" in process.versions for process in result.trainers)
-
-
-def is_gpu_of(result: Recording, uuid: str) -> bool:
+def is_gpu_of(recording: Recording, uuid: str) -> bool:
     """NVML writes GPU- before the id that torch gives. Older torch gives none."""
-    return uuid.endswith(result.trainers[0].workload.get("uuid", ""))
+    return uuid.endswith(recording.trainer.workload.uuid)
 
 
-def samples_during(modes: Mapping[Mode, Sequence[Recording]], log: GpuLog, warmup: int) -> dict[str, list[GpuReading]]:
+def samples_during(modes: Mapping[Mode, Sequence[Recording]], log: GpuLog, warmup: int) -> dict[Mode, list[GpuReading]]:
     """For each mode, those that lie within its timed steps, and so long after an idle card that they don't show it."""
     stretches = sorted(
         ((*stretch, mode, run) for mode, runs in modes.items() for run in runs for stretch in _stretches(run, warmup)),
         key=lambda stretch: stretch[:2],
     )
     starts = [sample.began for sample in log.samples]
-    found: dict[str, list[GpuReading]] = {mode: [] for mode in modes}
+    found: dict[Mode, list[GpuReading]] = {mode: [] for mode in modes}
     busy_since = busy_until = 0.0
     for began, ended, step_seconds, mode, run in stretches:
         if began > busy_until + HANDOVER + 2 * step_seconds:  # a turn's first step is not timed
@@ -51,9 +48,9 @@ def samples_during(modes: Mapping[Mode, Sequence[Recording]], log: GpuLog, warmu
     return found
 
 
-def _stretches(result: Recording, warmup: int) -> Iterator[tuple[float, float, float]]:
+def _stretches(recording: Recording, warmup: int) -> Iterator[tuple[float, float, float]]:
     """Of the wall clock, in which the run did nothing but take steps; and the seconds that the last of them took."""
-    curves, began, device_seconds = result.trainers[0].curves, None, 0.0
+    curves, began, device_seconds = recording.trainer.series, None, 0.0
     for step in range(max(warmup, 1), len(curves.clock) + 1):
         if step < len(curves.clock) and curves.milliseconds[step] > 0 and not curves.aside[step]:
             began = began or curves.clock[step - 1]
@@ -87,7 +84,8 @@ def telemetry_of(samples: Sequence[GpuReading], log: GpuLog) -> Telemetry:
     )
 
 
-def timeline(samples: Mapping[str, Sequence[GpuReading]]) -> tuple[GpuSample, ...]:
+def timeline(samples: Mapping[Mode, Sequence[GpuReading]], case_count: int) -> tuple[GpuSample, ...]:
+    """Power and clock over time for the report's charts, thinned as the loss curves are."""
     ordered = sorted(((s.ended, mode, s) for mode, found in samples.items() for s in found), key=lambda item: item[0])
-    thinned = ordered[:: len(ordered) // MOST_SAMPLES + 1]
+    thinned = ordered[:: len(ordered) // min(MOST_SAMPLES, points_for(case_count * 20)) + 1]
     return tuple(GpuSample(round(at - ordered[0][0], 2), mode, s.watts, s.sm_mhz) for at, mode, s in thinned)

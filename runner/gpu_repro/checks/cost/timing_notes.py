@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gpu_repro.checks.cost.gpu_activity import is_gpu_of
 from gpu_repro.gpu.telemetry import GpuLog
 from gpu_repro.model.codes import Code
-from gpu_repro.model.enums import Severity
+from gpu_repro.model.enums import Mode, Severity
 from gpu_repro.model.finding import Finding, Fix
 from gpu_repro.model.report import Telemetry
 from gpu_repro.recording.run_folder import Recording
@@ -22,45 +22,42 @@ MEASURABLE = 0.05  # SM activity; below it, the tensor cores' share is lost in r
 IDLE_TENSOR_CORES = 0.02  # of the SMs' activity
 
 
-def _note(code: str, message: str, evidence: str, advice: str) -> Finding:
-    return Finding(code, Severity.NOTE, message, evidence=(evidence,), fix=Fix(advice))
+def _note(code: Code, message: str, evidence: str, advice: str | None = None) -> Finding:
+    return Finding(code, Severity.NOTE, message, evidence=(evidence,), fix=Fix(advice or code.remedy))
 
 
-def doubts(result: Recording, steps: Sequence[int], cards: Mapping[str, Telemetry], log: GpuLog) -> Iterator[Finding]:
+def timing_notes(
+    recording: Recording, steps: Sequence[int], cards: Mapping[Mode, Telemetry], log: GpuLog
+) -> Iterator[Finding]:
     """`result` is a timed run on a GPU, and `cards` holds each mode's telemetry."""
-    facts, card = result.trainers[0].workload, cards[result.run.mode]
+    facts, card = recording.trainer.workload, cards[recording.run.mode]
     if card.utilisation is None:  # its steps were too few to sample, and another mode does the same work
         card = next((other for other in cards.values() if other.utilisation is not None), card)
     yield from _throttled(cards)
-    busiest = max((busy for uuid, busy in log.other_activity if is_gpu_of(result, uuid)), default=0)
+    busiest = max((busy for uuid, busy in log.other_activity if is_gpu_of(recording, uuid)), default=0)
     if busiest >= STRANGER:
         evidence = f"It was busy {busiest:.0%} of the time while all our runs were still."
-        yield _note(
-            Code.GPU_SHARED, "another process used the GPU", evidence, "Give the check a card of its own: --gpus."
-        )
-    yield from _underused(result, steps, card)
-    if facts.get("constant_inputs"):
+        yield _note(Code.GPU_SHARED, "another process used the GPU", evidence)
+    yield from _underused(recording, steps, card)
+    if facts.constant_inputs:
         yield _note(
             Code.PREDICTABLE_DATA,
             "every input of the model holds one value throughout",
             "Such data draws less power, so the card can clock higher than it will on real data.",
-            "Time it on real or random data.",
         )
-    half = facts.get("precision") in ("bfloat16", "float16")
+    half = facts.precision in ("bfloat16", "float16")
     working = card.sm_activity if card.sm_activity and card.sm_activity >= MEASURABLE else 0
     if half and (card.tensor_activity or 0) < IDLE_TENSOR_CORES * working:
         yield _note(
             Code.TENSOR_CORES_IDLE,
-            f"the script asks for {facts['precision']}, and the tensor cores sat idle",
+            f"the script asks for {facts.precision}, and the tensor cores sat idle",
             f"They were active {card.tensor_activity:.1%} of the time, and the SMs {card.sm_activity:.0%}.",
-            "See whether the large products run under autocast, with sizes that are multiples of 8.",
         )
-    if "capability" in facts and not has_kernels(facts["architectures"], *facts["capability"]):
+    if facts.capability and not has_kernels(facts.architectures, *facts.capability):
         yield _note(
             Code.ARCH_MISSING,
-            "this torch has no kernels for compute capability {}.{}".format(*facts["capability"]),
-            f"It was built for {', '.join(facts['architectures'])}, so the driver compiles older code for this card.",
-            "Install a torch that was built for this card.",
+            "this torch has no kernels for compute capability {}.{}".format(*facts.capability),
+            f"It was built for {', '.join(facts.architectures)}, so the driver compiles older code for this card.",
         )
 
 
@@ -71,7 +68,7 @@ def has_kernels(architectures: Sequence[str], major: int, minor: int) -> bool:
     return not found or any(a == major and (b == minor if kind == "a" else b <= minor) for a, b, kind in found)
 
 
-def _throttled(cards: Mapping[str, Telemetry]) -> Iterator[Finding]:
+def _throttled(cards: Mapping[Mode, Telemetry]) -> Iterator[Finding]:
     clocks = {mode: card.sm_mhz for mode, card in cards.items() if card.sm_mhz}
     reasons = sorted({reason for card in cards.values() for reason in card.throttle_reasons})
     differ = bool(clocks) and max(clocks.values()) > (1 + CLOCK_GAP) * min(clocks.values())
@@ -81,12 +78,11 @@ def _throttled(cards: Mapping[str, Telemetry]) -> Iterator[Finding]:
             Code.THROTTLED,
             "the modes ran at different clocks" if differ else "the card slowed itself down",
             f"SM clock: {listed}." + (f" Held back by: {', '.join(reasons)}." if reasons else ""),
-            "Read the cost as one for this card, with its power limit and cooling.",
         )
 
 
-def _underused(result: Recording, steps: Sequence[int], card: Telemetry) -> Iterator[Finding]:
-    curves = result.trainers[0].curves
+def _underused(recording: Recording, steps: Sequence[int], card: Telemetry) -> Iterator[Finding]:
+    curves = recording.trainer.series
     waiting = min(sum(curves.waited[s] for s in steps) / sum(curves.milliseconds[s] for s in steps), 1)
     busy = card.utilisation is not None and card.utilisation >= BUSY
     if waiting >= WAITING and not busy:

@@ -1,54 +1,59 @@
-"""What would change on another machine, which no number of reruns on this one can show."""
+"""`listing-order`: the result depends on the order of a directory listing, which no rerun on this disk can show."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpu_repro.diagnose.experiments import Baseline, Experiments, confirm, first_divergence
-from gpu_repro.diagnose.rules import unseeded_rng
-from gpu_repro.diagnose.rules.overridden_switch import at
+from gpu_repro.diagnose.ablation import Suspect, by_site
+from gpu_repro.diagnose.experiments import Baseline, Experiments, confirmed, first_divergence
+from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Finding, Fix
+from gpu_repro.probe.protocol.events import DirectoryListed
+from gpu_repro.probe.protocol.settings import Intervention, Source
 from gpu_repro.recording.run_folder import Recording
-from gpu_repro.util.text import some
+
+SORTING = {
+    "walk": Fix.python("Sort both lists in place, first thing in the loop:", "dirs.sort()", "files.sort()"),
+    "scandir": Fix.python("Sort the entries:", "sorted(os.scandir(...), key=lambda entry: entry.name)"),
+}
 
 
-def listing_order(experiments: Experiments, baseline: Baseline) -> list[Finding]:
-    listings = list(unseeded_rng.listings([baseline.result]))
-
-    def pins(group: Sequence[unseeded_rng.Suspect]) -> tuple[str, ...]:
-        return tuple(pin for suspect in group for pin in suspect.held.pins)
-
-    def guilty_in(group: Sequence[unseeded_rng.Suspect]) -> list[unseeded_rng.Suspect]:
-        result = (
-            experiments.run(baseline.setup.but(reverse=pins(group)), "reverse directory listings") if group else None
-        )
-        if result is None or not (moved := baseline.moved_by(result)):
-            return []
-        if len(group) > 1:
-            return guilty_in(group[: len(group) // 2]) + guilty_in(group[len(group) // 2 :])
-        if experiments.was_chance(result, baseline):
-            return []
-        evidence = (f"With this listing reversed, runs part {moved.where()}.",)
-        return [replace(group[0], finding=replace(group[0].finding, evidence=evidence))]
-
-    guilty = guilty_in(listings)
-    if not guilty or baseline.noise:
-        return [suspect.finding for suspect in guilty]
-    fixed = baseline.setup.plus(*(suspect.held for suspect in guilty))
-    pair = [experiments.run(setup, "sort the listings") for setup in (fixed, fixed.but(reverse=pins(listings)))]
-    identical = pair[0] and pair[1] and first_divergence(pair[0], pair[1]) is None
-    return [confirm(suspect.finding, len(pair)) if identical else suspect.finding for suspect in guilty]
+def suspects(recordings: Sequence[Recording]) -> Iterator[Suspect]:
+    for site, listings in by_site(recordings, DirectoryListed).items():
+        message = "the result depends on the order of a directory listing, which differs from disk to disk"
+        fix = SORTING.get(listings[0].function, Fix("Put `sorted()` around the listing."))
+        finding = Finding(Code.LISTING_ORDER, Severity.WARNING, message, fix=fix).at(site)
+        yield Suspect.of(Source.LISTING, site, finding, needs_pair=True)
 
 
-def outside_files(results: Sequence[Recording]) -> Iterator[Finding]:
-    notes = [note for result in results for note in result.notes("outside-file")]
-    for site in dict.fromkeys(note.site for note in notes):
-        paths = list(dict.fromkeys(note.value for note in notes if note.site == site))
-        yield Finding(
-            "outside-file",
-            Severity.WARNING,
-            f"a run read {some(paths)}, written during an earlier run",
-            evidence=("If whatever makes it is unseeded, the runs agree here and differ on another machine.",),
-            fix=Fix("Keep it at a relative path or under {out}, where each run has its own, and check again."),
-            **at(site),
-        )
+def investigate(experiments: Experiments, baseline: Baseline) -> list[Finding]:
+    """Reverse the script's listings to find those that matter, and confirm that sorting them is enough."""
+    listings = list(suspects([baseline.recording]))
+    causes = _bisect(experiments, baseline, listings) if listings else []
+    findings = [suspect.finding for suspect in causes]
+    if not causes or baseline.noise:
+        return findings
+    fixed = baseline.setup.plus(*(suspect.controlled for suspect in causes))
+    forwards = experiments.run(fixed, "sort the listings")
+    backwards = experiments.run(fixed.plus(_reversed(listings)), "sort the listings")
+    if forwards and backwards and first_divergence(forwards, backwards) is None:
+        return [confirmed(finding, 2) for finding in findings]
+    return findings
+
+
+def _reversed(group: Sequence[Suspect]) -> Intervention:
+    return Intervention(reversed_listings=tuple(name for suspect in group for name in suspect.controlled.controls))
+
+
+def _bisect(experiments: Experiments, baseline: Baseline, group: Sequence[Suspect]) -> list[Suspect]:
+    """Return the listings of the group whose reversal moves the result."""
+    recording = experiments.run(baseline.setup.plus(_reversed(group)), "reverse directory listings")
+    if recording is None or not (moved := baseline.moved_by(recording)):
+        return []
+    if len(group) > 1:
+        middle = len(group) // 2
+        return _bisect(experiments, baseline, group[:middle]) + _bisect(experiments, baseline, group[middle:])
+    if experiments.was_chance(recording, baseline):
+        return []
+    evidence = (f"With this listing reversed, runs diverge {moved.where()}.",)
+    return [replace(group[0], finding=replace(group[0].finding, evidence=evidence))]

@@ -1,87 +1,88 @@
-"""Ops that differ on equal inputs, and the switches that cure them."""
+"""`nondeterministic-op`: an op gives different outputs on equal inputs."""
 
 import re
-from collections.abc import Iterator
 
-from gpu_repro.compare.divergence import Difference
+from gpu_repro.compare.difference import Difference
 from gpu_repro.diagnose.experiments import Cause, Experiment, Setup
-from gpu_repro.diagnose.rules.overridden_switch import at
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Finding, Fix
-from gpu_repro.probe.protocol.settings import Changes, Site
-from gpu_repro.probe.sources.switches import BENCHMARK, CUBLAS, CUBLAS_VALUES, STRICT, needs_cublas_variable
+from gpu_repro.plan.recipe_lines import STRICT_LINE, framework_lines, variable_line
+from gpu_repro.probe.protocol.events import OpDiffered, OpRefused, SwitchSet
+from gpu_repro.probe.protocol.settings import (
+    CUBLAS,
+    CUBLAS_VALUES,
+    STRICT,
+    Instruments,
+    Intervention,
+    needs_cublas_variable,
+)
 from gpu_repro.recording.run_folder import Recording
 
-CODE = Code.NONDETERMINISTIC_OP
-TRACED_STEPS = 200  # an op that only starts later is found if the runs part there
-SURVIVES = "It differs in strict mode too, which neither fixes nor refuses it."
-STRICT_LINE = "torch.use_deterministic_algorithms(True)"
-INDUCTOR = "TORCHINDUCTOR_DETERMINISTIC"
+TRACED_STEPS = 200  # an op that only starts later is found if the runs diverge there
+COMPILED_KERNEL = re.compile("(triton|cpp)_.*fused")
 
 
-def trace_of(setup: Setup, first_divergence: Difference) -> Experiment:
-    """What it notes holds even if the run then fails."""
-    steps = None if first_divergence.after_last_step else max(first_divergence.step + 2, TRACED_STEPS)
-    return Experiment(setup.but(twin=True, focus=first_divergence.step), "run each op twice", steps)
+def replay_of(setup: Setup, divergence: Difference) -> Experiment:
+    """The experiment that runs each op twice. What it records holds even if the run then fails."""
+    steps = None if divergence.after_last_step else max(divergence.step + 2, TRACED_STEPS)
+    return Experiment(setup.recording(Instruments(replay_ops=True, focus=divergence.step)), "run each op twice", steps)
 
 
-def unstable_ops(traced: Recording, strict: bool) -> list[Cause]:
-    refused = {(note.what, note.site) for note in traced.notes("refused")}
-    return [
-        op_cause(note.what, note.site, note.detail["module"], note.detail["backward"], strict, traced)
-        for note in {(note.what, note.site): note for note in traced.notes("differs")}.values()
-        if (note.what, note.site) not in refused
-    ]
+def causes_in(replayed: Recording, strict: bool) -> list[Cause]:
+    """Return a cause for each op that differed. Refused ops are left out, as they have their own finding."""
+    refused = {(event.op, event.site) for event in replayed.events(OpRefused)}
+    differed = {(event.op, event.site): event for event in replayed.events(OpDiffered)}
+    return [cause_for(event, strict, replayed) for key, event in differed.items() if key not in refused]
 
 
-def op_cause(op: str, site: Site | None, module: str | None, backward: bool, strict: bool, seen: Recording) -> Cause:
-    """`strict` says that it differed even in strict mode."""
-    evidence = ["It runs in the backward pass of this line."] if backward and site else []
-    if not op.startswith("aten::") and re.match("(triton|cpp)_.*fused", op):
+def cause_for(event: OpDiffered, strict: bool, recording: Recording) -> Cause:
+    """Describe an op that differs, and its fix. `strict` says that it differed even in strict mode."""
+    evidence = []
+    if event.backward and event.site:
+        evidence.append("It runs in the backward pass of this line.")
+    if COMPILED_KERNEL.match(event.op):
         evidence.append("torch.compile generated this kernel for the region that is entered here.")
-    if strict:
-        evidence.append(SURVIVES)
-        advice = "Compute this another way, such as with a dense product or `index_add_` in strict mode."
-        if "::" not in op:
-            advice = "Replace its atomic additions by a reduction in a fixed order, or by `index_add_` in strict mode."
-        fix, change = Fix(advice), None
+    intervention = None
+    if not strict:
+        fix, intervention = strict_mode_fix(recording)
+    elif "::" in event.op:
+        fix = Fix("Compute this another way, such as with a dense product or `index_add_` in strict mode.")
     else:
-        fix, change = strict_mode(seen)
-    message = f"{op} differs on equal inputs"
+        fix = Fix("Replace its atomic additions by a reduction in a fixed order, or by `index_add_` in strict mode.")
+    if strict:
+        evidence.append("It differs in strict mode too, which neither fixes nor refuses it.")
     finding = Finding(
-        CODE, Severity.WARNING, message, op=op, module=module, evidence=tuple(evidence), fix=fix, **at(site)
+        Code.NONDETERMINISTIC_OP,
+        Severity.WARNING,
+        f"{event.op} differs on equal inputs",
+        op=event.op,
+        module=event.module,
+        evidence=tuple(evidence),
+        fix=fix,
     )
-    return Cause(finding, change, strict)
+    return Cause(finding.at(event.site), intervention, survives_strict=strict)
 
 
-def strict_mode(seen: Recording) -> tuple[Fix, Changes]:
-    advice, lines, variables = "Put this at the top of the script", [STRICT_LINE], {}
-    undoing = [note.site for note in seen.notes("flag") if note.what == STRICT and note.value != "True"]
-    if undoing and undoing[-1]:
-        advice = f"Make {undoing[-1].file}:{undoing[-1].line}, which now loosens the switch, have this effect"
-    versions = seen.trainers[0].versions if seen.trainers else {}
-    if "cuda" in versions and needs_cublas_variable(versions["torch"]):
+def strict_mode_fix(recording: Recording) -> tuple[Fix, Intervention]:
+    """Return the lines that turn strict mode on for this script, and the intervention that does the same."""
+    advice, lines, variables = "Put this at the top of the script:", [STRICT_LINE], {}
+    loosened = [event.site for event in recording.events(SwitchSet) if event.switch == STRICT and event.value != "True"]
+    if loosened and loosened[-1]:
+        advice = f"Make {loosened[-1]}, which now loosens the switch, have this effect:"
+    if "cuda" in recording.versions and needs_cublas_variable(recording.versions["torch"]):
         variables[CUBLAS] = CUBLAS_VALUES[0]
-        lines.insert(0, f'os.environ["{CUBLAS}"] = "{CUBLAS_VALUES[0]}"')
-    return Fix(f"{advice}:", tuple(lines)), Changes(flags={STRICT: True}, variables=variables)
+        lines.insert(0, variable_line(CUBLAS, CUBLAS_VALUES[0]))
+    return Fix.python(advice, *lines), Intervention(flags={STRICT: True}, variables=variables)
 
 
-def autotuners(as_written: Recording) -> Iterator[Cause]:
-    """Candidates only: each counts once turning it off has made the runs agree."""
-    if as_written.trainers[0].flags.get(BENCHMARK) and "cudnn" in as_written.trainers[0].versions:
-        sites = [note.site for note in as_written.notes("flag") if (note.what, note.value) == (BENCHMARK, "True")]
-        finding = Finding(
-            Code.AUTOTUNING,
-            Severity.WARNING,
-            "cuDNN picks its convolution kernels by timing them, and the choice changes the result",
-            fix=Fix("Change this line to:", ("torch.backends.cudnn.benchmark = False",)),
-            **at(sites[-1] if sites else None),
-        )
-        yield Cause(finding, Changes(flags={BENCHMARK: False}), False)
-    if any(as_written.notes("compiler")):
-        message = "torch.compile picks its kernels by timing them, and the choice changes the result"
-        fix = Fix("Set this before Python starts:", (f"export {INDUCTOR}=1",))
-        yield Cause(
-            Finding(Code.AUTOTUNING, Severity.WARNING, message, fix=fix), Changes(variables={INDUCTOR: "1"}), False
-        )
+def framework_candidate(recording: Recording) -> Cause | None:
+    """TensorFlow's or JAX's determinism setting, if the script uses one. It is a cause only if it cures the runs."""
+    lines = framework_lines(recording.versions)
+    if not lines:
+        return None
+    message = "an op gives different results unless the framework's determinism setting is on"
+    fix = Fix.python("Put this at the top of the script:", *lines)
+    return Cause(
+        Finding(Code.NONDETERMINISTIC_OP, Severity.WARNING, message, fix=fix), Intervention(flags={STRICT: True})
+    )

@@ -1,4 +1,4 @@
-"""Runs as processes of this machine."""
+"""The local back end: runs are processes of this machine, in the Python environment that is active."""
 
 import contextlib
 import functools
@@ -11,13 +11,39 @@ import uuid
 from pathlib import Path
 
 from gpu_repro.errors import UserError
-from gpu_repro.execute.backends.interface import Launch
+from gpu_repro.execute.backends.inspect_env import survey
+from gpu_repro.execute.backends.interface import Backend, Launch, Target
+from gpu_repro.execute.backends.our_image import INSIDE, STARTED_FROM
 from gpu_repro.execute.backends.process_cleanup import MARKER, end_processes
 from gpu_repro.execute.secrets import without_tokens
+from gpu_repro.gpu.selection import is_cdi
+from gpu_repro.model.enums import Severity
+from gpu_repro.model.finding import Problem
+from gpu_repro.spec.environment import Environment
 
 GRACE_SECONDS = 2  # GitHub allows a cancelled step about 7 in all
 CACHE_ROOM = 64 << 20
 HAS_FRAMEWORK = "import importlib.util as u, sys; sys.exit(not any(map(u.find_spec, ('torch', 'jax', 'tensorflow'))))"
+
+
+class LocalBackend(Backend):
+    def target(self, environment: Environment) -> Target:
+        gpus, launcher = self.needs.gpus, LocalLauncher()
+        if any(map(is_cdi, gpus or ())):
+            raise UserError(
+                "Only a container engine understands CDI names.", "Give --gpus numbers or UUIDs, such as 0,1."
+            )
+        image_id = os.environ.get(STARTED_FROM)
+        problems: tuple[Problem, ...] = ()
+        if image_id is None and environment.needs_build:
+            message = "The local back end installs nothing, so the runs used the packages that were already there."
+            advice = "Pass --backend container to build the spec's `environment`."
+            problems = (Problem(message, advice, severity=Severity.WARNING),)
+        if INSIDE not in os.environ:
+            return Target(launcher, gpus, problems=problems)
+        found = survey(launcher, self.needs.workspace.scratch, gpus)
+        facts = {"image": os.environ[INSIDE]} | ({"image_id": image_id} if image_id else {})
+        return Target(launcher, gpus, facts, found.packages, problems + found.driver_problems(self.needs.gpu_required))
 
 
 class LocalLauncher:
@@ -37,6 +63,8 @@ class LocalLauncher:
         env = without_tokens(os.environ) | {"PWD": str(launch.cwd), MARKER: marker}
         if launch.gpus is not None:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(launch.gpus)
+        # CUDA numbers GPUs fastest first, and NVML by bus. One number must mean the GPU that we lock and monitor.
+        env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         env |= launch.env
         if launch.python_path is not None:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(launch.python_path), env.get("PYTHONPATH")]))

@@ -1,4 +1,4 @@
-"""Where overlapping could change what runs do: what is known in advance, and the signs afterwards."""
+"""Whether overlapping could change what runs do: what is known in advance, and the signs afterwards."""
 
 import itertools
 import os
@@ -6,10 +6,10 @@ import re
 import time
 from collections.abc import Sequence
 
-from gpu_repro.execute.active_run import RunContext
+from gpu_repro.execute.run_context import RunContext
 from gpu_repro.plan.runs import Case
-from gpu_repro.probe.sources.switches import REFUSAL
-from gpu_repro.recording.failure import trouble_with
+from gpu_repro.probe.protocol.events import SeedCall
+from gpu_repro.probe.protocol.settings import REFUSAL
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.spec.model import Spec
 from gpu_repro.spec.placeholders import fill
@@ -17,20 +17,33 @@ from gpu_repro.spec.placeholders import fill
 PYTHON = re.compile(r"python[\d.]*")
 LAUNCHERS = ("torch.distributed.", "accelerate.", "deepspeed", "ray.")
 OUT_OF_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED", re.IGNORECASE)
-FAILED = "a run failed beside others"
 BY_THE_CLOCK = "the script seems to stop by the clock"
 
 
-def may_overlap(context: RunContext, case: Case) -> bool:
-    shares_temp = "TMPDIR" in {
-        *context.spec.env,
-        *dict(context.spec.command.env),
-    }  # the probe takes it for the run's own
-    return _is_one_python(context.spec, case) and not shares_temp and not _results_lie_outside(context, case)
+class MustRunAlone(Exception):
+    """Runs that overlapped count for nothing, and must start again one at a time. The text says why."""
+
+    def __init__(self, reason: str, in_every_case: bool = False) -> None:
+        """`in_every_case` is for what lies in the script, as opposed to one case's need for memory or its failure."""
+        super().__init__(reason)
+        self.in_every_case = in_every_case
+
+
+def reason_not_to_overlap(context: RunContext, case: Case) -> str | None:
+    """Say why this case's runs cannot overlap, if that is known before any has started."""
+    spec = context.spec
+    if not context.target.can_overlap:
+        return "the back end cannot overlap runs"
+    if not _is_one_python(spec, case):
+        return "the command may start several processes, or read the clock before the probe is loaded"
+    if "TMPDIR" in {*spec.env, *dict(spec.command.env)}:
+        return "the runs share a TMPDIR, which the probe would take for each run's own"
+    if _results_lie_outside(context, case):
+        return "the runs would all be judged by one file outside the project"
+    return None
 
 
 def _is_one_python(spec: Spec, case: Case) -> bool:
-    """Anything else may start several processes, or read the clock before the probe is there."""
     words = spec.command.argv({**case.values, "seed": "", "out": ""})
     if (spec.gpus_per_run or 1) > 1 or any(word.startswith(LAUNCHERS) for word in words[1:3]):
         return False
@@ -38,7 +51,6 @@ def _is_one_python(spec: Spec, case: Case) -> bool:
 
 
 def _results_lie_outside(context: RunContext, case: Case) -> bool:
-    """Runs that overlap would then be judged by one and the same file."""
     spec, root = context.spec, context.workspace.root
     names = [*(metric.file for metric in spec.metrics if metric.file), *spec.outputs]
     filled = (fill(name, {**case.values, "seed": "1", "out": str(root)}) for name in names)
@@ -47,38 +59,40 @@ def _results_lie_outside(context: RunContext, case: Case) -> bool:
     return any(not path.is_relative_to(root) or any(map(path.is_relative_to, shared)) for path in paths)
 
 
-def interference_in(results: Sequence[Recording], check_started: float) -> str | None:
-    """Why these runs count for nothing, and must start again alone."""
-    for result in results:
-        failed = trouble_with(result) and REFUSAL not in result.log_tail
-        if failed and (len(results) > 1 or OUT_OF_MEMORY.search(result.log_tail)):
-            return FAILED
-    sound = [result for result in results if not trouble_with(result)]
-    for one, other in itertools.combinations(sound, 2):
+def require_no_interference(recordings: Sequence[Recording], check_started: float) -> None:
+    """Raise MustRunAlone if these runs, which overlapped, show signs of having affected each other."""
+    for recording in recordings:
+        failed = not recording.ok and REFUSAL not in recording.log_tail
+        if failed and (len(recordings) > 1 or OUT_OF_MEMORY.search(recording.log_tail)):
+            raise MustRunAlone("a run failed beside others")
+    for one, other in itertools.combinations([recording for recording in recordings if recording.ok], 2):
         if not one.run.is_compared_with(other.run):
             continue
         if _clock_seeds(one, check_started) & _clock_seeds(other, check_started):
-            return "two runs took one seed from the clock"
+            raise MustRunAlone("two runs took one seed from the clock", in_every_case=True)
         if one.run.seed == other.run.seed and _missing(one) != _missing(other):
-            return "a run lacks a result that another wrote"
+            raise MustRunAlone("a run lacks a result that another wrote")
         if one.run.seed == other.run.seed and _differ_only_in_length(one, other):
-            return BY_THE_CLOCK
-    return None
+            raise MustRunAlone(BY_THE_CLOCK, in_every_case=True)
 
 
-def _clock_seeds(result: Recording, check_started: float) -> set[int]:
-    """The trail keeps main threads apart, and only as long as they take one path."""
-    seeds = {int(note.value) for note in result.notes("seed") if re.fullmatch("[0-9]{10}", note.value)}
+def _clock_seeds(recording: Recording, check_started: float) -> set[int]:
+    """Return the seeds that look like Unix times from this check.
+
+    Staggering covers only the main thread, so two runs can still share one.
+    """
+    seeds = {int(call.seed) for call in recording.events(SeedCall) if re.fullmatch("[0-9]{10}", call.seed)}
     return {seed for seed in seeds if check_started - 1 <= seed <= time.time() + 1}
 
 
-def _missing(result: Recording) -> list[bool]:
-    return [bool(found.missing) for group in (result.readings, result.outputs) for found in group.values()]
+def _missing(recording: Recording) -> list[bool]:
+    """For each declared metric and output, whether the run lacks it."""
+    return [bool(found.missing) for group in (recording.readings, recording.outputs) for found in group.values()]
 
 
 def _differ_only_in_length(one: Recording, other: Recording) -> bool:
-    """As under a time limit, which the waits for their turns use up."""
-    if not (one.trainers and other.trainers) or one.step_count == other.step_count:
+    """Whether one loss curve is a prefix of the other. That suggests a time limit, which waiting for turns uses up."""
+    if not (one.has_steps and other.has_steps) or one.step_count == other.step_count:
         return False
-    shorter, longer = sorted((result.trainers[0].curves.loss.tobytes() for result in (one, other)), key=len)
+    shorter, longer = sorted((recording.trainer.series.loss.tobytes() for recording in (one, other)), key=len)
     return longer.startswith(shorter)

@@ -15,9 +15,12 @@ from pathlib import Path
 import psutil
 
 from gpu_repro.execute.overlap.gpu_locks import GpuLock
-from gpu_repro.execute.supervise import POLL_SECONDS, Ending, Watch, pause
+from gpu_repro.execute.overlap.interference import MustRunAlone
+from gpu_repro.execute.supervise import POLL_SECONDS, Watch, pause
 from gpu_repro.gpu.monitor import Monitor
 from gpu_repro.probe.protocol import turn_taking
+from gpu_repro.probe.protocol.turn_taking import SerialReason
+from gpu_repro.recording.manifest import Exit
 
 FEWEST_TICKS = 5
 # Short turns cancel more of the machine's drift, and long ones lose fewer steps. A card needs some time to be sampled.
@@ -29,10 +32,6 @@ STUCK_SECONDS = 10
 SOON_TICKS, SOON_SHARE = 4, 0.02  # a script may take a few more steps before it looks at the clock
 SPARE_MEMORY = 0.1  # of the host's
 WAITING = (turn_taking.BEHIND, turn_taking.READY, turn_taking.PARKED, turn_taking.LEAVING)
-
-
-class MustRunAlone(Exception):
-    """Its text says why."""
 
 
 class Slot:
@@ -48,7 +47,7 @@ class Slot:
         fcntl.flock(self._order, fcntl.LOCK_EX)
         self._state_file: int | None = None
         self.state = turn_taking.State()
-        self.ending: Ending | None = None
+        self.ending: Exit | None = None
         self.rounds: list[float] = []  # when it finished each
         self.arrived = math.inf  # when it was done with starting up
         self.left: float | None = None  # when it was through
@@ -75,15 +74,20 @@ class Slot:
         turn_taking.put(self._order, self.state.request, until)
         self.state = self.state._replace(doing=doing)
 
-    def objection(self) -> str | None:
+    def require_able_to_share(self) -> None:
+        """Raise MustRunAlone if the run has said that it cannot share the machine, or waits for ever."""
         if (
             self.leader
             and self.state.doing == turn_taking.BEHIND
             and time.monotonic() > self.leader.arrived + STUCK_SECONDS
         ):
-            return "the script holds its clock still"  # and a wait counts towards no timeout
+            # A wait counts towards no timeout.
+            raise MustRunAlone("the script holds its clock still", in_every_case=True)
         path = self._records / turn_taking.ALONE
-        return path.read_text() or None if path.exists() else None
+        name, _, detail = (path.read_text() if path.exists() else "").partition("\n")[0].partition(" ")
+        if name in SerialReason.__members__:
+            reason = SerialReason[name]
+            raise MustRunAlone(reason.value.format(detail), in_every_case=reason != SerialReason.MEMORY)
 
     def may_go(self) -> bool:
         """Only through steps that its leader finished a second ago, as a seed may come from the clock."""
@@ -111,7 +115,7 @@ class TimeSlicer:
         self._turn: tuple[Slot, float, int] | None = None  # whose it is, since when, and from which tick
         self._tick_seconds = math.inf
 
-    def run(self, stop: threading.Event) -> list[Ending]:
+    def run(self, stop: threading.Event) -> list[Exit]:
         try:
             if self._lock.try_take():  # the runs are still importing, so this costs nothing
                 self._listen()
@@ -133,19 +137,18 @@ class TimeSlicer:
         for slot, watch in zip(self._slots, self._watches, strict=True):
             slot.ending = slot.ending or watch.look(waiting=slot.state.doing in WAITING and not all_left)
             slot.read()
-            if reason := slot.objection():
-                raise MustRunAlone(reason)
+            slot.require_able_to_share()
             if several and watch.pids - {slot.state.pid}:
-                raise MustRunAlone(turn_taking.PROCESSES)
+                raise MustRunAlone(SerialReason.PROCESSES, in_every_case=True)
             if (
                 slot.ending
                 and slot.state.doing != turn_taking.LEAVING
-                and (several or slot.ending.exit_code == turn_taking.CUT_OFF)
+                and (several or slot.ending.code == turn_taking.CUT_OFF)
             ):
                 raise MustRunAlone("a run did not reach its end beside the others")
         memory = psutil.virtual_memory()
         if several and not all_left and memory.available < SPARE_MEMORY * memory.total:
-            raise MustRunAlone(turn_taking.MEMORY)
+            raise MustRunAlone(SerialReason.MEMORY)
 
     def _direct(self) -> None:
         present = [slot for slot in self._slots if slot.left is None]

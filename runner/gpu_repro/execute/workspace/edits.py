@@ -3,11 +3,17 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from gpu_repro.notebook.cells import is_notebook
+from gpu_repro.probe.protocol.settings import Edit
 
-def apply_inserts(project: Path, inserts: Iterable[tuple[str, int, str]]) -> None:
-    for name, offset, text in sorted(inserts, reverse=True):  # from the end, so that offsets stay true
-        path = (project / name).resolve()
-        if path.is_relative_to(project) and path.is_file():  # never through a link to what is shared
-            source = path.read_bytes()
+
+def apply_edits(project: Path, edits: Iterable[Edit]) -> None:
+    """Insert each edit's text into its file. A notebook's edits are left to its runner, as the file is JSON."""
+    for edit in sorted(edits, reverse=True):  # from the end, so that offsets stay true
+        path = (project / edit.file).resolve()
+        is_own = path.is_relative_to(project) and path.is_file()  # never follow a link to what is shared
+        if is_own and not is_notebook(edit.file):
+            source, mode = path.read_bytes(), path.stat().st_mode
             path.unlink()  # it may be read-only
-            path.write_bytes(source[:offset] + text.encode() + source[offset:])
+            path.write_bytes(source[: edit.offset] + edit.text.encode() + source[edit.offset :])
+            path.chmod(mode)

@@ -41,7 +41,8 @@ class RunDir:
 
 
 class Workspace:
-    def __init__(self, spec: Spec, scratch: Path, out: Path) -> None:
+    def __init__(self, spec: Spec, scratch: Path, out: Path, keep: bool = False) -> None:
+        self.keep = keep  # whether the runs' folders are to outlive the check
         self.root = project_root(spec)
         self.scratch = scratch
         self._spec = spec
@@ -83,6 +84,13 @@ class Workspace:
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(path)
         return run_dir
+
+    def link(self, run_dir: RunDir, name: str) -> None:
+        """Make a kept folder easy to find, under the name that the run has in the results."""
+        path = self.scratch / name
+        with contextlib.suppress(OSError):  # the folder is still there, under its number
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.symlink_to(run_dir.folder)
 
     def adopt(self, run_dir: RunDir) -> None:
         """Start later views from this one, in which `setup` has run."""

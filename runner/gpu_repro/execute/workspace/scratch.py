@@ -11,11 +11,13 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from gpu_repro.execute.backends.process_cleanup import end_processes
 
 PREFIX = "gpu-repro-"
+KEEP = ".keep"  # marks a folder whose files stay
 HURRIED_SECONDS = 2  # GitHub allows a cancelled step about 7 in all
 ROOM_BYTES = 1 << 18
 THREADS, FILES_PER_THREAD = 16, 1000
@@ -24,12 +26,15 @@ JANITOR = 'read -r line || exec "$0" -m gpu_repro.execute.workspace.scratch "$1"
 
 
 @contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(keep: bool = False) -> Iterator[Path]:
+    """Make the folder, and clear up after the block. With `keep`, the processes are ended and the files stay."""
     _sweep()
     folder = Path(tempfile.mkdtemp(prefix=PREFIX)).resolve()
     with contextlib.ExitStack() as stack:
         patience = None
         try:
+            if keep:
+                (folder / KEEP).touch()
             stack.enter_context(_janitor(folder))
             stack.enter_context(_owned(folder))
             yield folder
@@ -50,7 +55,7 @@ def require_room(folder: Path) -> None:
 
 def remove_tree(folder: Path) -> None:
     if not folder.is_symlink():
-        _unlink_side_by_side([f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names])
+        _unlink_in_parallel([f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names])
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():  # the script made something read-only
         for parent, folders, _ in os.walk(folder):
@@ -61,26 +66,26 @@ def remove_tree(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _unlink_side_by_side(paths: list[str]) -> None:
-    """Once files have reached the disk, each may take a millisecond of waiting, as with the `discard` option."""
-    pending = iter(paths)
+def _unlink_in_parallel(paths: list[str]) -> None:
+    """Delete many files from several threads. Each may take a millisecond of waiting, as with `discard` mounts."""
 
-    def unlink() -> None:
-        for path in pending:
+    def unlink(share: list[str]) -> None:
+        for path in share:
             with contextlib.suppress(OSError):
                 os.unlink(path)
 
-    count = min(len(paths) // FILES_PER_THREAD, THREADS)
-    threads = [threading.Thread(target=unlink, daemon=True) for _ in range(count)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    if count := min(len(paths) // FILES_PER_THREAD, THREADS):
+        # Not ThreadPoolExecutor: Python waits for its threads at exit, and a cancelled job has only seconds to end.
+        with ThreadPool(count) as pool:
+            pool.map(unlink, [paths[start::count] for start in range(count)])
 
 
 def _clear(folder: Path) -> None:
     end_processes(lambda marker: marker.startswith(os.path.join(folder, "")))
-    remove_tree(folder)
+    if (folder / KEEP).exists():
+        _owner_file(folder).unlink(missing_ok=True)  # later checks then leave it alone
+    else:
+        remove_tree(folder)
 
 
 @contextlib.contextmanager
@@ -96,7 +101,7 @@ def _janitor(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        if not folder.exists():
+        if not folder.exists() or (folder / KEEP).exists():
             janitor.communicate(b"\n")
         elif janitor.stdin is not None:
             janitor.stdin.close()

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..protocol import turn_taking
-from ..protocol.settings import Settings
+from ..protocol.settings import ProbeSettings
+from ..protocol.turn_taking import SerialReason
 from .stagger import LAST, Stagger
 
 MEMORY_SHARE = 0.6  # if all runs' caches together would take more of the card, each is emptied between turns
@@ -18,13 +19,13 @@ MEMORY_SHARE = 0.6  # if all runs' caches together would take more of the card, 
 class Turns:
     """Does nothing in a run that has the machine to itself, or in a child process."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ProbeSettings) -> None:
         self._settings = settings
         self._pid: int | None = None
         self._free = True
         self._request = self._ticks = self._until = self._settling = 0
         self.prefetch = 0
-        if settings.company:
+        if settings.group_size:
             self._open()
 
     def _open(self) -> None:
@@ -84,11 +85,14 @@ class Turns:
             self._pid = None
             self._ask(turn_taking.LEAVING)
 
-    def alone(self, reason: str) -> None:
+    def alone(self, reason: SerialReason, detail: str = "") -> None:
         """Sharing could change this run. Never returns in one that shares: the host starts it again."""
-        if self._settings.company > 1 or (self._settings.company and reason == turn_taking.MEMORY):
+        if self._settings.group_size > 1 or (self._settings.group_size and reason == SerialReason.MEMORY):
             folder = self._settings.records
-            os.write(os.open(os.path.join(folder, turn_taking.ALONE), os.O_WRONLY | os.O_CREAT, 0o644), reason.encode())
+            os.write(
+                os.open(os.path.join(folder, turn_taking.ALONE), os.O_WRONLY | os.O_CREAT, 0o644),
+                f"{reason.name} {detail}\n".encode(),
+            )
             self._order = os.open(os.path.join(folder, turn_taking.ORDER), os.O_RDONLY)
             self._wait_until(lambda: False)
 
@@ -102,7 +106,7 @@ class Turns:
         torch: Any = sys.modules.get("torch")
         cuda = getattr(torch, "cuda", None)
         if getattr(cuda, "_initialized", False) and not self._make_room(cuda):
-            self.alone(turn_taking.MEMORY)
+            self.alone(SerialReason.MEMORY)
         if self._free:
             self._free = False
             self._trail.reach(LAST)
@@ -119,7 +123,7 @@ class Turns:
                     cuda.synchronize(card)
                 except RuntimeError:  # the script's own CUDA error, which it will meet itself
                     continue
-                if reserved * self._settings.company > MEMORY_SHARE * cuda.get_device_properties(card).total_memory:
+                if reserved * self._settings.group_size > MEMORY_SHARE * cuda.get_device_properties(card).total_memory:
                     cuda.empty_cache()
         return True
 

@@ -5,17 +5,17 @@ from typing import Any
 
 from ..context import Context
 from ..patching import Function
-from ..protocol import turn_taking
+from ..protocol.turn_taking import SerialReason
 
 SEARCHES = ("max_autotune", "max_autotune_gemm", "max_autotune_pointwise", "coordinate_descent_tuning")
 
 
 def install(context: Context) -> None:
     turns = context.turns
-    if not context.settings.company:
+    if not context.settings.group_size:
         return
 
-    def alone(reason: str) -> Function:
+    def alone(reason: SerialReason) -> Function:
         def call(original: Function, *args: Any, **kwargs: Any) -> Any:
             turns.alone(reason)
             return original(*args, **kwargs)
@@ -33,8 +33,8 @@ def install(context: Context) -> None:
         return original(*args, **kwargs)
 
     for framework in ("jax", "tensorflow"):  # they take most of the card as they start
-        context.after_import(framework, lambda _: turns.alone(turn_taking.FRAMEWORK))
-    context.patch("torch.distributed.distributed_c10d", "rendezvous", alone(turn_taking.PROCESSES))
-    context.patch("torch.cuda", "mem_get_info", alone(turn_taking.MEMORY))  # it may size its batches by the answer
+        context.after_import(framework, lambda _: turns.alone(SerialReason.FRAMEWORK))
+    context.patch("torch.distributed.distributed_c10d", "rendezvous", alone(SerialReason.PROCESSES))
+    context.patch("torch.cuda", "mem_get_info", alone(SerialReason.MEMORY))  # it may size its batches by the answer
     context.patch("triton.runtime.autotuner", "Autotuner._bench", tune)
     context.patch("torch._inductor.graph", "GraphLowering.run", lower)

@@ -1,20 +1,40 @@
-"""What the host tells the probe. Both sides import this module."""
+"""What the host tells the probe: where to write, what to change in the run, and what to record besides the steps."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
-from typing import NamedTuple
+import re
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, NamedTuple
 
 from . import StrEnum
 
-VARIABLE = "GPU_REPRO_PROBE"  # holds the path of the settings file
+SETTINGS_VARIABLE = "GPU_REPRO_PROBE"  # holds the path of the settings file
 RECIPE_VARIABLE = "GPU_REPRO_RECIPE"  # under `gpu-repro exec`, holds the recipe itself
 SEED_VARIABLE = "GPU_REPRO_SEED"
-RECORD_VERSION = 1
-EVERYWHERE = "*"
-AFTER_FORK = "random-after-fork"  # Python seeds `random` afresh from the OS in a forked child
-PROFILED_STEPS = 3
+
 MAX_SEED = 2**32 - 1  # NumPy takes no larger one
-FIXED_SEED = 42  # what a pinned generator is seeded with
+FIXED_SEED = 42  # the seed of a controlled RNG
+PROFILED_STEPS = 3
+
+# The determinism switches, as `Intervention.flags` and the report name them.
+STRICT = "strict"
+FILL = "fill_uninitialized_memory"
+BENCHMARK = "cudnn.benchmark"
+CUDNN_DETERMINISTIC = "cudnn.deterministic"
+TF32 = "tf32"
+
+HASH_SEED = "PYTHONHASHSEED"
+CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
+CUBLAS_VALUES = (":4096:8", ":16:8")  # the two that make cuBLAS deterministic
+XLA_FLAG = "--xla_gpu_deterministic_ops=true"  # strict mode for JAX
+TENSORFLOW, JAX = "tensorflow", "jax"
+
+REFUSAL = "does not have a deterministic implementation"  # in the error that torch raises in strict mode
+
+
+def needs_cublas_variable(torch_version: str) -> bool:
+    """Whether strict mode refuses every cuBLAS call without CUBLAS_WORKSPACE_CONFIG, as it does before 2.10."""
+    major_minor = tuple(map(int, re.findall(r"\d+", torch_version)[:2]))
+    return major_minor < (2, 10)
 
 
 class StepUnit(StrEnum):
@@ -43,70 +63,124 @@ class Site(NamedTuple):
     file: str
     line: int
 
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
 
-def pin_name(kind: str, what: Site | str | None) -> str:
-    """Names one source of variation, so that an experiment can hold it still."""
-    return f"{kind}:{what.file}:{what.line}" if isinstance(what, Site) else f"{kind}:{what or ''}"
+
+class Source(StrEnum):
+    """A kind of variation between runs that the probe can control for an experiment."""
+
+    GLOBAL_RNG = "global"  # seeded at start-up
+    SEED_CALL = "seed"  # gets a fixed seed
+    PRIVATE_RNG = "private"  # gets a fixed seed
+    OS_ENTROPY = "os-entropy"  # drawn from a seeded RNG
+    AUTOTUNING = "autotune"  # takes the first configuration
+    COMPLETION_ORDER = "unordered"  # gives results in the order of submission
+    LISTING = "listing"  # sorted
+    MEMORY = "memory"  # filled with a chosen value
+
+    def at(self, where: Site | str | None) -> str:
+        """Name one source of this kind, by its line or by what it is called."""
+        return f"{self}:{where or ''}"
+
+
+AFTER_FORK = "random-after-fork"  # a global RNG: Python seeds `random` afresh from the OS in a forked child
+EVERYWHERE = "*"  # in `Intervention.fills`, all lines that have no entry of their own
+
+
+class Edit(NamedTuple):
+    """Text to insert into the run's own copy of a source file."""
+
+    file: str
+    offset: int  # in bytes
+    text: str
 
 
 @dataclass(frozen=True)
-class Changes:
-    """What a run does besides watching. The default changes nothing."""
+class Intervention:
+    """What we change in a run. The default changes nothing."""
 
-    flags: dict[str, bool] = field(default_factory=dict)  # held against the script
-    variables: dict[str, str] = field(default_factory=dict)  # set before it starts, and held too
-    permit_refused: bool = False  # run an op that strict mode refuses natively, and note it
+    flags: dict[str, bool] = field(default_factory=dict)  # enforced even if the script sets them otherwise
+    variables: dict[str, str] = field(default_factory=dict)  # set before it starts, and enforced too
+    permit_refused: bool = False  # run any op that strict mode refuses natively, and record it
     allowed_ops: tuple[str, ...] = ()  # refused ops that run natively, at no cost to the others
-    replacements: bool = False  # our kernels for the ops that strict mode refuses
-    profile: bool = False  # note how long each op takes
-    pins: tuple[str, ...] = ()  # sources of variation that are held still
-    reverse: tuple[str, ...] = ()  # directory listings, by pin name
-    memory: dict[str, int] = field(default_factory=dict)  # what fills new memory, by pin name or EVERYWHERE
-    inserts: tuple[tuple[str, int, str], ...] = ()  # text for the run's own copy: file, byte offset, text
-    scout: bool = False  # look for generators in ways that are too slow for ordinary runs
-    list_sets: bool = False  # note where the user's code iterates over a set
-    twin: bool = False  # run ops twice and compare
-    values: bool = False  # fingerprint every op's inputs and outputs in the focus step
-    focus: int = 1  # the step at which the runs part
+    replacements: bool = False  # use our kernels for the ops that strict mode refuses
+    controls: tuple[str, ...] = ()  # sources of variation to control, as `Source.at` names them
+    reversed_listings: tuple[str, ...] = ()  # directory listings to reverse, named in the same way
+    fills: dict[str, int] = field(default_factory=dict)  # the value for new memory, by source or EVERYWHERE
+    edits: tuple[Edit, ...] = ()
+
+    def __or__(self, other: "Intervention") -> "Intervention":
+        """Combine two interventions, field by field. Where both set one key, `other` wins."""
+        merged: dict[str, Any] = {}
+        for name in (item.name for item in fields(self)):
+            ours, theirs = getattr(self, name), getattr(other, name)
+            merged[name] = tuple(dict.fromkeys(ours + theirs)) if isinstance(ours, tuple) else ours | theirs
+        return Intervention(**merged)
+
+
+@dataclass(frozen=True)
+class Instruments:
+    """What a follow-up run records besides its steps. Each is too slow for ordinary runs, and changes no result."""
+
+    trace_rng: bool = False  # find RNGs that are used without a seed
+    list_sets: bool = False  # find where the user's code iterates over a set
+    replay_ops: bool = False  # run ops twice on equal inputs, and compare
+    hash_ops: bool = False  # fingerprint every op's inputs and outputs, from the focus step on
+    profile: bool = False  # time each op
+    focus: int = 1  # the step at which the runs diverge
     unit: StepUnit = StepUnit.OPTIMIZER  # in which `focus` is counted
 
-    def plus(self, other: "Changes") -> "Changes":
-        """With the other's flags, variables, pins, fills and inserts on top."""
-        return replace(
-            self,
-            flags=self.flags | other.flags,
-            variables=self.variables | other.variables,
-            pins=tuple(dict.fromkeys(self.pins + other.pins)),
-            memory=self.memory | other.memory,
-            inserts=tuple(dict.fromkeys(self.inserts + other.inserts)),
-        )
-
 
 @dataclass(frozen=True)
-class Settings:
-    records: str
-    log: str
-    roots: list[str]  # the run's copy of the project, then the original
-    scratch: str
-    check_started: float
-    run_started: float
-    seed: int
-    seeding: Seeding
-    steps: int | None
-    changes: Changes
-    warmup: int = 0
+class BaseFiles:
+    """For a run of the base commit: the files through which the change could reach it all the same."""
+
+    changed: tuple[str, ...] = ()  # those that the change touches, relative to the project
+    recent: tuple[str, ...] = ()  # those that git does not track, and that are newer than the commit
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeSettings:
+    """The settings of one run, which every Python process in it loads as it starts."""
+
+    project: str  # the run's own copy of the project
+    checkout: str | None = None  # the original, which all runs can reach. None if the script runs in place.
+    mount: str | None = None  # where a container shows the copy a second time, for editable installs
+    records: str = ""  # the folder to write to
+    log: str = ""
+    scratch: str = ""  # the check's temporary folder
     cache: str | None = None  # for bytecode and our kernels; it may outlive the check
-    company: int = 0  # how many runs take turns, this one included; 0 if it has the machine to itself
-    changed: list[str] | None = None  # in a run of the base commit, the files that the change touches
-    recent: tuple[str, ...] = ()  # there, the files that git does not track and that are newer than the commit
-    leader: str | None = None  # the trail of the run that this one must stay behind
+
+    seed: int = 1
+    seeding: Seeding = Seeding.SCRIPT
+    steps: int | None = None  # stop the script after so many
+    warmup: int = 0
+    intervention: Intervention = field(default_factory=Intervention)
+    instruments: Instruments = field(default_factory=Instruments)
+    base: BaseFiles | None = None
+
+    check_started: float = 0.0
+    run_started: float = 0.0
+    group_size: int = 0  # how many runs take turns, this one included; 0 if it has the machine to itself
+    leader: str | None = None  # the progress file of the run that this one must stay behind
+
+    @property
+    def roots(self) -> list[str]:
+        """Every folder under which the project's files can be reached, the run's own copy first."""
+        return [root for root in (self.project, self.checkout, self.mount) if root]
 
     def save(self, path: str) -> None:
         with open(path, "w", encoding="utf-8") as file:
             json.dump(asdict(self), file)
 
     @staticmethod
-    def load(path: str) -> "Settings":
+    def load(path: str) -> "ProbeSettings":
+        """Read what `save` wrote. Tuples come back as lists, which the probe only searches."""
         with open(path, encoding="utf-8") as file:
-            fields = json.load(file)
-        return Settings(**{**fields, "changes": Changes(**fields["changes"])})
+            data = json.load(file)
+        data["seeding"] = Seeding(data["seeding"])
+        data["intervention"] = Intervention(**data["intervention"])
+        data["instruments"] = Instruments(**data["instruments"] | {"unit": StepUnit(data["instruments"]["unit"])})
+        data["base"] = data["base"] and BaseFiles(**data["base"])
+        return ProbeSettings(**data)

@@ -7,10 +7,12 @@ import os
 import time
 from typing import NamedTuple
 
+from . import StrEnum
+
 STATE = "gate.state"  # written by the run
 ORDER = "gate.order"  # written by the host, which locks it for as long as it lives
 TRAIL = "gate.trail"  # where the run has been, for the one that must stay behind it
-ALONE = "gate.alone"  # any of its processes may write why it cannot share the machine
+ALONE = "gate.alone"  # any of its processes may write the name of a SerialReason, and a detail
 
 POLL_SECONDS = 0.005  # where the card would stand idle meanwhile
 SLOW_POLL_SECONDS = 0.025
@@ -22,13 +24,14 @@ APART_SECONDS = 1.02
 # What a run is doing. In the last four it waits.
 FREE, TURN, BEHIND, READY, PARKED, LEAVING = "free", "turn", "behind", "ready", "parked", "leaving"
 
-# Why a run cannot share the machine.
-MEMORY, OUTSIDE, PROCESSES, FRAMEWORK = (
-    "memory may be short",
-    "the script uses {}, outside its copy of the project",
-    "the script trains in other processes",
-    "the script uses JAX or TensorFlow",
-)
+
+class SerialReason(StrEnum):
+    """Why a run cannot share the machine. The value is what the user is told, with a detail in the braces."""
+
+    MEMORY = "memory may be short"
+    OUTSIDE_FILE = "the script uses {}, outside its copy of the project"
+    PROCESSES = "the script trains in other processes"
+    FRAMEWORK = "the script uses JAX or TensorFlow"
 
 
 class State(NamedTuple):

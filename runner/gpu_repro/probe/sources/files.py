@@ -11,8 +11,9 @@ from typing import Any
 
 from ..context import Context
 from ..patching import Function, around
-from ..protocol import turn_taking
-from ..protocol.settings import pin_name
+from ..protocol.events import DirectoryListed, OutsideFileRead
+from ..protocol.settings import Source
+from ..protocol.turn_taking import SerialReason
 from ..user_code import calling_modules, frames_outside_probe
 
 # The order in which these walk a folder cannot reach a model.
@@ -75,28 +76,28 @@ def _lister() -> str:
 
 
 def _watch_listings(context: Context) -> None:
-    changes = context.settings.changes
+    intervention = context.settings.intervention
 
     def reorder(entries: list[Any], name_of: Callable[[Any], Any]) -> list[Any]:
         site = context.sites.here()
-        if context.pinned("listing", site):
+        if context.is_controlled(Source.LISTING, site):
             return sorted(entries, key=name_of)
         # Unlike a shuffle, reversing cannot leave a short listing as it was.
-        return entries[::-1] if pin_name("listing", site) in changes.reverse else entries
+        return entries[::-1] if Source.LISTING.at(site) in intervention.reversed_listings else entries
 
     def listdir(original: Function, path: object = None) -> Any:
         names = original(path)
         if len(names) < 2 or not _is_data_folder(context, path):
             return names
-        context.record.note("listing", context.sites.here())
+        context.record.event(DirectoryListed(site=context.sites.here()))
         return reorder(names, lambda name: name)
 
     def scandir(original: Function, path: object = None) -> Any:
         entries = original(path)
         if not _is_data_folder(context, path):
             return entries
-        context.record.note("listing", context.sites.here(), _lister())
-        if not (changes.reverse or changes.pins):
+        context.record.event(DirectoryListed(_lister(), site=context.sites.here()))
+        if not (intervention.reversed_listings or intervention.controls):
             return entries
         with entries:
             return _Entries(reorder(list(entries), lambda entry: entry.name))
@@ -112,7 +113,7 @@ def _folders(*paths: str | None) -> list[str]:
 def _watch_files(context: Context) -> None:
     settings = context.settings
     own = tuple(_folders(settings.scratch, settings.cache, os.environ.get("TMPDIR")))
-    copies = (settings.roots[0], *settings.roots[2:])  # the second root is the checkout, which all runs can reach
+    copies = (settings.project, settings.mount)  # not the checkout, which all runs can reach
     ignored = (*SYSTEM, *own, *_folders(*copies, *map(os.environ.get, SHARED_VARIABLES)))
 
     def note_if_left_over(file: Any, name: Any) -> None:
@@ -124,17 +125,17 @@ def _watch_files(context: Context) -> None:
             if not status.st_size or shared or context.sites.importing_library():
                 return
             if status.st_mtime < settings.run_started:
-                context.record.note("outside-file", context.sites.here(), value=path)
+                context.record.event(OutsideFileRead(path, site=context.sites.here()))
             else:  # a run beside this one may have written it
-                context.turns.alone(turn_taking.OUTSIDE.format(ascii(path)))
+                context.turns.alone(SerialReason.OUTSIDE_FILE, ascii(path))
 
     def before_writing(name: object) -> None:
         """Runs that overlap must not write to one file. This stops them before any has."""
-        if settings.company > 1 and isinstance(name, str | bytes | os.PathLike):
+        if settings.group_size > 1 and isinstance(name, str | bytes | os.PathLike):
             path = os.path.realpath(os.fsdecode(name))
             is_private = path.startswith(own) or (path.startswith(SYSTEM) and not path.startswith(RAM_DISK))
             if not (is_private or any(part in path for part in SHARED if part != "/torch/hub/")):
-                context.turns.alone(turn_taking.OUTSIDE.format(ascii(path)))
+                context.turns.alone(SerialReason.OUTSIDE_FILE, ascii(path))
 
     inspect, guard = context.record.safely(note_if_left_over), context.record.safely(before_writing)
 
@@ -161,6 +162,6 @@ def _watch_files(context: Context) -> None:
 
     context.on_saving.append(guard)
     builtins.open = around(io, "open", open_file)
-    if settings.company > 1:
+    if settings.group_size > 1:
         os.supports_dir_fd.add(around(os, "open", open_descriptor))
     context.patch("safetensors.torch", "save_file", save_file)

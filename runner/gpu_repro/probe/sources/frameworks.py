@@ -8,16 +8,12 @@ from typing import Any
 
 from ..context import Context
 from ..patching import Function, around
-from ..protocol.settings import FIXED_SEED, Seeding
-from .switches import STRICT
-
-TENSORFLOW, JAX = "tensorflow", "jax"
-XLA_FLAG = "--xla_gpu_deterministic_ops=true"
-RAN, UNSEEDED = "ran", "unseeded-tensorflow"  # kinds of note
+from ..protocol.events import RanWithoutTorch, UnseededTensorFlowDraw
+from ..protocol.settings import FIXED_SEED, JAX, STRICT, TENSORFLOW, XLA_FLAG, Seeding, Source
 
 
 def install(context: Context) -> None:
-    strict, first_process = bool(context.settings.changes.flags.get(STRICT)), os.getpid()
+    strict, first_process = bool(context.settings.intervention.flags.get(STRICT)), os.getpid()
     context.after_import(TENSORFLOW, lambda tensorflow: _seed_tensorflow(context, tensorflow))
     if strict:
         context.after_import(TENSORFLOW, lambda tensorflow: _hold_tensorflow(context, tensorflow))
@@ -28,7 +24,7 @@ def install(context: Context) -> None:
 def _seed_tensorflow(context: Context, tensorflow: Any) -> None:
     if context.settings.seeding != Seeding.SCRIPT:
         tensorflow.random.set_seed(context.settings.seed)
-    elif context.pinned("global", TENSORFLOW):
+    elif context.is_controlled(Source.GLOBAL_RNG, TENSORFLOW):
         tensorflow.random.set_seed(FIXED_SEED)
 
 
@@ -40,7 +36,7 @@ def _hold_tensorflow(context: Context, tensorflow: Any) -> None:
         except RuntimeError:
             if op_seed is not None:
                 raise
-            context.record.note(UNSEEDED, context.sites.here())
+            context.record.event(UnseededTensorFlowDraw(site=context.sites.here()))
             return original(int.from_bytes(os.urandom(3), "little") + 1)
 
     tensorflow.config.experimental.enable_op_determinism()
@@ -80,7 +76,7 @@ def _add_xla_flag() -> None:
 
 def _note_run(context: Context, versions: dict[str, str]) -> None:
     """This note tells the host that the probe was there, and that there were no torch steps to miss."""
-    context.record.note(RAN, None, versions={"python": platform.python_version(), **versions})
+    context.record.event(RanWithoutTorch({"python": platform.python_version(), **versions}))
 
 
 def _note_exit(context: Context) -> None:

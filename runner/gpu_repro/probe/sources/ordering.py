@@ -5,14 +5,16 @@ from typing import Any
 
 from ..context import Context
 from ..patching import Function
+from ..protocol.events import AutotunerChose, CompilerImported, CompletionOrderUsed
+from ..protocol.settings import Source
 
 
 def install(context: Context) -> None:
     def unordered(what: str) -> bool:
         """Returns whether this use is to be put in order."""
         site = context.sites.here()
-        context.record.note("unordered", site, what)
-        return context.pinned("unordered", site)
+        context.record.event(CompletionOrderUsed(what, site=site))
+        return context.is_controlled(Source.COMPLETION_ORDER, site)
 
     def create_loader(original: Function, loader: Any, *args: Any, **kwargs: Any) -> None:
         original(loader, *args, **kwargs)
@@ -31,16 +33,16 @@ def install(context: Context) -> None:
 
     def autotune(original: Function, tuner: Any, *args: Any, **kwargs: Any) -> Any:
         kernel = tuner.base_fn.__name__
-        if context.pinned("autotune", kernel):
+        if context.is_controlled(Source.AUTOTUNING, kernel):
             tuner.configs = tuner.configs[:1]
         known = len(tuner.cache)
         result = original(tuner, *args, **kwargs)
         if len(tuner.cache) > known:
-            context.record.note("autotune", context.sites.here(), kernel, str(tuner.best_config))
+            context.record.event(AutotunerChose(kernel, str(tuner.best_config), site=context.sites.here()))
         return result
 
     context.patch("torch.utils.data.dataloader", "DataLoader.__init__", create_loader)
     context.patch("multiprocessing.pool", "Pool.imap_unordered", imap_unordered)
     context.patch("concurrent.futures", "as_completed", as_completed)
     context.patch("triton.runtime.autotuner", "Autotuner.run", autotune)
-    context.after_import("torch._inductor.compile_fx", lambda _: context.record.note("compiler", None))
+    context.after_import("torch._inductor.compile_fx", lambda _: context.record.event(CompilerImported()))

@@ -10,7 +10,8 @@ from typing import Any
 
 from ..context import Context
 from ..patching import Function, around
-from ..protocol.settings import AFTER_FORK, FIXED_SEED, MAX_SEED, Seeding
+from ..protocol.events import OsEntropyRead, SeedCall, UnseededPrivateRng
+from ..protocol.settings import AFTER_FORK, FIXED_SEED, MAX_SEED, Seeding, Source
 from ..user_code import calling_modules
 from .rng_first_use import FirstUse
 
@@ -36,9 +37,9 @@ class _Entropy:
         self._start("random", random.seed)
         self._wrap(random, "seed", "random", "a")
         self._wrap(random.Random, "seed", "random.Random", "a", private=True, at=1)
-        if self._context.pinned("global", AFTER_FORK):
+        if self._context.is_controlled(Source.GLOBAL_RNG, AFTER_FORK):
             os.register_at_fork(after_in_child=lambda: self._quietly(random.seed, FIXED_SEED))
-        if self._settings.changes.scout or self._settings.changes.pins:
+        if self._settings.instruments.trace_rng or self._settings.intervention.controls:
             around(random, "_urandom", self._urandom)
             around(os, "urandom", self._urandom)
         self._context.after_import("numpy.random", self._watch_numpy)
@@ -47,9 +48,9 @@ class _Entropy:
     def _start(self, generator: str, seed: Function) -> None:
         if self._settings.seeding != Seeding.SCRIPT:
             self._quietly(seed, self._settings.seed)
-        elif self._context.pinned("global", generator):
+        elif self._context.is_controlled(Source.GLOBAL_RNG, generator):
             self._quietly(seed, FIXED_SEED)
-        elif self._settings.changes.scout:
+        elif self._settings.instruments.trace_rng:
             self._first_use.watch(generator)
 
     def _watch_numpy(self, numpy_random: ModuleType) -> None:
@@ -59,7 +60,7 @@ class _Entropy:
         # Every NumPy generator that gets no seed asks this function for one.
         if hasattr(numpy_random.bit_generator, "randbits"):
             around(numpy_random.bit_generator, "randbits", self._numpy_entropy)
-        if self._settings.changes.scout or self._settings.changes.pins:
+        if self._settings.instruments.trace_rng or self._settings.intervention.controls:
             state = _Opened(numpy_random.MT19937)
             self._wrap(state, "_legacy_seeding", "numpy.random.RandomState", "seed", private=True, at=1)
 
@@ -69,7 +70,7 @@ class _Entropy:
         torch.seed = around(torch.random, "seed", self._torch_reseed)
         for name in ("manual_seed", "manual_seed_all"):
             self._wrap(torch.cuda, name, "cuda", "seed")
-        if self._settings.changes.scout or self._settings.changes.pins:
+        if self._settings.instruments.trace_rng or self._settings.intervention.controls:
             generator = _Opened(torch.Generator)
             self._wrap(generator, "manual_seed", "torch.Generator", "seed", private=True, at=1)
             around(generator, "seed", self._torch_entropy)
@@ -108,9 +109,14 @@ class _Entropy:
         if caller.startswith(PLUMBING):
             return value
         site = self._context.sites.here()
-        kind = "private" if private and value is None else "seed"
-        self._context.record.note(kind, site, generator, _show(value), caller=self._context.sites.caller())
-        if self._context.pinned(kind, site):
+        called_from = self._context.sites.caller()
+        if private and value is None:
+            source = Source.PRIVATE_RNG
+            self._context.record.event(UnseededPrivateRng(generator, called_from, site=site))
+        else:
+            source = Source.SEED_CALL
+            self._context.record.event(SeedCall(generator, _show(value), called_from, site=site))
+        if self._context.is_controlled(source, site):
             return FIXED_SEED
         if self._settings.seeding == Seeding.OVERRIDE and hasattr(value, "__index__") and not private:
             return (value.__index__() + self._settings.seed) % (MAX_SEED + 1)
@@ -143,8 +149,8 @@ class _Entropy:
         if self._nested() or frame is None or self._context.sites[frame.f_code.co_filename] is None:
             return original(size)
         site = self._context.sites.innermost(frame)
-        self._context.record.note("os-entropy", site)
-        if not self._context.pinned("os-entropy", site):
+        self._context.record.event(OsEntropyRead(site=site))
+        if not self._context.is_controlled(Source.OS_ENTROPY, site):
             return original(size)
         if site not in self._streams:
             self._streams[site] = self._quietly(random.Random, FIXED_SEED)

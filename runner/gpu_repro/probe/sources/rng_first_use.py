@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from ..context import Context
+from ..protocol.events import UnseededDraw
 from ..protocol.settings import AFTER_FORK, Site
 
 
@@ -52,7 +53,7 @@ class FirstUse:
         self._context = context
         self._watched: dict[str, object] = {}
         self._line: Site | None = None
-        if context.settings.changes.scout:
+        if context.settings.instruments.trace_rng:
             sys.settrace(self._on_call)
             threading.settrace(self._on_call)
             os.register_at_fork(after_in_child=self._after_fork)
@@ -79,7 +80,7 @@ class FirstUse:
             if self._line is not None and self._context.sites.is_import(self._line):
                 self._watched[name] = state  # a library drew a number while it was imported
             elif self._watched.pop(name, None) is not None:
-                self._context.record.note("unseeded", self._line, "torch" if name == "cuda" else name)
+                self._context.record.event(UnseededDraw("torch" if name == "cuda" else name, site=self._line))
 
     def _after_fork(self) -> None:
         self._watched.pop("random", None)

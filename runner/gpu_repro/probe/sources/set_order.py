@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 
 from ..context import Context
+from ..protocol.events import HashCall, SetIteration
 from ..protocol.settings import Site
 
 SET_METHODS = {"union", "intersection", "difference", "symmetric_difference"}
@@ -24,10 +25,10 @@ def note_set_uses(context: Context) -> None:
             before = source[starts[node.lineno - 1] : begin].lstrip()
             after = source[end : starts[node.end_lineno or 0]].rstrip()
             fixed = (before + b"sorted(" + source[begin:end] + b")" + after).decode(errors="replace")
-            context.record.note("set-use", Site(name, node.lineno), value=fixed, begin=begin, end=end)
+            context.record.event(SetIteration(fixed, begin, end, site=Site(name, node.lineno)))
         for call in ast.walk(tree):
             if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id == "hash":
-                context.record.note("hash-call", Site(name, call.lineno))
+                context.record.event(HashCall(site=Site(name, call.lineno)))
 
 
 def _called(node: ast.AST | None) -> str:

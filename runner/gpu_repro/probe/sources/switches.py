@@ -1,33 +1,31 @@
 """Hold the determinism switches against the script, and note where it sets them."""
 
 import os
-import re
 import sys
 from types import ModuleType
 from typing import Any
 
 from ..context import Context
 from ..patching import Function, around
+from ..protocol.events import SwitchSet, VariableSetLate
+from ..protocol.settings import (
+    BENCHMARK,
+    CUBLAS,
+    CUBLAS_VALUES,
+    CUDNN_DETERMINISTIC,
+    FILL,
+    HASH_SEED,
+    STRICT,
+    TF32,
+    needs_cublas_variable,
+)
 from ..user_code import calling_modules
-
-STRICT, FILL = "strict", "fill_uninitialized_memory"
-BENCHMARK, CUDNN_DETERMINISTIC = "cudnn.benchmark", "cudnn.deterministic"
-TF32 = "tf32"
-REFUSAL = "does not have a deterministic implementation"  # in the error that strict mode raises
-
-HASH_SEED, CUBLAS = "PYTHONHASHSEED", "CUBLAS_WORKSPACE_CONFIG"
-CUBLAS_VALUES = (":4096:8", ":16:8")
 
 # The public ways to a flag. Any other caller inside torch is saving and restoring it.
 SETTER_MODULES = ("torch.backends", "torch.utils.deterministic")
 
 
-def needs_cublas_variable(torch_version: str) -> bool:
-    """Before 2.10, strict mode refuses every cuBLAS call without it."""
-    return tuple(map(int, re.findall(r"\d+", torch_version)[:2])) < (2, 10)
-
-
-def flags_in_force(torch: Any) -> dict[str, object]:
+def flags_in_force(torch: Any) -> dict[str, bool | str]:
     strict = torch.are_deterministic_algorithms_enabled()
     return {
         STRICT: "warn_only" if strict and torch.is_deterministic_algorithms_warn_only_enabled() else strict,
@@ -48,7 +46,7 @@ def _tf32(torch: Any, backend: str, op: str, old_getter: Function) -> bool:
 def install(context: Context) -> None:
     _watch_variables(context)
     context.after_import("torch", lambda torch: _hold_flags(context, torch))
-    if context.settings.changes.flags.get(STRICT):
+    if context.settings.intervention.flags.get(STRICT):
         context.after_import("torch._inductor.config", _hold_inductor)
 
 
@@ -64,7 +62,7 @@ def _caller() -> str:
 
 
 def _hold_flags(context: Context, torch: Any) -> None:
-    held = context.settings.changes.flags
+    held = context.settings.intervention.flags
 
     def decide(flag: str, wanted: object) -> bool:
         """Note what the script asks for. Returns whether we hold the flag against it."""
@@ -73,7 +71,7 @@ def _hold_flags(context: Context, torch: Any) -> None:
             return False
         overridden = flag in held and wanted != held[flag]
         if caller != "contextlib":  # `cudnn.flags()` resets flags that its user never named
-            context.record.note("flag", context.sites.here(), flag, str(wanted), held=overridden)
+            context.record.event(SwitchSet(flag, str(wanted), overridden, site=context.sites.here()))
         return overridden
 
     def set_strict(original: Function, mode: bool, *, warn_only: bool = False) -> None:
@@ -110,15 +108,15 @@ def _set_tf32(torch: Any, on: bool) -> None:
 
 
 def _watch_variables(context: Context) -> None:
-    held, at_start = context.settings.changes.variables, dict(os.environ)
+    held, at_start = context.settings.intervention.variables, dict(os.environ)
 
     def set_variable(original: Function, environ: object, name: str, value: str) -> None:
         # Some libraries empty the environment for a moment, and then put it back.
         if environ is os.environ and isinstance(value, str) and value not in (os.environ.get(name), at_start.get(name)):
             if name == HASH_SEED or (name == CUBLAS and _cuda_started(sys.modules.get("torch"))):
-                context.record.note("late-variable", context.sites.here(), name, value)
+                context.record.event(VariableSetLate(name, value, site=context.sites.here()))
             elif name in held and not (name == CUBLAS and value in CUBLAS_VALUES) and not _from_torch():
-                context.record.note("flag", context.sites.here(), name, value, held=True, variable=True)
+                context.record.event(SwitchSet(name, value, held=True, variable=True, site=context.sites.here()))
                 value = held[name]
         original(environ, name, value)
 

@@ -15,9 +15,9 @@ from ..context import Context
 from ..fingerprint.fingerprinter import FLAGS, Fingerprinter
 from ..fingerprint.reference_hash import HAS_NAN, NON_FINITE
 from ..fingerprint.tensors import pieces
+from ..protocol.record import Fingerprint, Line, StepEnd, TensorNames, Tensors
+from ..protocol.settings import StepUnit
 from .weights import Named
-
-Entry = dict[str, Any]
 
 MAX_BATCHES_IN_FLIGHT = 256
 CLOCK_REALTIME_COARSE = 5  # Linux stamps files with this clock
@@ -33,76 +33,75 @@ class Journal:
         self._record = context.record
         self._log = context.settings.log
         self._fingerprinter = fingerprinter
-        self._entries: list[Callable[[], Entry]] = []
-        self._in_flight: deque[tuple[list[Callable[[], Entry]], list[torch.cuda.Event]]] = deque()
+        self._entries: list[Callable[[], Line]] = []
+        self._in_flight: deque[tuple[list[Callable[[], Line]], list[torch.cuda.Event]]] = deque()
         self._layouts: dict[tuple[str, ...], int] = {}
         self._tensors = bytearray()
         self._tensors_written = 0
         self._trained: set[str] = set()
         self._infinite_at_start: set[str] = set()
 
-    def plain(self, entry: Entry) -> None:
+    def plain(self, entry: Line) -> None:
         self._entries.append(lambda: entry)
 
-    def data(self, kind: str, tensors: list[torch.Tensor], **tags: Any) -> None:
+    def data(self, kind: Tensors, tensors: list[torch.Tensor], **tags: Any) -> None:
         """Tensors that have no names: inputs and outputs."""
         if not tensors:
             return
         shapes = [(tensor.dtype, None if tensor.is_nested else tuple(tensor.shape)) for tensor in tensors]
         taken = list(map(self._fingerprinter.one, tensors))
 
-        def make() -> Entry:
+        def make() -> Line:
             layout = str(shapes).encode()
-            entry = {"t": kind, "digest": _digest(b"".join([read() for read in taken]) + layout), **tags}
-            return entry | {"shapes": _digest(layout)} if kind == "output" else entry
+            digest = _digest(b"".join([read() for read in taken]) + layout)
+            return Fingerprint(kind, digest, shapes=_digest(layout) if kind == Tensors.OUTPUT else None, **tags)
 
         self._entries.append(make)
 
-    def named(self, kind: str, named: Named, **tags: Any) -> None:
+    def named(self, kind: Tensors, named: Named, **tags: Any) -> None:
         names, tensors = named
         if not tensors:
             return
-        if kind == "initial":
+        if kind == Tensors.INITIAL:
             self._trained.update(name for name, tensor in zip(*named, strict=True) if tensor.requires_grad)
         read = self._fingerprinter.many(tensors)
 
-        def make() -> Entry:
+        def make() -> Line:
             data, at = read(), self._tensors_written + len(self._tensors)
             self._tensors += array("I", data)[1::2]  # the upper halves are enough to name a tensor
-            entry = {"t": kind, "digest": _digest(data), "names": self._layout(kind, names), "at": at, **tags}
-            if kind not in ("gradients", "saved") and data[::8].translate(None, UNFLAGGED):
-                entry["non_finite"] = self._non_finite(kind, dict(zip(names, data[::8], strict=True)))
+            entry = Fingerprint(kind, _digest(data), self._layout(kind, names), at, **tags)
+            if kind not in (Tensors.GRADIENTS, Tensors.SAVED) and data[::8].translate(None, UNFLAGGED):
+                entry.non_finite = self._non_finite(kind, dict(zip(names, data[::8], strict=True)))
             return entry
 
         self._entries.append(make)
 
-    def _non_finite(self, kind: str, flags: dict[str, int]) -> str | None:
+    def _non_finite(self, kind: Tensors, flags: dict[str, int]) -> str | None:
         flagged = [name for name in flags if flags[name] & NON_FINITE and name in self._trained]
-        if kind == "initial":  # a parameter may start with -inf in it, as a mask
+        if kind == Tensors.INITIAL:  # a parameter may start with -inf in it, as a mask
             self._infinite_at_start.update(flagged)
         return next((name for name in flagged if flags[name] & HAS_NAN or name not in self._infinite_at_start), None)
 
-    def _layout(self, kind: str, names: tuple[str, ...]) -> int:
-        if kind == "gradients" and not self._trained.issuperset(names):
+    def _layout(self, kind: Tensors, names: tuple[str, ...]) -> int:
+        if kind == Tensors.GRADIENTS and not self._trained.issuperset(names):
             self._trained.update(names)
         if (number := self._layouts.get(names)) is None:
             number = self._layouts[names] = len(self._layouts)
-            self._record.write({"t": "names", "id": number, "names": names})
+            self._record.write(TensorNames(number, names))
         return number
 
     def loss(self, tensor: torch.Tensor, **tags: Any) -> None:
         found = [tensor] if type(tensor) is torch.Tensor and not tensor.is_meta else pieces(tensor)
         if len(found) != 1 or found[0].numel() != 1 or not tensor.is_floating_point():
-            self.data("loss", [tensor], **tags)
+            self.data(Tensors.LOSS, [tensor], **tags)
             return
         read = self._fingerprinter.value(found[0])
-        self._entries.append(lambda: {"t": "loss", "value": (value := read()), "digest": value.hex(), **tags})
+        self._entries.append(lambda: Fingerprint(Tensors.LOSS, read().hex(), value=read(), **tags))
 
-    def step(self, unit: str, milliseconds: Callable[[], float | None], aside: bool) -> None:
+    def step(self, unit: StepUnit, milliseconds: Callable[[], float | None], aside: bool) -> None:
         """Close a step. The clock and the log's size let the host tell at which step a metric came."""
         clock, log = time.clock_gettime(CLOCK_REALTIME_COARSE), os.fstat(self._log_file).st_size
-        line = {"t": "step", "unit": unit, "clock": clock, "log": log, **({"aside": True} if aside else {})}
-        self._entries.append(lambda: {**line, "ms": milliseconds()})
+        self._entries.append(lambda: StepEnd(unit, clock, log, milliseconds(), aside))
 
     @functools.cached_property
     def _log_file(self) -> int:

@@ -16,6 +16,8 @@ from ..context import Context
 from ..fingerprint.fingerprinter import Fingerprinter
 from ..fingerprint.tensors import tensors_in
 from ..no_tracing import compiling, tracing, without_tracing
+from ..protocol.events import UnseenBackward
+from ..protocol.record import Flags, ProcessEnd, ProcessState, Reseeded, Tensors, Versions, WorkloadSummary
 from ..protocol.settings import StepUnit
 from ..sources.switches import flags_in_force
 from . import process_info, step_limit
@@ -75,7 +77,7 @@ class Observer:
             return
         if tracing():
             if method == self.before_backward and not compiling():
-                self._record.note("unseen-backward", None)
+                self._record.event(UnseenBackward())
             return
         if self.captured is not None:
             self.captured.append((method, args))
@@ -121,7 +123,7 @@ class Observer:
         if workers := getattr(loader, "_num_workers", 0):
             self._context.turns.prefetch = workers * loader._prefetch_factor
         rows = _rows(tensors)
-        self._journal.data("loader", list(map(sample, tensors)), rows=rows, wait=round(seconds * 1e3, 3))
+        self._journal.data(Tensors.LOADER, list(map(sample, tensors)), rows=rows, wait=round(seconds * 1e3, 3))
 
     def before_forward(self, module: torch.nn.Module, inputs: object, training: bool) -> None:
         self._close_manual_update()
@@ -138,7 +140,7 @@ class Observer:
             self._models[id(module)] = module
             self._first_sight([tensor for tensor in state_of(module, "_parameters") if tensor.requires_grad])
         data = self.feeds.data_in(inputs)
-        self._journal.data("batch" if training else "input", data, rows=_rows(data))
+        self._journal.data(Tensors.BATCH if training else Tensors.INPUT, data, rows=_rows(data))
         if not training and self.unit not in (None, FORWARD):
             # A teacher's call is part of the step. So is a generator's, which stays in training mode.
             self._clock.aside |= id(module) in self._models and not module.training
@@ -161,9 +163,9 @@ class Observer:
         if self._starting():
             self._first_sight(list(state_of(module, "_parameters")))  # a lazy module has only now made them
         if not training:
-            self._journal.data("output", outputs)
+            self._journal.data(Tensors.OUTPUT, outputs)
         elif counts:
-            self._journal.data("output", outputs, only=FORWARD)
+            self._journal.data(Tensors.OUTPUT, outputs, only=FORWARD)
         if elapsed is not None:
             self._close_step(FORWARD, elapsed)
             self._stop_if_due()
@@ -172,7 +174,7 @@ class Observer:
         """What a script does before it seeds and trains, such as trying the shapes, is not its result."""
         if self.unit == FORWARD:
             self._initial.clear()
-            self._journal.plain({"t": "reseeded"})
+            self._journal.plain(Reseeded())
 
     def saved(self, content: object) -> None:
         """A checkpoint can hold what no module does, such as averaged weights in a dict."""
@@ -181,7 +183,7 @@ class Observer:
         if self.unit is not None and site is not None:
             where = f"that {site.file}:{site.line} saves after step {self._record.steps}"
             names = tuple(f"tensor {n + 1} {where}" for n in range(len(tensors)))
-            self._journal.named("saved", (names, tensors), after=self._record.steps)
+            self._journal.named(Tensors.SAVED, (names, tensors), after=self._record.steps)
 
     def scaled(self, loss: object) -> None:
         self._unscaled = loss.detach() if isinstance(loss, torch.Tensor) else None
@@ -214,9 +216,9 @@ class Observer:
         elapsed = self._clock.stop()
         leaves, self._leaves = self._leaves, []
         if returned is None:
-            self._journal.named("gradients", _gradients(self.weights.names_of(leaves), leaves), only=BACKWARD)
+            self._journal.named(Tensors.GRADIENTS, _gradients(self.weights.names_of(leaves), leaves), only=BACKWARD)
         else:
-            self._journal.data("gradients", tensors_in(returned), only=BACKWARD)
+            self._journal.data(Tensors.GRADIENTS, tensors_in(returned), only=BACKWARD)
         self._close_step(BACKWARD, elapsed)
         self._weights_due = True
 
@@ -230,8 +232,8 @@ class Observer:
         elapsed = self._clock.stop()
         self._weights_due = False
         self._retire()
-        self._journal.named("gradients", _gradients(*self.weights.notice_optimizer(optimizer)))
-        self._journal.named("weights", self.weights.current())
+        self._journal.named(Tensors.GRADIENTS, _gradients(*self.weights.notice_optimizer(optimizer)))
+        self._journal.named(Tensors.WEIGHTS, self.weights.current())
         self._close_step(OPTIMIZER, elapsed)
         self._stop_if_due()
 
@@ -241,14 +243,14 @@ class Observer:
         self._limit = None
         self._close_manual_update()
         self._retire()
-        self._journal.named("final", self.weights.current())
-        self._journal.plain({"t": "versions", "versions": self._versions()})
+        self._journal.named(Tensors.FINAL, self.weights.current())
+        self._journal.plain(Versions(self._versions()))
         facts = self._workload.facts(self.fingerprinter.gpu, bool(flags_in_force(torch)["matmul.tf32"]))
-        self._journal.plain({"t": "workload", "workload": facts})
-        self._journal.plain({"t": "end", "stopped": self._stopped})
+        self._journal.plain(WorkloadSummary(facts))
+        self._journal.plain(ProcessEnd(self._stopped))
         self._ended = True
         self._journal.flush(wait=True)
-        self._record.status("stopped" if self._stopped else "ended")
+        self._record.status(ProcessState.STOPPED if self._stopped else ProcessState.ENDED)
 
     def _versions(self) -> dict[str, str]:
         gpu = self.fingerprinter.gpu
@@ -264,24 +266,24 @@ class Observer:
         if new:
             self._initial.update({} if tags else new)
             found = [(name, t) for name, t in zip(*self.weights.current(), strict=True) if id(t) in new]
-            self._journal.named("initial", (tuple(n for n, _ in found), [t for _, t in found]), **tags)
+            self._journal.named(Tensors.INITIAL, (tuple(n for n, _ in found), [t for _, t in found]), **tags)
 
     def _close_manual_update(self) -> None:
         """Without an optimizer, the update is known to be over only when the next step begins."""
         if self._weights_due:
             self._weights_due = False
-            self._journal.named("weights", self.weights.current(), only=BACKWARD, late=True)
+            self._journal.named(Tensors.WEIGHTS, self.weights.current(), only=BACKWARD, late=True)
             self._stop_if_due()
 
     def _close_step(self, unit: StepUnit, elapsed: Elapsed) -> None:
         if unit != self.unit:
             self.unit, self._record.steps = unit, 0
             self._limit = step_limit.limit_for(self._context, unit, self.has_optimizer)
-            role = process_info.role(self._context.settings.roots)
-            if role["pooled"]:
+            role = process_info.role(self._context.settings.project)
+            if role.pooled:
                 step_limit.finish_when_terminated(self.at_exit, lambda: self.busy)
-            self._journal.plain({"t": "role", **role})
-            self._journal.plain({"t": "versions", "versions": self._versions()})
+            self._journal.plain(role)
+            self._journal.plain(Versions(self._versions()))
         self._journal.step(unit, elapsed, self._clock.was_aside)
         for callback in self._context.after_step:
             callback()
@@ -295,9 +297,9 @@ class Observer:
     def _flush(self) -> None:
         if (flags := flags_in_force(torch)) != self._flags:
             self._flags = flags
-            self._journal.plain({"t": "flags", "flags": flags})
+            self._journal.plain(Flags(flags))
         self._journal.flush()
-        self._record.status("running")
+        self._record.status(ProcessState.RUNNING)
 
     def _stop_if_due(self) -> None:
         if self._limit is not None and self._record.steps >= self._limit:
@@ -310,7 +312,7 @@ class Observer:
 
     def _retire(self) -> None:
         """A model that lives in a function is gone before the process ends."""
-        self._journal.named("final", self.weights.take_dead())
+        self._journal.named(Tensors.FINAL, self.weights.take_dead())
 
 
 _gradient = operator.attrgetter("grad")

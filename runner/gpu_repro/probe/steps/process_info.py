@@ -9,6 +9,7 @@ import zlib
 
 import torch
 
+from ..protocol.record import Role
 from ..user_code import calling_modules
 
 # Which task a worker of these gets is a matter of chance.
@@ -62,19 +63,19 @@ def _property_version(libraries: list[str], name: str, function: str) -> str | N
     return ".".join(str(part.value) for part in parts)
 
 
-def role(roots: list[str]) -> dict[str, object]:
+def role(project: str) -> Role:
     """What lets the host pair this process with its twin in another run."""
     rank = os.environ.get("RANK", "")
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         rank = str(torch.distributed.get_rank())
     multiprocessing = sys.modules.get("multiprocessing")
-    return {
-        "rank": int(rank) if rank.isdecimal() else None,
-        "pooled": any(name.endswith(POOLS) for name in calling_modules())
+    return Role(
+        rank=int(rank) if rank.isdecimal() else None,
+        pooled=any(name.endswith(POOLS) for name in calling_modules())
         and multiprocessing is not None
         and multiprocessing.parent_process() is not None
         and not rank,
-        "child": multiprocessing.current_process()._identity if multiprocessing else (),
+        child=multiprocessing.current_process()._identity if multiprocessing else (),
         # Hashed, because arguments may hold secrets.
-        "command": zlib.crc32(" ".join(sys.argv).replace(os.path.dirname(roots[0]), "").encode(errors="replace")),
-    }
+        command=zlib.crc32(" ".join(sys.argv).replace(os.path.dirname(project), "").encode(errors="replace")),
+    )

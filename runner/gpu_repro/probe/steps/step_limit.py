@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from ..context import Context
+from ..protocol.settings import StepUnit
 
 UNWIND_SECONDS = 10
 RETRY_SECONDS = 0.01
@@ -18,14 +19,14 @@ RETRY_SECONDS = 0.01
 # stops it only much later, if there are signs of a stronger one.
 TRAINS = re.compile(rb"backward|optim|\.fit\(|trainer\b", re.IGNORECASE)
 COMMENTS = re.compile(rb'""".*?"""|#[^\n]*', re.DOTALL)
-EXTRA_STEPS = {"forward": 10_000, "backward": 1_024}
+EXTRA_STEPS = {StepUnit.FORWARD: 10_000, StepUnit.BACKWARD: 1_024}
 
 
-def limit_for(context: Context, unit: str, has_optimizer: bool) -> int | None:
+def limit_for(context: Context, unit: StepUnit, has_optimizer: bool) -> int | None:
     steps = context.settings.steps
     if steps is None or unit not in EXTRA_STEPS:
         return steps
-    sources = context.sites.loaded_sources().values() if unit == "forward" else ()
+    sources = context.sites.loaded_sources().values() if unit == StepUnit.FORWARD else ()
     more_to_come = has_optimizer or any(TRAINS.search(COMMENTS.sub(b"", source)) for source in sources)
     return steps + EXTRA_STEPS[unit] if more_to_come else steps
 

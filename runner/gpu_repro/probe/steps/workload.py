@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ..fingerprint.tensors import pieces
+from ..protocol.record import WorkloadFacts
 from .weights import state_of
 
 HALVES = (torch.bfloat16, torch.float16)
@@ -35,23 +36,21 @@ class Workload:
         self.wants_graph = False
         self._dtypes.update(entry.dtype for node in nodes for entry in getattr(node, "_input_metadata", ()))
 
-    def facts(self, gpu: int | None, tf32: bool) -> dict[str, object]:
+    def facts(self, gpu: int | None, tf32: bool) -> WorkloadFacts:
         dtype = next((dtype for dtype in (*HALVES, torch.float32, torch.float64) if dtype in self._dtypes), None)
         precision = dtype and str(dtype).removeprefix("torch.")
-        found: dict[str, object] = {
-            "precision": "tf32" if precision == "float32" and tf32 and gpu is not None else precision,
-            "constant_inputs": bool(self._constant) and all(self._constant),
-            "libraries": [name for name in LIBRARIES if name in sys.modules],
-        }
+        facts = WorkloadFacts(
+            precision="tf32" if precision == "float32" and tf32 and gpu is not None else precision,
+            constant_inputs=bool(self._constant) and all(self._constant),
+            libraries=tuple(name for name in LIBRARIES if name in sys.modules),
+        )
         if gpu is not None:
-            card = torch.cuda.get_device_properties(gpu)
-            found |= {
-                "uuid": str(getattr(card, "uuid", "")),
-                "capability": [card.major, card.minor],
-                "architectures": torch.cuda.get_arch_list(),
-                "peak_memory": torch.cuda.max_memory_allocated(gpu),
-            }
-        return found
+            properties = torch.cuda.get_device_properties(gpu)
+            facts.uuid = str(getattr(properties, "uuid", ""))
+            facts.capability = (properties.major, properties.minor)
+            facts.architectures = tuple(torch.cuda.get_arch_list())
+            facts.peak_memory = torch.cuda.max_memory_allocated(gpu)
+        return facts
 
 
 def graph_of(roots: list[torch.Tensor]) -> list[Any]:

@@ -5,8 +5,8 @@ from ..steps.observer import Observer
 
 
 def install(context: Context, observer: Observer) -> None:
-    changes = context.settings.changes
-    if changes.permit_refused or changes.twin or changes.values or changes.memory:
+    intervention, instruments = context.settings.intervention, context.settings.instruments
+    if intervention.permit_refused or instruments.replay_ops or instruments.hash_ops or intervention.fills:
         from .dispatch_mode import start_tracing
 
         start_tracing(context, observer)

@@ -47,19 +47,19 @@ class OpMode(TorchDispatchMode):  # type: ignore[misc]
 
 def start_tracing(context: Context, observer: Observer) -> None:
     """Each handler wraps the one before it."""
-    changes = context.settings.changes
+    intervention, instruments = context.settings.intervention, context.settings.instruments
     origins = Origins(context, observer)
-    handler: Handler = Refusals(origins) if changes.permit_refused else run_op
-    if changes.memory:
+    handler: Handler = Refusals(context.record, origins) if intervention.permit_refused else run_op
+    if intervention.fills:
         handler = Memory(context, origins, handler)
     untraced = handler
-    if changes.twin:
+    if instruments.replay_ops:
         handler = twin = OpReplay(context, observer, origins, handler)
         watch_kernels(context, twin)
         if untraced is run_op:
             Interceptor(context, observer, twin)
             return
-    if changes.values:
+    if instruments.hash_ops:
         handler = Values(context, observer, origins, handler)
     mode = OpMode(origins, handler)
     mode.__enter__()

@@ -9,7 +9,8 @@ import torch
 from ..context import Context
 from ..fingerprint.tensors import PLAIN
 from ..patching import Function, around
-from ..protocol.settings import EVERYWHERE, Site, pin_name
+from ..protocol.events import MemoryAllocated
+from ..protocol.settings import EVERYWHERE, Site, Source
 from ..user_code import frames_outside_probe
 from .op_facts import FACTS, Handler
 from .origins import Origins
@@ -18,7 +19,7 @@ from .origins import Origins
 class Memory:
     def __init__(self, context: Context, origins: Origins, run: Handler) -> None:
         self._context = context
-        self._fills = context.settings.changes.memory
+        self._fills = context.settings.intervention.fills
         self._origins = origins
         self._run = run
         context.after_import("numpy", self._watch_numpy)
@@ -32,8 +33,8 @@ class Memory:
         return result
 
     def _value_at(self, site: Site | None, library: str) -> int | None:
-        self._context.record.note("allocation", site, library)
-        return self._fills.get(pin_name("memory", site), self._fills.get(EVERYWHERE))
+        self._context.record.event(MemoryAllocated(library, site=site))
+        return self._fills.get(Source.MEMORY.at(site), self._fills.get(EVERYWHERE))
 
     def _watch_numpy(self, numpy: ModuleType) -> None:
         def empty(original: Function, *args: Any, **kwargs: Any) -> Any:

@@ -8,6 +8,7 @@ import torch
 from ..context import Context
 from ..fingerprint.tensors import PLAIN
 from ..no_tracing import without_tracing
+from ..protocol.record import TracedOp, TracedOps, TracedTensor
 from ..steps.observer import Observer
 from .hash_buffer import HashBuffer, HashSlots
 from .op_facts import FACTS, Handler, flat
@@ -22,7 +23,7 @@ Seen = tuple[int, HashSlots, torch.dtype, Any]  # the memory's address, the fing
 class Values:
     def __init__(self, context: Context, observer: Observer, origins: Origins, run: Handler) -> None:
         self._record = context.record
-        self._changes = context.settings.changes
+        self._instruments = context.settings.instruments
         self._observer = observer
         self._origins = origins
         self._run = run
@@ -47,8 +48,8 @@ class Values:
         return result
 
     def _in_focus(self) -> bool:
-        done = self._record.steps if self._observer.unit == self._changes.unit else 0
-        return done >= self._changes.focus - 1 and self._left > 0 and self._observer.captured is None
+        done = self._record.steps if self._observer.unit == self._instruments.unit else 0
+        return done >= self._instruments.focus - 1 and self._left > 0 and self._observer.captured is None
 
     def _see(self, tensor: torch.Tensor, has_values: bool = True) -> Seen:
         plain = type(tensor) in PLAIN and tensor.layout is torch.strided and not tensor.is_nested
@@ -59,16 +60,21 @@ class Values:
     def _settle(self) -> None:
         values, rows, self._rows = self._ledger.settle(), self._rows, []
 
-        def tensors(seen: list[Seen]) -> list[object]:
-            return [(at, [values[place] for place in receipt], str(dtype), shape) for at, receipt, dtype, shape in seen]
+        def tensors(seen: list[Seen]) -> tuple[TracedTensor, ...]:
+            return tuple(
+                TracedTensor(at, [values[place] for place in receipt], str(dtype), shape)
+                for at, receipt, dtype, shape in seen
+            )
 
         names = self._observer.weights.module_names
         ops = [
-            (name, origin.site, names.get(origin.module or 0), origin.backward, numbers, tensors(ins), tensors(outs))
+            TracedOp(
+                name, origin.site, names.get(origin.module or 0), origin.backward, numbers, tensors(ins), tensors(outs)
+            )
             for name, origin, numbers, ins, outs in rows
         ]
         if ops:
-            self._record.write({"t": "ops", "ops": ops})
+            self._record.write(TracedOps(ops))
 
 
 def _numbers(arguments: tuple[Any, ...]) -> int:

@@ -13,6 +13,7 @@ import torch
 from ..context import Context
 from ..fingerprint.tensors import PLAIN
 from ..no_tracing import without_tracing
+from ..protocol.events import OpDiffered
 from ..steps.observer import Observer
 from .hash_buffer import HashBuffer, HashSlots
 from .op_facts import FACTS, Facts, Handler, flat
@@ -29,7 +30,7 @@ class OpReplay:
     def __init__(self, context: Context, observer: Observer, origins: Origins, run: Handler) -> None:
         self._record = context.record
         self._observer = observer
-        self._focus = context.settings.changes.focus
+        self._focus = context.settings.instruments.focus
         self.origins = origins
         self._run = run
         self._ledger = HashBuffer(context, observer.fingerprinter.hasher)
@@ -119,7 +120,9 @@ class OpReplay:
             one, other = ([[values[place] for place in receipt] for receipt in call] for call in (first, second))
             if one != other and (name, origin.site) not in self._guilty:
                 self._guilty.add((name, origin.site))
-                self.origins.note("differs", name, origin)
+                self._record.event(
+                    OpDiffered(name, self.origins.module_name(origin), origin.backward, site=origin.site)
+                )
 
 
 def _holds_indices(tensor: torch.Tensor) -> bool:

@@ -71,6 +71,5 @@ class Origins:
         number = node._sequence_nr() - (type(node).__name__ == "CopySlices")
         return self._by_node.get(number, Origin(None, None, True))
 
-    def note(self, kind: str, op: str, origin: Origin, value: str = "", **detail: Any) -> None:
-        module = self._observer.weights.module_names.get(origin.module or 0)
-        self._context.record.note(kind, origin.site, op, value, module=module, backward=origin.backward, **detail)
+    def module_name(self, origin: Origin) -> str | None:
+        return self._observer.weights.module_names.get(origin.module or 0)

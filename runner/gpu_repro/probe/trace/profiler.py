@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..context import Context
+from ..protocol.events import OpsProfiled
 from ..protocol.settings import PROFILED_STEPS
 
 
@@ -25,7 +26,7 @@ def install(context: Context, torch: Any) -> None:
                 for op in profile.key_averages()
                 if op.key.startswith("aten::")
             }
-            context.record.note("op-times", None, ms=times)
+            context.record.event(OpsProfiled(times))
 
     context.after_step.append(after_step)
     context.before_exit.append(lambda: running.pop().stop() if running else None)

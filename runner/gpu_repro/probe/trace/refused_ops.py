@@ -4,12 +4,15 @@ from typing import Any
 
 import torch
 
-from ..sources.switches import REFUSAL
+from ..protocol.events import OpRefused
+from ..protocol.settings import REFUSAL
+from ..record_writer import Record
 from .origins import Origins
 
 
 class Refusals:
-    def __init__(self, origins: Origins) -> None:
+    def __init__(self, record: Record, origins: Origins) -> None:
+        self._record = record
         self._origins = origins
         self._seen: set[object] = set()
 
@@ -23,7 +26,8 @@ class Refusals:
         origin = self._origins.here()
         if (op, origin.site) not in self._seen:
             self._seen.add((op, origin.site))
-            self._origins.note("refused", op._schema.name, origin, kernel)
+            module = self._origins.module_name(origin)
+            self._record.event(OpRefused(op._schema.name, kernel, module, origin.backward, site=origin.site))
         # Off for this op alone: `warn_only` for the whole run would loosen attention as well.
         set_strict = torch._C._set_deterministic_algorithms.__wrapped__
         set_strict(False)

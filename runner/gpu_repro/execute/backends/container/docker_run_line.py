@@ -7,7 +7,7 @@ from pathlib import Path
 from gpu_repro.execute.backends.container.engine import Engine, Image
 from gpu_repro.execute.backends.container.host_resources import device_names, resources_for
 from gpu_repro.execute.backends.interface import PROJECT_MOUNT
-from gpu_repro.execute.backends.target import INSIDE, STARTED_FROM
+from gpu_repro.execute.backends.our_image import INSIDE, STARTED_FROM
 from gpu_repro.execute.workspace.run_dirs import Workspace
 from gpu_repro.gpu.selection import is_cdi
 from gpu_repro.spec.model import Spec

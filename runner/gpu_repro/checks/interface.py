@@ -1,0 +1,130 @@
+"""What a check is given, and what it returns."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol, TypedDict
+
+from gpu_repro.checks.compared_runs import run_and_compare
+from gpu_repro.compare.agreement import ComparedRuns
+from gpu_repro.model.enums import Mode
+from gpu_repro.model.finding import Finding, Problem
+from gpu_repro.model.report import (
+    BaseReport,
+    Cost,
+    Curves,
+    GpuSample,
+    MetricReport,
+    OpTime,
+    Recipe,
+    SeedReport,
+    Speed,
+    SwitchCost,
+    Telemetry,
+)
+from gpu_repro.plan.request import Request
+from gpu_repro.plan.runs import Case, Run
+from gpu_repro.probe.protocol.settings import StepUnit
+from gpu_repro.recording.manifest import Machine
+from gpu_repro.recording.run_folder import Recording
+
+
+class Executor(Protocol):
+    """Turns the runs of one case into recordings: by starting the script, or by reading stored run folders."""
+
+    def execute(self, runs: Sequence[Run]) -> list[Recording]:
+        """Return a recording for each run, in order. A run may be left out if one just like it has failed."""
+
+    def changed_data(self) -> Sequence[str]:
+        """Return the paths under the spec's `data` that have changed since the case began."""
+
+
+class CaseContext:
+    """One case: what was asked for, its compared runs, and a way to start more."""
+
+    def __init__(self, request: Request, case: Case, machine: Machine, executor: Executor) -> None:
+        """`request` holds only this case, as `Request.for_case` gives it."""
+        self.request = request
+        self.spec = request.spec
+        self.case = case
+        self.machine = machine
+        self.changed_data = executor.changed_data
+        self._executor = executor
+        self._recordings: list[Recording] = []
+
+    @cached_property
+    def compared(self) -> ComparedRuns:
+        """Every repeat of every seed in each mode, and how well they agree. They run once, for all checks."""
+        return run_and_compare(self.spec, self.case, self.execute, expects_gpu=bool(self.machine.gpus))
+
+    @property
+    def recordings(self) -> Sequence[Recording]:
+        """All runs so far, follow-ups included."""
+        return tuple(self._recordings)
+
+    def execute(self, runs: Sequence[Run]) -> list[Recording]:
+        """Carry out further runs. Ask for them in one call where you can, as they then start together."""
+        recordings = self._executor.execute(runs) if runs else []
+        self._recordings += recordings
+        return recordings
+
+
+class CaseFields(TypedDict, total=False):
+    """The fields of `CaseReport` that checks fill in."""
+
+    steps_compared: int
+    step_unit: StepUnit | None
+    stopped_early: bool
+    environment: Mapping[str, str]
+    files_compared: tuple[str, ...]
+    curves: Curves | None
+    precision: str | None
+    recipe: Recipe | None
+    replacements: tuple[str, ...]
+    switches: tuple[SwitchCost, ...]
+    op_times: tuple[OpTime, ...]
+    gpu_samples: tuple[GpuSample, ...]
+    base: BaseReport | None
+    over_seeds: SeedReport | None
+    suggested_tolerance: Mapping[str, float]
+
+
+class ModeFields(TypedDict, total=False):
+    """The fields of `ModeReport` that checks fill in."""
+
+    first_step: int | None
+    first_difference: str | None
+    not_tolerated: str | None
+    metrics: Mapping[str, MetricReport]
+    flags: Mapping[str, bool | str]
+    step_ms: float | None
+    cost: Cost | None
+    inconclusive: str | None
+    speed: Speed | None
+    telemetry: Telemetry | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one check found. A finding that is an error fails the case, and a problem that is one leaves it unjudged."""
+
+    findings: Sequence[Finding] = ()
+    problems: Sequence[Problem] = ()
+    # The check's own part of the report. No two checks may fill in one field.
+    fields: CaseFields = field(default_factory=lambda: CaseFields())
+    modes: Mapping[Mode, ModeFields] = field(default_factory=dict)
+
+
+class Check(abc.ABC):
+    """One question about a case.
+
+    A check must go by its `CaseContext` alone, and not by the project's files or the clock, so that a stored case
+    can be judged again.
+    """
+
+    def applies(self, case: CaseContext) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def run(self, case: CaseContext) -> Outcome: ...

@@ -1,0 +1,82 @@
+"""The arguments that several commands share."""
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from gpu_repro.errors import UserError
+from gpu_repro.probe.protocol.settings import MAX_SEED
+from gpu_repro.spec.load import Overrides, load_spec
+from gpu_repro.spec.model import Spec
+
+DEFAULT_OUT = Path(".gpu-repro")
+
+
+def add_spec_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the spec, and the options that replace its keys."""
+    parser.usage = "%(prog)s [SPEC] [options] [-- COMMAND...]"
+    parser.set_defaults(takes_command=True, spec_after_seeds=None)
+    parser.add_argument(
+        "spec", nargs="?", type=Path, metavar="SPEC", help="default: gpu-repro.yml; a COMMAND needs none"
+    )
+    parser.add_argument("--steps", type=at_least(1), metavar="N", help="stop the script after N steps")
+    parser.add_argument("--seeds", action=_Seeds, nargs="+", metavar="LIST", help="seeds to check, such as 1,2,3")
+    parser.add_argument("--repeats", type=at_least(2), metavar="N", help="runs for each seed and mode")
+    parser.add_argument("--data", action="append", default=[], metavar="PATH", help="share PATH instead of copying it")
+    parser.add_argument("--switches", action="store_true", help="also price each switch alone, and list the slow ops")
+
+
+def add_gpus_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--gpus", metavar="LIST", help="GPUs to use, such as 0,1, all or CDI names; the script must then use one"
+    )
+
+
+def spec_path(args: argparse.Namespace) -> Path | None:
+    if args.spec and args.spec_after_seeds:
+        raise UserError(f"--seeds got '{args.spec_after_seeds}', which is no seed.", "List numbers, such as 1,2,3.")
+    path: Path | None = args.spec or args.spec_after_seeds
+    return path
+
+
+def overrides_in(args: argparse.Namespace) -> Overrides:
+    return Overrides(args.command, args.steps, args.seeds, args.repeats, tuple(args.data), args.switches)
+
+
+def spec_in(args: argparse.Namespace) -> Spec:
+    """Load the spec that the arguments name, with their overrides."""
+    path = spec_path(args)
+    if path is not None and path.suffix == ".py":
+        raise UserError(f"{path} is a script, not a spec.", f"Try: gpu-repro check -- python {path}")
+    if path is not None and path.suffix == ".ipynb":
+        raise UserError(f"{path} is a notebook, not a spec.", f"Put `script: {path}` in gpu-repro.yml.")
+    return load_spec(path, overrides_in(args))
+
+
+def at_least(minimum: int) -> Callable[[str], int]:
+    """Return an argument type for whole numbers from `minimum` up."""
+
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"expected a whole number of at least {minimum}, got {text!r}")
+        return int(text)
+
+    return parse
+
+
+class _Seeds(argparse.Action):
+    """Takes seeds with commas or spaces between them. argparse also hands it a spec that follows them."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, values: Any, option: object = None
+    ) -> None:
+        words = list(values)
+        if len(words) > 1 and not re.fullmatch(r"[-+\d,.\s]*\d,?", words[-1]):
+            args.spec_after_seeds = Path(words.pop())
+        parts = [part.strip() for word in words for part in word.split(",")]
+        if not all(part.isdecimal() and int(part) <= MAX_SEED for part in parts):
+            got = " ".join(words)
+            raise argparse.ArgumentError(self, f"expected numbers from 0 to {MAX_SEED}, such as 1,2,3, got {got!r}")
+        args.seeds = tuple(dict.fromkeys(map(int, parts)))

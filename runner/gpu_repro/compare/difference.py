@@ -1,0 +1,84 @@
+"""A `Difference`: at which step and in what two runs differ, and how to say that."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpu_repro.probe.protocol import StrEnum
+from gpu_repro.recording.process_record import AT_EXIT
+
+
+class Aspect(StrEnum):
+    """What can differ between two runs, in the order in which it comes about within a step."""
+
+    INITIAL = "initial"
+    BATCH = "batch"
+    OUTPUT = "output"
+    LOSS = "loss"
+    GRADIENTS = "gradients"
+    WEIGHTS = "weights"
+    FINAL = "final"
+    SAVED = "saved"
+    METRIC = "metric"
+    FILE = "file"
+    CALLS = "calls"
+    LENGTH = "length"
+    PROCESSES = "processes"
+
+
+PARTS = {
+    Aspect.INITIAL: "the initial weights",
+    Aspect.BATCH: "the batch",
+    Aspect.OUTPUT: "a forward pass without gradients",
+    Aspect.LOSS: "the loss",
+    Aspect.GRADIENTS: "the gradients",
+    Aspect.WEIGHTS: "the weights",
+    Aspect.FINAL: "the weights at exit",
+    Aspect.SAVED: "a checkpoint",
+    Aspect.METRIC: "a metric",
+    Aspect.FILE: "an output file",
+    Aspect.CALLS: "the sequence of calls",
+    Aspect.LENGTH: "the number of steps",
+    Aspect.PROCESSES: "the number of training processes",
+}
+
+NAMED_PARTS = {
+    Aspect.SAVED: "{}",
+    Aspect.FILE: "{}",
+    Aspect.INITIAL: "the initial value of {}",
+    Aspect.GRADIENTS: "the gradient of {}",
+    Aspect.WEIGHTS: "the weight {}",
+    Aspect.FINAL: "{} at exit",
+    Aspect.METRIC: "the metric {}",
+}
+
+
+@dataclass(frozen=True)
+class Difference:
+    step: int
+    part: Aspect
+    name: str | None = None
+    others: int = 0  # further tensors that differ in the same part
+    rank: int | None = None
+    after_last_step: bool = False
+    without_steps: bool = False  # we saw no steps, so `step` means nothing
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return self.step + self.after_last_step, list(Aspect).index(self.part)
+
+    def where(self) -> str:
+        return f"in {self.describe()}" if self.without_steps else f"at step {self.step}, in {self.describe()}"
+
+    def describe(self) -> str:
+        text = NAMED_PARTS[self.part].format(self.name) if self.name else PARTS[self.part]
+        text += f" and {self.others} more" if self.others else ""
+        text += (
+            " after the last step"
+            if self.after_last_step and self.part not in (*AT_EXIT, Aspect.METRIC, Aspect.FILE)
+            else ""
+        )
+        return text + (f", on rank {self.rank}" if self.rank is not None else "")
+
+
+def earliest(differences: Iterable[Difference | None]) -> Difference | None:
+    return min(filter(None, differences), key=lambda difference: difference.order, default=None)

@@ -1,0 +1,23 @@
+"""`outside-file`: a run read a file outside the project that an earlier run had written."""
+
+from collections.abc import Iterator, Sequence
+
+from gpu_repro.diagnose.ablation import by_site
+from gpu_repro.model.codes import Code
+from gpu_repro.model.enums import Severity
+from gpu_repro.model.finding import Finding, Fix
+from gpu_repro.probe.protocol.events import OutsideFileRead
+from gpu_repro.recording.run_folder import Recording
+from gpu_repro.util.text import some
+
+
+def findings_in(recordings: Sequence[Recording]) -> Iterator[Finding]:
+    for site, reads in by_site(recordings, OutsideFileRead).items():
+        paths = list(dict.fromkeys(read.path for read in reads))
+        yield Finding(
+            Code.OUTSIDE_FILE,
+            Severity.WARNING,
+            f"a run read {some(paths)}, written during an earlier run",
+            evidence=("If whatever makes it is unseeded, the runs agree here and differ on another machine.",),
+            fix=Fix(Code.OUTSIDE_FILE.remedy),
+        ).at(site)

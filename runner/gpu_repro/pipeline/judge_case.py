@@ -1,0 +1,118 @@
+"""Run every check on one case, and put their outcomes together as its verdict and its report."""
+
+import logging
+import pkgutil
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpu_repro import checks
+from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeFields, Outcome
+from gpu_repro.model.codes import SCRIPT_FAULTS, Code
+from gpu_repro.model.enums import Agreement, RunOutcome, Severity, Verdict
+from gpu_repro.model.finding import Finding, Problem
+from gpu_repro.model.report import CaseReport, ModeReport, RunReport
+from gpu_repro.probe.protocol.settings import Site
+from gpu_repro.recording.run_folder import Recording
+from gpu_repro.recording.source_lines import SourceLine
+from gpu_repro.report.build import case_summary
+from gpu_repro.spec.allow import allowance_for
+from gpu_repro.spec.model import Allowance
+
+log = logging.getLogger(__name__)
+
+
+def judge_case(case: CaseContext) -> CaseReport:
+    for mode, agreement in case.compared.agreements.items():
+        where = f", first in {agreement.first_difference}" if agreement.first_difference else ""
+        log.info("case %d: %s mode: %s%s", case.case.number, mode, agreement.level, where)
+    outcomes = []
+    for name in checks.CHECKS:
+        check: Check = pkgutil.resolve_name(f"{checks.__name__}.{name}")()
+        if check.applies(case):
+            log.info("case %d: checking %s", case.case.number, type(check).__name__)
+            outcomes.append(check.run(case))
+    return case_report(case, outcomes)
+
+
+def case_report(case: CaseContext, outcomes: Sequence[Outcome]) -> CaseReport:
+    """Combine the checks' outcomes. Whatever depends on more than one of them is decided here."""
+    spec, agreements = case.spec, case.compared.agreements
+    findings = _settled([finding for outcome in outcomes for finding in outcome.findings], spec.allow)
+    problems = sorted((problem for outcome in outcomes for problem in outcome.problems), key=lambda p: p.severity.rank)
+    verdict = _verdict(agreements[spec.require].level, findings, problems)
+
+    fields = CaseFields()
+    mode_fields = {mode: ModeFields() for mode in agreements}
+    for outcome in outcomes:
+        _add(fields, outcome.fields)
+        for mode, own in outcome.modes.items():
+            _add(mode_fields[mode], own)
+    errors = {finding.code for finding in findings if finding.severity == Severity.ERROR}
+    if verdict == Verdict.ERROR or errors - {Code.COST_EXCEEDED}:  # identical runs of a broken script confirm nothing
+        fields["recipe"] = None
+    if any(finding.code in SCRIPT_FAULTS for finding in findings):
+        fields["suggested_tolerance"] = {}
+
+    modes = {mode: ModeReport(agreements[mode].level, **mode_fields[mode]) for mode in agreements}
+    usable = case.compared.usable(spec.require)
+    without_steps = bool(usable) and not usable[0].has_steps
+    return CaseReport(
+        name=case.case.name,
+        number=case.case.number,
+        values=dict(case.case.values),
+        verdict=verdict,
+        summary=case_summary(verdict, spec.require, modes, findings, without_steps),
+        modes=dict(modes.items()),
+        findings=_with_source(findings, case.recordings),
+        problems=tuple(problems),
+        runs=tuple(map(_run_report, case.recordings)),
+        **fields,
+    )
+
+
+def _add(fields: Any, more: Mapping[str, object]) -> None:
+    if twice := fields.keys() & more.keys():
+        raise ValueError(f"two checks fill in {', '.join(sorted(twice))}")
+    fields.update(more)
+
+
+def _settled(findings: Iterable[Finding], allow: Sequence[Allowance]) -> list[Finding]:
+    """Keep one finding for each code, op and line, most severe first. Those that the spec allows become notes."""
+    unique: dict[object, Finding] = {}
+    for finding in sorted(findings, key=lambda finding: finding.severity.rank):
+        if allowance := allowance_for(finding, allow):
+            finding = replace(finding, severity=Severity.NOTE, allowed=allowance.reason)
+        unique.setdefault((finding.code, finding.op, finding.site), finding)
+    return sorted(unique.values(), key=lambda finding: finding.severity.rank)
+
+
+def _verdict(required: Agreement, findings: Sequence[Finding], problems: Sequence[Problem]) -> Verdict:
+    if any(problem.severity == Severity.ERROR for problem in problems):
+        return Verdict.ERROR
+    if required in (Agreement.DIVERGED, Agreement.REFUSED):
+        return Verdict.FAIL
+    if any(finding.severity == Severity.ERROR for finding in findings):
+        return Verdict.FAIL
+    return Verdict.PASS if required.agrees else Verdict.ERROR
+
+
+def _with_source(findings: Sequence[Finding], recordings: Sequence[Recording]) -> tuple[Finding, ...]:
+    """Quote each finding's line, from the source lines that the head's runs stored."""
+    lines: dict[Site | None, SourceLine] = {
+        line.site: line for recording in recordings if not recording.run.base for line in recording.source_lines
+    }
+    return tuple(lines[finding.site].attach_to(finding) if finding.site in lines else finding for finding in findings)
+
+
+def _run_report(recording: Recording) -> RunReport:
+    outcome = RunOutcome.STOPPED if recording.stopped else RunOutcome.FINISHED
+    return RunReport(
+        mode=recording.run.mode,
+        seed=recording.run.seed,
+        purpose=recording.run.purpose,
+        outcome=outcome if recording.ok else RunOutcome.FAILED,
+        steps=recording.step_count,
+        seconds=round(recording.seconds, 1),
+        folder=recording.folder,
+    )

@@ -1,0 +1,57 @@
+"""Judge a stored check again from its run folders alone, with no project, spec file, torch or GPU.
+
+The checks run as they did the first time, and are handed the stored recordings instead of new ones. That replays a
+user's results in a debugger, and shows that nothing but the recordings went into the report.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpu_repro.checks.interface import CaseContext
+from gpu_repro.errors import UserError
+from gpu_repro.model.report import Report
+from gpu_repro.pipeline.judge_case import judge_case
+from gpu_repro.plan.runs import Run
+from gpu_repro.recording.run_folder import Recording
+from gpu_repro.report.build import build_report
+
+
+class StoredExecutor:
+    """The `Executor` that answers from the run folders of one case."""
+
+    def __init__(self, recordings: Sequence[Recording]) -> None:
+        self._recordings = recordings
+        self._batch = 0
+
+    def execute(self, runs: Sequence[Run]) -> list[Recording]:
+        self._batch += 1
+        stored = [recording for recording in self._recordings if recording.batch == self._batch]
+        # Runs are left out only after one like them has failed.
+        failed = [recording.run for recording in stored if not recording.ok]
+        unanswered = list(runs)
+        for recording in stored:
+            if recording.run not in unanswered:
+                raise UserError(f"{recording.path} is not a run that this gpu-repro asks for.", "Run the check again.")
+            unanswered.remove(recording.run)
+        for run in unanswered:
+            if not any(map(run.is_compared_with, failed)):
+                missing = f"{run.mode}, seed {run.seed}, {run.purpose}"
+                raise UserError(f"Case {run.case.number} has no stored run for: {missing}.", "Run the check again.")
+        return stored
+
+    def changed_data(self) -> Sequence[str]:
+        return [path for recording in self._recordings for path in recording.changed_data]
+
+
+def judge_again(out: Path) -> Report:
+    """Build the report of the check whose output folder is `out`. Raises UserError if a run is missing or damaged."""
+    cases, request = [], None
+    for case_folder in (out / "runs").glob("case-*"):
+        folders = sorted(case_folder.glob("[0-9]*-*"), key=lambda folder: int(folder.name.partition("-")[0]))
+        if recordings := [Recording.load(folder) for folder in folders]:
+            first = recordings[0]
+            request = first.request
+            cases.append(judge_case(CaseContext(request, first.run.case, first.machine, StoredExecutor(recordings))))
+    if request is None:
+        raise UserError(f"{out} holds no run.", "Name the output folder of `gpu-repro check`.")
+    return build_report(request, cases, [])

@@ -1,0 +1,135 @@
+"""A whole check: prepare the project and the back end, judge each case by real runs, and build the report."""
+
+import contextlib
+import logging
+import tempfile
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpu_repro.checks.interface import CaseContext
+from gpu_repro.errors import UserError
+from gpu_repro.execute.backends import default_backend, open_backend
+from gpu_repro.execute.backends.interface import Needs, Target
+from gpu_repro.execute.base_commit import BaseCheckout, prepare_base
+from gpu_repro.execute.executor import DISK_FULL, LiveExecutor, SharedState
+from gpu_repro.execute.run_context import RunContext
+from gpu_repro.execute.secrets import Redactor
+from gpu_repro.execute.setup_command import prepare
+from gpu_repro.execute.workspace.run_dirs import Workspace
+from gpu_repro.execute.workspace.scratch import scratch_folder
+from gpu_repro.gpu.pool import spread
+from gpu_repro.gpu.selection import choose_gpus, gpu_groups_for, needs_gpu
+from gpu_repro.model.finding import Problem
+from gpu_repro.model.report import CaseReport, Report, Shard
+from gpu_repro.pipeline.judge_case import judge_case
+from gpu_repro.plan.request import Request
+from gpu_repro.plan.runs import Case, cases_of
+from gpu_repro.report.build import build_report
+from gpu_repro.report.output_folder import write_packages
+from gpu_repro.spec.model import Spec
+from gpu_repro.util.git import git
+from gpu_repro.util.progress import Progress
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command line says about a check, beyond the spec."""
+
+    out: Path
+    gpus: str | None
+    command: str  # how to repeat this check
+    backend: str | None = None
+    against: str | None = None  # a git ref
+    shard: Shard | None = None
+    keep: bool = False  # leave the runs' copies of the project
+
+
+def run_check(spec: Spec, options: Options) -> Report:
+    """Check the spec's cases. Whatever ends a check early, the cases done so far are reported."""
+    request = Request(
+        spec=spec,
+        command=options.command,
+        commit=git(spec.workdir, "rev-parse", "HEAD"),
+        needs_gpu=needs_gpu(spec, options.gpus),
+        matrix_size=len(spec.cases),
+        shard=options.shard,
+    )
+    done: list[CaseReport] = []
+    problems: list[Problem] = []
+    progress = Progress()
+    try:
+        _check_cases(request, options, progress, done.append)
+    except UserError as error:
+        problems.append(Problem(error.cause, error.advice))
+    except OSError as error:
+        log.info("the check could not go on", exc_info=True)
+        problems.append(_system_problem(error, options.out))
+    except KeyboardInterrupt:
+        problems.append(Problem("The check was interrupted.", "The logs of its runs so far are under runs/."))
+    except Exception:
+        progress.say("error: this is a bug in gpu-repro")
+        problems.append(Problem("The check broke down.", "Please report this as a bug.", traceback.format_exc()))
+    finally:
+        progress.close()
+    return Redactor(spec.secrets).everywhere(build_report(request, done, problems))
+
+
+def _check_cases(request: Request, options: Options, progress: Progress, on_done: Callable[[CaseReport], None]) -> None:
+    spec = request.spec
+    cases = [case for case in cases_of(spec) if case.number in request.case_numbers]
+    with scratch_folder(options.keep) as scratch, contextlib.ExitStack() as closing:
+        if options.keep:
+            closing.callback(progress.say, f"kept each run's copy of the project and its files under {scratch}/runs")
+        workspace = Workspace(spec, scratch, options.out.resolve(), options.keep)
+        log.info("the project is %s, with %d files to copy for each run", workspace.root, len(workspace.files()))
+        targets = _prepare_targets(request, cases, options, workspace, closing)
+
+        head = RunContext(request, workspace, targets[0], options.out)
+        checkout = None
+        if options.against is not None:
+            base, checkout = prepare_base(options.against, head, progress)
+            request = replace(request, base=base)
+        prepare(head, progress)
+        shared = SharedState(progress)
+
+        def check_case(job: tuple[Case, Target], gpus: tuple[str, ...] | None) -> None:
+            case, target = job
+            target = replace(target, gpus=gpus) if target.gpus else target
+            context = RunContext(request.for_case(case), workspace, target, options.out)
+            on_done(_check_case(case, context, checkout, shared))
+
+        spread(list(zip(cases, targets, strict=True)), gpu_groups_for(spec, options.gpus), check_case, shared.stop)
+
+
+def _prepare_targets(
+    request: Request, cases: Sequence[Case], options: Options, workspace: Workspace, closing: contextlib.ExitStack
+) -> list[Target]:
+    """Return a target for each case. All images are ready before the first run, so that none is built while we time."""
+    spec = replace(request.spec, environments=tuple(request.spec.environments[case.number - 1] for case in cases))
+    name, gpus = options.backend or default_backend(spec), choose_gpus(spec, options.gpus)
+    log.info("back end: %s; GPUs: %s", name, "all" if gpus is None else ", ".join(gpus) or "none")
+    backend = open_backend(name, Needs(spec, workspace, gpus, request.needs_gpu, options.out))
+    closing.callback(backend.close)
+    return backend.targets(spec.environments)
+
+
+def _check_case(case: Case, context: RunContext, checkout: BaseCheckout | None, shared: SharedState) -> CaseReport:
+    if context.target.packages:
+        write_packages(context.target.packages, context.out / "runs" / f"case-{case.number}")
+    base = replace(context, workspace=checkout.workspace, base=checkout.files) if checkout else None
+    with contextlib.closing(LiveExecutor(context, shared, base)) as executor:
+        return judge_case(CaseContext(context.request, case, context.target.machine, executor))
+
+
+def _system_problem(error: OSError, out: Path) -> Problem:
+    if error.errno not in DISK_FULL:
+        return Problem(f"The check could not go on: {error}.", "Check that TMPDIR and --out can be written to.")
+    return Problem(
+        f"The disk is full ({error.strerror}), so the check could not go on.",
+        f"Runs work under {tempfile.tempdir or 'TMPDIR'} and are stored in {out}. Free some space there, "
+        "or point TMPDIR or --out at a larger disk.",
+    )

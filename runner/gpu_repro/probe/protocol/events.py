@@ -1,0 +1,237 @@
+"""What the probe reports besides the steps: seeding calls, switches, directory listings and the like.
+
+The probe writes one with `record.event(SeedCall(...))`, and the host reads them with `recording.events(SeedCall)`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from .settings import Site
+
+EVENTS: dict[str, type["Event"]] = {}  # by kind
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """Something that happened in the script.
+
+    In a record it is a `note` line. A subclass gives its `kind`, and says which of its fields are stored under the
+    line's `what` and `value`. The others are stored under `detail`.
+    """
+
+    site: Site | None = None  # the innermost line of the user's code
+    step: int = 0  # the step that was in progress. The record fills it in.
+
+    kind: ClassVar[str]
+    _stored_as: ClassVar[dict[str, str]]
+
+    def __init_subclass__(cls, kind: str, **stored_as: str) -> None:
+        cls.kind, cls._stored_as = kind, stored_as
+        EVENTS[kind] = cls
+
+    def to_line(self, step: int) -> dict[str, Any]:
+        line = {"t": "note", "kind": self.kind, "site": self.site, "what": "", "value": "", "step": step}
+        detail = {name: value for name, value in vars(self).items() if name not in ("site", "step")}
+        for key, name in self._stored_as.items():
+            line[key] = detail.pop(name)
+        return {**line, "detail": detail}
+
+    @classmethod
+    def fields_in(cls, line: Mapping[str, Any]) -> dict[str, Any]:
+        """Undo `to_line`: the event's fields by name, for the host to validate."""
+        named = {name: line[key] for key, name in cls._stored_as.items()}
+        return {**line["detail"], **named, "site": line["site"], "step": line["step"]}
+
+
+# The process
+
+
+@dataclass(frozen=True)
+class TorchImported(Event, kind="torch", value="version"):
+    version: str
+
+
+@dataclass(frozen=True)
+class CompilerImported(Event, kind="compiler"):
+    """The script uses torch.compile."""
+
+
+@dataclass(frozen=True)
+class RanWithoutTorch(Event, kind="ran"):
+    """The probe was loaded in a process that trains with another framework, or none, so it missed no step."""
+
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Crashed(Event, kind="crash", what="exception"):
+    exception: str
+
+
+@dataclass(frozen=True)
+class UnseenBackward(Event, kind="unseen-backward"):
+    """Gradients were taken inside torch.func, where tensors hold no values that we can read."""
+
+
+# Random numbers
+
+
+@dataclass(frozen=True)
+class SeedCall(Event, kind="seed", what="rng", value="seed"):
+    """An RNG was seeded."""
+
+    rng: str
+    seed: str  # as text that is equal between runs exactly when the seed is
+    caller: Site | None = None  # the line that called the function in which `site` lies
+
+
+@dataclass(frozen=True)
+class UnseededPrivateRng(Event, kind="private", what="rng"):
+    """An RNG object was made without a seed, and took one from the OS."""
+
+    rng: str
+    caller: Site | None = None
+
+
+@dataclass(frozen=True)
+class UnseededDraw(Event, kind="unseeded", what="rng"):
+    """The first draw from a global RNG that nobody had seeded."""
+
+    rng: str
+
+
+@dataclass(frozen=True)
+class UnseededTensorFlowDraw(Event, kind="unseeded-tensorflow"):
+    """A draw from TensorFlow's global RNG before it was seeded."""
+
+
+@dataclass(frozen=True)
+class OsEntropyRead(Event, kind="os-entropy"):
+    """The user's code called `os.urandom`, `secrets`, `uuid4` or `SystemRandom`."""
+
+
+# Order
+
+
+@dataclass(frozen=True)
+class CompletionOrderUsed(Event, kind="unordered", what="api"):
+    """Results are taken in the order in which workers finish."""
+
+    api: str  # DataLoader, imap_unordered or as_completed
+
+
+@dataclass(frozen=True)
+class DirectoryListed(Event, kind="listing", what="function"):
+    function: str = ""  # such as walk or glob; empty for listdir
+
+
+@dataclass(frozen=True)
+class SetIteration(Event, kind="set-use", value="sorted_line"):
+    """A place in the source that may depend on the order of a set."""
+
+    sorted_line: str  # the line with `sorted()` around the set
+    begin: int  # the set's byte offsets in its file
+    end: int
+
+
+@dataclass(frozen=True)
+class HashCall(Event, kind="hash-call"):
+    """A call of `hash()` in the source."""
+
+
+# Switches
+
+
+@dataclass(frozen=True)
+class SwitchSet(Event, kind="flag", what="switch", value="value"):
+    """The script set a determinism flag or variable."""
+
+    switch: str
+    value: str
+    held: bool  # we kept the mode's own value instead
+    variable: bool = False  # it is an environment variable
+
+
+@dataclass(frozen=True)
+class VariableSetLate(Event, kind="late-variable", what="name", value="value"):
+    """The script set an environment variable after Python or CUDA had read it."""
+
+    name: str
+    value: str
+
+
+# Ops and kernels
+
+
+@dataclass(frozen=True)
+class OpDiffered(Event, kind="differs", what="op"):
+    """Run twice on equal inputs, an op gave different outputs."""
+
+    op: str
+    module: str | None
+    backward: bool
+
+
+@dataclass(frozen=True)
+class OpRefused(Event, kind="refused", what="op", value="kernel"):
+    """Strict mode refused an op, which we then ran natively."""
+
+    op: str
+    kernel: str  # as torch's error names it
+    module: str | None
+    backward: bool
+
+
+@dataclass(frozen=True)
+class ReplacementUsed(Event, kind="replacement", what="op"):
+    op: str
+
+
+@dataclass(frozen=True)
+class AutotunerChose(Event, kind="autotune", what="kernel", value="config"):
+    kernel: str
+    config: str
+
+
+@dataclass(frozen=True)
+class MemoryAllocated(Event, kind="allocation", what="library"):
+    """Memory was allocated and left uninitialised."""
+
+    library: str  # torch or numpy
+
+
+@dataclass(frozen=True)
+class OpsProfiled(Event, kind="op-times"):
+    ms: dict[str, float] = field(default_factory=dict)  # a step, by op
+
+
+# Files
+
+
+@dataclass(frozen=True)
+class OutsideFileRead(Event, kind="outside-file", value="path"):
+    """The run read a file outside the project that an earlier run of this check had written."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class InstalledCopyImported(Event, kind="installed-copy", what="file"):
+    """A run of the base commit imported an installed copy of a file that the change touches."""
+
+    file: str
+
+
+@dataclass(frozen=True)
+class CheckoutRead(Event, kind="checkout-read", what="file"):
+    """A run of the base commit read a changed file from the checkout, and not from its own copy."""
+
+    file: str
+
+
+@dataclass(frozen=True)
+class RecentFileRead(Event, kind="recent-read", value="file"):
+    """A run of the base commit read a file that git does not track, and that the new code may have made."""
+
+    file: str
