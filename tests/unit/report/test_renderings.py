@@ -9,6 +9,7 @@ from rich.console import Console
 
 import reports
 from gpu_repro.model import finding, report
+from gpu_repro.model.enums import Agreement, Verdict
 from gpu_repro.model.report import BaseReport, CaseReport, Cost, MetricChange, MetricReport, ModeReport
 from gpu_repro.report.json_file import read_report, to_json
 from gpu_repro.report.markdown import render_markdown
@@ -33,8 +34,10 @@ def show(request):
     return lambda *cases, **changes: request.param(reports.report(cases=cases, **changes)).replace("\\", "")
 
 
-def clean(name="default", **changes):
-    return replace(CaseReport(name, "pass", "Reproducible.", 50, modes=MODES, recipe=reports.recipe()), **changes)
+def clean(name="default", verdict="pass", **changes):
+    return replace(
+        CaseReport(name, Verdict(verdict), "Reproducible.", 50, modes=MODES, recipe=reports.recipe()), **changes
+    )
 
 
 def test_the_schema_describes_every_field(tmp_path):
@@ -70,15 +73,15 @@ def test_inconclusive_replaces_the_number(show):
     assert "inconclusive: too noisy" in text and "+50%" not in text
     assert "-4.1% (-4.3 to -3.9)" in show(clean(modes={"lean": timed(10.0, Cost(0.959, 0.957, 0.961))}))
     assert "+50% (-10 to 150)" in show(clean(modes={"lean": timed(10.0, wide)}))
-    assert "inconclusive" in show(clean(modes={"lean": ModeReport("bitwise", step_ms=10.0, cost=wide)}))
+    assert "inconclusive" in show(clean(modes={"lean": ModeReport(Agreement.BITWISE, step_ms=10.0, cost=wide)}))
 
 
 def test_a_case_without_steps_says_what_was_compared(show):
-    modes = {"deterministic": ModeReport("bitwise", metrics={"f1": MetricReport(0.0, 0.7, None, 0)})}
+    modes = {"deterministic": ModeReport(Agreement.BITWISE, metrics={"f1": MetricReport(0.0, 0.7, None, 0)})}
     text = show(clean(steps_compared=0, modes=modes, files_compared=("model.npz",)))
     assert "compared only by 1 metric (f1) and 1 file (model.npz)" in text and "Too few steps" not in text
     assert "only by" not in show(
-        clean(verdict="fail", steps_compared=0, modes={"deterministic": ModeReport("refused")})
+        clean(verdict="fail", steps_compared=0, modes={"deterministic": ModeReport(Agreement.REFUSED)})
     )
 
 
@@ -97,10 +100,13 @@ def test_each_precision_is_set_against_the_widest_with_the_same_other_values(sho
 @pytest.mark.parametrize(
     ("fields", "answer"),
     [
-        (("bitwise",), "Bit-identical to the base (main, ccccccc)."),
-        (("diverged", 3, "the loss"), "Differs from the base (main, ccccccc) from step 3, in the loss."),
-        (("within-tolerance", 3, "the loss"), "in the loss, within tolerance."),
-        (("inconclusive", None, None, "it crashed"), "Inconclusive against the base (main, ccccccc): it crashed."),
+        ((Agreement.BITWISE,), "Bit-identical to the base (main, ccccccc)."),
+        ((Agreement.DIVERGED, 3, "the loss"), "Differs from the base (main, ccccccc) from step 3, in the loss."),
+        ((Agreement.WITHIN_TOLERANCE, 3, "the loss"), "in the loss, within tolerance."),
+        (
+            (Agreement.INCONCLUSIVE, None, None, "it crashed"),
+            "Inconclusive against the base (main, ccccccc): it crashed.",
+        ),
     ],
 )
 def test_the_first_lines_say_whether_the_numbers_changed(show, fields, answer):
@@ -113,7 +119,8 @@ def test_the_first_lines_say_whether_the_numbers_changed(show, fields, answer):
 
 def test_changes_are_set_against_seed_noise_and_counted_over_cases(show):
     metrics = {"a": MetricChange(0.7, 0.8, 0.02, True), "b": MetricChange(1, 1.1, 0.5, False), "c": MetricChange(1, 2)}
-    same, moved = BaseReport("c" * 40, "c" * 40, "bitwise"), BaseReport("c" * 40, "c" * 40, "diverged", metrics=metrics)
+    same = BaseReport("c" * 40, "c" * 40, Agreement.BITWISE)
+    moved = replace(same, agreement=Agreement.DIVERGED, metrics=metrics)
     text = show(clean(base=same), clean(base=moved), clean())
     assert (
         "(ccccccc): 1 case with different numbers, 1 case bit-identical, 1 not compared. Beyond seed noise: a." in text
