@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from gpu_repro.model.report import Shard
 from gpu_repro.plan import shards
 from gpu_repro.report.json_file import read_report
-from gpu_repro.report.markdown import render_markdown
 from gpu_repro.report.merge_shards import merge
+from gpu_repro.report.render.markdown import render_markdown
 from gpu_repro.spec.load import Overrides
 from helpers import ROOT, Project
 

@@ -21,8 +21,8 @@ from gpu_repro.model.report import Report
 from gpu_repro.report import output_folder
 from gpu_repro.report.build import unchecked
 from gpu_repro.report.json_file import read_report
-from gpu_repro.report.markdown import render_markdown
 from gpu_repro.report.merge_shards import merge
+from gpu_repro.report.render.markdown import render_markdown
 from gpu_repro.spec.load import find_spec, name_in
 from gpu_repro.util.text import one_line
 

@@ -28,7 +28,7 @@ from gpu_repro.report import output_folder
 from gpu_repro.report.build import unchecked
 from gpu_repro.report.json_file import read_report
 from gpu_repro.report.merge_shards import as_shard, merge
-from gpu_repro.report.terminal import print_report
+from gpu_repro.report.render.terminal import print_report
 from gpu_repro.spec.load import Overrides, load_spec, name_in
 from gpu_repro.spec.model import Spec
 from gpu_repro.util.progress import SteadyConsole

@@ -9,7 +9,7 @@ from gpu_repro.errors import UserError
 from gpu_repro.github.client import Client, LookAgain
 from gpu_repro.github.event import Head, Job, Order, read_job
 from gpu_repro.model.report import Report
-from gpu_repro.report.markdown import render_markdown
+from gpu_repro.report.render.markdown import render_markdown
 
 MAX_BYTES = 65_000  # of Markdown. GitHub takes 65,536 characters, and the marker needs a few.
 RELAYED = "\n<sub>The pull request's own code wrote this report, and a second workflow posted it.</sub>\n"

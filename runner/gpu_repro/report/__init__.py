@@ -1,1 +1,1 @@
-"""One `Report`, and its renderings."""
+"""Build a `Report`, store it, lay it out as blocks, and render those in each format."""

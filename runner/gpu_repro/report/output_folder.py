@@ -13,10 +13,10 @@ from gpu_repro.execute.workspace.project_copy import RESULTS_MARKER
 from gpu_repro.model.report import Report
 from gpu_repro.report import recipe_file
 from gpu_repro.report.json_file import to_json
-from gpu_repro.report.junit import render_junit
-from gpu_repro.report.markdown import render_markdown
-from gpu_repro.report.page.render import render_html
-from gpu_repro.report.recipes import has_recipe_file
+from gpu_repro.report.render.html.page import render_html
+from gpu_repro.report.render.junit import render_junit
+from gpu_repro.report.render.markdown import render_markdown
+from gpu_repro.report.sections.recipe import has_recipe_file
 from gpu_repro.util.text import printable
 
 RENDERINGS: dict[str, Callable[[Report], str]] = {

@@ -10,7 +10,7 @@ from jsonschema.exceptions import best_match
 from gpu_repro.errors import UserError
 from gpu_repro.model.enums import Mode
 from gpu_repro.model.report import Report
-from gpu_repro.report.wording import machine
+from gpu_repro.report.sections.scope import machine
 from gpu_repro.util.json_schema import load_schema
 
 VERSION = 1

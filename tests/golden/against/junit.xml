@@ -9,12 +9,13 @@
 mode            agreement   loss run to run   eval_f1 run to run   step time   cost
 as written      bitwise     0                 0                    26.9 ms
 deterministic   bitwise     0                 0                    24.0 ms     inconclusive: step times vary too much for so few runs
-as written:    37.1 steps/s, 297 samples/s
-deterministic: 41.6 steps/s, 333 samples/s
 
-metric    base       now         change    beside seed noise
+metric    base       now         change    vs. seed noise
 loss      0.002034   8.822e-05   -0.0019   too few seeds to tell
-eval_f1   0.998      0.9999      +0.0019   too few seeds to tell</system-out>
+eval_f1   0.998      0.9999      +0.0019   too few seeds to tell
+
+as written:      37.1 steps/s, 297 samples/s
+deterministic:   41.6 steps/s, 333 samples/s</system-out>
     </testcase>
   </testsuite>
 </testsuites>

@@ -10,8 +10,6 @@ as written      diverged    0.094             0.0049               29.0 ms
 deterministic   diverged    0.077             0.0022               29.7 ms     inconclusive: step times vary too much for so few runs
 As written, runs first differ at step 1, in the batch.
 In deterministic mode, runs first differ at step 1, in the batch.
-as written:    34.4 steps/s, 276 samples/s
-deterministic: 33.7 steps/s, 269 samples/s
 
 error[unseeded-rng]  Python's `random` is used before it is seeded
   --&gt; train.py:21   batch += random.random()
@@ -25,7 +23,10 @@ warning[flag-overridden]  the script turns deterministic algorithms off
   --&gt; train.py:16   torch.use_deterministic_algorithms(False)
   Deterministic mode held the switch against this line.
   next step: Change this line, or the option that leads to it, so that it has this effect:
-      torch.use_deterministic_algorithms(True)</failure>
+      torch.use_deterministic_algorithms(True)
+
+as written:      34.4 steps/s, 276 samples/s
+deterministic:   33.7 steps/s, 269 samples/s</failure>
     </testcase>
   </testsuite>
 </testsuites>

@@ -12,28 +12,15 @@ deterministic   bitwise     0                 0                    0            
 lean            bitwise     0                 0                    0                      0                        16.4 ms     +1% (0 to 2)
 As written, runs first differ at step 1, in the gradient of bert.embeddings.token_type_embeddings.weight.
 As written, eval_f1 differs by 0.019, and its tolerance is 0.01.
-eval_f1 over seeds: 0.763 +/- 0.011 (mean 0.7357 to 0.7903), run to run +/- 0.009, at step 200.
-loss over seeds: 0.21 +/- 0.01 (mean 0.1852 to 0.2348), run to run +/- 0.002, at step 200.
-With 3 seeds, a difference in eval_f1 under 0.025 means nothing, and it takes 20 seeds to see one of 0.01. The run-to-run gap is about as large as a change of seed.
-The seed moves the initial weights, but not the data order.
-A tolerance that would cover the runs as written is `tolerance: {eval_f1: {abs: 0.04}, loss: {abs: 0.008}}`.
-Our deterministic kernels stood in for aten::cumsum.
-as written:    61.3 steps/s, 1,963 samples/s, 2 GiB, 4.2 J/step, 412 W, 1,980 MHz, SMs 61%
-deterministic: 35.5 steps/s, 1,135 samples/s, 2 GiB, 4.2 J/step, 398 W, 1,965 MHz, utilisation 97%
-lean:          61 steps/s, 1,951 samples/s, 2 GiB, 4.2 J/step, 412 W, 1,980 MHz, SMs 61%
-Telemetry: SM activity needs admin rights.
+Our deterministic kernels replaced aten::cumsum.
 
-metric    base    now     change   beside seed noise
+run to run   as written   deterministic   lean
+eval_acc     0.01         0               0
+No run-to-run gap in 1 more metric: epoch.
+
+metric    base    now     change   vs. seed noise
 eval_f1   0.714   0.763   +0.049   beyond it (+/- 0.025)
 loss      0.22    0.21    -0.01    within it (+/- 0.03)
-
-switch                      against      cost
-fill_uninitialized_memory   lean         +71% (69 to 73)
-cudnn.deterministic         as written   inconclusive: step times vary too much
-
-op, time a step                  as written   deterministic
-aten::fill_                      0.21 ms      9.8 ms
-aten::embedding_dense_backward   0.34 ms      0.52 ms
 
 warning  One timing run ended early, so the cost rests on fewer steps.
   | step 180: loss 0.2214
@@ -58,7 +45,34 @@ note[no-deterministic-kernel]  strict mode refuses aten::histc
 
 note[low-sm-activity]  the GPU waits for data
   A step spends 34% of its time in the DataLoader.
-  next step: Use more loader workers, or a larger batch.</system-out>
+  next step: Use more loader workers, or a larger batch.
+
+recipe  lean mode, confirmed by 2 identical runs
+  Before Python starts:
+      export CUBLAS_WORKSPACE_CONFIG=:4096:8
+  At the top of the script:
+      torch.use_deterministic_algorithms(True)
+      torch.utils.deterministic.fill_uninitialized_memory = False
+  `gpu-repro exec -- COMMAND` applies it with no edit, from recipe.json in the results.
+
+eval_f1 over seeds: 0.763 +/- 0.011 (mean 0.7357 to 0.7903), run to run +/- 0.009, at step 200.
+loss over seeds: 0.21 +/- 0.01 (mean 0.1852 to 0.2348), run to run +/- 0.002, at step 200.
+With 3 seeds, a difference in eval_f1 under 0.025 means nothing, and it takes 20 seeds to see one of 0.01. The run-to-run gap is about as large as a change of seed.
+The seed moves the initial weights, but not the data order.
+A tolerance that would cover the runs as written is `tolerance: {eval_f1: {abs: 0.04}, loss: {abs: 0.008}}`.
+
+switch                      against      cost
+fill_uninitialized_memory   lean         +71% (69 to 73)
+cudnn.deterministic         as written   inconclusive: step times vary too much
+
+op, time per step                as written   deterministic
+aten::fill_                      0.21 ms      9.8 ms
+aten::embedding_dense_backward   0.34 ms      0.52 ms
+
+as written:      61.3 steps/s, 1,963 samples/s, 2 GiB, 4.2 J/step, 412 W, 1,980 MHz, SMs 61%
+deterministic:   35.5 steps/s, 1,135 samples/s, 2 GiB, 4.2 J/step, 398 W, 1,965 MHz, utilisation 97%
+lean:            61 steps/s, 1,951 samples/s, 2 GiB, 4.2 J/step, 412 W, 1,980 MHz, SMs 61%
+Telemetry: SM activity needs admin rights.</system-out>
     </testcase>
   </testsuite>
 </testsuites>

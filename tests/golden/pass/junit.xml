@@ -12,8 +12,9 @@ eval_f1 over seeds: 0.9968 +/- 0.0035 (mean 0.9881 to 1.005), at step 12.
 loss over seeds: 0.003245 +/- 0.0035 (mean -0.005457 to 0.01195), at step 12.
 With 3 seeds, a difference in eval_f1 under 0.0079 means nothing, and it takes 23 seeds to see one of 0.003.
 The seed moves the initial weights and the data order.
-as written:    42.5 steps/s, 340 samples/s
-deterministic: 42.5 steps/s, 340 samples/s</system-out>
+
+as written:      42.5 steps/s, 340 samples/s
+deterministic:   42.5 steps/s, 340 samples/s</system-out>
     </testcase>
   </testsuite>
 </testsuites>

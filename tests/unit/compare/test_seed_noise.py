@@ -16,7 +16,7 @@ from gpu_repro.compare import seed_noise
 from gpu_repro.compare.agreement import agreement_of
 from gpu_repro.model.enums import DECIDING_MODES
 from gpu_repro.report.build import case_report, whole_report
-from gpu_repro.report.markdown import render_markdown
+from gpu_repro.report.render.markdown import render_markdown
 from gpu_repro.util.student_t import t_critical
 
 SIDE = st.lists(st.integers(-1000, 1000).map(lambda n: n / 100), min_size=3, max_size=12, unique=True)

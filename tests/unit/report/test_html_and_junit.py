@@ -8,11 +8,12 @@ from xml.etree import ElementTree
 import pytest
 
 import reports
+from gpu_repro.model.enums import Verdict
 from gpu_repro.model.finding import Problem
-from gpu_repro.model.report import Curves
-from gpu_repro.report.junit import render_junit
-from gpu_repro.report.markdown import render_markdown
-from gpu_repro.report.page.render import render_html
+from gpu_repro.model.report import Curves, SwitchCost
+from gpu_repro.report.render.html.page import render_html
+from gpu_repro.report.render.junit import render_junit
+from gpu_repro.report.render.markdown import render_markdown
 
 # As the first release wrote it.
 OLD_REPORT = {
@@ -57,13 +58,24 @@ def test_the_page_has_every_picture_and_asks_for_nothing():
     assert not re.search(r"<script|<link|src=|url\(|@import|://", render_html(report))
 
 
-def test_gaps_are_drawn_on_a_log_scale_from_where_the_runs_part():
+def test_the_page_can_be_recognised_by_its_start():
+    start = render_html(reports.report(name="long " * 500)).encode()[:1024]
+    assert b'<meta name="generator" content="gpu-repro">' in start
+    assert b"""content="default-src 'none'; style-src 'unsafe-inline'">""" in start
+
+
+def test_a_cell_is_coloured_by_its_type_and_not_by_its_text():
+    page = render_html(reports.report(cases=(reports.case(switches=(SwitchCost("pass", "fail", reports.COST),)),)))
+    assert "<td>pass</td><td>fail</td>" in page and '<span class="word fail">diverged</span>' in page
+
+
+def test_gaps_are_drawn_on_a_log_scale_from_where_the_runs_diverge():
     curves = Curves((10, 20, 30, 40, 50), (), {"as-written": (0, 0, 1e-7, 1e-5, 1e-1), "deterministic": (0,) * 5})
     report = reports.report(cases=(reports.case(curves=curves),))
     figure = figures(report)["Loss gap between runs with one seed, by step"]
     ticks = {text.text: (float(text.get("x")), float(text.get("y")) - 4) for text in figure.iter("text")}
     (line,) = (path for path in figure.iter("path") if "line" in path.get("class"))
-    x, first, _, second, _, last = map(float, line.get("d").removeprefix("M").removesuffix("h0").split())
+    x, first, _, second, _, last = map(float, line.get("d").removeprefix("M").split())
     assert x == pytest.approx(ticks["30"][0], abs=0.2) and "No gap: deterministic" in "".join(figure.itertext())
     assert (first + second) / 2 == pytest.approx(ticks["1e-6"][1], abs=0.2)
     assert second - last == pytest.approx(2 * (first - second), abs=0.5)
@@ -81,19 +93,24 @@ def test_a_large_matrix_opens_with_what_failed_and_tells_each_finding_once(rende
 @pytest.mark.parametrize(
     ("verdicts", "changes", "outcomes"),
     [
-        (["pass", "fail", "error"], {"verdict": "fail"}, ["system-out", "failure", "error"]),
-        (["pass"], {"verdict": "error", "problems": (Problem("Shard 2/2 is missing."),)}, ["system-out", "error"]),
-        (["pass"], {"verdict": "error"}, ["system-out", "error"]),
-        ([], {"verdict": "error"}, ["error"]),
+        (["pass", "fail", "error"], {"verdict": Verdict.FAIL}, ["system-out", "failure", "error"]),
+        (
+            ["pass"],
+            {"verdict": Verdict.ERROR, "problems": (Problem("Shard 2/2 is missing."),)},
+            ["system-out", "error"],
+        ),
+        (["pass"], {"verdict": Verdict.ERROR}, ["system-out", "error"]),
+        ([], {"verdict": Verdict.ERROR}, ["error"]),
     ],
 )
 def test_junit_never_reads_as_a_pass_when_the_check_was_none(verdicts, changes, outcomes):
     report = replace(reports.report(cases=tuple(reports.case(verdict=verdict) for verdict in verdicts)), **changes)
     (suite,) = ElementTree.fromstring(render_junit(report).encode())
-    assert [test[0].tag for test in suite] == outcomes
+    tests = suite.findall("testcase")
+    assert [test[0].tag for test in tests] == outcomes
     counts = [len(outcomes), outcomes.count("failure"), outcomes.count("error")]
     assert [int(suite.get(name)) for name in ("tests", "failures", "errors")] == counts
-    assert all("train.py:4" in test[0].text for test in suite[: len(verdicts)])
+    assert all("train.py:4" in test[0].text for test in tests[: len(verdicts)])
 
 
 @pytest.mark.parametrize("render", [render_html, render_markdown])

@@ -5,15 +5,17 @@ import io
 from dataclasses import replace
 
 import pytest
+from rich.cells import cell_len
 from rich.console import Console
 
 import reports
 from gpu_repro.model import finding, report
 from gpu_repro.model.enums import Agreement, Verdict
+from gpu_repro.model.finding import Fix, Language
 from gpu_repro.model.report import BaseReport, CaseReport, Cost, MetricChange, MetricReport, ModeReport
 from gpu_repro.report.json_file import read_report, to_json
-from gpu_repro.report.markdown import render_markdown
-from gpu_repro.report.terminal import print_report
+from gpu_repro.report.render.markdown import render_markdown
+from gpu_repro.report.render.terminal import print_report
 from gpu_repro.util.json_schema import load_schema
 from reports import timed
 
@@ -24,8 +26,8 @@ MODES = {
 }
 
 
-def terminal(report):
-    print_report(report, Console(file=(file := io.StringIO())))
+def terminal(report, width=80):
+    print_report(report, Console(file=(file := io.StringIO()), width=width))
     return file.getvalue()
 
 
@@ -51,15 +53,15 @@ def test_the_schema_describes_every_field(tmp_path):
 
 def test_a_clean_pass_is_a_few_lines_without_a_recipe():
     text = terminal(reports.report(cases=(clean(modes=MODES | {"as-written": timed(10.0)}),)))
-    assert len(text.splitlines()) == 10 and "recipe" not in text
-    assert "lean:          99 steps/s, 3,168 samples/s, 2 GiB, 4.2 J/step, 412 W, 1,980 MHz, SMs 61%" in text
+    assert len(text.splitlines()) == 11 and "recipe" not in text
+    assert "lean:            99 steps/s, 3,168 samples/s, 2 GiB, 4.2 J/step, 412 W, 1,980 MHz, SMs 61%" in text
 
 
 @pytest.mark.parametrize("count", [1, 3])
 def test_the_recipe_is_given_once(show, count):
     text = show(*[clean(replacements=("aten::cumsum",))] * count)
     assert text.count("gpu-repro exec") == text.count("recipe.json") == text.count("export ") == 1
-    assert "stood in for aten::cumsum" in text and ("+1% (-1 to 3), lean" in text) == (count > 1)
+    assert "replaced aten::cumsum" in text and ("+1% (-1 to 3), lean" in text) == (count > 1)
 
 
 def test_a_check_that_writes_no_recipe_file_names_none(show):
@@ -126,3 +128,47 @@ def test_changes_are_set_against_seed_noise_and_counted_over_cases(show):
         "(ccccccc): 1 case with different numbers, 1 case bit-identical, 1 not compared. Beyond seed noise: a." in text
     )
     assert all(words in text for words in ("beyond it (+/- 0.02)", "within it (+/- 0.5)", "too few seeds"))
+
+
+def with_gaps(gaps):
+    metrics = {name: MetricReport(gap, None, None, 50) for name, gap in gaps.items()}
+    return clean(modes={"as-written": timed(10.0, metrics=metrics)})
+
+
+def test_the_terminal_accounts_for_metrics_that_have_no_column():
+    gaps = {f"same{n}": 0.0 for n in range(30)} | {f"differs{n}": 0.25 + n for n in range(6)}
+    text = terminal(reports.report(cases=(with_gaps(gaps),)))
+    assert all(f"differs{n}" in text for n in range(6)) and "5.2" in text
+    assert "No run-to-run gap in 30 more metrics: same0, same1, same2 and 27 more." in text
+
+
+def test_the_terminal_says_that_more_metrics_have_a_spread_over_seeds():
+    seeds = reports.gpu_report().cases[0].over_seeds
+    many = replace(seeds, metrics={f"m{n}": seeds.metrics["loss"] for n in range(7)})
+    text = terminal(reports.report(cases=(clean(over_seeds=many),)))
+    assert text.count(" over seeds: ") == 4 and "over seeds of 3 more metrics" in text
+
+
+def test_terminal_columns_line_up_and_keep_all_their_text():
+    names = ["学習率=大きい", "[bold]x[/bold] :smile:", "long " * 100 + "end"]
+    text = terminal(reports.report(cases=tuple(map(clean, names))), width=30)
+    rows = [line for line in text.splitlines() if line.startswith(("1 ", "2 ", "3 "))]
+    assert all(name in row for name, row in zip(names, rows, strict=True))
+    assert len({cell_len(row.partition("pass")[0]) for row in rows}) == 1
+
+
+def test_a_large_matrix_ends_on_a_terminal_with_its_verdicts():
+    cases = [clean(f"n={n}", "fail" if n == 7 else "pass") for n in range(1, 21)]
+    text = terminal(reports.report("fail", cases=tuple(cases)))
+    assert text.count("agreement") == 1 and text.index("FAIL  n=7") < text.index("verdict")
+    assert all(f" n={n} " in text for n in range(1, 21))
+    assert text.split("\n\n")[-1].startswith("FAIL  A summary.")
+
+
+@pytest.mark.parametrize(
+    ("language", "fence"),
+    [(Language.YAML, "yaml"), (Language.PYTHON, "python"), (Language.SHELL, "sh"), (None, "text")],
+)
+def test_a_fix_is_fenced_in_its_own_language_whatever_its_text(language, fence):
+    findings = (reports.finding(fix=Fix("Paste this:", ("export A=1",), language=language)),)
+    assert f"```{fence}\nexport A=1\n```" in render_markdown(reports.report(cases=(clean(findings=findings),)))

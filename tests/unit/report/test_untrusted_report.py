@@ -17,11 +17,11 @@ from rich.console import Console
 import reports
 from gpu_repro.errors import UserError
 from gpu_repro.report.json_file import read_report, to_json
-from gpu_repro.report.junit import render_junit
-from gpu_repro.report.markdown import render_markdown
 from gpu_repro.report.output_folder import write_report
-from gpu_repro.report.page.render import render_html
-from gpu_repro.report.terminal import print_report
+from gpu_repro.report.render.html.page import render_html
+from gpu_repro.report.render.junit import render_junit
+from gpu_repro.report.render.markdown import render_markdown
+from gpu_repro.report.render.terminal import print_report
 from gpu_repro.util.text import printable
 
 SOURCE = "https://host.invalid/team/model/blob/abc"
@@ -81,10 +81,12 @@ class Page(HTMLParser):
         self.feed(render_html(report))
 
     def handle_starttag(self, tag, attrs):
-        self.shape += [(tag, [name for name, _ in attrs])] * (tag != "code" or bool(attrs))
+        if tag != "code" or attrs:
+            self.shape.append((tag, [name for name, _ in attrs]))
 
     def handle_endtag(self, tag):
-        self.shape += [tag] * (tag != "code")
+        if tag != "code":
+            self.shape.append(tag)
 
     def handle_comment(self, data):
         self.shape.append("comment")
@@ -106,11 +108,9 @@ def test_no_field_becomes_html_xml_or_a_command(text):
     page = Page(report)
     assert page.shape == plain_shape(cases) and printable(text) in page.texts
     suites = ElementTree.fromstring(render_junit(report).encode())
-    assert [element.tag for element in suites.iter()] == [
-        "testsuites",
-        "testsuite",
-        *["testcase", "system-out"] * cases,
-    ]
+    overview = ["system-out"] if cases > 1 else []
+    expected = ["testsuites", "testsuite", *["testcase", "system-out"] * cases, *overview]
+    assert [element.tag for element in suites.iter()] == expected
     print_report(report, Console(file=(terminal := io.StringIO())))
     assert not re.search(r"^\s*::|##\[|[\x00-\x08\x0b-\x1f]", terminal.getvalue(), re.MULTILINE)
 

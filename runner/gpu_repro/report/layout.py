@@ -1,0 +1,135 @@
+"""The order of the report, for every format: the answer, its causes and fixes, then statistics and detail.
+
+To add a section, write a function under `sections/` that yields blocks, and name it in one of the two tuples here.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from gpu_repro.model.enums import Verdict
+from gpu_repro.model.report import CaseReport, Report
+from gpu_repro.report.blocks import Block, Case, Details, Footer, Headline, Name, Priority, without_empty
+from gpu_repro.report.case_order import FEW_CASES, needs_attention, numbered, worst_first
+from gpu_repro.report.sections import (
+    against,
+    cost,
+    findings,
+    losses,
+    matrix,
+    modes,
+    precision,
+    recipe,
+    runs,
+    scope,
+    seeds,
+    speed,
+)
+
+CASE_SECTIONS: tuple[Callable[[Report, CaseReport], Iterable[Block]], ...] = (
+    modes.agreement,
+    modes.all_metrics,
+    against.metric_changes,
+    findings.of_case,
+    recipe.of_case,
+    seeds.summary,
+    seeds.details,
+    losses.gap_chart,
+    losses.loss_chart,
+    cost.chart,
+    seeds.chart,
+    speed.telemetry_charts,
+    cost.switches,
+    cost.op_times,
+    speed.details,
+    runs.details,
+)
+# About several cases together. These come before the cases themselves.
+MATRIX_SECTIONS: tuple[Callable[[Report], Iterable[Block]], ...] = (
+    matrix.verdicts,
+    matrix.common_problems,
+    matrix.replaced_ops,
+    findings.of_matrix,
+    recipe.of_report,
+    precision.gains,
+    cost.chart_of_matrix,
+)
+MAX_OPEN_CASES = 3
+
+
+def layout(report: Report) -> list[Block]:
+    """Lay out the whole report."""
+    blocks: list[Block] = [_headline(report), *findings.problems(report.problems)]
+    if len(report.cases) == 1:
+        blocks += _case_blocks(report, report.cases[0])
+    else:
+        blocks += [*matrix_blocks(report), *_folded_cases(report)]
+    return without_empty([*blocks, _footer(report)])
+
+
+def matrix_blocks(report: Report) -> list[Block]:
+    """Lay out what is said about several cases together."""
+    if len(report.cases) < 2:
+        return []
+    return without_empty(block for section in MATRIX_SECTIONS for block in section(report))
+
+
+def standalone_cases(report: Report) -> list[Case]:
+    """Lay out each case with all of its findings, for a format that shows cases apart from each other.
+
+    If the check went wrong outside its cases, one more case says so. Otherwise a check that ended early would read
+    as a pass of the cases that it finished.
+    """
+    cases = [_case(report, number, case) for number, case in numbered(report)]
+    is_broken = bool(report.problems) or not cases
+    only_passes = all(case.verdict == Verdict.PASS for case in report.cases)
+    if is_broken or (only_passes and report.verdict != Verdict.PASS):
+        headline = Headline(Verdict.ERROR if is_broken else report.verdict, report.summary)
+        cases.append(Case(0, "the whole check", headline, without_empty(findings.problems(report.problems))))
+    return cases
+
+
+def _headline(report: Report) -> Headline:
+    return Headline(report.verdict, report.summary, against.answer(report.cases), scope.of_report(report))
+
+
+def _case_blocks(report: Report, case: CaseReport) -> list[Block]:
+    return without_empty(block for section in CASE_SECTIONS for block in section(report, case))
+
+
+def _case(report: Report, number: int, case: CaseReport) -> Case:
+    headline = Headline(case.verdict, case.summary, against.answer([case]), scope.of_case(report, case))
+    return Case(number, case.name, headline, _case_blocks(report, case), sum(run.seconds for run in case.runs))
+
+
+def _folded_cases(report: Report) -> Iterator[Block]:
+    """Yield the cases of a matrix, worst first. If many need no attention, they share one more fold."""
+    shown_above = set(findings.grouped(report))
+    others = []
+    for place, (number, case) in enumerate(worst_first(report)):
+        block = _case(report, number, replace(case, findings=()))
+        # Of many cases, one with nothing to add is only a row of the table on a terminal.
+        adds_something = case.problems or case.switches or case.op_times or recipe.own_recipe(report, case)
+        is_notable = needs_attention(case) or adds_something or len(report.cases) <= FEW_CASES
+        # Findings are shown above. A problem's log, or how a pass differs from its base, is only in here.
+        holds_the_cause = needs_attention(case) and (bool(case.problems) or case.verdict == Verdict.PASS)
+        block = replace(
+            block,
+            blocks=[*findings.remaining(case, shown_above), *block.blocks],
+            is_open=holds_the_cause and place < MAX_OPEN_CASES,
+            priority=Priority.NORMAL if is_notable else Priority.LOW,
+        )
+        if needs_attention(case) and place < FEW_CASES:
+            yield block
+        else:
+            others.append(block)
+    if len(others) > MAX_OPEN_CASES:
+        yield Details("Case details", others, priority=Priority.NORMAL)
+    else:
+        yield from others
+
+
+def _footer(report: Report) -> Footer:
+    checked: list[str | Name] = [Name(report.name, ".")]
+    if report.commit:
+        checked = [Name(report.name), "at", Name(report.commit[:12], ".")]
+    return Footer(["gpu-repro", Name(report.tool_version), "checked", *checked, "To repeat it:", Name(report.command)])

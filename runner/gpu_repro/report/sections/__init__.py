@@ -1,0 +1,1 @@
+"""What the report says, one file for each topic. A section is a function that yields blocks: see `layout.py`."""

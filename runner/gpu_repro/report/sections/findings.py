@@ -1,0 +1,67 @@
+"""Findings about the script with their fixes, and problems with the check itself."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from gpu_repro.model.finding import Finding, Problem
+from gpu_repro.model.report import CaseReport, Report
+from gpu_repro.report.blocks import Block, Callout, Code, Location, Paragraph, Priority
+from gpu_repro.report.case_order import case_list, worst_first
+from gpu_repro.report.formatting import joined
+
+MAX_URGENT_PROBLEMS = 3  # under a size limit, the logs of more would crowd out the findings
+
+
+def of_case(report: Report, case: CaseReport) -> Iterator[Block]:
+    yield from problems(case.problems)
+    yield from map(_callout, case.findings)
+
+
+def of_matrix(report: Report) -> Iterator[Block]:
+    """Yield each finding once, with the cases that have it."""
+    for finding, numbers in grouped(report).items():
+        yield _callout(replace(finding, evidence=(f"In {case_list(numbers)}.", *finding.evidence)))
+
+
+def remaining(case: CaseReport, shown_above: Collection[Finding]) -> Iterator[Block]:
+    """Name a case's findings that `of_matrix` has shown, and yield those that it showed in another case's words."""
+    if codes := dict.fromkeys(finding.code for finding in case.findings if finding in shown_above):
+        yield Paragraph([f"Its findings above: {', '.join(codes)}."], priority=Priority.LOW)
+    for finding in case.findings:
+        if finding not in shown_above:
+            yield replace(_callout(finding), priority=Priority.LOW)
+
+
+def grouped(report: Report) -> dict[Finding, list[int]]:
+    """Map one finding for each code and line to the numbers of its cases. The most severe come first."""
+    first_seen: dict[object, Finding] = {}
+    numbers: dict[Finding, set[int]] = {}
+    for number, case in worst_first(report):
+        for finding in case.findings:
+            # A fix that was confirmed in one case says nothing about another.
+            is_confirmed = bool(finding.fix and finding.fix.confirmed_by)
+            key = (finding.severity, finding.code, finding.op, finding.file, finding.line, is_confirmed)
+            first = first_seen.setdefault(key, finding)
+            numbers.setdefault(first, set()).add(number)
+    return {finding: sorted(numbers[finding]) for finding in sorted(numbers, key=lambda one: one.severity.rank)}
+
+
+def problems(listed: Sequence[Problem]) -> Iterator[Block]:
+    """Yield each problem. Lines of its message after the first are quoted output, and go with its log."""
+    for place, problem in enumerate(listed):
+        message, _, quoted = problem.message.partition("\n")
+        blocks: list[Block] = [Code(joined("\n", [quoted, problem.log]), is_log=True), Paragraph([problem.advice])]
+        priority = Priority.HIGH if place < MAX_URGENT_PROBLEMS else Priority.NORMAL
+        yield Callout(problem.severity, message, blocks, priority=priority)
+
+
+def _callout(finding: Finding) -> Callout:
+    """Show a finding with its fix, or with the reason why the spec allows it."""
+    remedy: list[Block] = []
+    if finding.allowed:
+        remedy = [Paragraph([finding.allowed], lead="allowed")]
+    elif fix := finding.fix:
+        lead = f"fix, confirmed by {fix.confirmed_by} identical runs" if fix.confirmed_by else "next step"
+        remedy = [Paragraph([fix.advice], lead), Code("\n".join(fix.lines), fix.language)]
+    location = Location(finding.file, finding.line, finding.source, finding.module) if finding.file else None
+    return Callout(finding.severity, finding.message, remedy, finding.code, location, finding.evidence)
