@@ -7,7 +7,7 @@ import pytest
 from gpu_repro.model.enums import DECIDING_MODES
 from gpu_repro.plan.request import Request
 from gpu_repro.report.build import build_report
-from gpu_repro.report.markdown import render_markdown
+from gpu_repro.report.render.markdown import render_markdown
 from helpers import judge
 
 SEEDED_WEIGHTS = """

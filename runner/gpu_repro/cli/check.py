@@ -15,7 +15,7 @@ from gpu_repro.pipeline.run_check import Options, run_check
 from gpu_repro.plan import shards
 from gpu_repro.report import output_folder
 from gpu_repro.report.build import unchecked
-from gpu_repro.report.terminal import print_report
+from gpu_repro.report.render.terminal import print_report
 from gpu_repro.spec.load import name_in
 from gpu_repro.util.progress import SteadyConsole
 from gpu_repro.util.text import printable

@@ -8,7 +8,7 @@ from gpu_repro.model.finding import Problem
 from gpu_repro.report import output_folder
 from gpu_repro.report.json_file import read_report
 from gpu_repro.report.merge_shards import merge
-from gpu_repro.report.terminal import print_report
+from gpu_repro.report.render.terminal import print_report
 from gpu_repro.util.progress import SteadyConsole
 
 SUMMARY = "Render stored results again. Several folders are shards to merge."

@@ -5,14 +5,17 @@ import io
 from dataclasses import replace
 
 import pytest
+from rich.cells import cell_len
 from rich.console import Console
 
 import reports
 from gpu_repro.model import finding, report
+from gpu_repro.model.enums import Agreement, Verdict
+from gpu_repro.model.finding import Fix, Language
 from gpu_repro.model.report import BaseReport, CaseReport, Cost, MetricChange, MetricReport, ModeReport
 from gpu_repro.report.json_file import read_report, to_json
-from gpu_repro.report.markdown import render_markdown
-from gpu_repro.report.terminal import print_report
+from gpu_repro.report.render.markdown import render_markdown
+from gpu_repro.report.render.terminal import print_report
 from gpu_repro.util.json_schema import load_schema
 from reports import timed
 
@@ -23,8 +26,8 @@ MODES = {
 }
 
 
-def terminal(report):
-    print_report(report, Console(file=(file := io.StringIO())))
+def terminal(report, width=80):
+    print_report(report, Console(file=(file := io.StringIO()), width=width))
     return file.getvalue()
 
 
@@ -33,8 +36,10 @@ def show(request):
     return lambda *cases, **changes: request.param(reports.report(cases=cases, **changes)).replace("\\", "")
 
 
-def clean(name="default", **changes):
-    return replace(CaseReport(name, "pass", "Reproducible.", 50, modes=MODES, recipe=reports.recipe()), **changes)
+def clean(name="default", verdict="pass", **changes):
+    return replace(
+        CaseReport(name, Verdict(verdict), "Reproducible.", 50, modes=MODES, recipe=reports.recipe()), **changes
+    )
 
 
 def test_the_schema_describes_every_field(tmp_path):
@@ -48,15 +53,15 @@ def test_the_schema_describes_every_field(tmp_path):
 
 def test_a_clean_pass_is_a_few_lines_without_a_recipe():
     text = terminal(reports.report(cases=(clean(modes=MODES | {"as-written": timed(10.0)}),)))
-    assert len(text.splitlines()) == 10 and "recipe" not in text
-    assert "lean:          99 steps/s, 3,168 samples/s, 2 GiB, 4.2 J/step, 412 W, 1,980 MHz, SMs 61%" in text
+    assert len(text.splitlines()) == 11 and "recipe" not in text
+    assert "lean:            99 steps/s, 3,168 samples/s, 2 GiB, 4.2 J/step, 412 W, 1,980 MHz, SMs 61%" in text
 
 
 @pytest.mark.parametrize("count", [1, 3])
 def test_the_recipe_is_given_once(show, count):
     text = show(*[clean(replacements=("aten::cumsum",))] * count)
     assert text.count("gpu-repro exec") == text.count("recipe.json") == text.count("export ") == 1
-    assert "stood in for aten::cumsum" in text and ("+1% (-1 to 3), lean" in text) == (count > 1)
+    assert "replaced aten::cumsum" in text and ("+1% (-1 to 3), lean" in text) == (count > 1)
 
 
 def test_a_check_that_writes_no_recipe_file_names_none(show):
@@ -70,15 +75,15 @@ def test_inconclusive_replaces_the_number(show):
     assert "inconclusive: too noisy" in text and "+50%" not in text
     assert "-4.1% (-4.3 to -3.9)" in show(clean(modes={"lean": timed(10.0, Cost(0.959, 0.957, 0.961))}))
     assert "+50% (-10 to 150)" in show(clean(modes={"lean": timed(10.0, wide)}))
-    assert "inconclusive" in show(clean(modes={"lean": ModeReport("bitwise", step_ms=10.0, cost=wide)}))
+    assert "inconclusive" in show(clean(modes={"lean": ModeReport(Agreement.BITWISE, step_ms=10.0, cost=wide)}))
 
 
 def test_a_case_without_steps_says_what_was_compared(show):
-    modes = {"deterministic": ModeReport("bitwise", metrics={"f1": MetricReport(0.0, 0.7, None, 0)})}
+    modes = {"deterministic": ModeReport(Agreement.BITWISE, metrics={"f1": MetricReport(0.0, 0.7, None, 0)})}
     text = show(clean(steps_compared=0, modes=modes, files_compared=("model.npz",)))
     assert "compared only by 1 metric (f1) and 1 file (model.npz)" in text and "Too few steps" not in text
     assert "only by" not in show(
-        clean(verdict="fail", steps_compared=0, modes={"deterministic": ModeReport("refused")})
+        clean(verdict="fail", steps_compared=0, modes={"deterministic": ModeReport(Agreement.REFUSED)})
     )
 
 
@@ -97,10 +102,13 @@ def test_each_precision_is_set_against_the_widest_with_the_same_other_values(sho
 @pytest.mark.parametrize(
     ("fields", "answer"),
     [
-        (("bitwise",), "Bit-identical to the base (main, ccccccc)."),
-        (("diverged", 3, "the loss"), "Differs from the base (main, ccccccc) from step 3, in the loss."),
-        (("within-tolerance", 3, "the loss"), "in the loss, within tolerance."),
-        (("inconclusive", None, None, "it crashed"), "Inconclusive against the base (main, ccccccc): it crashed."),
+        ((Agreement.BITWISE,), "Bit-identical to the base (main, ccccccc)."),
+        ((Agreement.DIVERGED, 3, "the loss"), "Differs from the base (main, ccccccc) from step 3, in the loss."),
+        ((Agreement.WITHIN_TOLERANCE, 3, "the loss"), "in the loss, within tolerance."),
+        (
+            (Agreement.INCONCLUSIVE, None, None, "it crashed"),
+            "Inconclusive against the base (main, ccccccc): it crashed.",
+        ),
     ],
 )
 def test_the_first_lines_say_whether_the_numbers_changed(show, fields, answer):
@@ -113,9 +121,54 @@ def test_the_first_lines_say_whether_the_numbers_changed(show, fields, answer):
 
 def test_changes_are_set_against_seed_noise_and_counted_over_cases(show):
     metrics = {"a": MetricChange(0.7, 0.8, 0.02, True), "b": MetricChange(1, 1.1, 0.5, False), "c": MetricChange(1, 2)}
-    same, moved = BaseReport("c" * 40, "c" * 40, "bitwise"), BaseReport("c" * 40, "c" * 40, "diverged", metrics=metrics)
+    same = BaseReport("c" * 40, "c" * 40, Agreement.BITWISE)
+    moved = replace(same, agreement=Agreement.DIVERGED, metrics=metrics)
     text = show(clean(base=same), clean(base=moved), clean())
     assert (
         "(ccccccc): 1 case with different numbers, 1 case bit-identical, 1 not compared. Beyond seed noise: a." in text
     )
     assert all(words in text for words in ("beyond it (+/- 0.02)", "within it (+/- 0.5)", "too few seeds"))
+
+
+def with_gaps(gaps):
+    metrics = {name: MetricReport(gap, None, None, 50) for name, gap in gaps.items()}
+    return clean(modes={"as-written": timed(10.0, metrics=metrics)})
+
+
+def test_the_terminal_accounts_for_metrics_that_have_no_column():
+    gaps = {f"same{n}": 0.0 for n in range(30)} | {f"differs{n}": 0.25 + n for n in range(6)}
+    text = terminal(reports.report(cases=(with_gaps(gaps),)))
+    assert all(f"differs{n}" in text for n in range(6)) and "5.2" in text
+    assert "No run-to-run gap in 30 more metrics: same0, same1, same2 and 27 more." in text
+
+
+def test_the_terminal_says_that_more_metrics_have_a_spread_over_seeds():
+    seeds = reports.gpu_report().cases[0].over_seeds
+    many = replace(seeds, metrics={f"m{n}": seeds.metrics["loss"] for n in range(7)})
+    text = terminal(reports.report(cases=(clean(over_seeds=many),)))
+    assert text.count(" over seeds: ") == 4 and "over seeds of 3 more metrics" in text
+
+
+def test_terminal_columns_line_up_and_keep_all_their_text():
+    names = ["学習率=大きい", "[bold]x[/bold] :smile:", "long " * 100 + "end"]
+    text = terminal(reports.report(cases=tuple(map(clean, names))), width=30)
+    rows = [line for line in text.splitlines() if line.startswith(("1 ", "2 ", "3 "))]
+    assert all(name in row for name, row in zip(names, rows, strict=True))
+    assert len({cell_len(row.partition("pass")[0]) for row in rows}) == 1
+
+
+def test_a_large_matrix_ends_on_a_terminal_with_its_verdicts():
+    cases = [clean(f"n={n}", "fail" if n == 7 else "pass") for n in range(1, 21)]
+    text = terminal(reports.report("fail", cases=tuple(cases)))
+    assert text.count("agreement") == 1 and text.index("FAIL  n=7") < text.index("verdict")
+    assert all(f" n={n} " in text for n in range(1, 21))
+    assert text.split("\n\n")[-1].startswith("FAIL  A summary.")
+
+
+@pytest.mark.parametrize(
+    ("language", "fence"),
+    [(Language.YAML, "yaml"), (Language.PYTHON, "python"), (Language.SHELL, "sh"), (None, "text")],
+)
+def test_a_fix_is_fenced_in_its_own_language_whatever_its_text(language, fence):
+    findings = (reports.finding(fix=Fix("Paste this:", ("export A=1",), language=language)),)
+    assert f"```{fence}\nexport A=1\n```" in render_markdown(reports.report(cases=(clean(findings=findings),)))
