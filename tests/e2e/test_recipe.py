@@ -14,7 +14,7 @@ REPORTING = """
 import os, sys, torch
 torch.use_deterministic_algorithms(False)
 torch.backends.cudnn.benchmark = True
-watched = "_gpu_repro_probe.observer" in sys.modules
+watched = "_gpu_repro_probe.steps.observer" in sys.modules
 strict = torch.are_deterministic_algorithms_enabled()
 print(strict, torch.backends.cudnn.benchmark, os.environ["PYTHONHASHSEED"], watched)
 print(torch.utils.deterministic.fill_uninitialized_memory, os.environ.get("CUBLAS_WORKSPACE_CONFIG"))

@@ -14,6 +14,7 @@ import pytest
 from gpu_repro.errors import UserError
 from gpu_repro.execute.workspace import project_copy as projects
 from gpu_repro.execute.workspace.scratch import remove_tree
+from gpu_repro.recording.manifest import Exit
 from gpu_repro.recording.process_record import read_processes
 from gpu_repro.spec.load import Overrides, load_spec
 from helpers import TRAINING
@@ -108,7 +109,7 @@ def test_a_timeout_ends_even_a_process_that_left_the_group(project):
 def test_a_killed_script_is_an_error_and_so_is_a_cut_record(project):
     result = project.run(TRAINING + "import os\nos.kill(os.getpid(), 9)")
     assert "killed by SIGKILL" in result.failure.message
-    assert "did not finish" in replace(result, exit_code=0).failure.message
+    assert "did not finish" in replace(result, exit=Exit(0)).failure.message
     record = result.trainers[0].path
     record.with_suffix(".bin").write_bytes(b"")
     assert "damaged" in read_processes(record.parent)[0].fault
