@@ -14,7 +14,8 @@ from gpu_repro.recording.artifacts.output_files import read_parts
 from gpu_repro.recording.artifacts.parts import Output, OutputFile
 from gpu_repro.recording.metrics.readings import Reading, files_written, find_metrics, read_metric
 from gpu_repro.recording.run_folder import Recording
-from gpu_repro.recording.written_files import matching, usual_files, written
+from gpu_repro.recording.written_files import matching, written
+from gpu_repro.recording.written_files import well_known_files as usual_files
 from gpu_repro.spec.model import LOSS, Metric, Spec
 from gpu_repro.spec.placeholders import fill
 

@@ -1,59 +1,77 @@
-"""Which files a run wrote, in an order that does not depend on what the run was called."""
+"""Find the files that a run wrote, in an order that does not depend on what the run was called."""
 
 import glob
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from gpu_repro.recording.metrics.sources import is_usual
+from gpu_repro.recording.metrics.sources import is_well_known, stable_file_name
 
-FileState = tuple[int, int, int]
-States = Mapping[Path, FileState]
+FileState = tuple[int, int, int]  # inode, modification time and change time: any write alters one of them
+FileStates = Mapping[Path, FileState]
 
-# Dates, times, process ids and random ids, as loggers put them in names.
-STAMP = re.compile(
-    r"(?<=tfevents).*|\d{4}-?\d\d-?\d\d([-_T ]?\d\d[-_:]?\d\d([-_:]?\d\d)?)?|\d\d[-:]\d\d[-:]\d\d|\d{10,}|"
-    r"(?<![a-z0-9])(?=\d*[a-f])[0-9a-f]{8,}(-[0-9a-f]{4,})*"
+# What loggers put in a file's name to make it unique.
+RUN_SPECIFIC = re.compile(
+    r"""
+      \d{4}-?\d\d-?\d\d([-_T ]?\d\d[-_:]?\d\d([-_:]?\d\d)?)?     # a date, with or without a time
+    | \d\d[-:]\d\d[-:]\d\d                                       # a time
+    | \d{10,}                                                    # a Unix time
+    | (?<![a-z0-9])(?=\d*[a-f])[0-9a-f]{8,}(-[0-9a-f]{4,})*      # a hash or a UUID
+    """,
+    re.VERBOSE,
 )
-SKIPPED = {".git", "__pycache__", "node_modules", "site-packages"}
+SKIPPED_FOLDERS = {".git", "__pycache__", "node_modules", "site-packages"}
 
 
-def matching(pattern: str, cwd: Path) -> States:
-    """The files that a glob names, and those in the folders that it names. Brackets are plain text."""
+def matching(pattern: str, cwd: Path) -> FileStates:
+    """Return the state of the files that a glob names, and of those in the folders that it names.
+
+    Brackets in the glob are plain text.
+    """
     try:
-        matches = [cwd / name for name in glob.glob(pattern.replace("[", "[[]"), root_dir=cwd, recursive=True)]
+        names = glob.glob(pattern.replace("[", "[[]"), root_dir=cwd, recursive=True)
     except ValueError:  # a null character
         return {}
-    return _states(path for match in matches for path in (_files_under(match) if match.is_dir() else [match]))
+    paths: list[Path] = []
+    for name in names:
+        path = cwd / name
+        paths += _files_under(path) if path.is_dir() else [path]
+    return _states(paths)
 
 
-def usual_files(folders: Iterable[Path]) -> States:
-    return _states(path for folder in folders for path in _files_under(folder, only_usual=True))
+def well_known_files(folders: Iterable[Path]) -> FileStates:
+    """Return the state of the metric files under these folders that are read without an entry in the spec."""
+    return _states(path for folder in folders for path in _files_under(folder, is_well_known))
 
 
-def written(now: States, before: States) -> list[Path]:
-    return sorted((path for path, state in now.items() if state != before.get(path)), key=lambda p: (order_of(p), p))
+def written(now: FileStates, before: FileStates) -> list[Path]:
+    """Return the files that are new or changed since `before`, sorted by `path_sort_key`."""
+    changed = [path for path, state in now.items() if state != before.get(path)]
+    return sorted(changed, key=lambda path: (path_sort_key(path), path))
 
 
-def order_of(path: Path) -> list[str]:
-    """version_2 comes before version_10, and names that differ only in a stamp are equal."""
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), STAMP.sub("", part)) for part in path.parts]
+def path_sort_key(path: Path) -> list[str]:
+    """Return a key that puts version_2 before version_10, and ignores the dates and ids in a path."""
+    stable_parts = [RUN_SPECIFIC.sub("", stable_file_name(part)) for part in path.parts]
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), part) for part in stable_parts]
 
 
-def _files_under(folder: Path, only_usual: bool = False) -> Iterator[Path]:
+def _files_under(folder: Path, wanted: Callable[[str], bool] = lambda name: True) -> Iterator[Path]:
+    """Yield the files at any depth in a folder whose names are wanted."""
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name not in SKIPPED]
-        yield from (Path(parent, name) for name in names if not only_usual or is_usual(name))
+        folders[:] = [name for name in folders if name not in SKIPPED_FOLDERS]
+        yield from (Path(parent, name) for name in names if wanted(name))
 
 
-def _states(paths: Iterable[Path]) -> States:
+def _states(paths: Iterable[Path]) -> FileStates:
+    """Return the state of each path that is a regular file."""
     states = {}
     for path in paths:
         try:
             status = path.stat()
-        except OSError:  # a link that leads nowhere
+        except OSError:  # a broken link
             continue
         if stat.S_ISREG(status.st_mode):
             states[path] = status.st_ino, status.st_mtime_ns, status.st_ctime_ns

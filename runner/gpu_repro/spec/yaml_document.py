@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from gpu_repro.errors import UserError
-from gpu_repro.util.text_files import encoding_of
+from gpu_repro.util.text_files import unicode_encoding
 
 KeyPath = tuple[str | int, ...]
 
@@ -74,7 +74,7 @@ def read_document(path: Path) -> Document:
     if len(raw) > MAX_BYTES:
         raise UserError(f"{path} is larger than 1 MiB.", "Check that this is the spec.")
     try:
-        text = raw.decode(encoding_of(raw))
+        text = raw.decode(unicode_encoding(raw))
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
     return _Builder(str(path)).build(_compose(text, path))

@@ -1,6 +1,7 @@
-"""Text files, in whichever encoding they were saved."""
+"""Open users' text files, which may be UTF-8, UTF-16, UTF-32 or Windows-1252."""
 
 import codecs
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
@@ -8,41 +9,50 @@ from typing import TextIO
 from gpu_repro.errors import Unreadable
 
 MAX_LINE = 1 << 20
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+HEAD_BYTES = 1 << 16  # files are streamed, so their start decides the encoding
+SAMPLE_LENGTH = 4096
+ENCODINGS_WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")
 
 
-def encoding_of(head: bytes) -> str:
-    if marked := next((name for mark, name in MARKS.items() if head.startswith(mark)), None):
-        return marked
-    even, odd = head[:4096:2].count(0), head[1:4096:2].count(0)
-    if max(even, odd) > len(head[:4096]) / 8 > 4 * min(even, odd):  # UTF-16 without its mark
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8-sig"
+def unicode_encoding(head: bytes) -> str:
+    """Return the Unicode encoding of text that starts with `head`. Only UTF-8 without a BOM is called "utf-8".
+
+    This is not left to charset-normalizer, which judges by how much a text looks like prose. It takes some valid UTF-8
+    for Windows-1252, swaps the byte order of some UTF-16, and rules an encoding out for one damaged character.
+    """
+    encoding = json.detect_encoding(head)
+    if encoding in ENCODINGS_WITH_BOM:
+        return encoding
+    # UTF-16 without a BOM has a zero in every other byte. `json` looks only at the first character, which in a table
+    # or a log need not be ASCII.
+    sample = head[:SAMPLE_LENGTH]
+    even_zeros, odd_zeros = sample[0::2].count(0), sample[1::2].count(0)
+    if max(even_zeros, odd_zeros) > len(sample) / 8 > 4 * min(even_zeros, odd_zeros):
+        return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
+    return "utf-8"
 
 
 def open_text(path: Path) -> TextIO:
+    """Open a text file for streaming. A byte that cannot be decoded becomes U+FFFD, and the rest is still read."""
     with path.open("rb") as file:
-        head = file.read(1 << 16)
-    encoding = encoding_of(head)
-    if encoding == "utf-8-sig" and not _is_utf8(head):
-        encoding = "cp1252"  # the usual one; digits are the same in all the others
+        head = file.read(HEAD_BYTES)
+    encoding = unicode_encoding(head)
+    if encoding == "utf-8":
+        try:
+            codecs.getincrementaldecoder("utf-8")().decode(head)  # incremental: `head` may end inside a character
+        except UnicodeDecodeError:
+            encoding = "cp1252"  # the most common code page; digits are the same in all the others
     return path.open(encoding=encoding, errors="replace")
 
 
-def _is_utf8(head: bytes) -> bool:
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return head.startswith(codecs.BOM_UTF8)
-    return True
+def leading_text(path: Path) -> str:
+    """Return the start of a text file, without leading whitespace. It is empty for a blank file."""
+    with open_text(path) as file:
+        return file.read(SAMPLE_LENGTH).lstrip()
 
 
 def lines_of(file: TextIO) -> Iterator[str]:
+    """Yield a file's lines. A line beyond MAX_LINE raises Unreadable, so that memory stays bounded."""
     while line := file.readline(MAX_LINE + 1):
         if len(line) > MAX_LINE:
             raise Unreadable(f"has a line of more than {MAX_LINE >> 20} MiB")

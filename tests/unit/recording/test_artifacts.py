@@ -118,7 +118,7 @@ def test_a_large_checkpoint_takes_little_memory_and_no_framework(runs):
     script = f"""
 import pathlib, re, sys
 from gpu_repro.recording.artifacts.output_files import read_parts
-import gpu_repro.cli.main, gpu_repro.pipeline, gpu_repro.recording.metrics.tensorboard
+import gpu_repro.cli.main, gpu_repro.pipeline, gpu_repro.recording.metrics.sources.tensorboard
 (part,) = read_parts(pathlib.Path({str(runs / "big.pt")!r}), pathlib.Path("/run"))
 peak = int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) >> 10
 print(part.name, peak < 100, sorted({{"torch", "numpy", "tensorflow", "jax"}} & set(sys.modules)))

@@ -20,7 +20,7 @@ from gpu_repro.model.metric_names import is_result
 from gpu_repro.recording.metrics import log_patterns
 from gpu_repro.recording.metrics.numbers import read_number
 from gpu_repro.recording.metrics.readings import find_metrics, read_metric
-from gpu_repro.recording.written_files import usual_files, written
+from gpu_repro.recording.written_files import well_known_files, written
 from gpu_repro.spec.model import Metric
 
 
@@ -32,13 +32,13 @@ def read(tmp_path):
         for name, content in {"log": "", **files}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_metric(Metric("f1", **entry), tmp_path / "log", tmp_path, None, usual_in(tmp_path))
+        return read_metric(Metric("f1", **entry), tmp_path / "log", tmp_path, None, well_known_in(tmp_path))
 
     return read
 
 
-def usual_in(folder):
-    return written(usual_files([folder]), {})
+def well_known_in(folder):
+    return written(well_known_files([folder]), {})
 
 
 def curves(reading):
@@ -73,7 +73,7 @@ def test_no_number_is_cut_where_a_long_log_is(read, end):
 
 
 def test_a_pattern_that_would_never_end_is_stopped_in_any_thread(read, monkeypatch):
-    monkeypatch.setattr(log_patterns, "SECONDS", 0.2)
+    monkeypatch.setattr(log_patterns, "TIMEOUT_SECONDS", 0.2)
     began = time.process_time()
     with ThreadPoolExecutor() as pool:
         reading = pool.submit(read, {"log": "a" * 60 + "!"}, pattern=r"^((?:a|aa|a)+)$").result()
@@ -202,8 +202,8 @@ def write_events(folder, values, suffix=""):
 def test_tensorboard_events(read, tmp_path):
     write_events(tmp_path / "runs/Dec25", [0.5, 0.0, 0.25])
     assert curves(read({}, file="runs", curve=True)) == curves(read({}, key="val_loss", curve=True)) == [[0.5, 0, 0.25]]
-    assert list(find_metrics(usual_in(tmp_path))) == ["f1", "val/loss"]
-    (path,) = usual_in(tmp_path)
+    assert list(find_metrics(well_known_in(tmp_path))) == ["f1", "val/loss"]
+    (path,) = well_known_in(tmp_path)
     path.write_bytes(path.read_bytes()[:-3])
     assert "cut short" in read({}, file="runs").missing
 

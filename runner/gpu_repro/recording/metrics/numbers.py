@@ -1,4 +1,4 @@
-"""Numbers as scripts and spreadsheets write them."""
+"""Parse numbers as scripts and spreadsheets write them."""
 
 import re
 import unicodedata
@@ -6,32 +6,38 @@ import unicodedata
 from gpu_repro.errors import Unreadable
 
 MAX_LENGTH = 200
-WRAPPED = re.compile(r"[\w.]*(?:tensor|array|float\d*)\(\[?([^,()\[\]]+)\]?(?:, .*)?\)", re.IGNORECASE)
-GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})+(?:[{}]\d+)?"
-SPACED, ENGLISH, CONTINENTAL = (re.compile(GROUPED.format(*marks)) for marks in (("' ", ".,"), ",.", ".,"))
-AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# tensor(0.5, device='cuda:0'), np.float32(0.5), array([0.5])
+SCALAR_REPR = re.compile(r"[\w.]*(?:tensor|array|float\d*)\(\[?([^,()\[\]]+)\]?(?:, .*)?\)", re.IGNORECASE)
+SPACE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[' ]\d{3})+(?:[.,]\d+)?")  # 1 234,5 or 1'234.5
+COMMA_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")  # 1,234.5
+POINT_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?")  # 1.234,5
+AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,234
 
 
 def read_number(value: object, decimal_comma: bool = False) -> float:
-    """A percentage keeps its scale: "93.5%" is 93.5. `decimal_comma` says how to take "1,234"."""
+    """Return the number that `value` stands for, or raise Unreadable.
+
+    A percentage keeps its scale: "93.5%" is 93.5. "1,234" is 1.234 with `decimal_comma`, and an error without.
+    """
     if isinstance(value, bool) or not isinstance(value, int | float | str):
-        raise Unreadable(f"is {_shown(value)}, not a number")
+        raise Unreadable(f"is {_describe(value)}, not a number")
     try:
         return float(value)
     except OverflowError:
         raise Unreadable("is too large a number") from None
     except ValueError:
-        text = _bare(str(value))
+        text = _unwrap(str(value))
     if AMBIGUOUS.fullmatch(text) and not decimal_comma:
         either = f"{text.replace(',', '')} or {text.replace(',', '.')}"
         raise Unreadable(f"is {text!r}, which may be {either}; write it without the comma")
     try:
-        return float(_with_point(text))
+        return float(_normalize_separators(text))
     except ValueError:
-        raise Unreadable(f"is {_shown(value)}, not a number") from None
+        raise Unreadable(f"is {_describe(value)}, not a number") from None
 
 
 def is_number(value: object) -> bool:
+    """Return whether `value` is a number in any of the forms that `read_number` takes."""
     try:
         read_number(value, decimal_comma=True)
     except Unreadable:
@@ -39,28 +45,33 @@ def is_number(value: object) -> bool:
     return True
 
 
-def _bare(text: str) -> str:
+def _unwrap(text: str) -> str:
+    """Remove what surrounds a number: quotes, brackets, punctuation, a percent sign or `tensor(...)`."""
     if len(text) > MAX_LENGTH:
         return ""
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")
     # A pattern such as (\S+) also takes the quotes around a number, and the punctuation after it.
     text = text.strip().rstrip(".,;}").strip("'\" ")
-    if wrapped := WRAPPED.fullmatch(text):
-        return wrapped[1]
+    if scalar := SCALAR_REPR.fullmatch(text):
+        return scalar[1]
     if text.startswith("(") and text.endswith(")"):
-        return text  # a negative amount to a spreadsheet, and a positive one to a script
+        return text  # left to fail: it is negative to a spreadsheet, and positive to a script
     return text.lstrip("[").rstrip(")]%.,; ")
 
 
-def _with_point(text: str) -> str:
-    if SPACED.fullmatch(text):
+def _normalize_separators(text: str) -> str:
+    """Remove thousands separators, and turn a decimal comma into a point."""
+    if SPACE_GROUPED.fullmatch(text):
         text = re.sub("[' ]", "", text)
-    elif ENGLISH.fullmatch(text) and not AMBIGUOUS.fullmatch(text):
+    elif COMMA_GROUPED.fullmatch(text) and not AMBIGUOUS.fullmatch(text):
         text = text.replace(",", "")
-    elif CONTINENTAL.fullmatch(text) and ("," in text or text.count(".") > 1):
+    elif POINT_GROUPED.fullmatch(text) and ("," in text or text.count(".") > 1):
         text = text.replace(".", "")
     return text.replace(",", ".")
 
 
-def _shown(value: object) -> str:
-    return repr(value[:40]) if isinstance(value, str) else "null" if value is None else str(value).lower()[:40]
+def _describe(value: object) -> str:
+    """Return a value for an error message, shortened, and spelt as in JSON."""
+    if isinstance(value, str):
+        return repr(value[:40])
+    return "null" if value is None else str(value).lower()[:40]
