@@ -3,6 +3,8 @@
 import csv
 import json
 import math
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,9 +19,11 @@ from tensorboardX.summary import scalar, text
 
 from gpu_repro.errors import Unreadable
 from gpu_repro.model.metric_names import is_result
-from gpu_repro.recording.metrics import log_patterns
+from gpu_repro.recording.artifacts.output_files import read_parts
+from gpu_repro.recording.metrics import log_patterns, sources
 from gpu_repro.recording.metrics.numbers import read_number
 from gpu_repro.recording.metrics.readings import find_metrics, read_metric
+from gpu_repro.recording.metrics.sources import json_files
 from gpu_repro.recording.written_files import well_known_files, written
 from gpu_repro.spec.model import Metric
 
@@ -144,6 +148,9 @@ def test_a_json_file_gives_its_key_or_says_why_not(read, content, value, missing
         'sep=,\n"step", "f1"\n"1", "0,5"\nstep,f1\n3,0.75,,\n',
         "\tstep\tf1\n0\t1\t0.5\n1\t3\t.75",
         "f1\n0.5\n0.75\n",
+        'f1\n"0,5"\n"0,75"\n',
+        "Run 3\n\nstep,f1\n1,0.5\n3,0.75\n",
+        "step,f1,loss\n1,0.5,2\n2\n3,0.75\n",
     ],
 )
 def test_tables_as_people_save_them(read, table, encoding):
@@ -206,6 +213,8 @@ def test_tensorboard_events(read, tmp_path):
     (path,) = well_known_in(tmp_path)
     path.write_bytes(path.read_bytes()[:-3])
     assert "cut short" in read({}, file="runs").missing
+    with pytest.raises(Unreadable, match="cut short"):  # as an output too, since its bytes hold clock times
+        read_parts(path, tmp_path)
 
 
 def test_which_rank_got_which_file_name_does_not_matter(read, tmp_path):
@@ -220,6 +229,51 @@ def test_a_glob_compares_every_file_and_reports_the_last(read):
     reading = read(files, file="[x]/version_*/m.json")
     assert (reading.value, curves(reading)) == (10, [[2], [9], [10]])
     assert reading.differs_from(read({"[x]/version_2/m.json": '{"f1": 3}'}, file="**/m.json"))
+
+
+@pytest.mark.parametrize(("name", "text"), [("m.csv", "f1\n0.5\n"), ("m.jsonl", '{"f1": 0.5}\n')])
+def test_files_with_a_bom_may_be_concatenated(read, name, text):
+    assert curves(read({name: text.encode("utf-8-sig") * 2}, file=name, curve=True)) == [[0.5, 0.5]]
+
+
+def test_of_trainers_checkpoints_only_the_last_is_searched(read, tmp_path):
+    log = [{"step": step, "eval_f1": step / 100} for step in (9, 10)]
+    states = {"checkpoint-9/trainer_state.json": log[:1], "checkpoint-10/trainer_state.json": log}
+    read({name: json.dumps({"log_history": history}) for name, history in states.items()})
+    assert curves(find_metrics(well_known_in(tmp_path))["eval_f1"]) == [[0.1]]
+
+
+def test_a_large_json_file_is_read_only_if_it_is_declared(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(json_files, "MAX_UNDECLARED_BYTES", 5)
+    assert read({"results.json": '{"f1": 1}', "metrics.jsonl": '{"acc": 1}'}).value == 1
+    assert list(find_metrics(well_known_in(tmp_path))) == ["acc"]
+
+
+NEW_SOURCE = """
+from gpu_repro.recording.metrics.series import Sample
+from gpu_repro.recording.metrics.sources import MetricSource
+
+SOURCE = MetricSource(
+    well_known_names=r"scores[.]kv",
+    reads=lambda path: path.suffix == ".kv",
+    samples=lambda path: (Sample(*pair.split("=")) for pair in path.read_text().split()),
+)
+"""
+
+
+def test_a_new_source_is_one_module_and_one_line(read, tmp_path, monkeypatch):
+    (tmp_path / "key_value.py").write_text(NEW_SOURCE)
+    monkeypatch.setattr(sources, "__path__", [*sources.__path__, str(tmp_path)])
+    monkeypatch.setattr(sources, "SOURCE_MODULES", ("key_value", *sources.SOURCE_MODULES))
+    monkeypatch.setattr(sources, "all_sources", sources.all_sources.__wrapped__)  # without its cache
+    assert read({"scores.kv": "f1=0.5 acc=1"}).value == 0.5
+    assert list(find_metrics(well_known_in(tmp_path))) == ["f1", "acc"]
+    assert [part.name for part in read_parts(tmp_path / "scores.kv", tmp_path)] == ["f1", "acc"]
+
+
+def test_listing_the_sources_does_not_import_protobuf():
+    script = f"import sys, {sources.__name__} as s; s.all_sources(); print('google.protobuf' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 
 def test_a_pattern_that_never_matches_lists_what_did_appear(read):
