@@ -17,22 +17,29 @@ JSON_VALUE = re.compile(r"""(?<!\S)[^\s'"{]*\{\s*"[^\n']*?\}+(?!\S)""")
 
 @dataclass(frozen=True)
 class Command:
-    """Either `words`, or a `shell` line. Both may still hold placeholders."""
+    """A command to run: either `words`, or a `shell` line. Both may still hold placeholders."""
 
     words: tuple[str, ...] = ()
     shell: str | None = None
-    env: tuple[tuple[str, str], ...] = ()
+    env: tuple[tuple[str, str], ...] = ()  # the NAME=value assignments that came before the words
 
     def with_args(self, args: tuple[str, ...]) -> "Command":
+        """Return this command with more arguments at its end."""
         if self.shell is None:
             return Command(self.words + args, env=self.env)
         return Command(shell=" ".join([self.shell, *map(shlex.quote, args)]))
 
     def argv(self, values: Mapping[str, str]) -> tuple[str, ...]:
+        """Return the argument list to execute, with the placeholders filled from `values`."""
         if self.shell is not None:
             return ("sh", "-ec", fill(self.shell, values, _quote_for_shell))
-        # A placeholder that stands alone and is empty adds no argument: `flag: ["", --amp]`.
-        return tuple(filled for word in self.words if (filled := fill(word, values)) or not word)
+        arguments = []
+        for word in self.words:
+            filled = fill(word, values)
+            # A placeholder that stands alone and is empty adds no argument: `flag: ["", --amp]`.
+            if filled or not word:
+                arguments.append(filled)
+        return tuple(arguments)
 
 
 def split_words(line: str) -> tuple[str, ...]:
@@ -40,18 +47,20 @@ def split_words(line: str) -> tuple[str, ...]:
     line = line.replace("\\\n", " ")
     quoted = [match.span() for match in QUOTED.finditer(line)]
 
-    def protect(match: re.Match[str]) -> str:
+    def quote_json(match: re.Match[str]) -> str:
         inside = any(start < match.start() < end for start, end in quoted)
         return match[0] if inside else shlex.quote(match[0])
 
-    return tuple(shlex.split(JSON_VALUE.sub(protect, line)))
+    return tuple(shlex.split(JSON_VALUE.sub(quote_json, line)))
 
 
 def parse_command(line: str) -> Command:
+    """Split a line into words, or keep it for a shell if it uses shell syntax. Raises ValueError."""
     line = line.replace("\\\n", " ").strip()
     words = list(split_words(line))
-    expandable = QUOTED.sub(lambda match: match[0] if match[0][0] == '"' else "", line)
-    if NEEDS_SHELL.search(QUOTED.sub("", line)) or VARIABLE.search(expandable):
+    unquoted = QUOTED.sub("", line)
+    unquoted_or_double_quoted = QUOTED.sub(lambda match: match[0] if match[0].startswith('"') else "", line)
+    if NEEDS_SHELL.search(unquoted) or VARIABLE.search(unquoted_or_double_quoted):
         return Command(shell=line)
     # Setting these ourselves keeps `PYTHONPATH=src python train.py` from hiding the probe.
     env = []
@@ -64,6 +73,7 @@ def parse_command(line: str) -> Command:
 
 
 def _quote_for_shell(value: str, before: str) -> str:
+    """Escape a value so that a shell takes it literally, inside whichever quote the text `before` it leaves open."""
     open_quote = re.search("['\"]", QUOTED.sub("", before))
     if open_quote is None:
         return shlex.quote(value) if value else ""

@@ -10,16 +10,17 @@ from typing import Any
 
 import yaml
 
-from gpu_repro.errors import UserError, suggest
+from gpu_repro.errors import UserError, closest, suggest
 from gpu_repro.model.codes import CODES, NEVER_ALLOWED
 from gpu_repro.model.enums import Agreement, Mode
+from gpu_repro.notebook.cells import BadNotebook, is_notebook, read_cells
 from gpu_repro.probe.protocol.settings import Seeding
-from gpu_repro.spec.check_references import check_placeholders, check_script
 from gpu_repro.spec.commands import Command, parse_command, split_words
 from gpu_repro.spec.environment import environment_for
 from gpu_repro.spec.matrix import expand_matrix
-from gpu_repro.spec.metrics import metrics_of, tolerances
+from gpu_repro.spec.metrics import metrics_of, tolerances_of
 from gpu_repro.spec.model import LOSS, Allowance, Spec, Tolerance
+from gpu_repro.spec.placeholders import BUILT_IN, check_placeholders, fill, names_in
 from gpu_repro.spec.validate import validate
 from gpu_repro.spec.yaml_document import MAX_BYTES, Document, read_document
 from gpu_repro.util.json_schema import load_schema
@@ -27,12 +28,12 @@ from gpu_repro.util.text_files import open_text
 
 DEFAULT_SPEC = Path("gpu-repro.yml")
 AS_WRITTEN_REPEATS = 3  # without strict mode, two runs agree by luck too often
-SECONDS = {"h": 3600, "m": 60, "s": 1}
+SECONDS_PER_UNIT = {"h": 3600, "m": 60, "s": 1}
 
 
 @dataclass(frozen=True)
 class Overrides:
-    """What the command line says. It wins over the spec."""
+    """The options on the command line that replace, or add to, what the spec says."""
 
     command: tuple[str, ...] = ()
     steps: int | None = None
@@ -52,8 +53,8 @@ def load_spec(path: Path | None, overrides: Overrides) -> Spec:
         validate(document)
     if overrides.command:
         document = _with_command(document, overrides.command)
-    spec = _build(document, Path(os.path.abspath(path)) if path else None)
-    check_script(document, spec)
+    spec = _build_spec(document, Path(os.path.abspath(path)) if path else None)
+    _check_script(document, spec)
     return replace(
         spec,
         steps=overrides.steps or spec.steps,
@@ -65,7 +66,7 @@ def load_spec(path: Path | None, overrides: Overrides) -> Spec:
 
 
 def name_in(path: Path | None) -> str:
-    """The name of a spec that may be invalid, so that its error reaches the right comment."""
+    """Return the name of a spec even if it is invalid, so that its error reaches the right pull-request comment."""
     try:
         name = read_document(find_spec(path)).typed.get(("name",))
     except UserError:
@@ -74,6 +75,7 @@ def name_in(path: Path | None) -> str:
 
 
 def _name_in_broken_yaml(path: Path) -> str | None:
+    """Return the name from a file that does not parse, by parsing its `name:` line alone."""
     try:
         with open_text(path) as file:
             line = re.search(r"^name:.*", file.read(MAX_BYTES), re.MULTILINE)
@@ -83,14 +85,16 @@ def _name_in_broken_yaml(path: Path) -> str | None:
 
 
 def find_spec(path: Path | None) -> Path:
+    """Return the spec that `path` means: the file itself, or the default one in that folder or the current one."""
     if path is not None and not path.is_dir():
         return path
-    usual = (path or Path()) / DEFAULT_SPEC
-    other = usual.with_suffix(".yaml")
-    return other if other.exists() and not usual.exists() else usual
+    with_yml = (path or Path()) / DEFAULT_SPEC
+    with_yaml = with_yml.with_suffix(".yaml")
+    return with_yaml if with_yaml.exists() and not with_yml.exists() else with_yml
 
 
 def _with_command(document: Document, words: Sequence[str]) -> Document:
+    """Return the document with `words` in place of its `script`, `command` and `args`."""
     replaced = ("script", "command", "args")
     data = {key: value for key, value in document.data.items() if key not in replaced}
     return Document(
@@ -102,6 +106,7 @@ def _with_command(document: Document, words: Sequence[str]) -> Document:
 
 
 def _defaults(schema: dict[str, Any]) -> dict[str, Any]:
+    """Return the default of each key that has one in a section of the schema."""
     return {key: entry["default"] for key, entry in schema["properties"].items() if "default" in entry}
 
 
@@ -109,11 +114,13 @@ def _absolute(base: Path, entry: str) -> Path:
     return Path(os.path.abspath(base / os.path.expanduser(entry)))
 
 
-def _build(given: Document, path: Path | None) -> Spec:
+def _build_spec(given: Document, path: Path | None) -> Spec:
+    """Build a spec from a document that fits the schema, checking what the schema cannot express."""
     schema = load_schema("spec")
     document = replace(given, data=_defaults(schema) | given.data)
     data = document.data
-    workdir = Path(os.path.realpath(_absolute(path.parent if path else Path.cwd(), document.text(("workdir",)))))
+    spec_folder = path.parent if path else Path.cwd()
+    workdir = Path(os.path.realpath(_absolute(spec_folder, document.text(("workdir",)))))
     if not os.path.isdir(workdir):
         raise document.error(("workdir",), f"{workdir} is not a folder.", "It is relative to the spec.")
     metrics = metrics_of(document)
@@ -134,20 +141,20 @@ def _build(given: Document, path: Path | None) -> Spec:
         seeds=tuple(int(seed) for seed in data["seeds"]),
         seeding=Seeding(data["seeding"]),
         repeats=AS_WRITTEN_REPEATS if as_written_default else int(data["repeats"]),
-        steps=data["steps"] and int(data["steps"]),
-        timeout=_seconds(document),
+        steps=None if data["steps"] is None else int(data["steps"]),
+        timeout=_timeout_seconds(document),
         device=data["device"],
         gpus_per_run=int(data["gpus_per_run"]) if path else None,
-        tolerance=tolerances(document, [LOSS, *(metric.name for metric in metrics)]),
+        tolerance=tolerances_of(document, [LOSS, *(metric.name for metric in metrics)]),
         metrics=metrics,
         cases=cases,
         environments=tuple(environment_for(document, workdir, case) for case in cases),
         warmup=int(benchmark["warmup"]),
-        max_cost=_share(benchmark.get("max_cost")),
+        max_cost=_fraction(benchmark.get("max_cost")),
         price_switches=benchmark["switches"],
         replacements=data["replacements"],
         base_require=Agreement(required) if (required := data["against"].get("require")) else None,
-        base_max_cost=_share(data["against"].get("max_cost")),
+        base_max_cost=_fraction(data["against"].get("max_cost")),
         require=Mode(data["require"]),
         allow=tuple(_allowance(document, index) for index in range(len(data["allow"]))),
         outputs=_texts(document, "outputs"),
@@ -155,11 +162,13 @@ def _build(given: Document, path: Path | None) -> Spec:
     )
 
 
-def _share(percent: str | None) -> float | None:
+def _fraction(percent: str | None) -> float | None:
+    """Return 0.15 for "15%"."""
     return None if percent is None else float(percent.replace(",", ".").replace("%", "")) / 100
 
 
 def _texts(document: Document, key: str) -> tuple[str, ...]:
+    """Return the value of a key that takes one item or a list, as a tuple of the texts that were typed."""
     value = document.data[key]
     if isinstance(value, list):
         return tuple(document.text((key, index)) for index in range(len(value)))
@@ -167,6 +176,7 @@ def _texts(document: Document, key: str) -> tuple[str, ...]:
 
 
 def _command(document: Document, key: str) -> Command:
+    """Return the value of `command`, `setup` or `args`, each of which is a line or a list of words."""
     if isinstance(document.data[key], list):
         return Command(_texts(document, key))
     try:
@@ -178,6 +188,7 @@ def _command(document: Document, key: str) -> Command:
 
 
 def _run_command(document: Document) -> Command:
+    """Return what each run starts: `script` or `command`, followed by `args`."""
     data = document.data
     if "script" in data and "command" in data:
         raise document.error(("command",), "cannot be given together with `script`.", "Keep one of them.")
@@ -187,18 +198,20 @@ def _run_command(document: Document) -> Command:
     return start.with_args(_command(document, "args").words) if "args" in data else start
 
 
-def _seconds(document: Document) -> float:
+def _timeout_seconds(document: Document) -> float:
+    """Return `timeout`, which is a number of seconds or a duration such as 1h30m."""
     timeout = document.data["timeout"]
     if not isinstance(timeout, str):
         return float(timeout)
     parts = re.findall(r"([0-9.]+) *([hms])", timeout.lower())
-    total = sum(float(amount) * SECONDS[unit] for amount, unit in parts)
+    total = sum(float(amount) * SECONDS_PER_UNIT[unit] for amount, unit in parts)
     if not 0 < total < math.inf:
         raise document.error(("timeout",), "must be more than 0, and finite.", "For example: 20m")
     return total
 
 
 def _allowance(document: Document, index: int) -> Allowance:
+    """Return one entry of `allow`, after checking that it names a finding that may be allowed."""
     path = ("allow", index)
     allowance = Allowance(**{key: document.text((*path, key)) for key in document.value(path)})
     if allowance.finding in NEVER_ALLOWED:
@@ -208,3 +221,32 @@ def _allowance(document: Document, index: int) -> Allowance:
         advice = suggest(allowance.finding, CODES)
         raise document.error((*path, "finding"), f"'{allowance.finding}' is not a finding.", advice)
     return allowance
+
+
+def _check_script(document: Document, spec: Spec) -> None:
+    """Raise a UserError if some case's script does not exist, or is a notebook that cannot be run."""
+    if not spec.is_script or spec.setup is not None:  # setup may be what writes the script
+        return
+    template = spec.command.words[0]
+    if set(names_in(template)) & set(BUILT_IN):  # its name is known only once a run starts
+        return
+    for name in dict.fromkeys(fill(template, case) for case in spec.cases):
+        script = spec.workdir / name
+        if not os.path.isfile(script):
+            near = closest(script.name[:200], _scripts_in(script.parent))
+            advice = f"Did you mean '{near}'?" if near else "It is relative to `workdir`."
+            if " " in name:
+                advice = "Arguments go under `args`, and a whole command line under `command`."
+            raise document.error(("script",), f"there is no file '{name}' in {spec.workdir}.", advice)
+        if is_notebook(name):
+            try:
+                read_cells(str(script))
+            except BadNotebook as error:
+                raise document.error(("script",), f"{name} {error.cause}", error.advice) from None
+
+
+def _scripts_in(folder: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if name.endswith((".py", ".ipynb"))]
+    except OSError:
+        return []

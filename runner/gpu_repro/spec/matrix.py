@@ -8,12 +8,14 @@ from gpu_repro.errors import suggest
 from gpu_repro.spec.placeholders import BUILT_IN, NAME
 from gpu_repro.spec.yaml_document import Document
 
-MAX_CASES, MAX_KEYS = 2000, 100
+MAX_CASES = 2000
+MAX_KEYS = 100
 
 Combination = dict[str, str]
 
 
 def expand_matrix(document: Document) -> list[Combination]:
+    """Return the distinct combinations of the spec's matrix. Without a matrix there is one, which is empty."""
     matrix = document.data.get("matrix", {})
     axes = {
         key: [document.text(("matrix", key, index)) for index in range(len(values))]
@@ -28,7 +30,21 @@ def expand_matrix(document: Document) -> list[Combination]:
     _check_keys(document, axes, include, exclude)
 
     product = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    cases = [case for case in product if case and not any(rule.items() <= case.items() for rule in exclude)]
+    cases = [case for case in product if case and not _is_excluded(case, exclude)]
+    _apply_include(cases, include, axes)
+    if axes and not cases:
+        raise document.error(("matrix", "exclude"), "leaves no case to check.", "Exclude less.")
+    unique = {tuple(sorted(case.items())): case for case in cases}
+    return list(unique.values()) or [{}]
+
+
+def _is_excluded(case: Combination, exclude: list[Combination]) -> bool:
+    """Return whether a case has all the values of some entry of `exclude`."""
+    return any(entry.items() <= case.items() for entry in exclude)
+
+
+def _apply_include(cases: list[Combination], include: list[Combination], axes: dict[str, list[str]]) -> None:
+    """Add each entry's values to the cases that agree with it on the axes. If none does, it becomes a new case."""
     added = []
     for entry in include:
         matching = [case for case in cases if all(case[key] == entry[key] for key in entry if key in axes)]
@@ -36,14 +52,11 @@ def expand_matrix(document: Document) -> list[Combination]:
             case.update(entry)
         if not matching:
             added.append(entry)
-    cases += added
-    if axes and not cases:
-        raise document.error(("matrix", "exclude"), "leaves no case to check.", "Exclude less.")
-    unique = {tuple(sorted(case.items())): case for case in cases}
-    return list(unique.values()) or [{}]
+    cases.extend(added)
 
 
 def _entries(document: Document, section: str) -> list[Combination]:
+    """Return the entries of `include` or `exclude`, with their values as they were typed."""
     return [
         {key: document.text(("matrix", section, index, key)) for key in entry}
         for index, entry in enumerate(document.data.get("matrix", {}).get(section, []))
@@ -53,6 +66,7 @@ def _entries(document: Document, section: str) -> list[Combination]:
 def _check_keys(
     document: Document, axes: dict[str, list[str]], include: list[Combination], exclude: list[Combination]
 ) -> None:
+    """Raise a UserError for a key that cannot be a placeholder, or an `exclude` that can match nothing."""
     for key in itertools.chain(axes, *include):
         if key in BUILT_IN:
             advice = "List seeds under `seeds`." if key == "seed" else "Choose another name."

@@ -1,6 +1,5 @@
 """The spec's `metrics` and `tolerance`."""
 
-import math
 import re
 import warnings
 
@@ -12,19 +11,26 @@ from gpu_repro.spec.model import LOSS, Metric, Tolerance
 from gpu_repro.spec.placeholders import fill, names_in
 from gpu_repro.spec.yaml_document import Document, KeyPath
 
-MAX_REPEATS = 1_000_000  # `regex` writes a counted repeat out in full
-COUNTED = re.compile(r"(\)?)\{(\d+),?\d*\}")
+# `regex` writes a counted repeat out in full when it compiles a pattern, and its timeout covers only matching. A
+# million repeats take 0.5 s and 0.3 GB to compile, and (?:a{2000}){2000} takes 2 s and 1.2 GB.
+MAX_REPEATS = 1_000_000
+COUNTED_REPEAT = re.compile(r"(\)?)\{(\d+),?\d*\}")
 
 
 def metrics_of(document: Document) -> tuple[Metric, ...]:
-    """A tolerance on a result such as eval_f1 declares it too, unless its name looks like a slip for another's."""
-    declared, tolerance = list(document.data["metrics"]), document.data["tolerance"]
-    named = [name for name in tolerance if name != LOSS] if isinstance(tolerance, dict) else []
-    implied = [Metric(name) for name in named if is_result(name) and not closest(name, declared)]
+    """Return the declared metrics.
+
+    A tolerance on a result such as eval_f1 declares it too, unless it looks like a misspelling of a declared name.
+    """
+    declared = list(document.data["metrics"])
+    tolerance = document.data["tolerance"]
+    with_tolerance = [name for name in tolerance if name != LOSS] if isinstance(tolerance, dict) else []
+    implied = [Metric(name) for name in with_tolerance if is_result(name) and not closest(name, declared)]
     return (*(_metric(document, name) for name in declared), *implied)
 
 
 def _metric(document: Document, name: str) -> Metric:
+    """Return one entry of `metrics`, after checking its pattern."""
     path = ("metrics", name)
     given = document.value(path) or {}
     texts = {key: document.text((*path, key)) for key in given if key != "curve"}
@@ -38,8 +44,8 @@ def _metric(document: Document, name: str) -> Metric:
 
 
 def _check_pattern(document: Document, path: KeyPath, pattern: str) -> None:
-    counts = [(bool(group), max(int(count[:10]), 1)) for group, count in COUNTED.findall(pattern)]
-    if math.prod(n for group, n in counts if group) * (sum(n for group, n in counts if not group) or 1) > MAX_REPEATS:
+    """Raise a UserError unless `pattern` is a regular expression with one group, and affordable to compile."""
+    if _estimate_repeats(pattern) > MAX_REPEATS:
         raise document.error(path, f"repeats something more than {MAX_REPEATS:,} times.", "Use + or * instead.")
     try:
         with warnings.catch_warnings():
@@ -54,7 +60,21 @@ def _check_pattern(document: Document, path: KeyPath, pattern: str) -> None:
         raise document.error(path, f"has {groups} groups, not one.", advice)
 
 
-def tolerances(document: Document, metrics: list[str]) -> dict[str, Tolerance]:
+def _estimate_repeats(pattern: str) -> int:
+    """Estimate how many items a pattern has with its counted repeats written out, taking all groups to be nested."""
+    group_factor = 1
+    single_items = 0
+    for follows_group, digits in COUNTED_REPEAT.findall(pattern):
+        count = max(int(digits[:10]), 1)
+        if follows_group:
+            group_factor *= count
+        else:
+            single_items += count
+    return group_factor * max(single_items, 1)
+
+
+def tolerances_of(document: Document, metrics: list[str]) -> dict[str, Tolerance]:
+    """Return the tolerance of each metric that has one. A bare number applies to all of `metrics`."""
     given = document.data["tolerance"]
     if given is None:
         return {}

@@ -14,15 +14,20 @@ LOSS = "loss"
 
 @dataclass(frozen=True)
 class Tolerance:
+    """How far a metric may differ between runs. The two parts add up."""
+
     absolute: float = 0.0
     relative: float = 0.0
 
     def covers(self, low: float, high: float) -> bool:
+        """Return whether the gap between a metric's lowest and highest value is within this tolerance."""
         return high - low <= self.absolute + self.relative * max(abs(low), abs(high))
 
 
 @dataclass(frozen=True)
 class Metric:
+    """An entry of `metrics`: a number to compare, and where to read it."""
+
     name: str
     pattern: str | None = None
     file: str | None = None
@@ -32,6 +37,8 @@ class Metric:
 
 @dataclass(frozen=True)
 class Allowance:
+    """An entry of `allow`: a finding that the user accepts."""
+
     finding: str
     reason: str
     op: str | None = None
@@ -39,6 +46,8 @@ class Allowance:
 
 @dataclass(frozen=True)
 class Spec:
+    """Everything that a check is told to do, with defaults and command-line options applied."""
+
     path: Path | None  # None for a bare command
     name: str
     workdir: Path
@@ -52,20 +61,20 @@ class Spec:
     seeding: Seeding
     repeats: int
     steps: int | None
-    timeout: float
+    timeout: float  # in seconds
     device: str
-    gpus_per_run: int | None  # None: a bare command sees every card that it may use
+    gpus_per_run: int | None  # None: a bare command sees every GPU that it may use
     tolerance: Mapping[str, Tolerance]
     metrics: tuple[Metric, ...]
     cases: tuple[Mapping[str, str], ...]
     environments: tuple[Environment, ...]  # one for each case
     warmup: int
-    max_cost: float | None  # a share: 0.15 for 15%
+    max_cost: float | None  # a fraction: 0.15 for 15%
     price_switches: bool
     replacements: bool
-    base_require: Agreement | None
-    base_max_cost: float | None
+    base_require: Agreement | None  # `against.require`
+    base_max_cost: float | None  # `against.max_cost`
     require: Mode
     allow: tuple[Allowance, ...]
     outputs: tuple[str, ...] = ()
-    bare_tolerance: Tolerance | None = None  # it also covers the metrics that we find in a script without steps
+    bare_tolerance: Tolerance | None = None  # `tolerance: 0.1`; without steps, it also covers undeclared metrics

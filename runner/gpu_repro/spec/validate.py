@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from jsonschema import Draft202012Validator, ValidationError
 
 from gpu_repro.errors import UserError, suggest
-from gpu_repro.spec.coerce import coerce, types_of
+from gpu_repro.spec.coerce import coerce, expected_types
 from gpu_repro.spec.yaml_document import Document
 from gpu_repro.util.json_schema import load_schema
 
-MAX_REPORTED, MAX_ERRORS, MAX_ROUNDS = 10, 2000, 6
+MAX_REPORTED = 10
+MAX_ERRORS = 2000  # that are collected in one round
+MAX_ROUNDS = 6  # of coercion
 
 TYPE_NAMES = {
     "array": "a list",
@@ -21,7 +23,7 @@ TYPE_NAMES = {
     "object": "a mapping of keys to values",
     "string": "text",
 }
-LIMITS = {
+LIMIT_MESSAGES = {
     "minimum": "must be at least {}",
     "exclusiveMinimum": "must be more than {}",
     "maximum": "must be at most {}",
@@ -35,11 +37,12 @@ LIMITS = {
 
 
 def validate(document: Document) -> None:
-    """Raise one error that lists what is wrong, in the order of the file."""
+    """Coerce what has one meaning, then raise one error that lists what is still wrong, in the order of the file."""
     validator = Draft202012Validator(load_schema("spec"))
     errors = list(itertools.islice(validator.iter_errors(document.data), MAX_ERRORS))
-    for _ in range(MAX_ROUNDS):  # what lies under a misspelt key is seen only once that is mended
-        if not sum(coerce(document, error) for error in errors):
+    for _ in range(MAX_ROUNDS):  # what lies under a misspelt key is seen only once that is corrected
+        corrected = [error for error in errors if coerce(document, error)]
+        if not corrected:
             break
         errors = list(itertools.islice(validator.iter_errors(document.data), MAX_ERRORS))
     errors.sort(key=lambda error: document.lines.get(tuple(error.absolute_path), 0))
@@ -50,6 +53,7 @@ def validate(document: Document) -> None:
 
 
 def _explain(document: Document, error: ValidationError) -> Iterator[UserError]:
+    """Yield a message for each mistake that one of jsonschema's errors stands for."""
     path, value = tuple(error.absolute_path), error.instance
     schema = error.schema if isinstance(error.schema, dict) else {}
     examples = f"For example: {' or '.join(schema['examples'])}" if "examples" in schema else ""
@@ -62,29 +66,35 @@ def _explain(document: Document, error: ValidationError) -> Iterator[UserError]:
                 yield document.error(path, f"'{key}' is missing.", schema["properties"][key]["description"])
     elif error.validator == "enum":
         choices = [str(choice) for choice in schema["enum"]]
-        yield document.error(path, f"{_show(value)} is not supported.", suggest(str(value), choices))
+        yield document.error(path, f"{_describe(value)} is not supported.", suggest(str(value), choices))
     elif error.validator == "type":
-        wanted = " or ".join(TYPE_NAMES[name] for name in types_of(error) if name != "null")
-        yield document.error(path, f"expected {wanted}, got {_show(value)}.", examples)
+        wanted = " or ".join(TYPE_NAMES[name] for name in expected_types(error) if name != "null")
+        yield document.error(path, f"expected {wanted}, got {_describe(value)}.", examples)
     elif error.validator == "pattern":
-        yield document.error(path, f"cannot read {_show(value)}.", examples)
-    elif str(error.validator) in LIMITS:
-        yield document.error(path, LIMITS[str(error.validator)].format(error.validator_value) + ".", examples)
+        yield document.error(path, f"cannot read {_describe(value)}.", examples)
+    elif str(error.validator) in LIMIT_MESSAGES:
+        yield document.error(path, LIMIT_MESSAGES[str(error.validator)].format(error.validator_value) + ".", examples)
     else:
         yield document.error(path, error.message, examples)
 
 
 def _advise_on_key(key: str, known: Iterable[str]) -> str:
+    """Return advice for an unknown key: a likely spelling, and where else in a spec that key belongs."""
     if key.isdigit():  # between braces, a comma ends the value: {abs: 0,5} has a key named 5
         return "Write numbers with a decimal point."
     top = load_schema("spec")["properties"]
-    homes = ["at the top level"] if key in top else []
-    homes += [f"under `{name}`" for name, section in top.items() if key in section.get("properties", ())]
+    places = ["at the top level"] if key in top else []
+    places += [f"under `{name}`" for name, section in top.items() if key in section.get("properties", ())]
     advice = suggest(key, known)
-    return f"{advice} There is a `{key}` {' and '.join(homes)}." if homes else advice
+    return f"{advice} There is a `{key}` {' and '.join(places)}." if places else advice
 
 
-def _show(value: object) -> str:
-    if value is None or isinstance(value, dict | list):
-        return TYPE_NAMES["null" if value is None else "object" if isinstance(value, dict) else "array"]
+def _describe(value: object) -> str:
+    """Return a value for an error message: a scalar as it is, and a collection by its type."""
+    if value is None:
+        return TYPE_NAMES["null"]
+    if isinstance(value, dict):
+        return TYPE_NAMES["object"]
+    if isinstance(value, list):
+        return TYPE_NAMES["array"]
     return repr(value[:60] if isinstance(value, str) else value)

@@ -30,7 +30,7 @@ def test_defaults(spec):
     assert spec("require: as-written\nrepeats: 2").repeats == 2
 
 
-def test_yaml_traps_are_absorbed(spec):
+def test_scalars_follow_yaml_1_2_and_keep_their_text(spec):
     loaded = spec(
         "tolerance: {loss: {rel: 1e-4}}\ntimeout: 1h30m\nrepeats: '4'\ndevice: CUDA\nmetrics:\n"
         "env: {A: 9.20, B: no, C: False, D: 010, E: 1:30}\nargs: [--seed, {seed}, 1e-4]\nmatrix: {on: [9.20, 9.2]}"
@@ -95,7 +95,7 @@ def test_a_misspelt_script_is_caught(project):
         project.spec("script: trian.py")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_files_as_windows_saves_them(project, encoding):
     path = project.root / "spec.yml"
     path.write_bytes("name: модель\r\ncommand: python a.py\r\n".encode(encoding))
