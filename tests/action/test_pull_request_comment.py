@@ -59,6 +59,7 @@ def test_an_older_run_never_overwrites_a_newer_one(github, run, attempt, overwri
         ([Fault(403, {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": NOW + 30})], [31]),
         ([Fault(403, message="You have exceeded a secondary rate limit."), Fault(429)], [60, 120]),
         ([Fault(502), Fault(503), Fault(None)], [1, 2, 4]),
+        ([Fault(503, {"Retry-After": 9}), Fault(503, {"Retry-After": "soon"})], [9, 2]),
     ],
 )
 def test_limits_and_outages_are_waited_out(github, waits, method, faults, expected):
@@ -89,6 +90,17 @@ def test_waiting_has_an_end(github, waits, fault, words):
     with pytest.raises(UserError, match=words):
         post_comment(PASSED, github.env)
     assert sum(waits) < 60
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"), [(Fault(502), [1, 2, 4, 8, 16]), (Fault(503, {"Retry-After": 70}), [70] * 4)]
+)
+def test_reads_and_writes_share_five_retries_and_five_minutes(github, waits, fault, expected):
+    github.faults["GET"] += [fault] * 3
+    github.faults["POST"] += [fault] * 3
+    with pytest.raises(UserError, match=f"POST .* gave {fault.status}"):
+        post_comment(PASSED, github.env)
+    assert waits == expected
 
 
 def test_a_read_only_token_is_explained_and_not_retried(github, project):

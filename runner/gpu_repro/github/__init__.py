@@ -1,1 +1,1 @@
-"""The pull request: finding it, and keeping one comment on it."""
+"""Everything that talks to GitHub: the Action's inputs, annotations, the base commit and the pull-request comment."""

@@ -6,27 +6,30 @@ import re
 from collections.abc import Mapping
 
 from gpu_repro.errors import UserError
-from gpu_repro.github.client import Client, LookAgain
-from gpu_repro.github.event import Head, Job, Order, read_job
+from gpu_repro.github.client import Client, WriteInterrupted
+from gpu_repro.github.event import Head, Job, RunOrder, read_job
 from gpu_repro.model.report import Report
 from gpu_repro.report.markdown import render_markdown
 
 MAX_BYTES = 65_000  # of Markdown. GitHub takes 65,536 characters, and the marker needs a few.
-RELAYED = "\n<sub>The pull request's own code wrote this report, and a second workflow posted it.</sub>\n"
+RELAYED_NOTE = "\n<sub>The pull request's own code wrote this report, and a second workflow posted it.</sub>\n"
 RUN_MARKER = re.compile(r"[^\n]*\n<!-- run (\d{1,20})\.(\d{1,9}) -->")
 
 
 def marker(name: str) -> str:
+    """Return the hidden first line by which the comment for the spec of this name is found again."""
     return f"<!-- gpu-repro {hashlib.sha256(name.encode(errors='replace')).hexdigest()[:16]} -->"
 
 
 def source_url(report: Report, env: Mapping[str, str]) -> str | None:
-    server, repository = env.get("GITHUB_SERVER_URL") or "https://github.com", env.get("GITHUB_REPOSITORY")
+    """Return the address under which the checked commit's files can be linked, if it is known."""
+    server = env.get("GITHUB_SERVER_URL") or "https://github.com"
+    repository = env.get("GITHUB_REPOSITORY")
     return f"{server.rstrip('/')}/{repository}/blob/{report.commit}" if repository and report.commit else None
 
 
 def post_comment(report: Report, env: Mapping[str, str]) -> str:
-    """Returns a sentence that says what was done."""
+    """Put the report on the job's pull request, and return a sentence that says what was done."""
     if report.shard:
         raise UserError(
             f"This is shard {report.shard.index} of {report.shard.count}, and a comment speaks for the whole check.",
@@ -42,16 +45,28 @@ def post_comment(report: Report, env: Mapping[str, str]) -> str:
     number = _find_pull(client, job.repository, job.head) if job.head else job.number
     if number is None:
         return "No open pull request is at the commit that was checked, so there is nothing to comment on."
-    lines = [marker(report.name), *(["<!-- run {}.{} -->".format(*job.order)] if job.order else []), ""]
-    lines.append(render_markdown(report, source_url(report, env), MAX_BYTES) + (RELAYED if job.head else ""))
+    body = _comment_body(report, job, env)
     login = client.login()
     while True:  # the client limits the retries
-        with contextlib.suppress(LookAgain):
-            return _write(client, job, number, login, "\n".join(lines))
+        with contextlib.suppress(WriteInterrupted):
+            return _post_or_update(client, job, number, login, body)
+
+
+def _comment_body(report: Report, job: Job, env: Mapping[str, str]) -> str:
+    """Return the report as Markdown, below the hidden lines that name its spec and its workflow run."""
+    header = marker(report.name)
+    if job.order:
+        run, attempt = job.order
+        header += f"\n<!-- run {run}.{attempt} -->"
+    footer = RELAYED_NOTE if job.head else ""
+    return f"{header}\n\n{render_markdown(report, source_url(report, env), MAX_BYTES)}{footer}"
 
 
 def _find_pull(client: Client, repository: str, head: Head) -> int | None:
-    """Through the API, because a number from the artifact could be anyone's pull request."""
+    """Return the number of the open pull request at `head`, or None.
+
+    This asks the API, because a number from the artifact could be anyone's pull request.
+    """
     branch = f"{head.repository.partition('/')[0]}:{head.branch}"
     for pull in client.pages(f"/repos/{repository}/pulls", state="open", head=branch):
         theirs = pull["head"]
@@ -60,22 +75,26 @@ def _find_pull(client: Client, repository: str, head: Head) -> int | None:
     return None
 
 
-def _write(client: Client, job: Job, number: int, login: str, body: str) -> str:
-    issues, first_line = f"/repos/{job.repository}/issues", body.partition("\n")[0]
+def _post_or_update(client: Client, job: Job, number: int, login: str, body: str) -> str:
+    """Update our comment, or post one if there is none. A comment from a newer workflow run is left alone."""
+    issues = f"/repos/{job.repository}/issues"
+    first_line = body.partition("\n")[0]
     ours = [
         comment
         for comment in client.pages(f"{issues}/{number}/comments")
         if (comment.get("user") or {}).get("login") == login and (comment.get("body") or "").startswith(first_line)
     ]
     if not ours:
-        return f"Posted {client.write('POST', f'{issues}/{number}/comments', {'body': body}).get('html_url')}"
-    if job.order and job.order < max(_order_of(comment["body"]) for comment in ours):
+        posted = client.write("POST", f"{issues}/{number}/comments", {"body": body})
+        return f"Posted {posted.get('html_url')}"
+    if job.order and job.order < max(_run_order_in(comment["body"]) for comment in ours):
         return f"A newer run wrote {ours[0].get('html_url')}, so it stays as it is."
     for comment in ours:  # two jobs that post at the same moment make two, and neither may go stale
         client.write("PATCH", f"{issues}/comments/{comment['id']}", {"body": body})
     return f"Updated {ours[0].get('html_url')}"
 
 
-def _order_of(body: str) -> Order:
+def _run_order_in(body: str) -> RunOrder:
+    """Return the workflow run that wrote a comment. One that does not say counts as the oldest."""
     match = RUN_MARKER.match(body)
     return (int(match[1]), int(match[2])) if match else (0, 0)

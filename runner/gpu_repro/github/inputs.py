@@ -12,6 +12,8 @@ from gpu_repro.plan.shards import parse_shard
 
 
 class Inputs:
+    """Reads the inputs by name, and turns them into a command line."""
+
     def __init__(self, env: Mapping[str, str]) -> None:
         self.env = env
         self.out = Path(self.text("out"))
@@ -22,6 +24,7 @@ class Inputs:
         return self.env.get(f"GPU_REPRO_{name.upper()}", "").strip()
 
     def switch(self, name: str) -> bool:
+        """Return a boolean input. It is on unless it says false, and anything but true or false gets a warning."""
         value = self.text(name).lower() or "true"
         if value not in ("true", "false"):
             workflow_commands.annotate(
@@ -33,9 +36,11 @@ class Inputs:
         return parse_shard(self.text("shard"))
 
     def base(self) -> str | None:
+        """Return the commit to compare against, or None if this job compares with none."""
         return base_commit(self.env) if not self.text("merge") and self.switch("against") else None
 
     def validate(self) -> None:
+        """Raise a UserError for an input that has a wrong value, or that conflicts with another."""
         if self.backend not in BACKENDS:
             raise UserError(f"The input `backend` cannot be {self.backend!r}.", suggest(self.backend, BACKENDS))
         if self.text("shard") and not self.shard():
@@ -44,6 +49,7 @@ class Inputs:
             raise UserError("The inputs `shard` and `merge` are both set.", "Merge in a job of its own.")
 
     def arguments(self) -> list[str]:
+        """Return the arguments of the `gpu-repro check` that these inputs ask for."""
         spec = self.text("spec")
         words = [f"./{spec}" if spec.startswith("-") else spec] if self.spec else []
         options = {"backend": self.backend, "gpus": self.text("gpus") or "all"}
