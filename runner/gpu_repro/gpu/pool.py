@@ -1,43 +1,47 @@
-"""Work through the cases on several sets of cards at once."""
+"""Run the cases of a check on several groups of GPUs at once."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 Job = TypeVar("Job")
-Lane = TypeVar("Lane")
+GpuGroup = TypeVar("GpuGroup")
 
 
 def spread(
-    jobs: Sequence[Job], lanes: Sequence[Lane], work: Callable[[Job, Lane], None], stop: threading.Event
+    jobs: Sequence[Job], lanes: Sequence[GpuGroup], work: Callable[[Job, GpuGroup], None], stop: threading.Event
 ) -> None:
-    """The first failure sets `stop`, and is raised once every lane has cleaned up."""
-    waiting = deque(jobs)
+    """Call `work(job, gpus)` for every job, with one job at a time on each group of GPUs in `lanes`.
+
+    The first failure sets `stop`, which the other jobs should watch, and is raised once they have all cleaned up.
+    """
+    waiting: SimpleQueue[Job] = SimpleQueue()
+    for job in jobs:
+        waiting.put(job)
+    # In order of time, which futures do not keep. The later ones are mostly jobs that `stop` ended.
     failures: list[BaseException] = []
 
-    def drain(lane: Lane) -> None:
+    def run_jobs(gpus: GpuGroup) -> None:
         try:
             while not stop.is_set():
                 try:
-                    job = waiting.popleft()
-                except IndexError:
+                    job = waiting.get_nowait()
+                except Empty:
                     return
-                work(job, lane)
+                work(job, gpus)
         except BaseException as failure:
             failures.append(failure)
             stop.set()
 
-    threads = [threading.Thread(target=drain, args=(lane,)) for lane in lanes[1 : len(jobs)]]
-    for thread in threads:
-        thread.start()
-    try:
-        drain(lanes[0])  # in this thread, which signals reach
-        for thread in threads:
-            thread.join()
-    finally:
-        stop.set()
-        for thread in threads:
-            thread.join()
+    with ThreadPoolExecutor(max_workers=len(lanes)) as pool:
+        try:
+            others = [pool.submit(run_jobs, gpus) for gpus in lanes[1 : len(jobs)]]
+            # The first group works in this thread, so that Ctrl-C also interrupts work that does not watch `stop`.
+            run_jobs(lanes[0])
+            wait(others)
+        finally:
+            stop.set()
     if failures:
         raise failures[0]
