@@ -11,15 +11,19 @@ from pathlib import Path
 from gpu_repro.execute.workspace.project_copy import ENVIRONMENT_MARKERS
 from gpu_repro.notebook.cells import BadNotebook, is_notebook, read_cells
 
-MAX_DEPTH, MAX_FILES, MAX_BYTES = 3, 2000, 1 << 20
-SKIPPED = {"node_modules", "site-packages", "test", "tests", "docs", "build", "__pycache__"}
-TRAINS = re.compile(r"\.backward\(|\.fit\(|\bTrainer\(|\.train\(\)|\bjax\.(value_and_)?grad\(|\bGradientTape\(")
+MAX_DEPTH = 3
+MAX_FILES = 2000
+MAX_BYTES = 1 << 20  # read from each file
+SKIPPED_FOLDERS = {"node_modules", "site-packages", "test", "tests", "docs", "build", "__pycache__"}
+TRAINING_CALL = re.compile(r"\.backward\(|\.fit\(|\bTrainer\(|\.train\(\)|\bjax\.(value_and_)?grad\(|\bGradientTape\(")
 SEED_OPTION = re.compile(r"""["'](--?(?:(?:random|manual|rng|global)[-_]?)?seed)["']""", re.IGNORECASE)
-REQUIREMENTS = ("uv.lock", "poetry.lock", "requirements.txt")
+REQUIREMENTS_FILES = ("uv.lock", "poetry.lock", "requirements.txt")
 
 
 @dataclass(frozen=True)
 class Guess:
+    """What `init` found in a project. Paths are relative to its folder."""
+
     script: str | None
     seed_option: str | None
     requirements: str | None
@@ -29,24 +33,39 @@ class Guess:
 
 
 def guess_project(folder: Path) -> Guess:
-    scored = [(_score(path.relative_to(folder), _text(path)), path) for path in _python_files(folder)]
-    score, script = max(scored, key=lambda pair: pair[0], default=(0, folder))
-    text = _text(script) if score > 0 else ""
-    option = SEED_OPTION.search(text)
-    requirements = next((name for name in REQUIREMENTS if (folder / name).is_file()), None)
-    if requirements is None and re.search(r"^\[project\]", _text(folder / "pyproject.toml"), re.MULTILINE):
-        requirements = "pyproject.toml"
+    """Look through a project for what its spec should say, without running any of its code."""
+    script = _training_script(folder)
+    code = _source_code(script) if script else ""
+    seed_match = SEED_OPTION.search(code)
+    seed_option = seed_match[1] if seed_match else None
     return Guess(
-        script=str(script.relative_to(folder)) if score > 0 else None,
-        seed_option=option[1] if option else None,
-        requirements=requirements,
+        script=str(script.relative_to(folder)) if script else None,
+        seed_option=seed_option,
+        requirements=_requirements_file(folder),
         has_dockerfile=(folder / "Dockerfile").is_file(),
         data=tuple(name for name in ("data", "datasets") if (folder / name).is_dir()),
-        required=tuple(name for name in _required_options(text) if not option or name != option[1]),
+        required=tuple(name for name in _required_options(code) if name != seed_option),
     )
 
 
+def _training_script(folder: Path) -> Path | None:
+    """Return the file that looks most like the training script, or None if none does."""
+    scores = {path: _score(path.relative_to(folder), _source_code(path)) for path in _python_files(folder)}
+    candidates = [path for path, score in scores.items() if score > 0]
+    return max(candidates, key=lambda path: scores[path], default=None)
+
+
+def _requirements_file(folder: Path) -> str | None:
+    """Return the name of the file that lists the project's dependencies, preferring a lock file."""
+    for name in REQUIREMENTS_FILES:
+        if (folder / name).is_file():
+            return name
+    has_project_table = re.search(r"^\[project\]", _source_code(folder / "pyproject.toml"), re.MULTILINE)
+    return "pyproject.toml" if has_project_table else None
+
+
 def _required_options(text: str) -> Iterator[str]:
+    """Yield the longest name of each option that a script declares with `required=True`."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -61,19 +80,24 @@ def _required_options(text: str) -> Iterator[str]:
 
 
 def _python_files(folder: Path) -> Iterator[Path]:
+    """Yield the project's scripts and notebooks in a fixed order, passing over tests and virtual environments."""
     count = 0
     for parent, folders, names in os.walk(folder):
-        if set(ENVIRONMENT_MARKERS) & {*folders, *names} or len(Path(parent).relative_to(folder).parts) > MAX_DEPTH:
+        is_environment = set(ENVIRONMENT_MARKERS) & {*folders, *names}
+        depth = len(Path(parent).relative_to(folder).parts)
+        if is_environment or depth > MAX_DEPTH:
             folders.clear()
             continue
-        folders[:] = sorted(name for name in folders if name not in SKIPPED and not name.startswith("."))
+        folders[:] = sorted(name for name in folders if name not in SKIPPED_FOLDERS and not name.startswith("."))
         for name in sorted(name for name in names if name.endswith((".py", ".ipynb"))):
-            if (count := count + 1) > MAX_FILES:
+            count += 1
+            if count > MAX_FILES:
                 return
             yield Path(parent, name)
 
 
-def _text(path: Path) -> str:
+def _source_code(path: Path) -> str:
+    """Return the text of a file, or the code of a notebook. It is empty if the file cannot be read."""
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return ""
     if is_notebook(path.name):
@@ -85,10 +109,12 @@ def _text(path: Path) -> str:
         return file.read(MAX_BYTES)
 
 
-def _score(path: Path, text: str) -> float:
-    named = bool(re.search(r"train(?!er)|finetune|fine_tune", path.stem))
-    trains = bool(TRAINS.search(text))
-    if not (named or trains) or path.stem.startswith(("test_", "__init__")):
+def _score(path: Path, code: str) -> float:
+    """Return how much a file looks like the training script. 0 rules it out."""
+    has_training_name = re.search(r"train(?!er)|finetune|fine_tune", path.stem)
+    has_training_call = TRAINING_CALL.search(code)
+    if not (has_training_name or has_training_call) or path.stem.startswith(("test_", "__init__")):
         return 0
-    score = 3 * (path.stem == "train") + 2 * named + 2 * trains + 2 * ("__main__" in text) + 1 / len(path.parts)
+    signs = [(path.stem == "train", 3), (has_training_name, 2), (has_training_call, 2), ("__main__" in code, 2)]
+    score = sum(points for present, points in signs if present) + 1 / len(path.parts)  # depth breaks a tie
     return score / 4 if is_notebook(path.name) else score  # beside a script, a notebook is usually a demonstration

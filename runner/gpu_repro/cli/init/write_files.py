@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import yaml
@@ -14,52 +14,64 @@ from gpu_repro.util.git import git
 
 WORKFLOW = Path(".github/workflows/gpu-repro.yml")
 OUTPUT_OPTION = re.compile(r"--(out(put)?|save|log|exp)[-_]?(dir|folder)")
-PLACEHOLDER = "OWNER/"  # in workflow.yml, until the Action has a home
+OWNER_PLACEHOLDER = "OWNER/"  # in workflow.yml, until the Action has a home
 
 
 def init_project(folder: Path) -> Iterator[str]:
-    """Yields what to tell the user."""
+    """Write the spec in `folder` and the workflow in its repository, and yield the lines to tell the user."""
     root = Path(git(folder, "rev-parse", "--show-toplevel") or folder)
-    guess, spec = guess_project(folder), find_spec(folder)
-    workflow = Path(__file__).with_name("workflow.yml").read_text(encoding="utf-8")
-    if (place := spec.relative_to(root)) != DEFAULT_SPEC:
-        workflow += f"        with:\n          spec: {_scalar(str(place))}\n"
-    for path, text in ((spec, _spec_text(guess)), (root / WORKFLOW, workflow)):
-        if not _create(path, text):
-            yield f"Kept {os.path.relpath(path)}, which exists."
-            continue
-        yield f"Wrote {os.path.relpath(path)}."
-        if path == spec:
-            yield (
-                f"  It checks {guess.script}." if guess.script else "  No training script was found: fill in `script`."
-            )
-            if missing := [name for name in guess.required if not OUTPUT_OPTION.fullmatch(name)]:
-                yield f"  The script also needs {', '.join(missing)}: give their values under `args`."
-        elif PLACEHOLDER in text:
-            yield "  Replace OWNER with the account that hosts gpu-repro, and `runs-on` with your runner's labels."
+    guess = guess_project(folder)
+    spec = find_spec(folder)
+    workflow = _workflow_text(spec.relative_to(root))
+    yield from _write(spec, _spec_text(guess), _spec_notes(guess))
+    yield from _write(root / WORKFLOW, workflow, _workflow_notes(workflow))
     yield "Next: `gpu-repro plan`, then `gpu-repro check --backend local` to try it with your own Python."
 
 
-def _create(path: Path, text: str) -> bool:
+def _spec_notes(guess: Guess) -> Iterator[str]:
+    """Yield what the user should check or fill in, in a new spec."""
+    yield f"It checks {guess.script}." if guess.script else "No training script was found: fill in `script`."
+    if missing := [name for name in guess.required if not OUTPUT_OPTION.fullmatch(name)]:
+        yield f"The script also needs {', '.join(missing)}: give their values under `args`."
+
+
+def _workflow_notes(workflow: str) -> Iterator[str]:
+    """Yield what the user should fill in, in a new workflow."""
+    if OWNER_PLACEHOLDER in workflow:
+        yield "Replace OWNER with the account that hosts gpu-repro, and `runs-on` with your runner's labels."
+
+
+def _write(path: Path, text: str, notes: Iterable[str]) -> list[str]:
+    """Create a file unless it exists, and return the lines that say so. Only a new file gets its `notes`."""
     if os.path.lexists(path):
-        return False
+        return [f"Kept {os.path.relpath(path)}, which exists."]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error.strerror}.", "Run this in a folder that you can write to."
-        ) from None
-    return True
+        advice = "Run this in a folder that you can write to."
+        raise UserError(f"Cannot write {path}: {error.strerror}.", advice) from None
+    return [f"Wrote {os.path.relpath(path)}.", *(f"  {note}" for note in notes)]
 
 
-def _scalar(text: str) -> str:
+def _yaml_scalar(text: str) -> str:
+    """Return `text` as a YAML value, quoted if it needs to be."""
     return yaml.safe_dump([text], default_flow_style=True, width=1 << 20).strip()[1:-1]
 
 
+def _workflow_text(spec: Path) -> str:
+    """Return the workflow for a spec at this path in the repository."""
+    text = Path(__file__).with_name("workflow.yml").read_text(encoding="utf-8")
+    if spec != DEFAULT_SPEC:
+        text += f"        with:\n          spec: {_yaml_scalar(str(spec))}\n"
+    return text
+
+
 def _spec_text(guess: Guess) -> str:
-    def unless(found: object) -> str:
+    """Return a commented spec, in which what was not found is left as an example."""
+
+    def comment_unless(found: object) -> str:
         return "" if found else "# "
 
     args = [f"{guess.seed_option} {{seed}}"] if guess.seed_option else []
@@ -70,10 +82,10 @@ def _spec_text(guess: Guess) -> str:
 version: 1
 
 # For torchrun, accelerate or a shell script, use `command:` instead.
-script: {_scalar(guess.script or "train.py")}
+script: {_yaml_scalar(guess.script or "train.py")}
 
 # {{seed}} is the run's seed, and {{out}} an empty folder of its own.
-{unless(args)}args: {" ".join(args) or "--seed {seed}"}
+{comment_unless(args)}args: {" ".join(args) or "--seed {seed}"}
 # Several seeds show how a gap between runs compares with a change of seed.
 # seeds: [1, 2, 3]
 
@@ -88,7 +100,7 @@ steps: 200
 #   accuracy: {{pattern: 'accuracy: (\\S+)'}}
 
 # With this section the runs start in a container. `--backend local` uses your own Python instead.
-{unless(guess.requirements)}environment:
+{comment_unless(guess.requirements)}environment:
 {indent}requirements: {guess.requirements or "requirements.txt"}
 {indent}# {"dockerfile: Dockerfile" if guess.has_dockerfile else "image: my/image:tag"}   # in place of our image
 {indent}# torch: 2.13.0   # any other version is then an error
