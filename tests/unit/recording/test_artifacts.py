@@ -1,5 +1,7 @@
 """Output files that the real libraries wrote, taken apart without those libraries."""
 
+import io
+import pickle
 import subprocess
 import sys
 import zipfile
@@ -9,6 +11,7 @@ import pytest
 from gpu_repro.errors import Unreadable
 from gpu_repro.recording.artifacts.output_files import read_parts
 from gpu_repro.recording.artifacts.parts import CHUNK
+from gpu_repro.recording.artifacts.safe_unpickle import SafeUnpickler
 
 # Each folder is a run. Only "changed" has other results: one bit in one weight.
 WRITER = """
@@ -112,6 +115,10 @@ def test_the_runs_own_folder_is_no_difference(tmp_path):
     for run in ("9", "10"):
         (tmp_path / run).write_bytes(b"x" * (CHUNK - 5) + bytes(tmp_path / run) + b"/out")
     assert read_parts(tmp_path / "9", tmp_path / "9") == read_parts(tmp_path / "10", tmp_path / "10")
+
+
+def test_what_is_hashed_of_a_pickled_class_does_not_name_our_modules():
+    assert repr(SafeUnpickler(io.BytesIO(pickle.dumps(complex))).load()) == "<class 'stub.complex'>"
 
 
 def test_a_large_checkpoint_takes_little_memory_and_no_framework(runs):

@@ -86,7 +86,8 @@ class SafeUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type[Stub]:
         """Return a subclass of `Stub` with this name, instead of importing anything."""
         if name not in self._classes:
-            self._classes[name] = type(name, (Stub,), {})
+            # A class's repr goes into digests, which must not depend on where this module lives.
+            self._classes[name] = type(name, (Stub,), {"__module__": "stub"})
         return self._classes[name]
 
     def persistent_load(self, identity: Any) -> object:
