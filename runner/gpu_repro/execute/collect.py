@@ -16,7 +16,7 @@ from gpu_repro.recording.artifacts.parts import Output, OutputFile
 from gpu_repro.recording.metrics.readings import Reading, files_written, find_metrics, read_metric
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.recording.source_lines import SourceLine, read_source_line
-from gpu_repro.recording.written_files import matching, usual_files, written
+from gpu_repro.recording.written_files import matching, well_known_files, written
 from gpu_repro.spec.model import Metric, Spec
 from gpu_repro.spec.placeholders import fill
 
@@ -41,17 +41,17 @@ class Collector:
         self._metrics = [self._filled(metric, values) for metric in spec.metrics]
         self._outputs = {entry: self._place(entry, values) for entry in spec.outputs}
         self._notebook = notebook_in(run_dir, self._place(spec.command.words[0], values)) if spec.is_script else None
-        self._before = dict(usual_files([run_dir.project]))
+        self._before = dict(well_known_files([run_dir.project]))
         for pattern in filter(None, [*(metric.file for metric in self._metrics), *self._outputs.values()]):
             self._before |= matching(pattern, run_dir.cwd)
 
     def collect(self) -> Written:
         """Read the metrics and take the digests. Call it before the run's folder is deleted."""
         run_dir = self._run_dir
-        usual = written(usual_files([run_dir.project, run_dir.out]), self._before)
-        readings = {m.name: read_metric(m, run_dir.log, run_dir.cwd, self._before, usual) for m in self._metrics}
+        well_known = written(well_known_files([run_dir.project, run_dir.out]), self._before)
+        readings = {m.name: read_metric(m, run_dir.log, run_dir.cwd, self._before, well_known) for m in self._metrics}
         declared = {name for metric in self._metrics for name in (metric.name, metric.key)}
-        undeclared = {name: reading for name, reading in find_metrics(usual).items() if name not in declared}
+        undeclared = {name: reading for name, reading in find_metrics(well_known).items() if name not in declared}
         return Written(readings, undeclared, {entry: self._output(pattern) for entry, pattern in self._outputs.items()})
 
     def source_lines(self, recording: Recording) -> tuple[SourceLine, ...]:
