@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN = PATH="$(abspath $(VENV))/bin:$$PATH"
 
-.PHONY: demo test lint lint-workflows docs golden locks
+.PHONY: demo test test-diagnosis lint lint-workflows docs golden locks
 
 # Checks a bundled example: on the GPU if there is one, else on the CPU. The report names the device.
 demo: $(VENV)/.examples
@@ -13,6 +13,11 @@ demo: $(VENV)/.examples
 test: $(VENV)/.dev
 	$(RUN) python -m compileall -q runner
 	$(RUN) tests/rig/with-engine pytest -n 3 --dist loadscope $(ARGS)
+
+# Whole checks of the scripts under tests/specimens, and the other slow tests of diagnosis.
+test-diagnosis: $(VENV)/.dev
+	$(RUN) python -m compileall -q runner
+	$(RUN) GPU_REPRO_SLOW_TESTS=1 pytest -n 2 -m slow tests/e2e/test_diagnosis.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(RUN) ruff check .

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from gpu_repro.errors import UserError
-from gpu_repro.util.text_files import unicode_encoding
+from gpu_repro.util.text_files import UNICODE, encoding_of
 
 KeyPath = tuple[str | int, ...]  # the keys and list indices that lead to a value
 
@@ -82,7 +82,7 @@ def read_document(path: Path) -> Document:
         raise UserError(f"{path} is larger than 1 MiB.", "Check that this is the spec.")
     try:
         # Not left to PyYAML, which knows neither UTF-32 nor UTF-16 without a BOM.
-        text = raw.decode(unicode_encoding(raw))
+        text = raw.decode(encoding_of(raw, UNICODE))  # a wrong guess at a code page would garble paths
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
     return _DocumentBuilder(str(path)).build(_compose(text, path))

@@ -162,3 +162,10 @@ def test_a_bad_spec_exits_with_2_before_any_run(project):
 @pytest.mark.parametrize("path", [script.parent for script in sorted(ROOT.glob("examples/*/train.py"))])
 def test_examples_are_valid(path):
     assert load_spec(path, Overrides()).name
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "shift_jis"])
+def test_a_spec_in_a_code_page_is_refused_and_not_guessed(project, encoding):
+    (project.root / "spec.yml").write_bytes("name: модель\ncommand: ls".encode(encoding))
+    with pytest.raises(UserError, match="not UTF-8"):
+        load_spec(project.root / "spec.yml", Overrides())
