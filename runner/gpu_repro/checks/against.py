@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, Outcome
-from gpu_repro.compare.across_commits import Doubt, first_change, products
+from gpu_repro.compare.across_commits import UncountedChange, first_change, result_changes
 from gpu_repro.compare.agreement import RunsAgreement, agreement_of
 from gpu_repro.compare.difference import Aspect, Difference, earliest
 from gpu_repro.compare.metric_gaps import last_values
@@ -125,7 +125,7 @@ def _judged(
 ) -> BaseReport:
     """Complete the report with where the two commits' results first differ, and by how much."""
     sides = list(zip(by_seed(old).values(), by_seed(new).values(), strict=True))
-    found = [item for base, head in sides for item in (first_change(base[0], head[0]), *products(base, head))]
+    found = [item for base, head in sides for item in (first_change(base[0], head[0]), *result_changes(base, head))]
     first = earliest([item for item in found if isinstance(item, Difference)])
     if first is None:
         return replace(report, agreement=Agreement.BITWISE, uncounted=_uncounted(found, new[0]))
@@ -143,12 +143,12 @@ def _judged(
     )
 
 
-def _uncounted(found: Sequence[Difference | Doubt | None], head: Recording) -> str | None:
+def _uncounted(found: Sequence[Difference | UncountedChange | None], head: Recording) -> str | None:
     """Name what differs and did not count: what a harmless change can move, and metrics that the spec does not name."""
     metrics = [item.name for item in found if isinstance(item, Difference) and item.part == Aspect.METRIC]
     undeclared = [name for name in metrics if name and name not in head.readings]
-    doubts = [item for item in found if isinstance(item, Doubt)]
-    return some(list(dict.fromkeys(undeclared + doubts))) or None
+    uncounted = [item for item in found if isinstance(item, UncountedChange)]
+    return some(list(dict.fromkeys(undeclared + uncounted))) or None
 
 
 def _metric_change(name: str, old: Sequence[Recording], new: Sequence[Recording]) -> MetricChange | None:

@@ -1,4 +1,4 @@
-"""Compare runs step by step."""
+"""Compare runs step by step, to find where they first diverge."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,13 +16,15 @@ POOL_WORK = (Tensors.BATCH, Tensors.OUTPUT, Tensors.LOSS, Tensors.GRADIENTS)
 
 @dataclass(frozen=True)
 class Comparison:
+    """Where runs first diverge. All fields have their defaults if the runs are identical."""
+
     first: Difference | None = None
     inputs: Difference | None = None  # the first that no tolerance excuses: in the start, the data or the length
     reordered: bool = False  # the same batches, in another order
 
 
 def compare(one: Recording, *others: Recording) -> Comparison:
-    """By their steps and, where those agree, by the metrics and files that they wrote."""
+    """Compare runs by their steps and, if those agree, by the metrics and files that they wrote."""
     steps = compare_steps(one, *others)
     if steps.first is not None:
         return steps
@@ -31,6 +33,7 @@ def compare(one: Recording, *others: Recording) -> Comparison:
 
 
 def compare_steps(one: Recording, *others: Recording) -> Comparison:
+    """Compare one run's steps with those of each other run, and keep the earliest difference."""
     pairs = [pair for other in others for pair in _compare_runs(one, other)]
     return Comparison(
         earliest([pair.first for pair in pairs]),
@@ -40,6 +43,7 @@ def compare_steps(one: Recording, *others: Recording) -> Comparison:
 
 
 def _compare_runs(one: Recording, other: Recording) -> list[Comparison]:
+    """Pair the training processes of two runs, and compare each pair."""
     ours, theirs = one.trainers, other.trainers
     if _pool_work(ours) == _pool_work(theirs):
         ours, theirs = (tuple(process for process in side if not process.pooled) for side in (ours, theirs))
@@ -49,12 +53,13 @@ def _compare_runs(one: Recording, other: Recording) -> list[Comparison]:
 
 
 def _pool_work(processes: Sequence[Process]) -> Counter[str]:
-    """What a pool's workers did between them, whichever of them got which task."""
+    """Count the digests of all that a pool's workers computed, whichever of them got which task."""
     steps = (step for process in processes if process.pooled for step in process.steps())
     return Counter(entry.digest for step in steps for entry in step.entries if entry.kind in POOL_WORK)
 
 
 def _compare_processes(one: Process, other: Process) -> Comparison:
+    """Walk through the steps of two processes, and find their first difference and their first differing input."""
     first = inputs = loader = None
     shared = min(one.step_count, other.step_count)
     equal_length = one.step_count == other.step_count
@@ -65,7 +70,7 @@ def _compare_processes(one: Process, other: Process) -> Comparison:
         step, after = min(number, shared), number > shared
         if loader is None and a.loader != b.loader:
             loader = Difference(step, Aspect.BATCH, after_last_step=after)
-        if first is None and (found := _in_step(one, a, other, b, step)):
+        if first is None and (found := _difference_in_step(one, a, other, b, step)):
             # Labels often bypass the model, so a batch that differs only there shows first in the loss.
             first = replace(loader if loader and found.part == Aspect.LOSS else found, step=step, after_last_step=after)
             inputs = first if number == 0 else None
@@ -86,7 +91,8 @@ def _compare_processes(one: Process, other: Process) -> Comparison:
     return Comparison(replace(first, rank=rank), inputs and replace(inputs, rank=rank), reordered)
 
 
-def _in_step(one: Process, a: Step, other: Process, b: Step, number: int) -> Difference | None:
+def _difference_in_step(one: Process, a: Step, other: Process, b: Step, number: int) -> Difference | None:
+    """Return the first difference between step `a` of one process and step `b` of the other."""
     # An evaluation that goes by the clock falls on other steps in each run, and trains nothing.
     skipped = (
         AT_EXIT if len(a.of_kind(Tensors.OUTPUT)) == len(b.of_kind(Tensors.OUTPUT)) else (*AT_EXIT, Tensors.OUTPUT)
@@ -97,19 +103,23 @@ def _in_step(one: Process, a: Step, other: Process, b: Step, number: int) -> Dif
         if x.digest != y.digest:
             if not (x.names and y.names):
                 return Difference(number, Aspect(x.kind))
-            if found := _named(x.kind, one.fingerprints(x), other.fingerprints(y), number):
+            if found := _named_difference(x.kind, one.fingerprints(x), other.fingerprints(y), number):
                 return found
             if x.kind != Tensors.WEIGHTS or x.names == y.names:
                 return Difference(number, Aspect(x.kind))
-    at_exit = (_named(kind, _by_name(one, a, kind), _by_name(other, b, kind), number) for kind in AT_EXIT)
+    at_exit = (
+        _named_difference(kind, _fingerprints_by_name(one, a, kind), _fingerprints_by_name(other, b, kind), number)
+        for kind in AT_EXIT
+    )
     return next(filter(None, at_exit), None)
 
 
-def _by_name(process: Process, step: Step, kind: Tensors) -> dict[str, int]:
+def _fingerprints_by_name(process: Process, step: Step, kind: Tensors) -> dict[str, int]:
     return {name: value for entry in step.of_kind(kind) for name, value in process.fingerprints(entry).items()}
 
 
-def _named(kind: Tensors, one: dict[str, int], other: dict[str, int], number: int) -> Difference | None:
+def _named_difference(kind: Tensors, one: dict[str, int], other: dict[str, int], number: int) -> Difference | None:
+    """Name the first tensor whose fingerprint differs, and count the others that do."""
     # Only tensors that both runs have: when a discarded module is collected is not the script's result.
     names = [name for name in one if name in other and one[name] != other[name]]
     if not names:

@@ -1,4 +1,4 @@
-"""Metrics across runs: their steps, their deltas, and whether a tolerance covers them."""
+"""Measure how far a metric differs between runs, and whether a tolerance covers that."""
 
 import bisect
 import math
@@ -13,7 +13,7 @@ from gpu_repro.spec.model import LOSS, Spec, Tolerance
 
 @dataclass(frozen=True)
 class Spread:
-    """One metric over the repeats of one seed."""
+    """How far one metric differs between the repeats of one seed."""
 
     delta: float  # infinite if the runs differ in whether it is finite
     finite: bool
@@ -23,7 +23,7 @@ class Spread:
 
 
 def metric_names(spec: Spec, recordings: Sequence[Recording]) -> list[str]:
-    """Those that count towards agreement."""
+    """Return the names of the metrics that count towards agreement."""
     declared = [metric.name for metric in spec.metrics]
     has_loss = all(any(process.has_loss for process in recording.trainers) for recording in recordings)
     found = dict.fromkeys(name for recording in recordings for name in recording.found if name not in declared)
@@ -32,7 +32,10 @@ def metric_names(spec: Spec, recordings: Sequence[Recording]) -> list[str]:
 
 
 def comparable(name: str, recordings: Sequence[Recording]) -> bool:
-    """For an undeclared metric. One that is logged by the clock falls on other steps in each run, and tells nothing."""
+    """Whether an undeclared metric can be compared between these runs.
+
+    One that is logged by the clock falls on other steps in each run, and tells nothing.
+    """
     if all(recording.has_only_found for recording in recordings):
         return True  # then a run that stops earlier than another can show in no other way
     schedules = {(r.run.seed, reading.schedule) if (reading := r.reading(name)) else None for r in recordings}
@@ -44,17 +47,17 @@ def tolerance_for(spec: Spec, name: str) -> Tolerance:
 
 
 def step_of(recording: Recording, name: str) -> int:
-    """How many steps were done when the run wrote this metric."""
-    reading, curves = recording.reading(name), [process.series for process in recording.main_trainers]
-    if reading is None or not curves:
+    """Return how many steps were done when the run wrote this metric."""
+    reading, series = recording.reading(name), [process.series for process in recording.main_trainers]
+    if reading is None or not series:
         return recording.step_count
     if reading.log_offset is not None:
-        return max(bisect.bisect_left(curve.log_size, reading.log_offset) for curve in curves)
-    return max(bisect.bisect_right(curve.clock, reading.written or 0) for curve in curves)
+        return max(bisect.bisect_left(one.log_size, reading.log_offset) for one in series)
+    return max(bisect.bisect_right(one.clock, reading.written or 0) for one in series)
 
 
-def _series(recording: Recording, name: str) -> list[Sequence[float]] | None:
-    """The probe's loss is every step of every rank."""
+def _metric_curves(recording: Recording, name: str) -> list[Sequence[float]] | None:
+    """Return a metric's values in a run, or None if it has none. The probe's loss has a curve for each rank."""
     if (reading := recording.reading(name)) is None:
         if name != LOSS:
             return None
@@ -66,8 +69,8 @@ def _series(recording: Recording, name: str) -> list[Sequence[float]] | None:
 
 
 def spread_of(name: str, repeats: Sequence[Recording], tolerance: Tolerance) -> Spread | None:
-    """None if a run lacks the metric."""
-    series = [found for recording in repeats if (found := _series(recording, name))]
+    """Measure a metric's largest difference between repeats. Returns None if a run lacks the metric."""
+    series = [found for recording in repeats if (found := _metric_curves(recording, name))]
     if len(series) < len(repeats):
         return None
     delta, finite, covered = 0.0, True, True
@@ -87,10 +90,10 @@ def spread_of(name: str, repeats: Sequence[Recording], tolerance: Tolerance) -> 
 
 
 def summarise(spreads: Sequence[Spread]) -> MetricReport:
-    """Over the seeds."""
+    """Combine a metric's spreads, one for each seed, into its entry in the report."""
     delta = max(spread.delta for spread in spreads)
-    usable = all(math.isfinite(value) for spread in spreads for value in spread.last_values)
-    means = [statistics.mean(spread.last_values) for spread in spreads] if usable else []
+    finite = all(math.isfinite(value) for spread in spreads for value in spread.last_values)
+    means = [statistics.mean(spread.last_values) for spread in spreads] if finite else []
     return MetricReport(
         max_delta=delta if math.isfinite(delta) else None,
         seed_mean=statistics.mean(means) if means else None,

@@ -11,7 +11,10 @@ from gpu_repro.util.text import some
 
 
 def mismatches(one: Recording, other: Recording) -> Iterator[Difference]:
-    """What either run lacks is left out. It is reported as missing, or it is lost because the run was cut short."""
+    """Yield the metrics and output files that differ between two runs.
+
+    What either run lacks is left out. It is reported as missing, or it is lost because the run was cut short.
+    """
     for name, reading in (*one.readings.items(), *one.found.items()):
         theirs = other.reading(name)
         if reading.value is None or theirs is None or theirs.value is None:
@@ -23,6 +26,7 @@ def mismatches(one: Recording, other: Recording) -> Iterator[Difference]:
 
 
 def differing_files(one: Recording, other: Recording) -> Iterator[str]:
+    """Describe what differs in each of the spec's `outputs` that differs between two runs."""
     for entry, output in one.outputs.items():
         theirs = other.outputs.get(entry, Output())
         if not (output.files and theirs.files):
@@ -30,13 +34,15 @@ def differing_files(one: Recording, other: Recording) -> Iterator[str]:
         if len(output.files) != len(theirs.files):
             yield f"the number of files in {entry} ({len(output.files)} and {len(theirs.files)})"
             continue
-        differing = [(a, b) for a, b in _pairs(output.files, theirs.files) if set(a.parts) != set(b.parts)]
+        differing = [(a, b) for a, b in _pair_files(output.files, theirs.files) if set(a.parts) != set(b.parts)]
         if differing:
-            yield _describe(*differing[0]) + (f", and {len(differing) - 1} more files" if len(differing) > 1 else "")
+            yield _describe_difference(*differing[0]) + (
+                f", and {len(differing) - 1} more files" if len(differing) > 1 else ""
+            )
 
 
 def uncounted_parts(one: Recording, other: Recording) -> Iterator[str]:
-    """The keys and columns of output files that differ, and that we took for facts about the machine."""
+    """Name the keys and columns of output files that differ, and that we took for facts about the machine."""
     for entry, output in one.outputs.items():
         theirs = {part for file in other.outputs.get(entry, Output()).files for part in file.uncounted}
         for file in output.files if theirs else ():
@@ -44,8 +50,8 @@ def uncounted_parts(one: Recording, other: Recording) -> Iterator[str]:
             yield from (f"{part.name[:60]} in {name}" for part in file.uncounted if part not in theirs)
 
 
-def _pairs(ours: Sequence[OutputFile], theirs: Sequence[OutputFile]) -> Iterator[tuple[OutputFile, OutputFile]]:
-    """By name where the names are the same. The others are named after the run, and go by their order."""
+def _pair_files(ours: Sequence[OutputFile], theirs: Sequence[OutputFile]) -> Iterator[tuple[OutputFile, OutputFile]]:
+    """Pair two runs' files by name. Those whose names differ are named after the run, and are paired in order."""
     by_name = {file.name: file for file in theirs}
     shared = {file.name for file in ours} & by_name.keys()
     yield from ((file, by_name[file.name]) for file in ours if file.name in shared)
@@ -58,7 +64,8 @@ def _content(file: OutputFile) -> list[tuple[str, bytes]]:
     return sorted((part.name, part.digest) for part in file.parts)
 
 
-def _describe(one: OutputFile, other: OutputFile) -> str:
+def _describe_difference(one: OutputFile, other: OutputFile) -> str:
+    """Name a file, and the tensors, keys or columns that differ in it."""
     changed = set(one.parts) ^ set(other.parts)
     names = list(dict.fromkeys(part.name[:100] for part in (*one.parts, *other.parts) if part in changed and part.name))
     return f"the file {one.name}" + (f" ({some(names)})" if names else "")

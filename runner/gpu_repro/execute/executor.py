@@ -109,9 +109,9 @@ class LiveExecutor:
         stop = self._shared.stop
         with self._memory_lock.held(stop), self._active_runs([run]) as ((active,), recordings):
             with self._monitor.watching(run.timed):
-                self._monitor.listen()
+                self._monitor.measure_other_activity()
                 ending = supervise(active.start(self._shared.started), stop)
-                self._monitor.listen()
+                self._monitor.measure_other_activity()
             recordings.append(active.finish(ending, self._batch, self._monitor.log()))
         return recordings[0]
 

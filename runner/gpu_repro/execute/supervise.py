@@ -25,9 +25,9 @@ class Watch:
         self.pids: set[int] = set()  # of the processes that have taken steps
         self._seconds_left = timeout
         self._on_step = on_step
-        self._looked = time.monotonic()
+        self._polled_at = time.monotonic()
 
-    def look(self, seconds: float = 0, waiting: bool = False) -> Exit | None:
+    def poll(self, seconds: float = 0, waiting: bool = False) -> Exit | None:
         """How it ended, if it does within `seconds`. Time in which it is `waiting` for us does not count."""
         exit_code = self.running.wait(seconds)
         statuses = [status for path in self.records.glob("*.status") if (status := _read_status(path))]
@@ -37,20 +37,20 @@ class Watch:
         if exit_code is not None:
             return Exit(exit_code, first_stop=first_stop)
         self._on_step(max((status.steps for status in statuses), default=0))
-        before, self._looked = self._looked, time.monotonic()
+        before, self._polled_at = self._polled_at, time.monotonic()
         if waiting:
             return None
         if first_stop is not None:
             training = any(s.state == ProcessState.RUNNING and s.started <= first_stop for s in statuses)
             if not training and time.time() > max(stops) + SECONDS_AFTER_STOP:
                 return Exit(None, first_stop=first_stop)
-        self._seconds_left -= self._looked - before
+        self._seconds_left -= self._polled_at - before
         return Exit(None, timed_out=True, first_stop=first_stop) if self._seconds_left < 0 else None
 
 
 def supervise(watch: Watch, stop: threading.Event) -> Exit:
     try:
-        while (ending := watch.look(POLL_SECONDS)) is None:
+        while (ending := watch.poll(POLL_SECONDS)) is None:
             pause(stop, 0)
         return ending
     finally:

@@ -59,7 +59,7 @@ class Monitor:
             self._watching = False
             self._close_counters()
 
-    def listen(self) -> None:
+    def measure_other_activity(self) -> None:
         """Call it while none of our runs is using the cards. Process ids tell nothing across containers."""
         if not self._watching:
             return

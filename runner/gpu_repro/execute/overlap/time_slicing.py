@@ -1,4 +1,4 @@
-"""The host's side of overlapping: runs start up together, and then take turns at stepping.
+"""Time slicing, the host's side of overlapping: runs start up together, and then take turns at stepping.
 
 A round takes every run to the same step. The order is reversed each round, so that drift cancels.
 A run keeps a round behind its leader, so that the second which must lie between them is spent on other turns.
@@ -23,11 +23,11 @@ from gpu_repro.probe.protocol.turn_taking import SerialReason
 from gpu_repro.recording.manifest import Exit
 
 FEWEST_TICKS = 5
-# Short turns cancel more of the machine's drift, and long ones lose fewer steps. A card needs some time to be sampled.
-SHORTEST_SECONDS, SHORTEST_ON_A_CARD, LONGEST_SECONDS = 0.06, 0.35, 2.0
-SHARE_OF_THE_PAST = 0.05  # turns grow with the run
+# Short turns cancel more of the machine's drift, and long ones lose fewer steps. A GPU needs some time to be sampled.
+SHORTEST_SECONDS, SHORTEST_ON_GPU, LONGEST_SECONDS = 0.06, 0.35, 2.0
+SHARE_OF_ELAPSED = 0.05  # turns grow with the run
 TICKS_PER_PREFETCHED = 8  # a loader's head start from the pause must be a small part of a turn
-LISTEN_SECONDS = 5
+OTHER_ACTIVITY_SECONDS = 5
 STUCK_SECONDS = 10
 SOON_TICKS, SOON_SHARE = 4, 0.02  # a script may take a few more steps before it looks at the clock
 SPARE_MEMORY = 0.1  # of the host's
@@ -35,7 +35,7 @@ WAITING = (turn_taking.BEHIND, turn_taking.READY, turn_taking.PARKED, turn_takin
 
 
 class Slot:
-    """One run in the rota. Make it before the run starts."""
+    """The host's end of the protocol with one run. Create it before the run starts."""
 
     def __init__(self, records: Path, leader: "Slot | None") -> None:
         self.leader = leader
@@ -50,10 +50,11 @@ class Slot:
         self.ending: Exit | None = None
         self.rounds: list[float] = []  # when it finished each
         self.arrived = math.inf  # when it was done with starting up
-        self.left: float | None = None  # when it was through
+        self.left: float | None = None  # when it had taken its last step
         self.left_after_pause = False  # soon after one, that is
 
     def read(self) -> None:
+        """Update `state` from the file that the run writes."""
         if self._state_file is None and (self._records / turn_taking.STATE).exists():
             self._state_file = os.open(self._records / turn_taking.STATE, os.O_RDONLY)
         if self._state_file is not None and (words := turn_taking.get(self._state_file)):
@@ -66,11 +67,12 @@ class Slot:
             self.arrived = min(self.arrived, time.monotonic())
 
     def _answered(self) -> list[tuple[int, str]]:
-        """A run that has not yet seen our answer still says that it waits."""
+        """Return the stale states to ignore. A run that has not yet seen our answer still says that it waits."""
         words = turn_taking.get(self._order)
         return [(int(words[0]), doing) for doing in (turn_taking.READY, turn_taking.PARKED)] if words else []
 
     def answer(self, until: int, doing: str) -> None:
+        """Let the waiting run go on, up to the tick `until`."""
         turn_taking.put(self._order, self.state.request, until)
         self.state = self.state._replace(doing=doing)
 
@@ -82,15 +84,15 @@ class Slot:
             and time.monotonic() > self.leader.arrived + STUCK_SECONDS
         ):
             # A wait counts towards no timeout.
-            raise MustRunAlone("the script holds its clock still", in_every_case=True)
+            raise MustRunAlone("the script freezes its clock", in_every_case=True)
         path = self._records / turn_taking.ALONE
         name, _, detail = (path.read_text() if path.exists() else "").partition("\n")[0].partition(" ")
         if name in SerialReason.__members__:
             reason = SerialReason[name]
             raise MustRunAlone(reason.value.format(detail), in_every_case=reason != SerialReason.MEMORY)
 
-    def may_go(self) -> bool:
-        """Only through steps that its leader finished a second ago, as a seed may come from the clock."""
+    def may_take_turn(self) -> bool:
+        """Whether the leader finished this run's next round a second ago. A seed may come from the clock."""
         if self.leader is None:
             return True
         done = self.leader.rounds[len(self.rounds) :]
@@ -103,39 +105,44 @@ class Slot:
 
 
 class TimeSlicer:
+    """Round-robin time slicing: only one of the runs takes steps at a time."""
+
     def __init__(self, slots: Sequence[Slot], watches: Sequence[Watch], lock: GpuLock, monitor: Monitor):
         self._slots = slots
         self._watches = watches
         self._lock = lock
-        self._listen = monitor.listen  # only while the card is ours, and all our runs are still
-        self._shortest = SHORTEST_ON_A_CARD if monitor.uuids else SHORTEST_SECONDS
-        self._looked = -math.inf
-        self._listened: float | None = None
+        # Call it only while we have the lock and all our runs are idle.
+        self._measure_other_activity = monitor.measure_other_activity
+        self._shortest = SHORTEST_ON_GPU if monitor.uuids else SHORTEST_SECONDS
+        self._polled_at = -math.inf
+        self._measured_at: float | None = None
         self._targets: list[int] = []  # the tick to which each round goes
         self._turn: tuple[Slot, float, int] | None = None  # whose it is, since when, and from which tick
         self._tick_seconds = math.inf
 
     def run(self, stop: threading.Event) -> list[Exit]:
+        """Give out turns until all runs have ended, and return how each ended."""
         try:
             if self._lock.try_take():  # the runs are still importing, so this costs nothing
-                self._listen()
+                self._measure_other_activity()
             self._lock.release()
             while not all(slot.ending for slot in self._slots):
-                if time.monotonic() > self._looked + POLL_SECONDS or all(slot.left for slot in self._slots):
-                    self._look()
+                if time.monotonic() > self._polled_at + POLL_SECONDS or all(slot.left for slot in self._slots):
+                    self._poll_runs()
                 for slot in self._slots:
                     slot.read()
-                self._direct()
+                self._schedule()
                 pause(stop, turn_taking.POLL_SECONDS if self._turn else turn_taking.SLOW_POLL_SECONDS)
         finally:
             self._lock.release()
         return [slot.ending for slot in self._slots if slot.ending]
 
-    def _look(self) -> None:
-        self._looked = time.monotonic()
+    def _poll_runs(self) -> None:
+        """Poll every run, and raise MustRunAlone if they cannot go on sharing the machine."""
+        self._polled_at = time.monotonic()
         several, all_left = len(self._slots) > 1, all(slot.left for slot in self._slots)
         for slot, watch in zip(self._slots, self._watches, strict=True):
-            slot.ending = slot.ending or watch.look(waiting=slot.state.doing in WAITING and not all_left)
+            slot.ending = slot.ending or watch.poll(waiting=slot.state.doing in WAITING and not all_left)
             slot.read()
             slot.require_able_to_share()
             if several and watch.pids - {slot.state.pid}:
@@ -150,50 +157,55 @@ class TimeSlicer:
         if several and not all_left and memory.available < SPARE_MEMORY * memory.total:
             raise MustRunAlone(SerialReason.MEMORY)
 
-    def _direct(self) -> None:
-        present = [slot for slot in self._slots if slot.left is None]
+    def _schedule(self) -> None:
+        """End the current turn if it is over, and answer the runs that may go on next."""
+        unfinished = [slot for slot in self._slots if slot.left is None]
         if self._turn is not None:
-            if self._turn[0].state.doing == turn_taking.TURN and self._turn[0] in present:
+            if self._turn[0].state.doing == turn_taking.TURN and self._turn[0] in unfinished:
                 return
             self._end_turn(*self._turn)
-            if not present and self._lock.try_take():
-                self._listen()
+            if not unfinished and self._lock.try_take():
+                self._measure_other_activity()
             self._lock.release()
-        if ready := [slot for slot in present if slot.state.doing == turn_taking.READY]:
+        if ready := [slot for slot in unfinished if slot.state.doing == turn_taking.READY]:
             for slot in ready if self._lock.try_take() else ():
                 slot.answer(0, turn_taking.FREE)
-        elif not present:
+        elif not unfinished:
             self._lock.release()
             for slot in self._slots:
                 slot.answer(0, turn_taking.LEAVING)
-        elif all(slot.state.doing == turn_taking.PARKED for slot in present):
-            self._begin_turn(present)
+        elif all(slot.state.doing == turn_taking.PARKED for slot in unfinished):
+            self._begin_turn(unfinished)
 
-    def _begin_turn(self, present: Sequence[Slot]) -> None:
-        def place(slot: Slot) -> tuple[int, int, int]:
+    def _begin_turn(self, unfinished: Sequence[Slot]) -> None:
+        """Give the next turn to the run that is furthest behind, if the GPU's lock is free."""
+
+        def priority(slot: Slot) -> tuple[int, int, int]:
             done = len(slot.rounds)
             return done + slot.lag, slot.lag, self._slots.index(slot) * (-1 if done % 2 else 1)
 
-        slot = min((slot for slot in present if slot.may_go()), key=place, default=None)
+        slot = min((slot for slot in unfinished if slot.may_take_turn()), key=priority, default=None)
         if slot is None or not self._lock.try_take():
             return
-        self._listened = self._listened or time.monotonic()
-        if time.monotonic() > self._listened + LISTEN_SECONDS:
-            self._listen()
-            self._listened = time.monotonic()
+        self._measured_at = self._measured_at or time.monotonic()
+        if time.monotonic() > self._measured_at + OTHER_ACTIVITY_SECONDS:
+            self._measure_other_activity()
+            self._measured_at = time.monotonic()
         if len(slot.rounds) == len(self._targets):
-            self._targets.append(max(other.state.ticks for other in present) + self._round_length())
+            self._targets.append(max(other.state.ticks for other in unfinished) + self._round_length())
         self._turn = slot, time.monotonic(), slot.state.ticks
         slot.answer(self._targets[len(slot.rounds)], turn_taking.TURN)
 
     def _round_length(self) -> int:
+        """Return the number of ticks in the next round."""
         so_far = self._targets[-1] * self._tick_seconds if self._targets else 0
-        seconds = min(max(self._shortest, SHARE_OF_THE_PAST * so_far), LONGEST_SECONDS)
+        seconds = min(max(self._shortest, SHARE_OF_ELAPSED * so_far), LONGEST_SECONDS)
         prefetch = max(slot.state.prefetch for slot in self._slots)
         length = max(FEWEST_TICKS, round(seconds / self._tick_seconds), TICKS_PER_PREFETCHED * prefetch)
         return length + len(self._targets) % 3  # so that the untimed step does not always fall on one part of a cycle
 
     def _end_turn(self, slot: Slot, began: float, first_tick: int) -> None:
+        """Record the end of a turn, and update the estimate of how long a tick takes."""
         self._turn = None
         slot.rounds.append(time.time())
         is_soon = slot.state.ticks - first_tick <= min(SOON_TICKS, SOON_SHARE * first_tick)
