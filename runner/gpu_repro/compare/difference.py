@@ -25,7 +25,7 @@ class Aspect(StrEnum):
     PROCESSES = "processes"
 
 
-PARTS = {
+DESCRIPTIONS = {
     Aspect.INITIAL: "the initial weights",
     Aspect.BATCH: "the batch",
     Aspect.OUTPUT: "a forward pass without gradients",
@@ -41,7 +41,7 @@ PARTS = {
     Aspect.PROCESSES: "the number of training processes",
 }
 
-NAMED_PARTS = {
+NAMED_DESCRIPTIONS = {
     Aspect.SAVED: "{}",
     Aspect.FILE: "{}",
     Aspect.INITIAL: "the initial value of {}",
@@ -54,31 +54,37 @@ NAMED_PARTS = {
 
 @dataclass(frozen=True)
 class Difference:
+    """One point at which two runs differ."""
+
     step: int
     part: Aspect
-    name: str | None = None
-    others: int = 0  # further tensors that differ in the same part
+    name: str | None = None  # of the tensor, metric or file
+    others: int = 0  # further tensors that differ in the same aspect
     rank: int | None = None
     after_last_step: bool = False
     without_steps: bool = False  # we saw no steps, so `step` means nothing
 
     @property
     def order(self) -> tuple[int, int]:
+        """A sort key that puts first the difference that came about first."""
         return self.step + self.after_last_step, list(Aspect).index(self.part)
 
     def where(self) -> str:
+        """Say when and in what the runs differ, as in "at step 3, in the loss"."""
         return f"in {self.describe()}" if self.without_steps else f"at step {self.step}, in {self.describe()}"
 
     def describe(self) -> str:
-        text = NAMED_PARTS[self.part].format(self.name) if self.name else PARTS[self.part]
-        text += f" and {self.others} more" if self.others else ""
-        text += (
-            " after the last step"
-            if self.after_last_step and self.part not in (*AT_EXIT, Aspect.METRIC, Aspect.FILE)
-            else ""
-        )
-        return text + (f", on rank {self.rank}" if self.rank is not None else "")
+        """Say what differs, as in "the gradient of fc.weight and 2 more, on rank 1"."""
+        text = NAMED_DESCRIPTIONS[self.part].format(self.name) if self.name else DESCRIPTIONS[self.part]
+        if self.others:
+            text += f" and {self.others} more"
+        if self.after_last_step and self.part not in (*AT_EXIT, Aspect.METRIC, Aspect.FILE):
+            text += " after the last step"
+        if self.rank is not None:
+            text += f", on rank {self.rank}"
+        return text
 
 
 def earliest(differences: Iterable[Difference | None]) -> Difference | None:
+    """Return the difference that came about first, if there is any."""
     return min(filter(None, differences), key=lambda difference: difference.order, default=None)

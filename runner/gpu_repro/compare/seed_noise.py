@@ -1,4 +1,4 @@
-"""Is a gap noise? Statistics over seeds, and over the runs of one seed."""
+"""Statistics over seeds, and over the runs of one seed, that tell a real difference from noise."""
 
 import math
 import statistics
@@ -13,35 +13,38 @@ LARGEST = 1e150  # the square of anything larger overflows
 
 
 def usable(values: Sequence[float]) -> bool:
+    """Whether all values are finite, and small enough to take their variance."""
     return all(abs(value) < LARGEST for value in values)  # NaN fails it too
 
 
 def noise_between(base: Sequence[float], head: Sequence[float]) -> tuple[float | None, bool | None]:
-    """From one value for each seed: the difference of means that noise explains, and whether theirs is larger.
+    """Return the difference of means that seed noise explains, and whether the actual one is larger.
 
-    Welch's test at 95%. Both are None with too few seeds on either side.
+    This is Welch's test at 95%, on one value for each seed. Both are None with too few seeds on either side.
     """
     if min(len(base), len(head)) < FEWEST_SEEDS or not usable([*base, *head]):
         return None, None
     errors = [statistics.variance(side) / len(side) for side in (base, head)]
     noise, total = 0.0, sum(errors)
     if total:
-        freedom = 1 / sum(
-            (error / total) ** 2 / (len(side) - 1) for error, side in zip(errors, (base, head), strict=True)
-        )
+        base_share, head_share = (error / total for error in errors)
+        freedom = 1 / (base_share**2 / (len(base) - 1) + head_share**2 / (len(head) - 1))  # Welch-Satterthwaite
         noise = t_critical(freedom) * math.sqrt(total)
     return noise, abs(statistics.mean(head) - statistics.mean(base)) > noise
 
 
 def change_between(base: Sequence[float], head: Sequence[float]) -> MetricChange | None:
-    """None if a side has no value, or one that is not finite."""
+    """Compare a metric's means at two commits. Returns None if a side has no value, or one that is not finite."""
     if not (base and head and usable([*base, *head])):
         return None
     return MetricChange(statistics.mean(base), statistics.mean(head), *noise_between(base, head))
 
 
 def spread_over(values: Sequence[float], as_written: Sequence[Sequence[float]]) -> SeedSpread:
-    """`values` has one for each of at least two seeds, and `as_written` the runs of each seed."""
+    """Summarise how a metric varies over the seeds.
+
+    `values` has one for each of at least two seeds, and `as_written` has the runs of each seed.
+    """
     mean, std, count = statistics.mean(values), statistics.stdev(values), len(values)
     margin = t_critical(count - 1) * std / math.sqrt(count)
     noise, _ = noise_between(values, values)
@@ -53,6 +56,7 @@ def spread_over(values: Sequence[float], as_written: Sequence[Sequence[float]]) 
 
 
 def _pooled_std(groups: Sequence[Sequence[float]]) -> float | None:
+    """Return the pooled standard deviation within the groups, or None if they cannot give one."""
     groups = [group for group in groups if len(group) > 1]
     if not groups or not all(map(usable, groups)):
         return None
@@ -61,7 +65,7 @@ def _pooled_std(groups: Sequence[Sequence[float]]) -> float | None:
 
 
 def seeds_to_see(difference: float, std: float) -> int:
-    """How many seeds a side it takes to find a true difference of this size 4 times in 5."""
+    """Return how many seeds each side needs to detect a true difference of this size with 80% power."""
     normal = statistics.NormalDist()
     count = max(FEWEST_SEEDS, int(2 * ((normal.inv_cdf(0.975) + normal.inv_cdf(POWER)) * std / difference) ** 2))
     while True:  # Student's is a little wider than the normal distribution that gave the first guess
@@ -72,11 +76,15 @@ def seeds_to_see(difference: float, std: float) -> int:
 
 
 def covering_tolerance(largest_gap: float, seeds: int, repeats: int) -> float:
-    """What every pair of runs in another such check stays within, 19 times in 20, if their noise is normal."""
+    """Suggest a tolerance that covers every pair of runs in another such check, 19 times in 20.
+
+    That assumes that the noise is normally distributed.
+    """
     pairs = seeds * math.comb(repeats, 2)
     return _rounded(largest_gap * t_critical(seeds * (repeats - 1), 1 - 0.05 / pairs), 2, math.ceil)
 
 
 def _rounded(value: float, digits: int, towards: Callable[[float], int]) -> float:
+    """Round to that many significant digits, with `towards` being `math.floor` or `math.ceil`."""
     mantissa, _, exponent = f"{value:.12e}".partition("e")
     return float(f"{towards(round(float(mantissa) * 10 ** (digits - 1), 9))}e{int(exponent) - digits + 1}")

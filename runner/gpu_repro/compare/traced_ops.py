@@ -1,4 +1,4 @@
-"""Given the ops of two runs, find where the difference between them enters."""
+"""Compare the traced ops of two runs, to find where the difference between them enters."""
 
 import enum
 import re
@@ -14,6 +14,8 @@ RANDOM = re.compile(r"rand|normal|uniform|bernoulli|dropout|multinomial|exponent
 
 
 class EntryKind(enum.Enum):
+    """How a difference enters at an op."""
+
     INPUT = enum.auto()  # a tensor that goes into the op
     NUMBER = enum.auto()  # a Python number that does
     OUTPUT = enum.auto()  # what the op returns, on equal inputs
@@ -22,27 +24,34 @@ class EntryKind(enum.Enum):
 
 @dataclass(frozen=True)
 class EntryPoint:
-    """A difference that no earlier op hands on."""
+    """An op at which a difference enters: no earlier op handed it on."""
 
     kind: EntryKind
     op: TracedOp
     before: TracedOp | None  # the last op that agreed
     tensor: TracedTensor | None = None
-    position: int = 0
+    position: int = 0  # of `tensor` among the op's inputs, from 1
 
     @property
     def random(self) -> bool:
+        """Whether the op's name suggests that it draws from an RNG."""
         return bool(RANDOM.search(self.op.name))
 
 
 def find_entry(one: Recording, other: Recording) -> EntryPoint | None:
-    """The entry with the most consequences. A logged time differs too, but little follows from it."""
-    found = [pair for a, b in zip(one.trainers, other.trainers, strict=False) for pair in _entries(a, b)]
-    return max(found, key=lambda pair: pair[1])[0] if found else None
+    """Return the entry point that affects the most ops. A logged time differs too, but little follows from it."""
+    found = [pair for a, b in zip(one.trainers, other.trainers, strict=False) for pair in _entry_points(a, b)]
+    if not found:
+        return None
+    entry, _ = max(found, key=lambda pair: pair[1])
+    return entry
 
 
-def _keyed(ops: Iterable[TracedOp]) -> Iterator[tuple[object, TracedOp]]:
-    """The nth call of an op from a line is paired with the nth, so extra calls elsewhere do no harm."""
+def _with_pairing_keys(ops: Iterable[TracedOp]) -> Iterator[tuple[object, TracedOp]]:
+    """Yield each op with a key that pairs it with the same op in another run.
+
+    The nth call of an op from a line is paired with the nth, so extra calls elsewhere do no harm.
+    """
     counts: Counter[object] = Counter()
     for op in ops:
         key = (op.name, op.site, op.module, op.backward)
@@ -50,24 +59,26 @@ def _keyed(ops: Iterable[TracedOp]) -> Iterator[tuple[object, TracedOp]]:
         yield (key, counts[key]), op
 
 
-def _differing(ours: tuple[TracedTensor, ...], theirs: tuple[TracedTensor, ...]) -> list[int]:
+def _differing_positions(ours: tuple[TracedTensor, ...], theirs: tuple[TracedTensor, ...]) -> list[int]:
+    """Return the positions of the tensors that differ in anything but their address."""
     return [index for index, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a[1:] != b[1:]]
 
 
-def _entries(one: Process, other: Process) -> list[tuple[EntryPoint, int]]:
-    theirs = dict(_keyed(other.ops()))
+def _entry_points(one: Process, other: Process) -> list[tuple[EntryPoint, int]]:
+    """Return each entry point with the number of ops that it affects, by taint tracking on memory addresses."""
+    theirs = dict(_with_pairing_keys(other.ops()))
     entries: list[EntryPoint] = []
-    consequences: Counter[int] = Counter()
-    carries: dict[int, int] = {}  # a memory address, and the entry whose difference it holds
+    consequences: Counter[int] = Counter()  # by the entry's index
+    tainted: dict[int, int] = {}  # by memory address: the index of the entry whose difference it holds
     before: TracedOp | None = None
-    for key, op in _keyed(one.ops()):
-        twin = theirs.get(key)
-        inputs = _differing(op.inputs, twin.inputs) if twin else range(len(op.inputs))
-        outputs = _differing(op.outputs, twin.outputs) if twin else range(len(op.outputs))
+    for key, op in _with_pairing_keys(one.ops()):
+        counterpart = theirs.get(key)
+        inputs = _differing_positions(op.inputs, counterpart.inputs) if counterpart else range(len(op.inputs))
+        outputs = _differing_positions(op.outputs, counterpart.outputs) if counterpart else range(len(op.outputs))
         # Memory that has only now come in from outside may lie where an older tensor lay.
         known = [] if op.name == "aten::lift_fresh" else [op.inputs[index].address for index in inputs]
-        source = min((carries[address] for address in known if address in carries), default=None)
-        if source is None and (entry := _entry(op, twin, before, list(inputs), list(outputs))):
+        source = min((tainted[address] for address in known if address in tainted), default=None)
+        if source is None and (entry := _entry_point_at(op, counterpart, before, list(inputs), list(outputs))):
             source = len(entries)
             entries.append(entry)
         if source is None:
@@ -76,21 +87,22 @@ def _entries(one: Process, other: Process) -> list[tuple[EntryPoint, int]]:
             consequences[source] += 1
         for index, tensor in enumerate(op.outputs):
             if source is not None and index in outputs:
-                carries[tensor.address] = source
+                tainted[tensor.address] = source
             elif not any(tensor.address == read.address for read in op.inputs):
-                carries.pop(tensor.address, None)
+                tainted.pop(tensor.address, None)
     return [(entry, consequences[index]) for index, entry in enumerate(entries)]
 
 
-def _entry(
-    op: TracedOp, twin: TracedOp | None, before: TracedOp | None, inputs: list[int], outputs: list[int]
+def _entry_point_at(
+    op: TracedOp, counterpart: TracedOp | None, before: TracedOp | None, inputs: list[int], outputs: list[int]
 ) -> EntryPoint | None:
-    if twin is None:
+    """Say how a difference enters at this op, given the positions of its differing inputs and outputs."""
+    if counterpart is None:
         return EntryPoint(EntryKind.PATH, op, before)
     if inputs:
         return EntryPoint(EntryKind.INPUT, op, before, op.inputs[inputs[0]], inputs[0] + 1)
     if not outputs:
         return None
-    if op.numbers != twin.numbers:
+    if op.numbers != counterpart.numbers:
         return EntryPoint(EntryKind.NUMBER, op, before)
     return EntryPoint(EntryKind.OUTPUT, op, before, op.outputs[outputs[0]])
