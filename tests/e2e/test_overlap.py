@@ -230,7 +230,7 @@ def test_a_time_limit_that_passes_between_turns_does_not_make_runs_agree(project
 """
     project.write("train.py", "import time" + TRAINING + body)
     results = project.run_together(project.spec(), 2)
-    assert "stop by the clock" in capsys.readouterr().err
+    assert "wall-clock limit" in capsys.readouterr().err
     assert [result.step_count for result in results] == [10, 10]
 
 
@@ -248,7 +248,7 @@ def test_a_script_that_trains_for_a_set_time_is_judged_alone(project, capsys, mo
     """
     project.write("train.py", script)
     results = project.run_together(project.spec(), 3)
-    assert "stop by the clock" in capsys.readouterr().err
+    assert "wall-clock limit" in capsys.readouterr().err
     assert len({result.step_count for result in results}) > 1
 
 

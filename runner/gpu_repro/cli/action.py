@@ -106,7 +106,7 @@ def _publish(inputs: Inputs) -> int:
         from gpu_repro.execute.backends.container.engine import Engine
 
         with contextlib.suppress(UserError):  # without an engine there is nothing to remove
-            Engine(out).sweep()
+            Engine(out).remove_containers()
     if not report.shard:  # the job that merges speaks for them all
         workflow_commands.annotate_report(report)
         if inputs.switch("comment"):

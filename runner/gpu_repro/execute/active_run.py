@@ -11,7 +11,7 @@ from pathlib import Path
 from gpu_repro.execute.backends.interface import PROBE, PROJECT_MOUNT
 from gpu_repro.execute.collect import Collector
 from gpu_repro.execute.run_context import RESCUED_BYTES, RunContext
-from gpu_repro.execute.script import as_script
+from gpu_repro.execute.script_command import as_script
 from gpu_repro.execute.supervise import Watch
 from gpu_repro.execute.workspace.edits import apply_edits
 from gpu_repro.execute.workspace.scratch import remove_tree, require_room
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class ActiveRun:
-    """Call `start`, then `finish` once it has ended, and always `close`."""
+    """A run in progress. Call `start`, then `finish` once it has ended, and always `close`."""
 
     def __init__(self, context: RunContext, run: Run, number: int, progress: Progress) -> None:
         self._context = context
@@ -49,7 +49,7 @@ class ActiveRun:
         self._started = 0.0
 
     def start(self, check_started: float, group_size: int = 0, leader: Path | None = None) -> Watch:
-        """Start the script with the probe. The last two are for runs that overlap: see `ProbeSettings`."""
+        """Start the script with the probe. `group_size` and `leader` are for runs that overlap: see `ProbeSettings`."""
         context, run, launcher = self._context, self._run, self._context.target.launcher
         launch = context.launch(context.spec.command, self._values, self.run_dir)
         if context.spec.is_script:
@@ -64,6 +64,7 @@ class ActiveRun:
         return Watch(running, self.run_dir.records, context.spec.timeout, self._line.step)
 
     def _probe_settings(self, check_started: float, group_size: int, leader: Path | None) -> ProbeSettings:
+        """Collect all that the probe needs to know about this run."""
         context, run = self._context, self._run
         cache = context.target.launcher.cache()
         # A spec's `replacements` belongs to strict mode, in follow-up runs too.
@@ -113,7 +114,7 @@ class ActiveRun:
         recording = Recording.of(manifest, context.out / self._folder)
         recording = replace(recording, source_lines=self._collector.source_lines(recording))
         context.save_manifest(recording)
-        outcome = recording.failure.message if recording.failure else f"{recording.step_count} steps"
+        outcome = f"{recording.step_count} steps" if recording.failure is None else recording.failure.message
         log.info("%s: exit code %s after %.1f s: %s", self._folder, ending.code, seconds, outcome)
         return recording
 
@@ -136,14 +137,13 @@ class ActiveRun:
         if kept is None:
             self._line.end(None)
         else:
-            failed = kept.exit.timed_out or (kept.exit.code and not kept.stopped)
-            self._line.end(f"{'failed after ' if failed else ''}{kept.step_count} steps")
+            failed = kept.exit.timed_out or (bool(kept.exit.code) and not kept.stopped)
+            steps = f"{kept.step_count} steps"
+            self._line.end(f"failed after {steps}" if failed else steps)
 
 
 def _describe(settings: Intervention | Instruments) -> str:
-    """The fields that differ from their defaults, for the log."""
+    """List the fields that differ from their defaults, for the log."""
     defaults = vars(type(settings)())
-    return (
-        ", ".join(f"{name}={value}" for name, value in vars(settings).items() if value != defaults[name])
-        or "nothing more"
-    )
+    changed = [f"{name}={value}" for name, value in vars(settings).items() if value != defaults[name]]
+    return ", ".join(changed) or "nothing more"

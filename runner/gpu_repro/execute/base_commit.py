@@ -1,4 +1,4 @@
-"""The project as it was at another commit. The checkout is only read."""
+"""Make a copy of the project as it was at the commit that --against names. The checkout is only read."""
 
 import contextlib
 import fnmatch
@@ -8,6 +8,7 @@ import re
 import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from gpu_repro.errors import UserError, closest
 from gpu_repro.execute.run_context import RunContext
@@ -39,6 +40,17 @@ class BaseCheckout:
     files: BaseFiles
 
 
+class _DiffEntry(NamedTuple):
+    """One line of `git diff-index --raw`. "Old" is the base commit, and "new" is the working tree."""
+
+    path: str
+    old_mode: str
+    new_mode: str
+    old_object: str
+    new_object: str
+    status: str
+
+
 def prepare_base(ref: str, head: RunContext, progress: Progress) -> tuple[BaseCommit, BaseCheckout | None]:
     """Make a copy of the project as it was at `ref`, or say why there can be none.
 
@@ -54,61 +66,69 @@ def prepare_base(ref: str, head: RunContext, progress: Progress) -> tuple[BaseCo
         raise UserError(f"--against names '{ref}', which is no commit in this clone.", _advice_on(ref, root))
     workspace = head.workspace.fork()
     try:
-        changed, added = _differences(head, commit)
+        changed, added = _changed_paths(head, commit)
         revert = functools.partial(_revert, root=root, commit=commit, changed=changed, added=added)
         prepare(replace(head, workspace=workspace), progress, "runs/setup-base", revert)
     except SetupFailed as error:
         return BaseCommit(ref, commit, unusable=error.summary), None
     except UserError as error:
         return BaseCommit(ref, commit, unusable=error.cause.rstrip(".")), None
-    files = BaseFiles(tuple(changed), _recent(head.workspace, workspace, commit))
-    return BaseCommit(ref, commit, untested=_untested(head, changed)), BaseCheckout(workspace, files)
+    files = BaseFiles(tuple(changed), _recent_untracked_files(head.workspace, workspace, commit))
+    return BaseCommit(ref, commit, untested=_untested_changes(head, changed)), BaseCheckout(workspace, files)
 
 
 def _advice_on(ref: str, root: Path) -> str:
+    """Suggest the branch or tag that a ref which does not exist may have meant."""
     names = (git(root, "for-each-ref", "--format=%(refname:short)") or "").split()
     near = next((name for name in names if name.endswith(f"/{ref}")), None) or closest(ref, names)
     return f"Did you mean '{near}'?" if near else "Check the name, or fetch it."
 
 
-def _differences(head: RunContext, commit: str) -> tuple[list[str], set[str]]:
-    """The paths at which the working tree differs from `commit`, and those of them that `commit` lacks."""
+def _changed_paths(head: RunContext, commit: str) -> tuple[list[str], set[str]]:
+    """Return the paths at which the working tree differs from `commit`, and those of them that `commit` lacks."""
     root = head.workspace.root
     # Unlike `git diff`, this never writes to the index.
     raw = git(root, "diff-index", "--raw", "-z", "--no-renames", "--ignore-submodules=untracked", commit, "--")
     if raw is None:
         raise UserError("git cannot compare the working tree with it.")
     words = raw.split("\0")
-    # For each path: the mode in `commit` and now, the object in `commit` and now, and a letter for the change.
-    entries = [(path, about.lstrip(":").split()) for about, path in zip(words[::2], words[1::2], strict=False)]
-    same = _only_touched(root, [(path, about[2]) for path, about in entries if about[0] == about[1] != SUBMODULE])
-    entries = [(path, about) for path, about in entries if path not in same]
-    if submodules := [path for path, about in entries if SUBMODULE in about[:2]]:
-        raise UserError(f"the change touches the submodule {submodules[0]}, which we cannot take back.")
+    entries = [
+        _DiffEntry(path, *fields.lstrip(":").split()) for fields, path in zip(words[::2], words[1::2], strict=False)
+    ]
+    same = _with_same_content(root, [entry for entry in entries if entry.old_mode == entry.new_mode != SUBMODULE])
+    entries = [entry for entry in entries if entry.path not in same]
+    if submodules := [entry.path for entry in entries if SUBMODULE in (entry.old_mode, entry.new_mode)]:
+        raise UserError(f"the change touches the submodule {submodules[0]}, which we cannot revert.")
     shared = head.workspace.shared_paths()
-    if data := [path for path, _ in entries if any((root / path).is_relative_to(folder) for folder in shared)]:
+    paths = [entry.path for entry in entries]
+    if data := [path for path in paths if any((root / path).is_relative_to(folder) for folder in shared)]:
         raise UserError(f"the change touches {data[0]}, which both sides would share as `data`.")
     # Code that was never committed is part of the change. Other such files are data that both sides need.
     untracked = (git(root, "ls-files", "-z", "--others", "--exclude-standard") or "").split("\0")
     new = set(head.workspace.files()).intersection(path for path in untracked if path.endswith(SOURCES))
-    paths = dict(entries)
-    return sorted({*paths, *new}), {path for path, about in entries if about[4] == "A"} | (new - set(paths))
+    added = {entry.path for entry in entries if entry.status == "A"} | new.difference(paths)
+    return sorted({*paths, *new}), added
 
 
-def _only_touched(root: Path, files: list[tuple[str, str]]) -> set[str]:
-    """Those of the paths whose content is still the object beside them."""
+def _with_same_content(root: Path, entries: list[_DiffEntry]) -> set[str]:
+    """Return the paths whose content has not changed. `diff-index` also lists files that were only touched."""
     same = set()
-    for start in range(0, len(files), FILES_PER_COMMAND):
-        batch = files[start : start + FILES_PER_COMMAND]
-        objects = (git(root, "hash-object", "--", *(path for path, _ in batch)) or "").split()
-        same |= {path for (path, before), now in zip(batch, objects, strict=False) if before == now}
+    for start in range(0, len(entries), FILES_PER_COMMAND):
+        batch = entries[start : start + FILES_PER_COMMAND]
+        objects = (git(root, "hash-object", "--", *(entry.path for entry in batch)) or "").split()
+        same |= {entry.path for entry, now in zip(batch, objects, strict=False) if entry.old_object == now}
     return same
 
 
 def _revert(run_dir: RunDir, root: Path, commit: str, changed: list[str], added: set[str]) -> None:
+    """Put the changed paths in a copy of the project back to what they were at `commit`."""
     for path in (run_dir.project / name for name in changed):
-        if path.parent.resolve().is_relative_to(run_dir.project):  # a link may lead out of the copy
-            remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+        if not path.parent.resolve().is_relative_to(run_dir.project):  # a link may lead out of the copy
+            continue
+        if path.is_dir() and not path.is_symlink():
+            remove_tree(path)
+        else:
+            path.unlink(missing_ok=True)
     for folder in sorted({folder for name in added for folder in Path(name).parents[:-1]}, reverse=True):
         if (run_dir.project / folder).is_dir() and not any((run_dir.project / folder).iterdir()):
             (run_dir.project / folder).rmdir()  # Python would import it as an empty package
@@ -120,8 +140,11 @@ def _revert(run_dir: RunDir, root: Path, commit: str, changed: list[str], added:
             raise UserError(f"git cannot check it out: {done.stderr.decode(errors='replace').strip()[:200]}")
 
 
-def _recent(head: Workspace, base: Workspace, commit: str) -> tuple[str, ...]:
-    """The new code may have made them, as a cache of features. Those that the base's `setup` wrote are its own."""
+def _recent_untracked_files(head: Workspace, base: Workspace, commit: str) -> tuple[str, ...]:
+    """Return the untracked files that are newer than the base commit, and that both sides have.
+
+    The new code may have made them, as with a cache of features. Those that the base's `setup` wrote are its own.
+    """
     committed = int(git(head.root, "log", "-1", "--no-show-signature", "--format=%ct", commit, "--") or 0)
     tracked = (git(head.root, "ls-files", "-z", "--recurse-submodules") or "").split("\0")
     recent = []
@@ -132,7 +155,9 @@ def _recent(head: Workspace, base: Workspace, commit: str) -> tuple[str, ...]:
     return tuple(recent)
 
 
-def _untested(head: RunContext, changed: list[str]) -> tuple[str, ...]:
+def _untested_changes(head: RunContext, changed: list[str]) -> tuple[str, ...]:
+    """Name the changes that the base's runs get too: those to dependencies, to compiled code and to the spec."""
+
     def matching(*patterns: str) -> list[str]:
         return [n for n in changed if any(fnmatch.fnmatchcase(f"/{n}", f"*/{pattern}") for pattern in patterns)]
 

@@ -1,4 +1,4 @@
-"""What a run leaves besides its records: its metrics and its output files."""
+"""Collect what a run leaves besides its records: its metrics and its output files."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_repro.errors import Unreadable
-from gpu_repro.execute.script import notebook_in
+from gpu_repro.execute.script_command import notebook_in
 from gpu_repro.execute.workspace.run_dirs import RunDir, Workspace
 from gpu_repro.probe.protocol.events import Event
 from gpu_repro.recording.artifacts.output_files import read_parts
@@ -24,7 +24,7 @@ MAX_OUTPUT_FILES = 10_000
 
 
 class Written(NamedTuple):
-    """The fields of `Manifest` that have the same names."""
+    """What a run wrote. The fields are those of `Manifest` that have the same names."""
 
     readings: dict[str, Reading]
     undeclared: dict[str, Reading]
@@ -32,15 +32,20 @@ class Written(NamedTuple):
 
 
 class Collector:
-    """Made before the run starts, so that it can tell what the run wrote from what was there."""
+    """Reads one run's metrics and output files.
+
+    Create it before the run starts, so that it can tell what the run wrote from what was there.
+    """
 
     def __init__(self, spec: Spec, workspace: Workspace, run_dir: RunDir, values: Mapping[str, str]) -> None:
         self._spec = spec
         self._workspace = workspace
         self._run_dir = run_dir
-        self._metrics = [self._filled(metric, values) for metric in spec.metrics]
-        self._outputs = {entry: self._place(entry, values) for entry in spec.outputs}
-        self._notebook = notebook_in(run_dir, self._place(spec.command.words[0], values)) if spec.is_script else None
+        self._metrics = [self._fill_placeholders(metric, values) for metric in spec.metrics]
+        self._outputs = {entry: self._path_in_run(entry, values) for entry in spec.outputs}
+        self._notebook = (
+            notebook_in(run_dir, self._path_in_run(spec.command.words[0], values)) if spec.is_script else None
+        )
         self._before = dict(well_known_files([run_dir.project]))
         for pattern in filter(None, [*(metric.file for metric in self._metrics), *self._outputs.values()]):
             self._before |= matching(pattern, run_dir.cwd)
@@ -52,7 +57,8 @@ class Collector:
         readings = {m.name: read_metric(m, run_dir.log, run_dir.cwd, self._before, well_known) for m in self._metrics}
         declared = {name for metric in self._metrics for name in (metric.name, metric.key)}
         undeclared = {name: reading for name, reading in find_metrics(well_known).items() if name not in declared}
-        return Written(readings, undeclared, {entry: self._output(pattern) for entry, pattern in self._outputs.items()})
+        outputs = {entry: self._read_output(pattern) for entry, pattern in self._outputs.items()}
+        return Written(readings, undeclared, outputs)
 
     def source_lines(self, recording: Recording) -> tuple[SourceLine, ...]:
         """Read every line of the user's code at which the run's events and traced ops took place."""
@@ -63,16 +69,20 @@ class Collector:
             read_source_line(site, self._workspace.root, self._notebook) for site in sorted(filter(None, sites))
         )
 
-    def _output(self, pattern: str) -> Output:
+    def _read_output(self, pattern: str) -> Output:
+        """Take the digests of the files that the run wrote for one entry of `outputs`."""
         try:
-            files = tuple(map(self._file, files_written(pattern, self._run_dir.cwd, self._before, MAX_OUTPUT_FILES)))
+            files = tuple(
+                map(self._read_file, files_written(pattern, self._run_dir.cwd, self._before, MAX_OUTPUT_FILES))
+            )
         except Unreadable as error:
             return Output(missing=str(error))
         if not any(file.parts for file in files):
             return Output(missing=f"{files[0].name} holds nothing to compare")
         return Output(files)
 
-    def _file(self, path: Path) -> OutputFile:
+    def _read_file(self, path: Path) -> OutputFile:
+        """Take one file's digests, and give it a name that is the same in every run."""
         run_dir = self._run_dir
         if path.is_relative_to(run_dir.out):
             name = f"{{out}}/{path.relative_to(run_dir.out)}"
@@ -82,15 +92,20 @@ class Collector:
             parts = read_parts(path, run_dir.folder)
         except Unreadable as error:
             raise Unreadable(f"{name} {error}") from None
-        return OutputFile(name, tuple(p for p in parts if p.counts), tuple(p for p in parts if not p.counts))
+        counted = tuple(part for part in parts if part.counts)
+        uncounted = tuple(part for part in parts if not part.counts)
+        return OutputFile(name, counted, uncounted)
 
-    def _place(self, text: str, values: Mapping[str, str]) -> str:
+    def _path_in_run(self, text: str, values: Mapping[str, str]) -> str:
+        """Fill in a path's placeholders, and redirect it into the run's copy of the project."""
         return self._workspace.redirect(fill(text, values), self._run_dir)
 
-    def _filled(self, metric: Metric, values: Mapping[str, str]) -> Metric:
-        return replace(
-            metric,
-            pattern=metric.pattern and fill(metric.pattern, values, lambda value, _: re.escape(value)),
-            file=metric.file and self._place(metric.file, values),
-            key=metric.key and fill(metric.key, values),
-        )
+    def _fill_placeholders(self, metric: Metric, values: Mapping[str, str]) -> Metric:
+        """Fill in the placeholders of a metric's pattern, file and key."""
+        if metric.pattern:
+            metric = replace(metric, pattern=fill(metric.pattern, values, lambda value, _: re.escape(value)))
+        if metric.file:
+            metric = replace(metric, file=self._path_in_run(metric.file, values))
+        if metric.key:
+            metric = replace(metric, key=fill(metric.key, values))
+        return metric

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from gpu_repro.execute.active_run import ActiveRun
 from gpu_repro.execute.overlap.gpu_locks import GpuLock
 from gpu_repro.execute.overlap.interference import (
-    BY_THE_CLOCK,
+    WALL_CLOCK_LIMIT,
     MustRunAlone,
     reason_not_to_overlap,
     require_no_interference,
@@ -98,6 +98,7 @@ class LiveExecutor:
         return changed
 
     def _may_overlap(self, case: Case) -> bool:
+        """Whether this case's next runs may start together."""
         if self._case_runs_alone or self._shared.script_runs_alone:
             return False
         if reason := reason_not_to_overlap(self._context, case):
@@ -106,9 +107,10 @@ class LiveExecutor:
         return not reason
 
     def _alone(self, run: Run) -> Recording:
+        """Carry out one run that has the GPU to itself."""
         stop = self._shared.stop
         with self._memory_lock.held(stop), self._active_runs([run]) as ((active,), recordings):
-            with self._monitor.watching(run.timed):
+            with self._monitor.sampling(run.timed):
                 self._monitor.measure_other_activity()
                 ending = supervise(active.start(self._shared.started), stop)
                 self._monitor.measure_other_activity()
@@ -116,6 +118,7 @@ class LiveExecutor:
         return recordings[0]
 
     def _together(self, runs: Sequence[Run]) -> list[Recording]:
+        """Carry out runs that start together and take turns. Raises MustRunAlone if that may have changed them."""
         with (
             self._memory_lock.held(self._shared.stop, shared=True),
             self._active_runs(runs) as (active_runs, recordings),
@@ -133,7 +136,7 @@ class LiveExecutor:
         if len(runs) > 1 and suspect and not self._is_as_long_alone(suspect):
             for active in active_runs:
                 active.discard()
-            raise MustRunAlone(BY_THE_CLOCK, in_every_case=True)
+            raise MustRunAlone(WALL_CLOCK_LIMIT, in_every_case=True)
         return recordings
 
     def _take_turns(self, runs: Sequence[Run], active_runs: Sequence[ActiveRun]) -> tuple[list[Slot], list[Exit]]:
@@ -146,7 +149,7 @@ class LiveExecutor:
                 leader = earlier[-1] if earlier else None
                 slots.append(Slot(active.run_dir.records, leader))
                 watches.append(active.start(self._shared.started, len(runs), leader.trail if leader else None))
-            with self._monitor.watching(any(run.timed for run in runs)):
+            with self._monitor.sampling(any(run.timed for run in runs)):
                 return slots, TimeSlicer(slots, watches, self._turn_lock, self._monitor).run(self._shared.stop)
         finally:
             with ThreadPoolExecutor(LARGEST_GROUP) as pool:  # each may need a grace period

@@ -26,6 +26,8 @@ RESCUED_BYTES = 16 << 20  # of a log, when there is no time or no room for all o
 
 @dataclass(frozen=True)
 class RunContext:
+    """The request, workspace, target and output folder that the runs of one case share."""
+
     request: Request
     workspace: Workspace
     target: Target
@@ -92,7 +94,7 @@ class RunContext:
 
 
 def _tail(log: Path) -> str:
-    """The last lines of a log, with each progress bar in its final state."""
+    """Return the last lines of a log, with each progress bar in its final state."""
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
         text = file.read().decode(errors="replace")

@@ -30,7 +30,7 @@ def _tokens(environment: Mapping[str, str]) -> list[str]:
 
 
 def without_tokens(environment: Mapping[str, str]) -> dict[str, str]:
-    """Also without copies of a token under other names."""
+    """Return the environment without GitHub's tokens, copies of them under other names, and the runner's files."""
     tokens = _tokens(environment)
     return {
         name: value
@@ -40,15 +40,18 @@ def without_tokens(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def forwarded(names: Iterable[str]) -> dict[str, str]:
-    """A secret that is not set is left out, as on a pull request from a fork."""
+    """Return the values of the secrets that runs get. One that is not set is left out, as in a fork's pull request."""
     allowed = without_tokens(os.environ)
     return {name: allowed[name] for name in names if name in allowed}
 
 
 class Redactor:
+    """Replaces GitHub's tokens, and the values of the named variables, with `***`."""
+
     def __init__(self, names: Iterable[str]) -> None:
         values = [*_tokens(os.environ), *(os.environ.get(name, "") for name in names)]
         lines = {line.strip() for value in values for line in value.splitlines()}
+        # Each line counts as a secret, both as it is and as JSON escapes it.
         forms = {form for line in lines if len(line) >= SHORTEST_SECRET for form in (line, json.dumps(line)[1:-1])}
         secrets = sorted(map(os.fsencode, forms), key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, secrets))) if secrets else None
@@ -76,43 +79,49 @@ class Redactor:
         return cast(T, copy)
 
     def copy(self, source: Path, target: Path, last: int | None = None) -> None:
-        """With `last`, only the whole lines within that many bytes of the end."""
+        """Copy a file with secrets redacted. With `last`, copy only the whole lines among its final `last` bytes."""
         with source.open("rb") as reader, target.open("wb") as writer:
             if last is not None and source.stat().st_size > last:
                 reader.seek(-last, os.SEEK_END)
                 reader.readline(last)  # the cut may lie inside a secret
                 writer.write(f"gpu-repro: the first {reader.tell():,} bytes are left out\n".encode())
-            held = b""
+            pending = b""
             while chunk := reader.read(CHUNK):
-                data = held + chunk
+                data = pending + chunk
                 # A secret may straddle two chunks, so the end of each waits for the next.
                 cut = max(len(data) - self._longest, 0)
                 matches = self._pattern.finditer(data, max(cut - self._longest, 0)) if self._pattern else ()
                 cut = min([cut, *(match.start() for match in matches if match.end() > cut)])
-                writer.write(self._bytes(data[:cut]))
-                held = data[cut:]
-            writer.write(self._bytes(held))
+                writer.write(self._redact_bytes(data[:cut]))
+                pending = data[cut:]
+            writer.write(self._redact_bytes(pending))
 
     def copy_record(self, source: Path, target: Path) -> None:
-        """Only its texts change. A secret of four digits would turn up in its numbers too."""
+        """Copy a probe's record, and redact only its strings.
+
+        A secret of four digits would turn up in its numbers too.
+        """
         if self._pattern is None:
             shutil.copyfile(source, target)
             return
         with source.open("rb") as reader, target.open("wb") as writer:
-            writer.writelines(self._record_line(line) if self._pattern.search(line) else line for line in reader)
+            writer.writelines(self._redact_record_line(line) if self._pattern.search(line) else line for line in reader)
 
-    def _record_line(self, line: bytes) -> bytes:
-        def hidden(value: object) -> object:
+    def _redact_record_line(self, line: bytes) -> bytes:
+        """Redact the strings in one line of JSON."""
+
+        def redacted(value: object) -> object:
             if isinstance(value, dict):
-                return {key: item if key in RECORD_WORDS else hidden(item) for key, item in value.items()}
+                return {key: item if key in RECORD_WORDS else redacted(item) for key, item in value.items()}
             if isinstance(value, list):
-                return list(map(hidden, value))
+                return list(map(redacted, value))
             return self.text(value) if isinstance(value, str) else value
 
+        ending = b"\n" if line.endswith(b"\n") else b""  # a line that was cut short must stay so
         try:
-            return json.dumps(hidden(json.loads(line))).encode() + b"\n" * line.endswith(b"\n")
+            return json.dumps(redacted(json.loads(line))).encode() + ending
         except (ValueError, RecursionError):  # it is damaged, which the reader will say
-            return self._bytes(line)
+            return self._redact_bytes(line)
 
-    def _bytes(self, data: bytes) -> bytes:
+    def _redact_bytes(self, data: bytes) -> bytes:
         return self._pattern.sub(HIDDEN, data) if self._pattern else data

@@ -14,6 +14,8 @@ from gpu_repro.util.progress import Progress
 
 
 class SetupFailed(UserError):
+    """The spec's `setup` timed out or exited with an error."""
+
     def __init__(self, how: str, log_tail: str, folder: str) -> None:
         self.summary = f"`setup` {how}"
         super().__init__(f"{self.summary}. Its log ends:\n{log_tail}", f"The whole log is {folder}/log.txt.")
@@ -32,6 +34,7 @@ def prepare(
 
 
 def _run_setup(context: RunContext, command: Command, run_dir: RunDir, progress: Progress, folder: str) -> None:
+    """Run the command and store its log in `folder`. Raises SetupFailed unless it succeeds."""
     line = progress.begin("setup", None)
     running = context.target.launcher.start(context.launch(command, {}, run_dir))
     try:

@@ -17,7 +17,7 @@ SECONDS_AFTER_STOP = 12
 
 
 class Watch:
-    """One command that has been started."""
+    """Follows a command that has been started: reports its steps, and enforces its timeout."""
 
     def __init__(self, running: Running, records: Path, timeout: float, on_step: Callable[[int], None]) -> None:
         self.running = running
@@ -28,7 +28,10 @@ class Watch:
         self._polled_at = time.monotonic()
 
     def poll(self, seconds: float = 0, waiting: bool = False) -> Exit | None:
-        """How it ended, if it does within `seconds`. Time in which it is `waiting` for us does not count."""
+        """Wait up to `seconds`, and return how the command ended if it has.
+
+        Time in which it is `waiting` for its turn does not count towards the timeout.
+        """
         exit_code = self.running.wait(seconds)
         statuses = [status for path in self.records.glob("*.status") if (status := _read_status(path))]
         self.pids = {status.pid for status in statuses}
@@ -49,6 +52,7 @@ class Watch:
 
 
 def supervise(watch: Watch, stop: threading.Event) -> Exit:
+    """Wait for a command to end, and then end all that it started."""
     try:
         while (ending := watch.poll(POLL_SECONDS)) is None:
             pause(stop, 0)
@@ -65,14 +69,17 @@ def pause(stop: threading.Event, seconds: float) -> None:
 
 @dataclass(frozen=True)
 class _Status:
+    """What the probe's status file says about one process."""
+
     steps: int
     state: ProcessState
     started: float
     pid: int
-    changed: float
+    changed: float  # when the file was last written
 
 
 def _read_status(path: Path) -> _Status | None:
+    """Read a status file, whose name holds the process's start time and id."""
     try:
         steps, state = path.read_text().split()
         started, pid = map(int, path.stem.split("-"))

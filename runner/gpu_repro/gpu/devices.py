@@ -11,6 +11,8 @@ import pynvml
 
 @dataclass(frozen=True)
 class Gpu:
+    """One GPU, with its NVML handle."""
+
     index: int
     uuid: str
     name: str
@@ -19,24 +21,22 @@ class Gpu:
 
 @functools.cache
 def all_gpus() -> tuple[Gpu, ...]:
-    """None without a driver."""
-    cards = []
+    """Return the GPUs that we may use. Without a driver there are none."""
+    gpus = []
     with contextlib.suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
         for index in range(pynvml.nvmlDeviceGetCount()):
-            with contextlib.suppress(pynvml.NVMLError):  # a card that we may not use
+            with contextlib.suppress(pynvml.NVMLError):  # a GPU that we may not use
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-                cards.append(Gpu(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), handle))
-    return tuple(cards)
+                gpus.append(Gpu(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), handle))
+    return tuple(gpus)
 
 
-def gpus_named(gpus: Sequence[str] | None) -> list[Gpu]:
-    """By number, by the start of a UUID, or by CDI name. None names all."""
-    names = ["all"] if gpus is None else [name.rpartition("=")[2] for name in gpus]
-    return [
-        card
-        for card in all_gpus()
-        if any(
-            name in ("all", str(card.index)) or (name[:4] == "GPU-" and card.uuid.startswith(name)) for name in names
-        )
-    ]
+def gpus_named(wanted: Sequence[str] | None) -> list[Gpu]:
+    """Return the GPUs with these numbers, UUID prefixes or CDI names. None means all."""
+    names = ["all"] if wanted is None else [name.rpartition("=")[2] for name in wanted]
+    return [gpu for gpu in all_gpus() if any(_has_name(gpu, name) for name in names)]
+
+
+def _has_name(gpu: Gpu, name: str) -> bool:
+    return name in ("all", str(gpu.index)) or (name.startswith("GPU-") and gpu.uuid.startswith(name))

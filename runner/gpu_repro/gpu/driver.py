@@ -10,8 +10,14 @@ OLD_DRIVER_ADVICE = (
 
 
 def driver_too_old(needed: str | None, supported: str | None) -> Problem | None:
-    """Both are CUDA versions. A driver runs every release of a major version that it knows."""
-    if not needed or not supported or (major := int(needed.split(".")[0])) <= int(supported.split(".")[0]):
+    """Return a problem if torch needs a newer CUDA than the driver supports.
+
+    Only the major versions count, as a driver runs every release of one that it knows.
+    """
+    if not needed or not supported:
+        return None
+    major = int(needed.split(".")[0])
+    if major <= int(supported.split(".")[0]):
         return None
     oldest = f", which needs driver {OLDEST_DRIVER[major]} or newer" if major in OLDEST_DRIVER else ""
     return Problem(

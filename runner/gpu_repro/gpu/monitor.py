@@ -1,4 +1,4 @@
-"""Sample the cards while steps are timed, and listen for other work on them while our runs are still."""
+"""Sample the GPUs while steps are timed, and measure other processes' use of them while our runs are idle."""
 
 import contextlib
 import threading
@@ -12,43 +12,45 @@ from gpu_repro.gpu.counters import Counters, open_counters, profiler_running
 from gpu_repro.gpu.devices import Gpu
 from gpu_repro.gpu.telemetry import GpuLog, GpuReading
 
-INTERVAL = 0.11
-READINGS = 5
-QUIET = 0.02
+INTERVAL_SECONDS = 0.11
+MOST_READINGS = 5
+IDLE_SHARE = 0.02  # a GPU that is busy for no more of the time counts as idle
 PROFILER_CHECK_SECONDS = 5
-UTILISATION_WINDOW = 1.0  # at most; it reaches back over our own work
+UTILISATION_WINDOW = 1.0  # seconds at most over which NVML averages, so a reading can include our own work
 
 
 class Monitor:
-    def __init__(self, cards: Sequence[Gpu]) -> None:
-        self._cards = cards
-        self.uuids = [card.uuid for card in cards]
+    """Collects a `GpuLog` for the GPUs of one case."""
+
+    def __init__(self, gpus: Sequence[Gpu]) -> None:
+        self._gpus = gpus
+        self.uuids = [gpu.uuid for gpu in gpus]
         self._samples: list[GpuReading] = []
         self._other_activity: list[tuple[str, float]] = []
-        self._unknown = None if cards else "NVML shows no such card on the host"
+        self._unknown = None if gpus else "NVML shows no such GPU on the host"
         self._counters: dict[str, Counters] = {}
-        self._watching = False
-        self._reading = threading.Lock()
-        self._last = 0.0
+        self._is_sampling = False
+        self._read_lock = threading.Lock()
+        self._read_at = 0.0
 
     def log(self) -> GpuLog:
-        """Return what was seen during the latest `watching`."""
+        """Return what was seen during the latest `sampling`."""
         return GpuLog(tuple(self._samples), tuple(self._other_activity), self._unknown)
 
     @contextlib.contextmanager
-    def watching(self, wanted: bool) -> Iterator[None]:
+    def sampling(self, wanted: bool) -> Iterator[None]:
         """Sample the GPUs in the background during the block, if that is `wanted`."""
         self._samples, self._other_activity = [], []
-        if not (wanted and self._cards):
+        if not (wanted and self._gpus):
             yield
             return
-        for card in self._cards:
-            counters = open_counters(card)
+        for gpu in self._gpus:
+            counters = open_counters(gpu)
             if isinstance(counters, str):
                 self._unknown = counters
             else:
-                self._counters[card.uuid] = counters
-        done, self._last, self._watching = threading.Event(), time.time(), True
+                self._counters[gpu.uuid] = counters
+        done, self._read_at, self._is_sampling = threading.Event(), time.time(), True
         thread = threading.Thread(target=self._sample_until, args=(done,), daemon=True)
         thread.start()
         try:
@@ -56,55 +58,65 @@ class Monitor:
         finally:
             done.set()
             thread.join()
-            self._watching = False
+            self._is_sampling = False
             self._close_counters()
 
     def measure_other_activity(self) -> None:
-        """Call it while none of our runs is using the cards. Process ids tell nothing across containers."""
-        if not self._watching:
+        """Record how busy other processes keep the GPUs. Call it while none of our runs is using them.
+
+        NVML's list of processes cannot tell us that, as process ids mean nothing across containers.
+        """
+        if not self._is_sampling:
             return
-        with self._reading:
+        with self._read_lock:
             readings = [self._busy_shares()]
             # The counters lag, so our own last work can show in a first reading.
-            while max(readings[-1].values(), default=0) > QUIET and len(readings) < (READINGS if self._counters else 2):
+            most = MOST_READINGS if self._counters else 2
+            while max(readings[-1].values(), default=0) > IDLE_SHARE and len(readings) < most:
                 readings.append(self._busy_shares())
             self._other_activity += [
                 (uuid, min(found.get(uuid, 0) for found in readings[-2:])) for uuid in readings[-1]
             ]
 
     def _busy_shares(self) -> dict[str, float]:
-        time.sleep(max(self._last + INTERVAL - time.time(), 0) if self._counters else UTILISATION_WINDOW)
-        self._last = time.time()
+        """Wait for a fresh reading, and return the share of the time in which each GPU was busy, by UUID."""
+        time.sleep(self._seconds_until_due() if self._counters else UTILISATION_WINDOW)
+        self._read_at = time.time()
         if self._counters:
             return {uuid: found.busy for uuid, counters in self._counters.items() if (found := counters.read())}
-        return {card.uuid: share for card in self._cards if (share := _utilisation(card)) is not None}
+        return {gpu.uuid: share for gpu in self._gpus if (share := _utilisation(gpu)) is not None}
+
+    def _seconds_until_due(self) -> float:
+        return max(self._read_at + INTERVAL_SECONDS - time.time(), 0)
 
     def _sample_until(self, done: threading.Event) -> None:
+        """Sample every GPU at a fixed interval, and give up the counters if a profiler starts."""
         checked = time.time()
-        while not done.wait(max(self._last + INTERVAL - time.time(), 0)):
-            with self._reading:
-                if time.time() < self._last + INTERVAL:
+        while not done.wait(self._seconds_until_due()):
+            with self._read_lock:
+                if time.time() < self._read_at + INTERVAL_SECONDS:
                     continue
-                began, self._last = self._last, time.time()
-                self._samples += [self._sample(card, began) for card in self._cards]
-                if self._counters and self._last > checked + PROFILER_CHECK_SECONDS:
-                    checked = self._last
+                began, self._read_at = self._read_at, time.time()
+                self._samples += [self._sample(gpu, began) for gpu in self._gpus]
+                if self._counters and self._read_at > checked + PROFILER_CHECK_SECONDS:
+                    checked = self._read_at
                     if profiler_running():
                         self._unknown = "a profiler holds the counters"
                         self._close_counters()
 
-    def _sample(self, card: Gpu, began: float) -> GpuReading:
-        activity = self._counters[card.uuid].read() if card.uuid in self._counters else None
-        limit = _ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, card.handle)
+    def _sample(self, gpu: Gpu, began: float) -> GpuReading:
+        """Read one GPU's power, clock and activity."""
+        activity = self._counters[gpu.uuid].read() if gpu.uuid in self._counters else None
+        limit = _query(pynvml.nvmlDeviceGetEnforcedPowerLimit, gpu.handle)
         return GpuReading(
-            card.uuid,
+            gpu.uuid,
             began,
-            self._last,
-            watts=_watts(card),
-            watts_limit=limit and limit / 1e3,
-            sm_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, card.handle, pynvml.NVML_CLOCK_SM),
-            throttle_bits=_ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, card.handle) or 0,
-            utilisation=_utilisation(card),
+            self._read_at,
+            watts=_watts(gpu),
+            watts_limit=None if limit is None else limit / 1e3,
+            sm_mhz=_query(pynvml.nvmlDeviceGetClockInfo, gpu.handle, pynvml.NVML_CLOCK_SM),
+            throttle_bits=_query(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, gpu.handle) or 0,
+            utilisation=_utilisation(gpu),
             sm_activity=activity.sm if activity else None,
             tensor_activity=activity.tensor if activity else None,
         )
@@ -114,23 +126,27 @@ class Monitor:
             self._counters.popitem()[1].close()
 
 
-def _ask(question: Callable[..., Any], *args: object) -> Any:
+def _query(function: Callable[..., Any], *args: object) -> Any:
+    """Call an NVML function, and return None if it fails."""
     try:
-        return question(*args)
-    except pynvml.NVMLError:  # what a card or a driver supports varies
+        return function(*args)
+    except pynvml.NVMLError:  # what a GPU or a driver supports varies
         return None
 
 
-def _utilisation(card: Gpu) -> float | None:
-    rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, card.handle)
+def _utilisation(gpu: Gpu) -> float | None:
+    rates = _query(pynvml.nvmlDeviceGetUtilizationRates, gpu.handle)
     return None if rates is None else float(rates.gpu / 100)
 
 
-def _watts(card: Gpu) -> float | None:
-    """The usual reading is an average over a second, which is longer than a turn."""
+def _watts(gpu: Gpu) -> float | None:
+    """Return the GPU's power draw, instantaneous if possible.
+
+    NVML's default reading is an average over a second, which is longer than a turn.
+    """
     instant = getattr(pynvml, "NVML_FI_DEV_POWER_INSTANT", None)
-    fields = instant and _ask(pynvml.nvmlDeviceGetFieldValues, card.handle, [instant])
+    fields = _query(pynvml.nvmlDeviceGetFieldValues, gpu.handle, [instant]) if instant else None
     if fields and not fields[0].nvmlReturn:
         return float(fields[0].value.uiVal / 1e3)
-    milliwatts = _ask(pynvml.nvmlDeviceGetPowerUsage, card.handle)
+    milliwatts = _query(pynvml.nvmlDeviceGetPowerUsage, gpu.handle)
     return None if milliwatts is None else float(milliwatts / 1e3)

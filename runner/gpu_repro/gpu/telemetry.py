@@ -1,4 +1,4 @@
-"""What the cards did while runs were timed."""
+"""What the GPUs did while runs were timed, as run.json stores it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class GpuReading:
-    """One card over a short stretch of the wall clock. None is unknown."""
+    """One GPU's power, clock and activity over a short interval of wall time. None means unknown."""
 
     uuid: str
     began: float
@@ -22,8 +22,10 @@ class GpuReading:
 
 @dataclass(frozen=True)
 class GpuLog:
+    """All readings that were taken during a run."""
+
     samples: tuple[GpuReading, ...] = ()
-    other_activity: tuple[tuple[str, float], ...] = ()  # a card, and how busy it was while all our runs were still
+    other_activity: tuple[tuple[str, float], ...] = ()  # a GPU's UUID, and how busy it was while our runs were idle
     unknown: str | None = None  # why there is no SM and tensor activity
 
     @staticmethod

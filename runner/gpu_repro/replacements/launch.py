@@ -43,7 +43,7 @@ class Kernel:
             return True
         try:
             compiled = self._function[(programs,)](*tensors, *numbers, *constants)
-        except Exception as error:  # no Triton, no C compiler, or a card that it does not support
+        except Exception as error:  # no Triton, no C compiler, or a GPU that it does not support
             self._failed = True
             warnings.warn(f"gpu-repro cannot run its Triton kernel {self._name}: {error!r}", stacklevel=2)
             return False

@@ -14,22 +14,25 @@ from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Problem
 from gpu_repro.spec.environment import satisfies
 
-SECONDS = 120
+TIMEOUT_SECONDS = 120
 FIND_PYTHON = 'exec "$(command -v python || command -v python3 || echo python)" "$@"'
 
 
 @dataclass(frozen=True)
 class ImageInfo:
+    """What inspect_in_image.py found in an image."""
+
     python: str
     python_version: Sequence[int]
     packages: Mapping[str, str]
     copied: Sequence[str]  # local files and folders of which an installed copy exists
-    torch_cuda: str | None
-    driver_cuda: str | None
+    torch_cuda: str | None  # the CUDA version that torch was built for
+    driver_cuda: str | None  # the newest that the driver supports
 
     def require_torch(self, pin: str | None) -> None:
+        """Raise UserError if the image has another torch than the version that the spec pins."""
         torch = self.packages.get("torch")
-        # A wheel's name may lack the +cu130 that torch reports. The runs are held to the whole pin.
+        # A wheel's name may lack the +cu130 that torch reports. The runs are checked against the whole pin.
         if pin and torch and not satisfies(torch, pin.partition("+")[0]):
             raise UserError(
                 f"The spec pins torch {pin}, and its `environment` gives torch {torch}.",
@@ -37,44 +40,52 @@ class ImageInfo:
             )
 
     def driver_problems(self, needs_gpu: bool) -> tuple[Problem, ...]:
+        """Return a warning if the driver is too old for the image's torch.
+
+        With `needs_gpu`, raise UserError instead.
+        """
         problem = driver_too_old(self.torch_cuda, self.driver_cuda)
-        if problem and needs_gpu:
+        if problem is None:
+            return ()
+        if needs_gpu:
             raise UserError(problem.message, problem.advice)
-        return (replace(problem, severity=Severity.WARNING),) if problem else ()
+        return (replace(problem, severity=Severity.WARNING),)
 
 
 class HelperJob:
     """A folder for one small job in a container. We create its files, so that none belongs to root."""
 
     def __init__(self, scratch: Path) -> None:
-        self.folder = Path(tempfile.mkdtemp(dir=scratch, prefix="errand-"))
-        self.log, self._answer = self.folder / "log.txt", self.folder / "survey.json"
+        self.folder = Path(tempfile.mkdtemp(dir=scratch, prefix="helper-"))
+        self.log, self._info_file = self.folder / "log.txt", self.folder / "image_info.json"
         self.log.touch()
-        self._answer.touch()
-        program = shutil.copy(Path(__file__).with_name("inspect_script.py"), self.folder)
-        self.survey_command = ("sh", "-c", FIND_PYTHON, "sh", str(program), str(self._answer))
+        self._info_file.touch()
+        program = shutil.copy(Path(__file__).with_name("inspect_in_image.py"), self.folder)
+        self.inspect_command = ("sh", "-c", FIND_PYTHON, "sh", str(program), str(self._info_file))
 
     def log_tail(self) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-25:])
 
-    def survey(self) -> ImageInfo:
+    def image_info(self) -> ImageInfo:
+        """Read what `inspect_command` wrote. Raises UserError if the image has no Python that we can use."""
         try:
-            found = ImageInfo(**json.loads(self._answer.read_bytes()))
+            info = ImageInfo(**json.loads(self._info_file.read_bytes()))
         except ValueError:
-            found = None
-        if found is None or tuple(found.python_version) < (3, 10):
+            info = None
+        if info is None or tuple(info.python_version) < (3, 10):
             raise UserError(
                 f"The image has no Python 3.10 or newer that this user can run.\n{self.log_tail()}".strip(),
                 "Put `python` on the image's PATH with ENV, outside /root. The image's ENTRYPOINT is not run.",
             )
-        return found
+        return info
 
 
-def survey(backend: Launcher, scratch: Path, gpus: tuple[str, ...] | None) -> ImageInfo:
+def inspect_environment(launcher: Launcher, scratch: Path, gpus: tuple[str, ...] | None) -> ImageInfo:
+    """Run inspect_in_image.py where runs will start, and return what it found."""
     job = HelperJob(scratch)
-    running = backend.start(Launch(job.survey_command, job.folder, {}, None, job.log, gpus))
+    running = launcher.start(Launch(job.inspect_command, job.folder, {}, None, job.log, gpus))
     try:
-        running.wait(SECONDS)
+        running.wait(TIMEOUT_SECONDS)
     finally:
         running.close()
-    return job.survey()
+    return job.image_info()

@@ -46,10 +46,10 @@ class Launcher(Protocol):
     """Starts commands in one environment. They must see the check's scratch folder under the same path as we do."""
 
     def python(self) -> str:
-        """The interpreter for a spec's `script`."""
+        """Return the interpreter for a spec's `script`."""
 
     def cache(self) -> Path | None:
-        """Where runs may keep bytecode and compiled kernels for each other."""
+        """Return the folder in which runs may keep bytecode and compiled kernels for each other."""
 
     def start(self, launch: Launch) -> Running: ...
 

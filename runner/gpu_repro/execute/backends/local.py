@@ -11,7 +11,7 @@ import uuid
 from pathlib import Path
 
 from gpu_repro.errors import UserError
-from gpu_repro.execute.backends.inspect_env import survey
+from gpu_repro.execute.backends.inspect_env import inspect_environment
 from gpu_repro.execute.backends.interface import Backend, Launch, Target
 from gpu_repro.execute.backends.our_image import INSIDE, STARTED_FROM
 from gpu_repro.execute.backends.process_cleanup import MARKER, end_processes
@@ -27,7 +27,10 @@ HAS_FRAMEWORK = "import importlib.util as u, sys; sys.exit(not any(map(u.find_sp
 
 
 class LocalBackend(Backend):
+    """Uses the environment as it is, and installs nothing."""
+
     def target(self, environment: Environment) -> Target:
+        """Return this machine as a target. Inside our image, also inspect what the image holds."""
         gpus, launcher = self.needs.gpus, LocalLauncher()
         if any(map(is_cdi, gpus or ())):
             raise UserError(
@@ -41,16 +44,21 @@ class LocalBackend(Backend):
             problems = (Problem(message, advice, severity=Severity.WARNING),)
         if INSIDE not in os.environ:
             return Target(launcher, gpus, problems=problems)
-        found = survey(launcher, self.needs.workspace.scratch, gpus)
-        facts = {"image": os.environ[INSIDE]} | ({"image_id": image_id} if image_id else {})
-        return Target(launcher, gpus, facts, found.packages, problems + found.driver_problems(self.needs.gpu_required))
+        info = inspect_environment(launcher, self.needs.workspace.scratch, gpus)
+        facts = {"image": os.environ[INSIDE]}
+        if image_id:
+            facts["image_id"] = image_id
+        return Target(launcher, gpus, facts, info.packages, problems + info.driver_problems(self.needs.gpu_required))
 
 
 class LocalLauncher:
+    """The `Launcher` that starts commands as child processes."""
+
     def python(self) -> str:
         return _find_python()
 
     def cache(self) -> Path | None:
+        """Return our folder in the user's cache, unless it cannot be written to or the disk is nearly full."""
         folder = Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "gpu-repro").absolute()
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
@@ -59,6 +67,7 @@ class LocalLauncher:
         return None
 
     def start(self, launch: Launch) -> "_Process":
+        """Start a command in a session of its own, with a marker by which its descendants can be found."""
         marker = f"{launch.log}:{uuid.uuid4().hex}"  # the path ties it to the scratch folder
         env = without_tokens(os.environ) | {"PWD": str(launch.cwd), MARKER: marker}
         if launch.gpus is not None:
@@ -83,24 +92,27 @@ class LocalLauncher:
             program = launch.argv[0]
             advice = "Check that it is on PATH, or activate the environment that has it."
             if program.endswith((".py", ".sh")):
-                advice = f"Name the interpreter too: {'python' if program.endswith('.py') else 'bash'} {program}"
+                interpreter = "python" if program.endswith(".py") else "bash"
+                advice = f"Name the interpreter too: {interpreter} {program}"
             raise UserError(f"Cannot start '{program}': {getattr(error, 'strerror', error)}.", advice) from None
         return _Process(process, marker)
 
 
 @functools.cache
 def _find_python() -> str:
-    """The user's `python`, unless it has no framework and the one that runs us has torch."""
+    """Return the `python` on PATH, unless it has no framework and the Python that runs us has torch."""
     on_path = shutil.which("python") or shutil.which("python3")
     if on_path is None:
         return sys.executable
     if importlib.util.find_spec("torch") is None:
         return on_path
-    bare = subprocess.run([on_path, "-c", HAS_FRAMEWORK], input=b"", capture_output=True, check=False).returncode
-    return sys.executable if bare else on_path
+    done = subprocess.run([on_path, "-c", HAS_FRAMEWORK], input=b"", capture_output=True, check=False)
+    return on_path if done.returncode == 0 else sys.executable
 
 
 class _Process:
+    """A command that is `Running` on this machine."""
+
     def __init__(self, process: subprocess.Popen[bytes], marker: str) -> None:
         self._process = process
         self._marker = marker

@@ -14,8 +14,8 @@ def require_right_image(spec: Spec) -> None:
     if len({(e.image, e.dockerfile, e.requirements, e.packages) for e in spec.environments}) > 1:
         raise UserError("The cases need different images, and this is one container.", "Run the check on the host.")
     wanted = spec.environments[0]
-    other = wanted.image and _repository(wanted.image) != _repository(os.environ[INSIDE])
-    if STARTED_FROM not in os.environ and (other or wanted.needs_build):
+    is_other_image = wanted.image is not None and _repository(wanted.image) != _repository(os.environ[INSIDE])
+    if STARTED_FROM not in os.environ and (is_other_image or wanted.needs_build):
         raise UserError(
             "This image was not built for the spec's `environment`.",
             "On the host, `gpu-repro image` builds the one that is, and prints its `docker run` line. "
@@ -24,5 +24,6 @@ def require_right_image(spec: Spec) -> None:
 
 
 def _repository(image: str) -> str:
+    """Return an image's name without its tag and digest."""
     folder, _, name = image.partition("@")[0].rpartition("/")
     return f"{folder}/{name.partition(':')[0]}"

@@ -13,17 +13,21 @@ KILL_SECONDS = 2  # a process may hang in the kernel
 
 
 def end_processes(is_ours: Callable[[str], bool], sessions: Collection[int] = (), grace: float = 0) -> None:
-    """Those with a marker that `is_ours`, those in `sessions`, and their descendants."""
-    members = _members(is_ours, sessions)
+    """End the processes whose marker `is_ours`, those in `sessions`, and all their descendants.
+
+    With `grace`, they get SIGTERM and that many seconds before SIGKILL.
+    """
+    members = _find_processes(is_ours, sessions)
     if grace:
-        _signal(members, signal.SIGTERM, time.monotonic() + grace)
+        _signal_and_wait(members, signal.SIGTERM, time.monotonic() + grace)
     deadline = time.monotonic() + KILL_SECONDS
     while members and time.monotonic() < deadline:
-        _signal(members, signal.SIGKILL, deadline)
-        members = _members(is_ours, sessions)  # one may have forked since we looked
+        _signal_and_wait(members, signal.SIGKILL, deadline)
+        members = _find_processes(is_ours, sessions)  # one may have forked since we looked
 
 
-def _signal(members: Collection[psutil.Process], number: int, deadline: float) -> None:
+def _signal_and_wait(members: Collection[psutil.Process], number: int, deadline: float) -> None:
+    """Send a signal to the processes, and wait until they have ended or the deadline has passed."""
     for member in members:
         with contextlib.suppress(psutil.Error):
             member.send_signal(number)
@@ -31,7 +35,8 @@ def _signal(members: Collection[psutil.Process], number: int, deadline: float) -
         time.sleep(0.02)
 
 
-def _members(is_ours: Callable[[str], bool], sessions: Collection[int]) -> list[psutil.Process]:
+def _find_processes(is_ours: Callable[[str], bool], sessions: Collection[int]) -> list[psutil.Process]:
+    """Return the live processes that `end_processes` is to end."""
     members = []
     children: dict[int, list[psutil.Process]] = {}
     for pid in psutil.pids():

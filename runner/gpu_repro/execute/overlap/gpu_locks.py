@@ -1,4 +1,4 @@
-"""Locks by which the checks on one machine keep out of each other's way on a GPU."""
+"""File locks that keep the checks on one machine from using a GPU at the same time."""
 
 import contextlib
 import fcntl
@@ -31,7 +31,7 @@ class GpuLock:
                     os.close(file)
         self._taken = 0
         self._waiting_since: float | None = None
-        self._told = False
+        self._announced = False
 
     def try_take(self, how: int = fcntl.LOCK_EX) -> bool:
         """Take the lock if it is free. If not, keep our place in the queue for the next call."""
@@ -40,20 +40,22 @@ class GpuLock:
                 fcntl.flock(queue, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 fcntl.flock(lock, how | fcntl.LOCK_NB)
             except BlockingIOError:
-                self._tell_of_long_wait()
+                self._announce_long_wait()
                 return False
             fcntl.flock(queue, fcntl.LOCK_UN)
             self._taken += 1
-        self._waiting_since, self._told = None, False
+        self._waiting_since, self._announced = None, False
         return True
 
-    def _tell_of_long_wait(self) -> None:
+    def _announce_long_wait(self) -> None:
+        """Tell the user, once, if we have waited for more than a few seconds."""
         self._waiting_since = self._waiting_since or time.monotonic()
-        if not self._told and time.monotonic() > self._waiting_since + SILENT_SECONDS:
-            self._told = True
+        if not self._announced and time.monotonic() > self._waiting_since + SILENT_SECONDS:
+            self._announced = True
             self._progress.say("waiting for another check to finish with the GPU; --gpus can choose another")
 
     def release(self) -> None:
+        """Give up the lock, or our place in the queue."""
         self._taken, self._waiting_since = 0, None
         for file in itertools.chain(*self._files):
             fcntl.flock(file, fcntl.LOCK_UN)

@@ -1,4 +1,4 @@
-"""Whether overlapping could change what runs do: what is known in advance, and the signs afterwards."""
+"""Decide whether overlapping could change what runs do: in advance from the spec, and afterwards from recordings."""
 
 import itertools
 import os
@@ -17,11 +17,11 @@ from gpu_repro.spec.placeholders import fill
 PYTHON = re.compile(r"python[\d.]*")
 LAUNCHERS = ("torch.distributed.", "accelerate.", "deepspeed", "ray.")
 OUT_OF_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED", re.IGNORECASE)
-BY_THE_CLOCK = "the script seems to stop by the clock"
+WALL_CLOCK_LIMIT = "the script seems to stop at a wall-clock limit"
 
 
 class MustRunAlone(Exception):
-    """Runs that overlapped count for nothing, and must start again one at a time. The text says why."""
+    """Raised when runs that overlapped do not count, and must start again one at a time. The text says why."""
 
     def __init__(self, reason: str, in_every_case: bool = False) -> None:
         """`in_every_case` is for what lies in the script, as opposed to one case's need for memory or its failure."""
@@ -44,6 +44,7 @@ def reason_not_to_overlap(context: RunContext, case: Case) -> str | None:
 
 
 def _is_one_python(spec: Spec, case: Case) -> bool:
+    """Whether the command starts a single Python process, with no shell or distributed launcher in front."""
     words = spec.command.argv({**case.values, "seed": "", "out": ""})
     if (spec.gpus_per_run or 1) > 1 or any(word.startswith(LAUNCHERS) for word in words[1:3]):
         return False
@@ -51,6 +52,7 @@ def _is_one_python(spec: Spec, case: Case) -> bool:
 
 
 def _results_lie_outside(context: RunContext, case: Case) -> bool:
+    """Whether a declared metric file or output lies outside each run's own copy of the project."""
     spec, root = context.spec, context.workspace.root
     names = [*(metric.file for metric in spec.metrics if metric.file), *spec.outputs]
     filled = (fill(name, {**case.values, "seed": "1", "out": str(root)}) for name in names)
@@ -70,10 +72,10 @@ def require_no_interference(recordings: Sequence[Recording], check_started: floa
             continue
         if _clock_seeds(one, check_started) & _clock_seeds(other, check_started):
             raise MustRunAlone("two runs took one seed from the clock", in_every_case=True)
-        if one.run.seed == other.run.seed and _missing(one) != _missing(other):
+        if one.run.seed == other.run.seed and _missing_results(one) != _missing_results(other):
             raise MustRunAlone("a run lacks a result that another wrote")
         if one.run.seed == other.run.seed and _differ_only_in_length(one, other):
-            raise MustRunAlone(BY_THE_CLOCK, in_every_case=True)
+            raise MustRunAlone(WALL_CLOCK_LIMIT, in_every_case=True)
 
 
 def _clock_seeds(recording: Recording, check_started: float) -> set[int]:
@@ -85,7 +87,7 @@ def _clock_seeds(recording: Recording, check_started: float) -> set[int]:
     return {seed for seed in seeds if check_started - 1 <= seed <= time.time() + 1}
 
 
-def _missing(recording: Recording) -> list[bool]:
+def _missing_results(recording: Recording) -> list[bool]:
     """For each declared metric and output, whether the run lacks it."""
     return [bool(found.missing) for group in (recording.readings, recording.outputs) for found in group.values()]
 

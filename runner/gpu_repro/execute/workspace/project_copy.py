@@ -1,4 +1,4 @@
-"""What belongs to the project, and how to make a private copy of it."""
+"""List what belongs to the project, and make private copies of it."""
 
 import contextlib
 import fcntl
@@ -21,11 +21,11 @@ RESULTS_MARKER = ".gpu-repro-results"
 
 LEFT_OUT = {".git", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
-FICLONE = 0x40049409
+FICLONE = 0x40049409  # the ioctl that makes a reflink
 
 
 def project_root(spec: Spec) -> Path:
-    """The git repository, or else the smallest folder that holds the spec and `workdir`."""
+    """Return the root of the git repository, or else the smallest folder that holds the spec and `workdir`."""
     folders = [spec.workdir, *([spec.path.parent.resolve()] if spec.path else [])]
     if spec.is_script and not os.path.isabs(spec.command.words[0]):
         folders.append(Path(os.path.normpath(spec.workdir / spec.command.words[0])).parent)
@@ -48,14 +48,15 @@ class Tree:
 
 
 def scan(root: Path, data: Collection[Path], skip: Collection[Path], workdir: Path) -> Tree:
+    """List a project's contents, without caches and earlier results. Raises UserError if it is too large to copy."""
     folders, files, links, shared = [], [], [], []
-    sizes: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()  # by entry for `data`, with each file also counting its share of MAX_FILES
     total, inside = 0, os.path.join(workdir, "")
     start = len(os.path.join(root, ""))
     data_paths, skipped = set(map(str, data)), set(map(str, skip))
     pending = [str(root)]
     while pending:
-        for entry in _entries(pending.pop()):
+        for entry in _sorted_entries(pending.pop()):
             name = entry.path[start:]
             if entry.name in LEFT_OUT or entry.path in skipped:
                 continue
@@ -73,13 +74,13 @@ def scan(root: Path, data: Collection[Path], skip: Collection[Path], workdir: Pa
                 files.append(name)
                 size = entry.stat().st_size
                 total += size
-                sizes[_top_entry(entry.path, inside)] += size + MAX_BYTES // MAX_FILES
+                sizes[_data_entry_for(entry.path, inside)] += size + MAX_BYTES // MAX_FILES
                 if total > MAX_BYTES or len(files) > MAX_FILES:
                     raise _too_large(root, sizes.most_common(1)[0][0])
     return Tree(root, tuple(folders), tuple(files), tuple(links), tuple(shared))
 
 
-def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
+def _sorted_entries(folder: str) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             yield from sorted(entries, key=lambda entry: entry.name)
@@ -87,8 +88,8 @@ def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
         return  # the script could not read it either
 
 
-def _top_entry(path: str, workdir: str) -> str:
-    """The entry for `data` that would cover this path. `workdir` ends in a slash."""
+def _data_entry_for(path: str, workdir: str) -> str:
+    """Return the entry for the spec's `data` that would cover this path. `workdir` ends in a slash."""
     if path.startswith(workdir):
         return path[len(workdir) :].partition(os.sep)[0]
     parts = os.path.relpath(path, workdir).split(os.sep)
@@ -103,6 +104,7 @@ def _too_large(root: Path, largest: str) -> UserError:
 
 
 def copy_tree(tree: Tree, target: Path) -> None:
+    """Copy a project to `target`, and link to what is shared. Files that cannot be read are left out."""
     target.mkdir(parents=True)
     for name in tree.folders:
         (target / name).mkdir()
@@ -117,7 +119,10 @@ def copy_tree(tree: Tree, target: Path) -> None:
 
 
 def _copy_file(source: str, copy: str, reflink: bool) -> bool:
-    """Returns whether a reflink did it. It makes fewer system calls than `shutil.copy2`."""
+    """Copy a file with its mode and times, and return whether a reflink did it.
+
+    This makes fewer system calls than `shutil.copy2`.
+    """
     with open(source, "rb", buffering=0) as reader, open(copy, "xb") as writer:
         status = os.fstat(reader.fileno())
         if reflink:
@@ -134,13 +139,13 @@ def _copy_file(source: str, copy: str, reflink: bool) -> bool:
 
 
 def _link_target(root: Path, name: str, copy: Path) -> Path:
-    """A link into the project must lead into the copy, and one that leaves it to the same place."""
+    """Return where a symlink's copy should point: into the copy if the original points into the project."""
     target = Path(os.path.normpath((root / name).parent / os.readlink(root / name)))
     return copy / target.relative_to(root) if target.is_relative_to(root) else target
 
 
 def git_objects(root: Path) -> list[Path]:
-    """The folder that the copies' repositories borrow from, if there is one."""
+    """Return the folder of git objects that the copies borrow from, if there is one."""
     common = git(root, "rev-parse", "--git-common-dir") if (root / ".git").exists() else None
     return [] if common is None else [(root / common / "objects").resolve()]
 

@@ -1,4 +1,4 @@
-"""The scratch folder of one check: a snapshot of the project, and a private view for each run."""
+"""A check's workspace: a snapshot of the project, and a private copy of it for each run."""
 
 import contextlib
 import copy
@@ -17,7 +17,7 @@ from gpu_repro.spec.model import Spec
 
 @dataclass(frozen=True)
 class RunDir:
-    """All that is private to one run."""
+    """The folders and files that are private to one run."""
 
     folder: Path
     project: Path
@@ -41,6 +41,8 @@ class RunDir:
 
 
 class Workspace:
+    """Makes each run's folder in `scratch`, with a copy of the project."""
+
     def __init__(self, spec: Spec, scratch: Path, out: Path, keep: bool = False) -> None:
         self.keep = keep  # whether the runs' folders are to outlive the check
         self.root = project_root(spec)
@@ -51,22 +53,23 @@ class Workspace:
         self._numbers = itertools.count(1)
 
     def fork(self) -> "Workspace":
-        """One that starts as this is now, and can go its own way."""
+        """Return a workspace that starts with the same snapshot, and can adopt another without affecting this one."""
         return copy.copy(self)
 
     def shared_paths(self) -> list[Path]:
-        """What runs reach outside the scratch folder."""
+        """Return the data and the virtual environments, which runs share and do not copy."""
         return [self.root / name for name in self._tree.shared] + self._data
 
     def files(self) -> tuple[str, ...]:
-        """What a view gets a copy of, relative to the project."""
+        """Return the files that each run gets a copy of, relative to the project."""
         return self._tree.files
 
     def source_of(self, name: str) -> Path:
-        """Where a view gets that file from."""
+        """Return the path from which runs get their copy of that file."""
         return self._tree.root / name
 
     def new_run_dir(self) -> RunDir:
+        """Make a folder for one run, with a fresh copy of the project."""
         folder = self.scratch / str(next(self._numbers))  # short, because socket paths under TMPDIR have a limit
         project = folder / "p" / (self.root.name or "project")
         run_dir = RunDir(folder, project, project / self._spec.workdir.relative_to(self.root))
@@ -93,16 +96,17 @@ class Workspace:
             path.symlink_to(run_dir.folder)
 
     def adopt(self, run_dir: RunDir) -> None:
-        """Start later views from this one, in which `setup` has run."""
+        """Make this folder's copy, in which `setup` has run, the snapshot that later runs start from."""
         inside = [path for path in self._data if path.is_relative_to(self.root)]
         data = [run_dir.project / path.relative_to(self.root) for path in inside]
         self._tree = scan(run_dir.project, data, [], run_dir.cwd)
         self._data = [path for path in self._data if path not in inside] + [path.resolve() for path in data]
 
     def redirect(self, text: str, run_dir: RunDir) -> str:
-        """Turn absolute paths into the project into paths into the view."""
+        """Turn absolute paths into the project into paths into the run's copy."""
         if self.root == self.root.parent:
             return text
+        # Paths into shared data stay as they are. "(?!)" matches nothing.
         kept = "|".join(re.escape(f"/{name}") + r"(?![\w.-])" for name in self._tree.shared) or "(?!)"
         pattern = rf"(?<![\w./-]){re.escape(str(self.root))}(?!{kept})(?![\w.-])"
         if run_dir.folder.is_relative_to(self.root):
@@ -110,16 +114,19 @@ class Workspace:
         return re.sub(pattern, lambda _: str(run_dir.project), text)
 
     def data_state(self) -> dict[Path, bytes]:
+        """Return a digest for each path under the spec's `data`, to tell later whether it has changed."""
         for path in self._data:
             if not path.exists():
                 advice = "Paths under `data` are relative to `workdir`. `setup` may create them."
                 raise UserError(f"The data path {path} does not exist.", advice)
-        return {path: _state(path) for path in self._data}
+        return {path: _metadata_digest(path) for path in self._data}
 
 
-def _state(path: Path) -> bytes:
+def _metadata_digest(path: Path) -> bytes:
+    """Hash the names, sizes and modification times of the files at or under a path."""
     digest = hashlib.sha256()
-    for folder, folders, names in os.walk(path) if path.is_dir() else [(str(path.parent), [], [path.name])]:
+    walk = os.walk(path) if path.is_dir() else [(str(path.parent), [], [path.name])]
+    for folder, folders, names in walk:
         folders[:] = sorted(name for name in folders if name != "__pycache__")
         for name in sorted(names):
             with contextlib.suppress(OSError):

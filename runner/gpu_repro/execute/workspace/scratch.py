@@ -1,4 +1,4 @@
-"""A scratch folder that goes, with every process started from it, however the check ends."""
+"""The scratch folder of a check. It is deleted, and every process started from it is ended, however the check ends."""
 
 import contextlib
 import fcntl
@@ -21,39 +21,40 @@ KEEP = ".keep"  # marks a folder whose files stay
 HURRIED_SECONDS = 2  # GitHub allows a cancelled step about 7 in all
 ROOM_BYTES = 1 << 18
 THREADS, FILES_PER_THREAD = 16, 1000
-# The janitor waits for a line from us. If its input ends without one, we died or left in a hurry.
-JANITOR = 'read -r line || exec "$0" -m gpu_repro.execute.workspace.scratch "$1"'
+# The clean-up process waits for a line from us. If its input ends without one, we died or left in a hurry.
+CLEANUP_SCRIPT = 'read -r line || exec "$0" -m gpu_repro.execute.workspace.scratch "$1"'
 
 
 @contextlib.contextmanager
 def scratch_folder(keep: bool = False) -> Iterator[Path]:
     """Make the folder, and clear up after the block. With `keep`, the processes are ended and the files stay."""
-    _sweep()
+    _clear_abandoned_folders()
     folder = Path(tempfile.mkdtemp(prefix=PREFIX)).resolve()
     with contextlib.ExitStack() as stack:
-        patience = None
+        timeout = None
         try:
             if keep:
                 (folder / KEEP).touch()
-            stack.enter_context(_janitor(folder))
-            stack.enter_context(_owned(folder))
+            stack.enter_context(_cleanup_process(folder))
+            stack.enter_context(_owner_lock(folder))
             yield folder
         except KeyboardInterrupt:
-            patience = HURRIED_SECONDS
+            timeout = HURRIED_SECONDS
             raise
         finally:
             clearing = threading.Thread(target=_clear, args=(folder,), daemon=True)
             clearing.start()
-            clearing.join(patience)
+            clearing.join(timeout)
 
 
 def require_room(folder: Path) -> None:
-    """Raises OSError if the disk is full. Whatever a run wrote there may then be cut short."""
+    """Raise OSError if the disk is full. Whatever a run wrote there may then be cut short."""
     with tempfile.TemporaryFile(dir=folder) as file:
         file.write(bytes(ROOM_BYTES))
 
 
 def remove_tree(folder: Path) -> None:
+    """Delete a folder as far as possible, including its read-only parts, and follow no symlinks."""
     if not folder.is_symlink():
         _unlink_in_parallel([f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names])
     shutil.rmtree(folder, ignore_errors=True)
@@ -81,6 +82,7 @@ def _unlink_in_parallel(paths: list[str]) -> None:
 
 
 def _clear(folder: Path) -> None:
+    """End the processes that were started from a scratch folder, and delete it unless it is to be kept."""
     end_processes(lambda marker: marker.startswith(os.path.join(folder, "")))
     if (folder / KEEP).exists():
         _owner_file(folder).unlink(missing_ok=True)  # later checks then leave it alone
@@ -89,9 +91,10 @@ def _clear(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def _janitor(folder: Path) -> Iterator[None]:
-    janitor = subprocess.Popen(
-        ["/bin/sh", "-c", JANITOR, sys.executable, folder],
+def _cleanup_process(folder: Path) -> Iterator[None]:
+    """Keep a process waiting during the block, which clears the folder if we do not get to."""
+    process = subprocess.Popen(
+        ["/bin/sh", "-c", CLEANUP_SCRIPT, sys.executable, folder],
         cwd=Path(__file__).parents[3],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -102,9 +105,9 @@ def _janitor(folder: Path) -> Iterator[None]:
         yield
     finally:
         if not folder.exists() or (folder / KEEP).exists():
-            janitor.communicate(b"\n")
-        elif janitor.stdin is not None:
-            janitor.stdin.close()
+            process.communicate(b"\n")
+        elif process.stdin is not None:
+            process.stdin.close()
 
 
 def _owner_file(folder: Path) -> Path:
@@ -112,7 +115,8 @@ def _owner_file(folder: Path) -> Path:
 
 
 @contextlib.contextmanager
-def _owned(folder: Path) -> Iterator[None]:
+def _owner_lock(folder: Path) -> Iterator[None]:
+    """Lock the folder during the block, so that other checks can tell that it is not abandoned."""
     with (folder / ".owner").open("w") as file:
         with contextlib.suppress(OSError):  # not every file system has locks
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -120,8 +124,8 @@ def _owned(folder: Path) -> Iterator[None]:
         yield
 
 
-def _sweep() -> None:
-    """Clear the folders of checks that were killed together with their janitors."""
+def _clear_abandoned_folders() -> None:
+    """Clear the folders of checks that were killed together with their clean-up processes."""
     for folder in Path(tempfile.gettempdir()).resolve().glob(f"{PREFIX}*"):
         with contextlib.suppress(OSError):
             status = folder.lstat()

@@ -10,18 +10,19 @@ from typing import NamedTuple
 from . import StrEnum
 
 STATE = "gate.state"  # written by the run
-ORDER = "gate.order"  # written by the host, which locks it for as long as it lives
-TRAIL = "gate.trail"  # where the run has been, for the one that must stay behind it
+ORDER = "gate.order"  # the host's answer. The host locks it for as long as it lives
+TRAIL = "gate.trail"  # when the run passed each import and first step, for the one that must stay behind it
 ALONE = "gate.alone"  # any of its processes may write the name of a SerialReason, and a detail
 
-POLL_SECONDS = 0.005  # where the card would stand idle meanwhile
+POLL_SECONDS = 0.005  # for waits during which the GPU is idle
 SLOW_POLL_SECONDS = 0.025
-WIDTH = 80
+WIDTH = 80  # bytes in a message
 CUT_OFF = 75  # the exit code of a run that can no longer take part
 # The next second is not enough: a script may round the time, or read a clock that lags by a tick of the kernel.
 APART_SECONDS = 1.02
 
-# What a run is doing. In the last four it waits.
+# What a run is doing. It runs while FREE (starting up, beside the others) and in its TURN. It waits while BEHIND (for
+# its leader to get a second ahead), READY (to warm up), PARKED (for its next turn) and LEAVING (for the others to end).
 FREE, TURN, BEHIND, READY, PARKED, LEAVING = "free", "turn", "behind", "ready", "parked", "leaving"
 
 
@@ -35,6 +36,8 @@ class SerialReason(StrEnum):
 
 
 class State(NamedTuple):
+    """What a run tells the host about itself, in the STATE file."""
+
     doing: str = FREE
     pid: int = 0
     request: int = 0  # counts the times that it has asked
@@ -48,10 +51,11 @@ def is_past(moment: float | None) -> bool:
 
 
 def put(file: int, *words: object) -> None:
-    """Twice over, so that a reader can tell a write that is half done."""
+    """Replace the file's message with these words. It is written twice, so that a reader can detect a torn write."""
     os.pwrite(file, " ".join(map(str, words)).ljust(WIDTH).encode() * 2, 0)
 
 
 def get(file: int) -> list[str]:
+    """Return the words of the file's message, or none if it is missing or half written."""
     data = os.pread(file, 2 * WIDTH, 0)
     return data[:WIDTH].decode().split() if data[:WIDTH] == data[WIDTH:] else []

@@ -23,6 +23,7 @@ BUILT_LABEL = "gpu-repro.built"  # for `docker image prune --filter`
 
 
 def digest_of(root: Path, names: Iterable[str], *more: object) -> str:
+    """Return a short hash of the named files under `root`, and of any further values, for use in a tag."""
     digest = hashlib.sha256(ascii(more).encode())
     for name in sorted(names):
         digest.update(ascii((name, (root / name).stat().st_size)).encode())
@@ -33,7 +34,10 @@ def digest_of(root: Path, names: Iterable[str], *more: object) -> str:
 
 
 def our_image(engine: Engine, scratch: Path, cuda_pin: str) -> Image:
-    """Tagged by its sources, so that it is built once for each version of the tool."""
+    """Return our image, and build it if it is missing.
+
+    It is tagged by its sources, so that it is built once for each version of the tool.
+    """
     cuda = "12.8" if cuda_pin.split(".")[0] == "12" else "13.0"
     context = Path(tempfile.mkdtemp(dir=scratch))
     shutil.copy(HERE / "Dockerfile", context)
@@ -51,25 +55,30 @@ def our_image(engine: Engine, scratch: Path, cuda_pin: str) -> Image:
 
 
 def project_image(engine: Engine, workspace: Workspace, dockerfile: Path) -> Image:
-    """Always built: the engine's cache goes by content, so a COPY of the project is never stale."""
+    """Build the project's Dockerfile.
+
+    It is built for every check: the engine's cache goes by content, so a COPY of the project is never stale.
+    """
     run_dir = workspace.new_run_dir()  # without the data, and without the credentials under .git
     remove_tree(run_dir.project / ".git")
     say(f"- building {dockerfile.name}")
-    passing = f"{REPOSITORY}:building-{uuid.uuid4().hex[:16]}"  # other jobs may be building on this engine
-    built = _build(engine, passing, dockerfile.name, ["--file", str(dockerfile), str(run_dir.cwd)])
+    temporary_tag = f"{REPOSITORY}:building-{uuid.uuid4().hex[:16]}"  # other jobs may be building on this engine
+    built = _build(engine, temporary_tag, dockerfile.name, ["--file", str(dockerfile), str(run_dir.cwd)])
     remove_tree(run_dir.folder)
     tag = f"project-{built.id.partition(':')[2][:16]}"
-    with engine.talking():
+    with engine.explaining_errors():
         engine.api.tag(built.id, REPOSITORY, tag)
-        engine.api.remove_image(passing)
+        engine.api.remove_image(temporary_tag)
     return engine.get(f"{REPOSITORY}:{tag}")
 
 
 def _build(engine: Engine, tag: str, what: str, arguments: Sequence[str]) -> Image:
+    """Run `docker build` and return the image. `what` names it in the error if that fails."""
     if shutil.which("docker") is None:
         advice = "Install Docker's command line, or name a finished image under `environment.image`."
         raise UserError(f"Building {what} needs the `docker` program, which is not on PATH.", advice)
-    network = ["--network", name] if (name := engine.build_network) else []
+    network_name = engine.build_network
+    network = ["--network", network_name] if network_name else []
     tail: collections.deque[str] = collections.deque(maxlen=25)
     with subprocess.Popen(
         ["docker", "build", "--force-rm", "--label", BUILT_LABEL, "--tag", tag, *network, *arguments],

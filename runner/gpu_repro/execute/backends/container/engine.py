@@ -1,4 +1,4 @@
-"""The container engine: reaching it, its images and containers, and what its refusals mean."""
+"""A client for Docker or Podman: its images and containers, and advice for its errors."""
 
 import contextlib
 import os
@@ -35,6 +35,8 @@ class NoGpu(UserError):
 
 @dataclass(frozen=True)
 class Image:
+    """An image that the engine has."""
+
     name: str
     id: str
     digest: str | None  # only an image that a registry has seen has one
@@ -50,16 +52,20 @@ class Image:
 
 
 def say(text: str) -> None:
+    """Print a line of progress."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def _reason(error: Exception) -> str:
+    """Return the engine's own explanation of an error, as one short line."""
     return shorten(one_line(str(getattr(error, "explanation", None) or error)), 400).rstrip(".")
 
 
 class Engine:
+    """A connection to the container engine. Its methods raise UserError when the engine fails."""
+
     def __init__(self, out: Path) -> None:
-        """Containers are labelled with the output folder `out`, which only one check holds at a time."""
+        """Connect. Containers are labelled with the output folder `out`, which only one check holds at a time."""
         self._owner = f"{socket.gethostname()}:{out.resolve()}"
         try:
             self.api = docker.from_env(timeout=TIMEOUT_SECONDS).api
@@ -77,34 +83,37 @@ class Engine:
 
     @property
     def user(self) -> str:
-        """Who writes files that belong to us. In a rootless engine that is the container's root."""
+        """The `uid:gid` under which a container writes files that belong to us. In a rootless engine that is root."""
         rootless = any("rootless" in option for option in self.info.get("SecurityOptions") or ())
         return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
 
     @property
     def build_network(self) -> str | None:
-        """An engine without a bridge can download only through the host's network."""
-        with self.talking():
+        """The network for builds, or None for the default. An engine without a bridge needs the host's to download."""
+        with self.explaining_errors():
             names = {network["Name"] for network in self.api.networks()}
         return None if names & {"bridge", "podman"} else "host"
 
     @contextlib.contextmanager
-    def talking(self) -> Iterator[None]:
+    def explaining_errors(self) -> Iterator[None]:
+        """Turn the engine's errors during the block into a UserError with advice."""
         try:
             yield
         except FAILURES as error:
             raise _explain(_reason(error)) from None
 
     def find(self, name: str) -> Image | None:
-        with self.talking():
+        """Return the image of that name, if the engine has it."""
+        with self.explaining_errors():
             try:
                 found = self.api.inspect_image(name)  # type: ignore[no-untyped-call]
             except NotFound:
                 return None
-        return Image(name, found["Id"], next(iter(found.get("RepoDigests") or ()), None), found.get("Config") or {})
+        digests = found.get("RepoDigests")
+        return Image(name, found["Id"], digests[0] if digests else None, found.get("Config") or {})
 
     def get(self, name: str) -> Image:
-        """Pulls only what is missing, so that a tag does not move between two checks by itself."""
+        """Return an image, and pull it only if it is missing, so that a tag does not move between two checks."""
         if image := self.find(name):
             return image
         say(f"- pulling {name}")
@@ -121,10 +130,14 @@ class Engine:
         )
 
     def start(self, image: Image, log: Path, host: dict[str, Any], **options: Any) -> "Container":
+        """Create and start a container.
+
+        `host` and `options` go to the SDK's `create_host_config` and `create_container`.
+        """
         container = Container(self, log)
         try:
             # The engine carries out a request that we walk away from, maybe after our removal has found nothing.
-            with uninterrupted(), self.talking():
+            with uninterrupted(), self.explaining_errors():
                 self.api.create_container(
                     image.id,
                     name=container.name,
@@ -140,25 +153,30 @@ class Engine:
         return container
 
     def commit(self, container: "Container", name: str, config: dict[str, Any]) -> Image:
+        """Save a container's file system as an image of that name."""
         repository, _, tag = name.partition(":")
-        with self.talking():
+        with self.explaining_errors():
             docker.from_env(timeout=COMMIT_SECONDS).api.commit(container.name, repository, tag, conf=config)
         return self.get(name)
 
-    def sweep(self) -> None:
+    def remove_containers(self) -> None:
         """Remove all containers with our label, also those that a killed check left."""
-        with self.talking():
+        with self.explaining_errors():
             for left in self.api.containers(all=True, filters={"label": f"{OWNER_LABEL}={self._owner}"}):
                 with contextlib.suppress(NotFound):
                     self.api.remove_container(left["Id"], v=True, force=True)
 
     def close(self) -> None:
-        """An interrupt may fall between a container's start and the code that would remove it."""
+        """Remove any container that is left.
+
+        An interrupt may fall between a container's start and the code that would remove it.
+        """
         with uninterrupted(), contextlib.suppress(UserError):
-            self.sweep()
+            self.remove_containers()
 
 
 def _explain(reason: str) -> UserError:
+    """Turn an error message of the engine into a cause and advice."""
     if any(text in reason.lower() for text in NO_RUNTIME):
         return NoGpu(
             f"The container engine has no NVIDIA runtime for these GPUs: {reason}.",
@@ -177,6 +195,8 @@ def _explain(reason: str) -> UserError:
 
 
 class Container:
+    """A command that is `Running` in a container."""
+
     def __init__(self, engine: Engine, log: Path) -> None:
         self.name = f"gpu-repro-{uuid.uuid4().hex[:12]}"  # known before it exists, so that it can always be removed
         self._engine = engine
@@ -184,6 +204,8 @@ class Container:
         self._ended = threading.Event()
 
     def watch(self) -> None:
+        """Start a thread that notices when the container ends."""
+
         def block() -> None:
             with contextlib.suppress(*FAILURES):  # `wait` asks again, and reports it
                 self._engine.api.wait(self.name, timeout=None)
@@ -192,9 +214,10 @@ class Container:
         threading.Thread(target=block, daemon=True).start()
 
     def wait(self, seconds: float) -> int | None:
+        """Return the exit code, or None if the container is still running after that time."""
         if not self._ended.wait(seconds):
             return None
-        with self._engine.talking():
+        with self._engine.explaining_errors():
             state = self._engine.api.inspect_container(self.name)["State"]
         if state["Running"]:  # the connection dropped
             self._ended.clear()
@@ -204,9 +227,11 @@ class Container:
         if code and state.get("OOMKilled"):
             with self._log.open("a") as log:
                 log.write(f"\n{OUT_OF_MEMORY}\n")
-        return 128 - code if code - 128 in set(signal.Signals) else code  # as a local process reports a signal
+        signal_number = code - 128
+        return -signal_number if signal_number in set(signal.Signals) else code  # as a local process reports a signal
 
     def close(self) -> None:
+        """Stop the container, with a grace period, and remove it."""
         with contextlib.suppress(*FAILURES):
             if not self._ended.is_set():
                 self._engine.api.stop(self.name, timeout=GRACE_SECONDS)

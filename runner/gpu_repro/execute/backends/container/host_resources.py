@@ -14,6 +14,8 @@ CACHES = "/gpu-repro/cache"
 
 @dataclass(frozen=True)
 class HostResources:
+    """The user, shared memory, mounts and variables with which a container starts."""
+
     user: str
     groups: tuple[str, ...]
     shared_memory: int
@@ -22,6 +24,7 @@ class HostResources:
 
 
 def resources_for(engine: Engine, image: Image, shared: Iterable[Path]) -> HostResources:
+    """Choose a container's resources, so that it acts as our user and sees `shared` and the download caches."""
     mounts = {str(place): str(path.resolve()) for path in shared if path.exists() for place in (path, path.resolve())}
     env = {}
     for variable, folder in _download_caches(image).items():
@@ -37,7 +40,10 @@ def resources_for(engine: Engine, image: Image, shared: Iterable[Path]) -> HostR
 
 
 def _download_caches(image: Image) -> dict[str, Path]:
-    """The host's own, unless the image has one. Of Hugging Face's only the downloads: its token lies beside them."""
+    """Return the host's caches of models by their variables, but for those that the image sets itself.
+
+    Of Hugging Face's folder only the downloads are shared, as its token lies beside them.
+    """
 
     def folder(variable: str, default: Path) -> Path:
         return Path(os.environ.get(variable) or default).expanduser()
@@ -52,7 +58,11 @@ def _download_caches(image: Image) -> dict[str, Path]:
 
 
 def device_names(gpus: tuple[str, ...] | None, is_podman: bool) -> tuple[str, ...] | None:
-    """Podman ignores an ordinary request for GPUs without a word, so it gets CDI names."""
+    """Return the names by which to ask the engine for these GPUs.
+
+    Podman silently ignores an ordinary request for GPUs, so it gets CDI names.
+    """
     if not is_podman:
         return gpus
-    return tuple(name if is_cdi(name) else f"nvidia.com/gpu={name}" for name in (("all",) if gpus is None else gpus))
+    names = ("all",) if gpus is None else gpus
+    return tuple(name if is_cdi(name) else f"nvidia.com/gpu={name}" for name in names)

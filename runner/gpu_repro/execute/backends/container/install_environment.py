@@ -41,13 +41,16 @@ VARIABLES = {
 
 
 class EnvironmentInstaller:
+    """Derives images that have a spec's `environment` installed."""
+
     def __init__(self, engine: Engine, spec: Spec, workspace: Workspace) -> None:
         self._engine = engine
         self._spec = spec
         self._workspace = workspace
 
     def derive(self, base: Image, python: str, environment: Environment) -> Image:
-        lines = self._lines(python, environment)
+        """Return `base` with the environment installed, reusing an earlier image if its inputs are unchanged."""
+        lines = self._install_lines(python, environment)
         root, files = self._workspace.root, self._workspace.files()
         if environment.requirements is None:
             key = digest_of(root, (), base.id, lines)
@@ -56,18 +59,19 @@ class EnvironmentInstaller:
             key = digest_of(root, inputs, base.id, lines, requirements.top_packages(files))
         name = f"{REPOSITORY}:env-{key}"
         if cached := self._engine.find(name):
-            state, *copied = json.loads(cached.labels[COPIED_LABEL])
-            if state == self._state_of(copied):
+            digest, *copied = json.loads(cached.labels[COPIED_LABEL])
+            if digest == self._digest_of_copied(copied):
                 return cached
         say(f"- installing the spec's environment on top of {base.name}")
         return self._install(base, lines, environment, name)
 
-    def _state_of(self, copied: list[str]) -> str:
-        """A requirement such as ./vendor/ops is installed as a copy, which must follow its source."""
+    def _digest_of_copied(self, copied: list[str]) -> str:
+        """Hash the sources of requirements such as ./vendor/ops. They are installed as copies, which can go stale."""
         files = [name for name in self._workspace.files() if any(Path(name).is_relative_to(c) for c in copied)]
         return digest_of(self._workspace.root, files)
 
-    def _lines(self, python: str, environment: Environment) -> list[str]:
+    def _install_lines(self, python: str, environment: Environment) -> list[str]:
+        """Return the shell lines that install the system packages, and then the requirements."""
         lines = []
         if environment.packages:
             lines += [
@@ -76,17 +80,19 @@ class EnvironmentInstaller:
                 "rm -rf /var/lib/apt/lists/*",
             ]
         if environment.requirements is not None:
-            file = self._inside(requirements.effective(environment.requirements))
-            lines.append(f"cd {shlex.quote(self._inside(self._spec.workdir))}")
+            file = self._path_in_container(requirements.effective(environment.requirements))
+            lines.append(f"cd {shlex.quote(self._path_in_container(self._spec.workdir))}")
             lines += requirements.install_lines(python, file, environment.pins.get("torch"))
         return lines
 
-    def _inside(self, path: Path) -> str:
+    def _path_in_container(self, path: Path) -> str:
+        """Return where a path of the project lies in the container."""
         if not path.is_relative_to(self._workspace.root):
             raise UserError(f"{path} lies outside the project, {self._workspace.root}.", "Move it inside.")
         return str(PROJECT_MOUNT / path.relative_to(self._workspace.root))
 
     def _install(self, base: Image, lines: list[str], environment: Environment, name: str) -> Image:
+        """Run the lines in a container of `base`, and commit it as the image `name`."""
         job, run_dir = HelperJob(self._workspace.scratch), self._workspace.new_run_dir()
         # In a file, because a container's own variables would be committed with it.
         variables = forwarded([*PROXIES, *self._spec.secrets]) | VARIABLES
@@ -97,19 +103,20 @@ class EnvironmentInstaller:
             f"cp -R {shlex.quote(str(run_dir.project))}/. {PROJECT_MOUNT}",
             *lines,
             "cd /",
-            shlex.join(job.survey_command),
+            shlex.join(job.inspect_command),
             f"rm -rf {HOME} {PROJECT_MOUNT}",
         ]
         (job.folder / "install.sh").write_text("\n".join(script) + "\n", errors="surrogateescape")
         mounts = read_only([run_dir.project, *git_objects(self._workspace.root)])
         mounts.append(Mount(str(job.folder), str(job.folder), type="bind"))
         argv = ["sh", "-c", INTO_LOG, str(job.log), "sh", "-e", str(job.folder / "install.sh")]
+        # A commit can put back an entry point, but cannot take one away.
+        what_to_run = {"entrypoint": argv} if base.config.get("Entrypoint") else {"command": argv}
         container = self._engine.start(
             base,
             job.log,
             {"mounts": mounts, "network_mode": self._engine.build_network, "init": True},
-            # A commit can put back an entry point, but cannot take one away.
-            **({"entrypoint": argv} if base.config.get("Entrypoint") else {"command": argv}),
+            **what_to_run,
             user="0:0",
             use_config_proxy=False,
         )
@@ -121,19 +128,19 @@ class EnvironmentInstaller:
                     f"Installing the spec's `environment` failed. The log ends:\n{job.log_tail()}",
                     "System libraries go under `environment.packages`, and a private index's token under `secrets`.",
                 )
-            found = job.survey()
-            found.require_torch(environment.pins.get("torch"))
-            return self._engine.commit(container, name, self._config(base, found))
+            info = job.image_info()
+            info.require_torch(environment.pins.get("torch"))
+            return self._engine.commit(container, name, self._image_config(base, info))
         finally:
             container.close()
             remove_tree(run_dir.folder)
             remove_tree(job.folder)
 
-    def _config(self, base: Image, found: ImageInfo) -> dict[str, Any]:
-        """The base's own again, with what tells whether the image is still current."""
-        copied = [os.path.relpath(path, PROJECT_MOUNT) for path in found.copied]
+    def _image_config(self, base: Image, info: ImageInfo) -> dict[str, Any]:
+        """Return the base's own settings again, with the labels that tell whether the new image is still current."""
+        copied = [os.path.relpath(path, PROJECT_MOUNT) for path in info.copied]
         copied = [path for path in copied if not path.startswith("..")]
-        labels = {BUILT_LABEL: "", OWNER_LABEL: "", COPIED_LABEL: json.dumps([self._state_of(copied), *copied])}
+        labels = {BUILT_LABEL: "", OWNER_LABEL: "", COPIED_LABEL: json.dumps([self._digest_of_copied(copied), *copied])}
         return {
             "Labels": labels,
             "Entrypoint": base.config.get("Entrypoint"),

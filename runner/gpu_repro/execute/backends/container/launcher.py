@@ -1,4 +1,4 @@
-"""Runs as containers. The scratch folder, the data and the probe keep their paths inside."""
+"""Start runs as containers. The scratch folder, the data and the probe keep their paths inside."""
 
 import os
 from pathlib import Path
@@ -18,6 +18,8 @@ INTO_LOG = 'exec >>"$0" 2>&1; exec "$@"'
 
 
 class ContainerLauncher:
+    """The `Launcher` that starts each command in a new container of one image."""
+
     def __init__(self, engine: Engine, image: Image, workspace: Workspace, python: str = "python") -> None:
         self._engine = engine
         self._image = image
@@ -31,19 +33,20 @@ class ContainerLauncher:
         return self._workspace.scratch / "cache"  # one check's code must not leave bytecode for the next
 
     def start(self, launch: Launch) -> Container:
+        """Start a container with the command, its GPUs, and mounts for the run's files and for our code."""
         scratch = self._workspace.scratch
         shared = [path for path in self._workspace.shared_paths() if not path.is_relative_to(scratch)]
-        settings = resources_for(self._engine, self._image, [scratch, *shared])
-        mounts = dict(settings.mounts)
+        resources = resources_for(self._engine, self._image, [scratch, *shared])
+        mounts = dict(resources.mounts)
         (scratch / "home").mkdir(exist_ok=True)
-        env = {"HOME": str(scratch / "home"), "USER": "user", **settings.env, **launch.env}
+        env = {"HOME": str(scratch / "home"), "USER": "user", **resources.env, **launch.env}
         if launch.project is not None:
             mounts[PROJECT_MOUNT] = str(launch.project)
         if Path(env.get("TMPDIR", "")).is_relative_to(scratch):
             mounts[TEMP_MOUNT], env["TMPDIR"] = env["TMPDIR"], TEMP_MOUNT
         if launch.python_path is not None:
-            behind = (self._image.env | env).get("PYTHONPATH")
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(launch.python_path), behind]))
+            existing = (self._image.env | env).get("PYTHONPATH")
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(launch.python_path), existing]))
         if launch.gpus == ():  # also where nvidia is the default runtime
             env |= {"NVIDIA_VISIBLE_DEVICES": "void", "CUDA_VISIBLE_DEVICES": ""}
         code = (PROBE, NOTEBOOK, REPLACEMENTS, *git_objects(self._workspace.root))
@@ -53,8 +56,8 @@ class ContainerLauncher:
                 *read_only([path for path in code if str(path) not in mounts]),
             ],
             "device_requests": device_requests(device_names(launch.gpus, self._engine.is_podman)),
-            "shm_size": settings.shared_memory,
-            "group_add": list(settings.groups),
+            "shm_size": resources.shared_memory,
+            "group_add": list(resources.groups),
             "init": True,
         }
         return self._engine.start(
@@ -65,7 +68,7 @@ class ContainerLauncher:
             command=list(launch.argv),
             working_dir=str(launch.cwd),
             environment=env,
-            user=settings.user,
+            user=resources.user,
             healthcheck={"test": ["NONE"]},
         )
 
@@ -75,6 +78,7 @@ def read_only(paths: list[Path]) -> list[Mount]:
 
 
 def device_requests(gpus: tuple[str, ...] | None) -> list[DeviceRequest]:
+    """Return the SDK's requests for these GPUs. None means all."""
     if gpus is None:
         return [DeviceRequest(count=-1, capabilities=[["gpu"]])]
     if any(map(is_cdi, gpus)):

@@ -15,13 +15,16 @@ TOOLS = "/tmp/gpu-repro-install/tools"
 
 
 def effective(requirements: Path) -> Path:
-    """A pyproject.toml stands for the lock beside it."""
+    """Return the file to install from: for a pyproject.toml, the lock file beside it if there is one."""
     locks = (requirements.with_name(name) for name in LOCKS) if requirements.name == "pyproject.toml" else ()
     return next((lock for lock in locks if lock.is_file()), requirements)
 
 
 def inputs(root: Path, files: Collection[str], requirements: Path) -> set[str]:
-    """Of the project's `files`, those whose content decides the image. Source code is not among them."""
+    """Return the files whose content decides the image: packaging files, and the requirements with their includes.
+
+    Source code is not among them.
+    """
     found = {name for name in files if any(fnmatch.fnmatch(os.path.basename(name), kind) for kind in PACKAGING)}
     pending, seen = [requirements], set()
     while pending:
@@ -34,21 +37,24 @@ def inputs(root: Path, files: Collection[str], requirements: Path) -> set[str]:
 
 
 def top_packages(files: Collection[str]) -> list[str]:
-    """An editable install lists these, so a new one calls for a new image."""
+    """Return the project's top-level packages. An editable install lists them, so a new one needs a new image."""
     packages = {os.path.dirname(name) for name in files if os.path.basename(name) == "__init__.py"}
     return sorted(package for package in packages if os.path.dirname(package) not in packages)
 
 
 def install_lines(python: str, requirements: str, torch_pin: str | None) -> list[str]:
-    """`requirements` is the file's path in the container. The lines start in `workdir`, as the user would."""
+    """Return the shell lines that install from `requirements`, which is the file's path in the container.
+
+    The lines start in `workdir`, as the user would.
+    """
     folder, name = os.path.split(requirements)
     python, pip = shlex.quote(python), f"{shlex.quote(python)} -m pip install"
     lines = [f"{python} -m pip --version >/dev/null 2>&1 || {python} -m ensurepip"]
-    held = ""
+    constraint = ""
     if torch_pin:  # so that pip looks for a way to keep it. What ends up installed is checked afterwards.
         exact = torch_pin if re.search(r"[a-z+]", torch_pin) else f"{torch_pin}.*"
         lines.append(f'echo {shlex.quote(f"torch=={exact}")} >"$HOME/pins.txt"')
-        held = ' --constraint "$HOME/pins.txt"'
+        constraint = ' --constraint "$HOME/pins.txt"'
     if name in (*LOCKS, "pyproject.toml"):
         lines.append(f"cd {shlex.quote(folder)}")
     if name == "uv.lock":
@@ -63,8 +69,8 @@ def install_lines(python: str, requirements: str, torch_pin: str | None) -> list
             *lines,
             f"{pip} --target {TOOLS} poetry poetry-plugin-export",
             f'PYTHONPATH={TOOLS} {python} -m poetry export --without-hashes --output "$HOME/locked.txt"',
-            f'{pip}{held} --requirement "$HOME/locked.txt"',
+            f'{pip}{constraint} --requirement "$HOME/locked.txt"',
             f"grep -Eq '^package-mode *= *false' pyproject.toml || {pip} --no-deps --editable .",
         ]
     what = "--editable ." if name == "pyproject.toml" else f"--requirement {shlex.quote(requirements)}"
-    return [*lines, f"{pip}{held} {what}"]
+    return [*lines, f"{pip}{constraint} {what}"]

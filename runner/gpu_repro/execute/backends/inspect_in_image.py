@@ -1,4 +1,7 @@
-"""Run by an image's own Python, which may be old: writes what is installed to the file in argv[1]."""
+"""A script that writes what an image has installed, as JSON, to the file in argv[1].
+
+The image's own Python runs it, and that may be old.
+"""
 
 import ctypes
 import json
@@ -10,6 +13,7 @@ from urllib.parse import unquote, urlparse
 
 
 def driver_cuda() -> "str | None":
+    """Return the newest CUDA version that the driver supports, or None without a driver."""
     version = ctypes.c_int()
     try:
         failed = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
@@ -19,7 +23,7 @@ def driver_cuda() -> "str | None":
 
 
 def torch_cuda() -> "str | None":
-    """Read, because importing torch takes seconds."""
+    """Return the CUDA version that torch was built for. It is read from a file, as importing torch takes seconds."""
     for folder in sys.path:
         path = os.path.join(folder, "torch", "version.py")
         if os.path.isfile(path):

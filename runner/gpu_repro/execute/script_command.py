@@ -1,4 +1,4 @@
-"""How a spec's `script` is started."""
+"""Turn a spec's `script`, which is a Python file or a notebook, into a command."""
 
 import json
 import os
@@ -22,10 +22,12 @@ def as_script(launch: Launch, python: str, edits: Sequence[Edit]) -> Launch:
 
 
 def notebook_in(run_dir: RunDir, script: str) -> Notebook | None:
-    """Under the name that findings give it."""
+    """Read the script's cells if it is a notebook, and name it as findings will."""
+    if not is_notebook(script):
+        return None
     path = run_dir.cwd / script
     try:
-        cells = read_cells(str(path)) if is_notebook(script) else None
+        cells = read_cells(str(path))
     except BadNotebook:  # the run will say so
         return None
     name = os.path.relpath(path, run_dir.project) if path.is_relative_to(run_dir.project) else str(path)
