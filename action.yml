@@ -12,7 +12,7 @@ inputs:
     default: container
   gpus:
     description: >-
-      The cards to use: `all`, numbers, UUIDs or CDI names, with commas. A script that uses none does not pass,
+      The GPUs to use: `all`, numbers, UUIDs or CDI names, with commas. A script that uses none does not pass,
       unless its spec says `device: cpu`.
     default: all
   against:
@@ -45,7 +45,9 @@ outputs:
     description: "`pass`, `fail`, or `error` if the check could not tell."
     value: ${{ steps.publish.outputs.verdict }}
   cost:
-    description: Deterministic step time over as-written step time, such as 1.12, in the dearest case. Empty if unknown.
+    description: >-
+      Deterministic step time over as-written step time, such as 1.12, in the case where it is
+      highest. Empty if unknown.
     value: ${{ steps.publish.outputs.cost }}
   report:
     description: Path of report.json. The other formats and the logs lie beside it.

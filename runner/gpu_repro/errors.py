@@ -1,4 +1,4 @@
-"""The one kind of exception that reaches the user: a cause and a next step, never a traceback."""
+"""Errors that reach the user as a cause and a next step, never as a traceback, and advice on misspelt words."""
 
 import difflib
 from collections.abc import Iterable
@@ -14,18 +14,18 @@ class UserError(Exception):
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
-    """The known word that `word` is most likely a misspelling of."""
+    """Return the known word that `word` is most likely a misspelling of, if any is close."""
     by_lower = {name.lower(): name for name in known}
     matches = difflib.get_close_matches(word.lower().replace("-", "_"), by_lower, n=1, cutoff=0.7)
     return by_lower[matches[0]] if matches else None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """Advice for an unknown word: the nearest known one, or else all of them."""
+    """Return advice for an unknown word: the closest known one, or else all of them."""
     names = list(known)
     match = closest(word, names)
     return f"Did you mean '{match}'?" if match else f"Choose from: {', '.join(names)}."
 
 
 class Unreadable(Exception):
-    """The message says why, and reads on from the name of the file or value."""
+    """A file or a value cannot be read. The message says why, in words that follow its name."""

@@ -1,4 +1,4 @@
-"""The loss curves for the report's pictures, thinned so that a long run or a large matrix stays small."""
+"""The loss curves for the report's charts, thinned so that a long run or a large matrix stays small."""
 
 import math
 from collections import Counter
@@ -11,39 +11,44 @@ from gpu_repro.recording.run_folder import Recording, by_seed
 
 BUDGET = 20_000  # numbers in the curves of a whole check
 FEWEST_POINTS, MOST_POINTS = 8, 200
+NO_GAP = -1.0  # for steps that cannot be compared. Any real gap is larger, so `max` prefers it.
 
-Span = tuple[int, int]
+Span = tuple[int, int]  # of steps, as a slice
 Losses = Sequence[float | None]  # None for a step that has no loss
 
 
 def loss_curves(runs: Mapping[Mode, Sequence[Recording]], case_count: int) -> Curves | None:
-    """The thinned loss of every usable run. The more cases there are, the fewer points each gets."""
-    losses = {
-        (mode, seed): found
-        for mode, recordings in runs.items()
-        for seed, repeats in by_seed(recordings).items()
-        if (found := [loss for recording in repeats if (loss := _loss(recording))])
-    }
+    """Return the thinned loss of every usable run. The more cases there are, the fewer points each gets."""
+    losses: dict[tuple[Mode, int], list[Losses]] = {}
+    for mode, recordings in runs.items():
+        for seed, repeats in by_seed(recordings).items():
+            for recording in repeats:
+                if loss := _losses_of(recording):
+                    losses.setdefault((mode, seed), []).append(loss)
     return thinned(losses, case_count)
 
 
-def _loss(recording: Recording) -> Losses:
-    """Of the first rank. Which steps a pool's worker takes is a matter of chance."""
-    processes = [] if not recording.ok else recording.main_trainers
-    for process in processes:
+def _losses_of(recording: Recording) -> Losses:
+    """Return the first rank's loss at each step. A pool's workers are left out, as chance decides their steps."""
+    if not recording.ok:
+        return ()
+    for process in recording.main_trainers:
         if process.has_loss and not process.pooled:
-            return [
-                loss if has else None for loss, has in zip(process.series.loss, process.series.has_loss, strict=True)
-            ]
+            series = process.series
+            return [loss if has_loss else None for loss, has_loss in zip(series.loss, series.has_loss, strict=True)]
     return ()
 
 
 def points_for(curve_count: int) -> int:
+    """Return how many points a curve may have if the whole check has that many curves."""
     return min(max(BUDGET // curve_count, FEWEST_POINTS), 5 * MOST_POINTS)
 
 
 def thinned(losses: Mapping[tuple[Mode, int], Sequence[Losses]], case_count: int) -> Curves | None:
-    """A point stands for a span of steps: their mean loss, and their largest gap, so that no gap is lost."""
+    """Downsample the losses of each mode and seed, and the gaps between repeats.
+
+    A point stands for a span of steps. It has their mean loss and their largest gap, so that no gap is lost.
+    """
     if not losses:
         return None
     length = max(len(loss) for runs in losses.values() for loss in runs)
@@ -53,32 +58,37 @@ def thinned(losses: Mapping[tuple[Mode, int], Sequence[Losses]], case_count: int
     gaps: dict[str, list[float]] = {}
     for (mode, _), runs in losses.items():
         if len(runs) > 1:
-            gaps[mode] = list(map(max, gaps.get(mode, [-1.0] * count), _gaps(runs, spans)))
+            gaps[mode] = list(map(max, gaps.get(mode, [NO_GAP] * count), _gaps(runs, spans)))
     return Curves(
         steps=tuple(end for _, end in spans),
         losses=tuple(LossCurve(mode, seed, runs, values) for (mode, seed, values), runs in curves.items()),
-        gaps={mode: tuple(None if gap < 0 else _short(gap, 2) for gap in found) for mode, found in gaps.items()},
+        gaps={
+            mode: tuple(None if gap == NO_GAP else _rounded(gap, 2) for gap in found) for mode, found in gaps.items()
+        },
     )
 
 
 def _means(loss: Losses, spans: Sequence[Span]) -> tuple[float | None, ...]:
-    parts = ([value for value in loss[start:end] if value is not None] for start, end in spans)
-    return tuple(_short(sum(part) / len(part), 5) if part else None for part in parts)
+    """Return the mean loss in each span, or None where there is none or it is not finite."""
+    groups = ([value for value in loss[start:end] if value is not None] for start, end in spans)
+    return tuple(_rounded(sum(group) / len(group), 5) if group else None for group in groups)
 
 
 def _gaps(runs: Sequence[Losses], spans: Sequence[Span]) -> list[float]:
-    """-1 for a span that a run does not reach or has no loss in, and infinity where a loss is not finite."""
+    """Return the largest difference between the runs in each span."""
     by_step = [_gap(values) for values in zip(*runs, strict=False)]
-    return [max(by_step[start:end], default=-1.0) for start, end in spans]
+    return [max(by_step[start:end], default=NO_GAP) for start, end in spans]
 
 
 def _gap(each_run: Losses) -> float:
+    """Return the range of the runs' losses at one step: NO_GAP if a run has none, and infinity if one is not finite."""
     values = [value for value in each_run if value is not None]
     if len(values) < len(each_run):
-        return -1.0
+        return NO_GAP
     return max(values) - min(values) if math.isfinite(sum(values)) else math.inf
 
 
-def _short(value: float, digits: int) -> float | None:
+def _rounded(value: float, digits: int) -> float | None:
+    """Round to that many significant digits. Returns None if the result is not finite, which JSON cannot hold."""
     rounded = float(f"{value:.{digits}g}")
     return rounded if math.isfinite(rounded) else None

@@ -31,14 +31,17 @@ MAX_RELAYED = 20  # a fork decides how many reports it uploads
 
 
 def main() -> int:
+    """Run the step that the first argument names, and return its exit code."""
+    steps = {"fetch": _fetch, "check": _check, "publish": _publish, "relay": _relay}
     try:
-        return {"fetch": _fetch, "check": _check, "publish": _publish, "relay": _relay}[sys.argv[1]](Inputs(os.environ))
+        return steps[sys.argv[1]](Inputs(os.environ))
     except UserError as error:
         workflow_commands.annotate("error", str(error))
         return Verdict.ERROR.exit_code
 
 
 def _fetch(inputs: Inputs) -> int:
+    """Fetch the pull request's base commit. A failure is only a warning."""
     if commit := inputs.base():
         try:
             base_commit.fetch(commit, find_spec(inputs.spec).parent, inputs.env)
@@ -50,7 +53,7 @@ def _fetch(inputs: Inputs) -> int:
 
 
 def _check(inputs: Inputs) -> int:
-    """The verdict is in the report, and `publish` acts on it."""
+    """Run the check, or merge its shards. The step always succeeds: `publish` acts on the verdict in the report."""
     try:
         inputs.validate()
         words = _merge_arguments(inputs.text("merge")) if inputs.text("merge") else inputs.arguments()
@@ -63,18 +66,23 @@ def _check(inputs: Inputs) -> int:
     return 0
 
 
-def _downloaded(results: Path) -> list[Path]:
-    """One artifact is unpacked into the folder itself, and several into a folder each."""
+def _report_folders(results: Path) -> list[Path]:
+    """Return the downloaded folders that hold a report.
+
+    One artifact is unpacked into `results` itself, and several into a folder each.
+    """
     return [path.parent for path in (*results.glob("report.json"), *sorted(results.glob("*/report.json")))]
 
 
 def _merge_arguments(results: str) -> list[str]:
-    if not (folders := _downloaded(Path(results).absolute())):
+    """Return the arguments of the command that merges the downloaded shards."""
+    if not (folders := _report_folders(Path(results).absolute())):
         raise UserError("No shard left a report to merge.", "See the shards' jobs, and leave their `upload` on.")
     return ["report", *map(str, folders)]
 
 
 def _write_unchecked(inputs: Inputs, error: UserError) -> Report:
+    """Write and return a report which says that `error` kept the check from running."""
     report = unchecked(error, name_in(inputs.spec), shlex.join(["gpu-repro", *inputs.arguments()]))
     report = replace(report, shard=None if inputs.text("merge") else inputs.shard())
     with contextlib.suppress(OSError, UserError):  # a full disk must not keep the comment from being replaced
@@ -84,6 +92,7 @@ def _write_unchecked(inputs: Inputs, error: UserError) -> Report:
 
 
 def _publish(inputs: Inputs) -> int:
+    """Publish the report as job summary, outputs, annotations and comment, and remove leftover containers."""
     env, out = inputs.env, inputs.out
     try:
         report = read_report(out)
@@ -92,29 +101,37 @@ def _publish(inputs: Inputs) -> int:
     workflow_commands.append(
         env, "GITHUB_STEP_SUMMARY", render_markdown(report, source_url(report, env), SUMMARY_BYTES)
     )
-    modes = (case.modes[Mode.DETERMINISTIC] for case in report.cases if Mode.DETERMINISTIC in case.modes)
-    costs = [cost.ratio for mode in modes if (cost := mode.cost)]
-    shard = f"-shard-{report.shard.index}-of-{report.shard.count}" if report.shard else ""
-    outputs = {
-        "verdict": report.verdict,
-        "cost": f"{max(costs):.2f}" if costs else "",
-        "report": str(out / "report.json"),
-        "artifact": artifact_name(report.name) + shard if inputs.switch("upload") else "",
-    }
+    outputs = _step_outputs(report, inputs)
     workflow_commands.append(env, "GITHUB_OUTPUT", "".join(f"{name}={value}\n" for name, value in outputs.items()))
     if inputs.backend == CONTAINER and not inputs.text("merge"):
         from gpu_repro.execute.backends.container.engine import Engine
 
         with contextlib.suppress(UserError):  # without an engine there is nothing to remove
             Engine(out).remove_containers()
-    if not report.shard:  # the job that merges speaks for them all
+    if not report.shard:  # the job that merges the shards reports for them all
         workflow_commands.annotate_report(report)
         if inputs.switch("comment"):
             _comment(report, inputs)
-    return (report.verdict if inputs.switch("fail") else Verdict.PASS).exit_code
+    return report.verdict.exit_code if inputs.switch("fail") else 0
+
+
+def _step_outputs(report: Report, inputs: Inputs) -> dict[str, str]:
+    """Return the Action's outputs, and the name of the artifact for the step that uploads it."""
+    modes = (case.modes[Mode.DETERMINISTIC] for case in report.cases if Mode.DETERMINISTIC in case.modes)
+    costs = [mode.cost.ratio for mode in modes if mode.cost]
+    artifact = artifact_name(report.name)
+    if report.shard:
+        artifact += f"-shard-{report.shard.index}-of-{report.shard.count}"
+    return {
+        "verdict": report.verdict,
+        "cost": f"{max(costs):.2f}" if costs else "",
+        "report": str(inputs.out / "report.json"),
+        "artifact": artifact if inputs.switch("upload") else "",
+    }
 
 
 def _comment(report: Report, inputs: Inputs) -> None:
+    """Post the report on the pull request. A failure is only a warning."""
     try:
         print(one_line(post_comment(report, inputs.env)))
     except Exception as error:  # whatever the server answered, the verdict stands
@@ -124,15 +141,18 @@ def _comment(report: Report, inputs: Inputs) -> None:
 
 
 def artifact_name(name: str) -> str:
-    """Two specs must not get the same one."""
+    """Turn a spec's name into a valid artifact name. A hash keeps it unique if characters had to be replaced."""
     safe = re.sub(r"[^A-Za-z0-9_.-]", "-", name)[:60]
-    return f"gpu-repro-{safe}" + ("" if safe == name else f"-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}")
+    if safe == name:
+        return f"gpu-repro-{name}"
+    return f"gpu-repro-{safe}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"
 
 
 def _relay(inputs: Inputs) -> int:
+    """Post the reports that a fork's pull request uploaded, one comment for each spec, with its shards merged."""
     if not inputs.text("out"):
         raise UserError("The input `results` is missing.", "Give it the `path` of actions/download-artifact.")
-    folders = _downloaded(inputs.out)[:MAX_RELAYED]
+    folders = _report_folders(inputs.out)[:MAX_RELAYED]
     if not folders:
         workflow_commands.annotate("warning", f"There is no report in {inputs.out}, so no comment was changed.")
     by_name: dict[str, list[tuple[str, Report]]] = {}
@@ -151,4 +171,4 @@ def _relay(inputs: Inputs) -> int:
             errors.append(error)
     for failure in errors:
         workflow_commands.annotate("error", str(failure))
-    return (Verdict.ERROR if errors else Verdict.PASS).exit_code
+    return Verdict.ERROR.exit_code if errors else 0

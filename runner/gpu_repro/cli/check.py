@@ -17,7 +17,7 @@ from gpu_repro.report import output_folder
 from gpu_repro.report.build import unchecked
 from gpu_repro.report.render.terminal import print_report
 from gpu_repro.spec.load import name_in
-from gpu_repro.util.progress import SteadyConsole
+from gpu_repro.util.progress import PipeSafeConsole
 from gpu_repro.util.text import printable
 from gpu_repro.util.verbose import log_to_stderr
 
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             output_folder.write_report(report, out)
         finally:
-            print_report(report, SteadyConsole(highlight=False))
+            print_report(report, PipeSafeConsole(highlight=False))
     print(printable(f"\nReport and logs: {out}"), file=sys.stderr)
     return report.verdict.exit_code
 

@@ -26,17 +26,23 @@ TORCH_SECONDS = 120
 
 @dataclass(frozen=True)
 class Item:
+    """One line of the output: something that a check needs, and what we found."""
+
     name: str
     found: bool
     text: str
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """This command takes no arguments."""
 
 
 def run(args: argparse.Namespace) -> int:
-    items = [*nvidia_items(), *([] if INSIDE in os.environ else _engine()), _torch()]
+    """Print each item and the conclusion. The exit code is 0 only if a check can run on a GPU."""
+    items = nvidia_items()
+    if INSIDE not in os.environ:
+        items += _engine_items()
+    items.append(_torch_item())
     for item in items:
         print(f"{'ok' if item.found else 'lacks':7}{item.name:16}{one_line(item.text)}")
     ready, sentence = conclusion(items)
@@ -45,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def conclusion(items: list[Item]) -> tuple[bool, str]:
-    """Whether a check can run on a GPU here, and how."""
+    """Return whether a check can run on a GPU here, and a sentence that says with which back ends."""
     has = {item.name for item in items if item.found}
     needs = {"container": {"GPU", "driver", "engine", "NVIDIA runtime"}, "local": {"GPU", TORCH}}
     if ready := [backend for backend, names in needs.items() if names <= has]:
@@ -54,12 +60,13 @@ def conclusion(items: list[Item]) -> tuple[bool, str]:
 
 
 def nvidia_items() -> list[Item]:
+    """Ask NVML for the GPUs and the driver's version."""
     try:
         pynvml.nvmlInit()
         try:
             driver = pynvml.nvmlSystemGetDriverVersion()
-            cards = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-            names = [f"{index}: {pynvml.nvmlDeviceGetName(card)}" for index, card in enumerate(cards)]
+            handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+            names = [f"{index}: {pynvml.nvmlDeviceGetName(handle)}" for index, handle in enumerate(handles)]
         finally:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
@@ -78,7 +85,8 @@ def nvidia_items() -> list[Item]:
     ]
 
 
-def _engine() -> Iterator[Item]:
+def _engine_items() -> Iterator[Item]:
+    """Look for a container engine, and for a way in which it can give containers a GPU."""
     from gpu_repro.execute.backends.container.engine import Engine
 
     try:
@@ -91,19 +99,25 @@ def _engine() -> Iterator[Item]:
     cdi = [file for folder in ("/etc/cdi", "/var/run/cdi") for file in Path(folder).glob("nvidia*")]
     ways = {
         "the nvidia runtime": "nvidia" in (engine.info.get("Runtimes") or ()),
-        "the toolkit's hook": not engine.is_podman and shutil.which("nvidia-container-runtime-hook"),
-        "CDI": cdi,
+        "the toolkit's hook": not engine.is_podman and shutil.which("nvidia-container-runtime-hook") is not None,
+        "CDI": bool(cdi),
     }
     found = ", ".join(way for way, present in ways.items() if present)
     yield Item("NVIDIA runtime", bool(found), found or "Install the NVIDIA Container Toolkit and restart the engine.")
 
 
-def _torch() -> Item:
+def _torch_item() -> Item:
+    """Ask the local back end's Python whether it has a torch that can use a GPU."""
     python = LocalLauncher().python()
     try:
         done = subprocess.run([python, "-c", ASK_TORCH], capture_output=True, timeout=TORCH_SECONDS, check=False)
         version, cuda, works = json.loads(done.stdout.splitlines()[-1])
     except (OSError, subprocess.TimeoutExpired, IndexError, ValueError):
         return Item(TORCH, False, f"{python} cannot import it. Only the local back end needs it.")
-    state = "a CPU build" if cuda is None else f"CUDA {cuda}" + ("" if works else ", finds no GPU that it can use")
+    if cuda is None:
+        state = "a CPU build"
+    elif works:
+        state = f"CUDA {cuda}"
+    else:
+        state = f"CUDA {cuda}, finds no GPU that it can use"
     return Item(TORCH, works, f"{version}, {state} ({python})")

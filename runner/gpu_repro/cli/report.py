@@ -9,7 +9,7 @@ from gpu_repro.report import output_folder
 from gpu_repro.report.json_file import read_report
 from gpu_repro.report.merge_shards import merge
 from gpu_repro.report.render.terminal import print_report
-from gpu_repro.util.progress import SteadyConsole
+from gpu_repro.util.progress import PipeSafeConsole
 
 SUMMARY = "Render stored results again. Several folders are shards to merge."
 
@@ -40,5 +40,5 @@ def run(args: argparse.Namespace) -> int:
     elif args.out:
         with output_folder.claim(args.out):
             output_folder.write_report(report, args.out)
-    print_report(report, SteadyConsole(highlight=False))
+    print_report(report, PipeSafeConsole(highlight=False))
     return report.verdict.exit_code

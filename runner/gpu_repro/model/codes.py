@@ -17,21 +17,22 @@ class Code(StrEnum):
         return member
 
     def paragraphs(self) -> tuple[str, ...]:
+        """Return the three paragraphs that explain this finding."""
         return self.meaning, f"How it is found: {self.method}", f"What to do: {self.remedy}"
 
     UNSEEDED_RNG = (
         "unseeded-rng",
-        "A random generator whose state differs between runs reaches the model. The line is the first use of "
-        "a global generator, the creation of a private one, or the call that seeds it with a varying value.",
-        "All suspect generators are seeded from outside until the runs agree, and then let go one at a time. "
-        "A generator that changes nothing, such as one that names the run, is not reported.",
-        "Seed it before its first use. Global seeds do not reach a generator made by `default_rng()` or "
+        "An RNG whose state differs between runs affects the model. The line is the first use of "
+        "a global RNG, the creation of a private one, or the call that seeds it with a varying value.",
+        "By ablation: all suspected RNGs are seeded from outside, so that the runs agree, and then released one at "
+        "a time. An RNG that changes nothing, such as one that names the run, is not reported.",
+        "Seed it before its first use. Global seeds do not reach an RNG made by `default_rng()` or "
         "`Random()`, and a spawned process or another rank does not inherit them.",
     )
     HASH_ORDER = (
         "hash-order",
         "The result depends on `PYTHONHASHSEED`: the script iterates over a set of strings, or uses `hash()` of one.",
-        "A run that agrees with itself is repeated with another hash seed and nothing else changed. To find the "
+        "A reproducible run is repeated with another hash seed and nothing else changed. To find the "
         "line, `sorted()` is put around one set after another, in the run's own copy of the code.",
         "Sort the set before using it, or export `PYTHONHASHSEED=0` before Python starts.",
     )
@@ -62,7 +63,7 @@ class Code(StrEnum):
         "uninitialized-memory",
         "Memory is read before it is written. Deterministic mode fills new memory with NaN, which often "
         "shows as `non-finite` too.",
-        "Memory from `torch.empty`, `numpy.empty` and their kin is filled with zeros, and then with another "
+        "Memory from `torch.empty`, `numpy.empty` and the like is filled with zeros, and then with another "
         "value, one line at a time.",
         "Initialise the tensor, or create it with `zeros`.",
     )
@@ -90,16 +91,16 @@ class Code(StrEnum):
     )
     FLAG_OVERRIDDEN = (
         "flag-overridden",
-        "The script turns off a determinism switch. Deterministic mode held the switch against it, so that "
+        "The script turns off a determinism switch. Deterministic mode enforced the switch anyway, so that "
         "mode's result is not what the script gives by itself.",
-        "Calls that set a switch are noted with their line.",
+        "Calls that set a switch are recorded with their line.",
         "Change or remove that line. `warn_only=True` counts, because it leaves attention nondeterministic.",
     )
     ENV_SET_LATE = (
         "env-set-late",
         "The script sets a variable after it was read: `PYTHONHASHSEED` once Python runs, or "
         "`CUBLAS_WORKSPACE_CONFIG` once CUDA does. It is only a note unless the result depends on it.",
-        "Writes to `os.environ` are noted with their line.",
+        "Writes to `os.environ` are recorded with their line.",
         "Export the variable before the process starts.",
     )
     SEED_IGNORED = (
@@ -125,9 +126,9 @@ class Code(StrEnum):
     )
     UNEXPLAINED = (
         "unexplained",
-        "The runs part, and no cause was confirmed. The source is out of sight: a C++ extension, another "
-        "array library, the clock or a thread.",
-        "Two runs fingerprint the inputs and outputs of every op in the step where they part. The finding "
+        "The runs diverge, and no cause was confirmed. The source is one that we cannot observe, such as a C++ "
+        "extension, another array library, the clock or a thread.",
+        "Two runs fingerprint the inputs and outputs of every op in the step where they diverge. The finding "
         "names the first tensor that differs, and the lines between which it came to differ.",
         "Look at what runs between those two lines.",
     )
@@ -135,40 +136,40 @@ class Code(StrEnum):
         "cost-exceeded",
         "The cheapest mode whose runs were identical costs more than `benchmark.max_cost`. An error only when the "
         "whole interval is above the limit; a warning when the cost could not be measured.",
-        "Its step time is set against that of the script as written.",
+        "Its step time is compared with that of the script as written.",
         "See where the time goes with `gpu-repro check --switches`, or raise the limit.",
     )
     BASE_DIFFERS = (
         "base-differs",
         "The runs differ from those of the base commit, and the spec's `against.require` does not permit that.",
-        "The base runs in deterministic mode on the same card. Weights, losses, metrics and output files are compared.",
+        "The base runs in deterministic mode on the same GPU. Weights, losses, metrics and output files are compared.",
         "If the change is meant to move the numbers, leave out `--against` for it.",
     )
     BASE_SLOWER = (
         "base-slower",
         "A step is slower than at the base commit by more than `against.max_cost`. An error only when the whole "
         "interval is above the limit; a warning when it could not be measured.",
-        "Both commits run as written, and take turns on one card.",
+        "Both commits run as written, and take turns on one GPU.",
         "Speed the step up, or raise `against.max_cost`.",
     )
     THROTTLED = (
         "throttled",
-        "The modes ran at SM clocks more than 5% apart, or the card slowed itself down for heat or power supply. "
-        "Part of the cost may then be the card's.",
-        "NVML's clock and throttle reasons are sampled during the timed steps. The power cap alone is no reason for "
-        "doubt: busy cards sit at it.",
-        "Read the cost as one for this card, with its power limit and cooling.",
+        "The modes ran at SM clocks more than 5% apart, or the GPU was throttled for heat or power supply. "
+        "Part of the cost may then be due to the GPU.",
+        "NVML's clock and throttle reasons are sampled during the timed steps. The power cap alone does not count, "
+        "as busy GPUs normally reach it.",
+        "Read the cost as specific to this GPU, with its power limit and cooling.",
     )
     GPU_SHARED = (
         "gpu-shared",
         "Another process used the GPU, so the steps may have been slower and noisier than they are alone.",
-        "The card's activity is read while all our runs are still: before, between and after their turns.",
-        "Give the check a card of its own with `--gpus`.",
+        "The GPU's activity is read while all our runs are idle: before, between and after their turns.",
+        "Give the check a GPU of its own with `--gpus`.",
     )
     LOW_SM_ACTIVITY = (
         "low-sm-activity",
-        "The GPU waits for data, or it shows a high utilisation while most of its SMs are idle. The cost will be "
-        "another once the card has more to do.",
+        "The GPU waits for data, or it shows a high utilisation while most of its SMs are idle. The cost will "
+        "change once the GPU has more to do.",
         "A step spends 30% or more in the DataLoader while utilisation is under 80%; or utilisation is 80% or more "
         "while SM activity is under 30%, or 25% or more while SM activity is under a tenth of it. Utilisation only "
         "says that some kernel was running.",
@@ -176,7 +177,7 @@ class Code(StrEnum):
     )
     PREDICTABLE_DATA = (
         "predictable-data",
-        "The model's inputs are zeros or constants. They draw less power, so the card clocks higher than on real data.",
+        "The model's inputs are zeros or constants. They draw less power, so the GPU clocks higher than on real data.",
         "In the first three batches, every input with two or more dimensions holds one value throughout.",
         "Time it on real or random data.",
     )
@@ -185,13 +186,13 @@ class Code(StrEnum):
         "The script asks for half precision, and the tensor cores sat idle, so it gains little from it.",
         "Autocast, the parameters or the backward graph show float16 or bfloat16, and tensor activity is under 2% "
         "of SM activity.",
-        "See whether the large products run under autocast, with sizes that are multiples of 8.",
+        "See whether the large matrix multiplications run under autocast, with sizes that are multiples of 8.",
     )
     ARCH_MISSING = (
         "arch-missing",
-        "This torch has no kernels for the card's compute capability, so the driver compiles older code for it.",
-        "The card's capability is looked up in `torch.cuda.get_arch_list()`.",
-        "Install a torch that was built for this card.",
+        "This torch has no kernels for the GPU's compute capability, so the driver compiles older code for it.",
+        "The GPU's compute capability is looked up in `torch.cuda.get_arch_list()`.",
+        "Install a torch that was built for this GPU.",
     )
 
 

@@ -9,12 +9,14 @@ from gpu_repro.probe.protocol.settings import Seeding, StepUnit
 
 SCHEMA_VERSION = 1
 
-
+# How reports spell each library, by its key in a case's `environment`.
 LIBRARIES = {"torch": "torch", "tensorflow": "TensorFlow", "jax": "JAX", "cuda": "CUDA", "cudnn": "cuDNN"}
 
 
 @dataclass(frozen=True)
 class Cost:
+    """A ratio of two step times, with its 95% interval."""
+
     ratio: float
     low: float
     high: float
@@ -22,13 +24,15 @@ class Cost:
     def __str__(self) -> str:
         """The cost in percent, with its interval: +12% (9 to 15)."""
         ratio, low, high = (round((value - 1) * 100) for value in (self.ratio, self.low, self.high))
-        if low == high:  # it would read as if there were no doubt at all
+        if low == high:  # it would read as if there were no uncertainty
             return f"{self.ratio - 1:+.1%} ({(self.low - 1) * 100:.1f} to {(self.high - 1) * 100:.1f})"
         return f"{ratio:+d}% ({low} to {high})"
 
 
 @dataclass(frozen=True)
 class Speed:
+    """How fast a mode ran, and the memory and energy that it took."""
+
     timed_steps: int  # over all runs
     steps_per_second: float
     step_ms_low: float  # the 95% interval of the mode's step time
@@ -40,7 +44,7 @@ class Speed:
 
 @dataclass(frozen=True)
 class Telemetry:
-    """The card while a mode's steps were timed. Shares run from 0 to 1, and None is unknown."""
+    """The GPU's median readings during a mode's timed steps. Shares run from 0 to 1, and None is unknown."""
 
     watts: float | None = None
     watts_limit: float | None = None
@@ -54,6 +58,8 @@ class Telemetry:
 
 @dataclass(frozen=True)
 class GpuSample:
+    """One point of the charts of power and clock."""
+
     seconds: float  # since the first sample
     mode: str
     watts: float | None
@@ -62,7 +68,7 @@ class GpuSample:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The cheapest mode whose runs were identical. `gpu-repro exec` holds it, from recipe.json."""
+    """The switches of the cheapest mode whose runs were identical. `gpu-repro exec` enforces them."""
 
     mode: str
     confirmed_by: int  # identical runs
@@ -76,6 +82,8 @@ class Recipe:
 
 @dataclass(frozen=True)
 class SwitchCost:
+    """What one determinism switch costs by itself."""
+
     switch: str
     against: str  # the setting that it is compared with
     cost: Cost | None
@@ -84,7 +92,7 @@ class SwitchCost:
 
 @dataclass(frozen=True)
 class OpTime:
-    """Milliseconds a step, by mode."""
+    """The milliseconds that one op takes in a step, by mode."""
 
     op: str
     ms: Mapping[str, float]
@@ -92,14 +100,18 @@ class OpTime:
 
 @dataclass(frozen=True)
 class MetricReport:
-    max_delta: float | None
+    """One metric in one mode: how far it differs between repeats, and how it varies over the seeds."""
+
+    max_delta: float | None  # the largest difference between runs with one seed
     seed_mean: float | None
     seed_std: float | None
-    step: int
+    step: int  # steps done when it was written
 
 
 @dataclass(frozen=True)
 class ModeReport:
+    """The runs of one mode: how well they agree, and how fast they were."""
+
     agreement: Agreement
     first_step: int | None = None
     first_difference: str | None = None
@@ -115,6 +127,8 @@ class ModeReport:
 
 @dataclass(frozen=True)
 class MetricChange:
+    """One metric's mean over the seeds, at the base commit and at this one."""
+
     base: float
     head: float
     noise: float | None = None  # the size of a difference that seed noise would explain; None with too few seeds
@@ -123,14 +137,14 @@ class MetricChange:
 
 @dataclass(frozen=True)
 class BaseReport:
-    """The deterministic runs beside those of another commit."""
+    """How the runs compare with those of the commit that --against names."""
 
     ref: str
     commit: str  # empty if `ref` could not be found
     agreement: Agreement  # bitwise, within-tolerance, diverged or inconclusive
     first_step: int | None = None
     first_difference: str | None = None
-    inconclusive: str | None = None  # why
+    inconclusive: str | None = None  # why the commits could not be compared
     metrics: Mapping[str, MetricChange] = field(default_factory=dict)
     cost: Cost | None = None  # head's step time over base's
     cost_inconclusive: str | None = None
@@ -140,7 +154,7 @@ class BaseReport:
 
 @dataclass(frozen=True)
 class SeedSpread:
-    """The last value of one metric, over the seeds."""
+    """How the last value of one metric varies over the seeds."""
 
     values: tuple[float, ...]  # one for each seed
     mean: float
@@ -149,12 +163,14 @@ class SeedSpread:
     high: float
     run_std: float | None = None  # between runs as written that have one seed
     noise: float | None = None  # a smaller difference between two such means is not significant
-    smaller: float | None = None
+    smaller: float | None = None  # a round number, at most half of `noise`
     seeds_needed: int | None = None  # on each side, to see a difference of `smaller`
 
 
 @dataclass(frozen=True)
 class SeedReport:
+    """What a change of seed does."""
+
     mode: str  # whose runs these are
     moves_weights: bool | None
     moves_data_order: bool | None
@@ -163,15 +179,20 @@ class SeedReport:
 
 @dataclass(frozen=True)
 class LossCurve:
+    """The thinned loss of one run, or of several in which it is the same."""
+
     mode: str
     seed: int
-    runs: int  # that look like this
+    runs: int  # how many runs have this curve
     values: tuple[float | None, ...]
 
 
 @dataclass(frozen=True)
 class Curves:
-    """Each point stands for the steps since the point before it. None is unknown, or not finite."""
+    """A case's thinned loss curves.
+
+    Each point stands for the steps since the point before it. None is unknown, or not finite.
+    """
 
     steps: tuple[int, ...]
     losses: tuple[LossCurve, ...]
@@ -180,6 +201,8 @@ class Curves:
 
 @dataclass(frozen=True)
 class RunReport:
+    """One run: why it was made, how it ended, and where its files are."""
+
     mode: str
     seed: int
     purpose: str
@@ -191,6 +214,8 @@ class RunReport:
 
 @dataclass(frozen=True)
 class CaseReport:
+    """The verdict and the evidence for one combination of the spec's matrix."""
+
     name: str
     verdict: Verdict
     summary: str
@@ -206,7 +231,7 @@ class CaseReport:
     values: Mapping[str, str] = field(default_factory=dict)  # of the matrix
     precision: str | None = None  # what the script asked for: float32, tf32, bfloat16, float16 or float64
     recipe: Recipe | None = None
-    replacements: tuple[str, ...] = ()  # the ops that our kernels stood in for
+    replacements: tuple[str, ...] = ()  # the ops that our kernels replaced
     switches: tuple[SwitchCost, ...] = ()
     op_times: tuple[OpTime, ...] = ()
     gpu_samples: tuple[GpuSample, ...] = ()
@@ -219,6 +244,8 @@ class CaseReport:
 
 @dataclass(frozen=True)
 class Shard:
+    """Which part of a check's cases a report covers."""
+
     index: int  # from 1
     count: int
     cases: int = 0  # in all shards together
@@ -227,6 +254,8 @@ class Shard:
 
 @dataclass(frozen=True)
 class Report:
+    """The result of a whole check, or of one shard of it."""
+
     schema_version: int
     tool_version: str
     name: str

@@ -28,10 +28,10 @@ VARIABLES = {
 
 
 def intervention_for(mode: Mode, spec_env: Mapping[str, str]) -> Intervention:
-    """The flags and variables of a mode. The spec's `env` may choose among values that are equally deterministic."""
+    """Return a mode's flags and variables. The spec's `env` may choose among equally deterministic values."""
     if mode == Mode.AS_WRITTEN:
         return Intervention()
-    own = {name: value for name, value in spec_env.items() if _equally_good(name, value)}
+    own = {name: value for name, value in spec_env.items() if _is_deterministic_choice(name, value)}
     if mode == Mode.DETERMINISTIC:
         return Intervention(flags=dict(FLAGS), variables=VARIABLES | own)
     # Where the running torch needs the cuBLAS variable, the probe sets it.
@@ -39,7 +39,10 @@ def intervention_for(mode: Mode, spec_env: Mapping[str, str]) -> Intervention:
     return Intervention(flags=FLAGS | {FILL: False}, variables=variables)
 
 
-def _equally_good(name: str, value: str) -> bool:
+def _is_deterministic_choice(name: str, value: str) -> bool:
+    """Whether this value of one of our variables is as deterministic as our default."""
     if name == HASH_SEED:
         return value.isdecimal()
-    return value in CUBLAS_VALUES if name == CUBLAS else name in ("NCCL_ALGO", "NCCL_PROTO")
+    if name == CUBLAS:
+        return value in CUBLAS_VALUES
+    return name in ("NCCL_ALGO", "NCCL_PROTO")

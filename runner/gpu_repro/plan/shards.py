@@ -1,9 +1,10 @@
-"""Split the cases of a check over several machines, and put their reports together again."""
+"""Split the cases of a check into shards, for several machines. report/merge_shards.py joins their reports."""
 
 import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from gpu_repro.errors import UserError
 from gpu_repro.model.report import Shard
@@ -16,17 +17,25 @@ MAX_SHARDS = 256  # GitHub's limit on the jobs of a matrix
 
 
 def parse_shard(text: str) -> Shard | None:
+    """Parse `I/N`, as in 2/4. Returns None if the text is not a valid shard."""
     match = re.fullmatch(r"([0-9]{1,3})/([0-9]{1,3})", text.strip())
-    return Shard(int(match[1]), int(match[2])) if match and 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS else None
+    if match is None:
+        return None
+    index, count = int(match[1]), int(match[2])
+    return Shard(index, count) if 1 <= index <= count <= MAX_SHARDS else None
 
 
 def job_matrix(spec: Spec, most: int) -> dict[str, list[str]]:
+    """Return a GitHub Actions matrix of at most `most` shards, none of which is empty."""
     count = min(most, len(spec.cases), MAX_SHARDS)
     return {"shard": [f"{index}/{count}" for index in range(1, count + 1)]}
 
 
 def planned(shard: Shard, spec: Spec, overrides: Overrides, against: str | None) -> Shard:
-    """Adds what shows that two shards belong to one check. No path goes into it: those differ between runners."""
+    """Add the number of cases to a shard, and a digest that shows whether two shards belong to one check.
+
+    No path goes into the digest, as those differ between runners.
+    """
     if shard.count > len(spec.cases):
         raise UserError(
             f"The spec has {plural(len(spec.cases), 'case')}, too few for {shard.count} shards.",
@@ -34,18 +43,27 @@ def planned(shard: Shard, spec: Spec, overrides: Overrides, against: str | None)
         )
     text = spec.path.read_bytes() if spec.path and spec.path.is_file() else None
     edits = git(spec.workdir, "diff-index", "--patch", "--full-index", "HEAD", "--")
-    base = against and (git(spec.workdir, "rev-parse", "--verify", f"{against}^{{commit}}") or against)
+    base = against
+    if against:
+        base = git(spec.workdir, "rev-parse", "--verify", f"{against}^{{commit}}") or against
     asked = ascii((text, [dict(values) for values in spec.cases], replace(overrides, data=()), edits, base))
     return replace(shard, cases=len(spec.cases), plan=hashlib.sha256(asked.encode()).hexdigest()[:16])
 
 
 def case_numbers(shard: Shard) -> range:
-    """Dealt out in turn, because neighbours in a matrix tend to take equally long."""
+    """Return the numbers of a shard's cases.
+
+    They are dealt round-robin, because neighbours in a matrix tend to take equally long.
+    """
     return range(shard.index, shard.cases + 1, shard.count)
 
 
 def without_option(words: Sequence[str], option: str) -> list[str]:
-    """What follows `--` is the user's command, and stays."""
+    """Remove an option and its value from a command line. What follows `--` is the user's command, and stays."""
     own = words[: words.index("--")] if "--" in words else words
-    kept = [w for before, w in zip(["", *own], own, strict=False) if option not in (before, w.partition("=")[0])]
+    kept = []
+    for previous, word in pairwise(["", *own]):
+        is_option = word.partition("=")[0] == option
+        if not is_option and previous != option:
+            kept.append(word)
     return [*kept, *words[len(own) :]]

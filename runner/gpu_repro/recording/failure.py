@@ -1,4 +1,4 @@
-"""Why a run cannot be used as evidence, if it cannot."""
+"""Decide whether a run is usable as evidence, and explain it if it is not."""
 
 import signal
 from typing import TYPE_CHECKING
@@ -12,10 +12,11 @@ if TYPE_CHECKING:
 
 HOST_MEMORY = "The machine ran out of memory. Use fewer workers or smaller batches."
 
+# Advice for a run that crashed, by a text in the end of its log.
 HINTS = {
     "No module named 'torch'": "Activate the environment that has PyTorch, or name its Python in the command.",
     "invalid device ordinal": "If the script uses several GPUs, set `gpus_per_run` in the spec.",
-    "CUDA out of memory": "The GPU ran out of memory. Lower the batch size, or free the card.",
+    "CUDA out of memory": "The GPU ran out of memory. Lower the batch size, or free the GPU.",
     "the container ran out of memory": "The container ran out of memory. Use fewer workers or smaller batches.",
     "\nMemoryError": HOST_MEMORY,
     "can't allocate memory": HOST_MEMORY,
@@ -27,50 +28,62 @@ HINTS = {
 
 
 def failure_of(recording: "Recording") -> Problem | None:
+    """Return why a run is not usable, such as a crash, a timeout or a fault of the probe. None if it is usable."""
     name = f"The {recording.run.mode} run"
     whole_log = f"The whole log is {recording.folder}/log.txt in the output folder."
     if fault := next((process.fault for process in recording.processes if process.fault), None):
         advice = "The script itself was not affected. Please report this as a bug in gpu-repro."
         return Problem(f"{name} could not be observed: the probe failed.", advice, fault)
-    if recording.exit.timed_out and not recording.trainers and not any(recording.events(TorchImported)):
+    if recording.exit.timed_out and not recording.has_steps and not any(recording.events(TorchImported)):
         advice = "Shorten it with its own option, or raise `timeout`. `steps` can stop only a PyTorch script."
         return Problem(f"{name} timed out.", advice, recording.log_tail)
     if recording.exit.timed_out:
         advice = "Stop it sooner with `steps` (--steps), or raise `timeout`."
         return Problem(f"{name} timed out after {recording.step_count} steps.", advice, recording.log_tail)
     unfinished = any(not process.ended for process in recording.trainers)
-    crashed = any(
-        isinstance(event, Crashed)
-        for p in recording.trainers or recording.processes
-        if not p.stopped
-        for event in p.events
-    )
+    crashed = _has_crashed(recording)
     # Once we have stopped the training, whatever was to follow it may fail.
     if recording.exit.code and (unfinished or crashed or not recording.stopped):
         hint = next((hint for text, hint in HINTS.items() if text in recording.log_tail), "")
-        return Problem(f"{name} {_death(recording.exit.code)}.", f"{hint} {whole_log}".strip(), recording.log_tail)
+        return Problem(
+            f"{name} {_describe_exit(recording.exit.code)}.", f"{hint} {whole_log}".strip(), recording.log_tail
+        )
     if unfinished or crashed:
         return Problem(f"{name} had a training process that did not finish.", whole_log, recording.log_tail)
-    if not recording.trainers:
-        why = _why_unseen(recording)
-        return Problem(f"{name} took no step that we could see.", why, recording.log_tail) if why else None
+    if not recording.has_steps:
+        why = _why_no_steps(recording)
+        if why is None:
+            return None
+        return Problem(f"{name} took no step that we could see.", why, recording.log_tail)
     if recording.trainer.unit == StepUnit.FORWARD and any(recording.events(UnseenBackward)):
         advice = "Apply the gradients with a `torch.optim` optimizer, whose steps we can follow."
         return Problem(f"{name} takes gradients only inside torch.func, where we cannot see them.", advice)
     return None
 
 
-def _death(exit_code: int) -> str:
+def _has_crashed(recording: "Recording") -> bool:
+    """Whether a trainer that we did not stop ended in an exception. In a run without steps, any process counts."""
+    processes = recording.trainers if recording.has_steps else recording.processes
+    return any(isinstance(event, Crashed) for process in processes if not process.stopped for event in process.events)
+
+
+def _describe_exit(exit_code: int) -> str:
+    """Say how a run ended, in words that follow its name. A negative code is a signal."""
     if exit_code == 128 + signal.SIGKILL:
         return f"crashed with exit code {exit_code}: a shell's code for SIGKILL, as happens when memory runs out"
     if -exit_code not in set(signal.Signals):
         return f"crashed with exit code {exit_code}"
     name = signal.Signals(-exit_code).name
-    return f"was killed by {name}" + (", as happens when memory runs out" if name == "SIGKILL" else "")
+    if name == "SIGKILL":
+        return "was killed by SIGKILL, as happens when memory runs out"
+    return f"was killed by {name}"
 
 
-def _why_unseen(recording: "Recording") -> str | None:
-    """None if there were no steps to miss, and the run wrote something that can be compared instead."""
+def _why_no_steps(recording: "Recording") -> str | None:
+    """Explain why we saw no steps.
+
+    Returns None if there were none to miss, and the run wrote something that can be compared instead.
+    """
     if any(recording.events(TorchImported)) and not {JAX, TENSORFLOW} & recording.versions.keys():
         return (
             "It imported torch, but called no module, backward pass or optimizer. If it resumed from a "

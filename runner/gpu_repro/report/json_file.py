@@ -1,4 +1,4 @@
-"""report.json, written and read back."""
+"""Write report.json, and read it back."""
 
 import json
 import math
@@ -14,21 +14,26 @@ from gpu_repro.util.json_schema import load_schema
 from gpu_repro.util.typed_json import from_plain, to_plain
 
 MAX_BYTES = 50 << 20
-NUMBERS = re.compile(r"\[\n[-+.,0-9enul\s]+\]")  # a curve takes one line. No JSON string holds a line break.
+# It cannot match inside a string, as no JSON string holds a line break.
+LIST_OF_NUMBERS = re.compile(r"\[\n[-+.,0-9enul\s]+\]")
 
 
 def to_json(report: Report) -> str:
+    """Return the text of report.json. It is indented, but each list of numbers, such as a curve, takes one line."""
     text = json.dumps(to_plain(report), indent=1, allow_nan=False)
-    return NUMBERS.sub(lambda match: "".join(match[0].split()), text) + "\n"
+    return LIST_OF_NUMBERS.sub(lambda match: "".join(match[0].split()), text) + "\n"
 
 
 def read_report(folder: Path) -> Report:
+    """Read and validate the report.json in a folder, which may come from a fork. Raises UserError if it is invalid."""
     path = folder / "report.json"
     advice = "Name the output folder of `gpu-repro check`."
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"{path} is larger than {MAX_BYTES >> 20} MiB.", advice)
-        data = json.loads(path.read_bytes(), parse_constant=_finite, parse_float=_finite, parse_int=_whole)
+        data = json.loads(
+            path.read_bytes(), parse_constant=_finite_float, parse_float=_finite_float, parse_int=_bounded_int
+        )
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.", advice) from None
     except (ValueError, RecursionError) as error:
@@ -44,12 +49,13 @@ def read_report(folder: Path) -> Report:
         raise UserError(f"{path} is not a report: {str(error)[:200]}", advice) from None
 
 
-def _finite(text: str) -> float:
+def _finite_float(text: str) -> float:
     if not math.isfinite(value := float(text)):
         raise ValueError(f"{text[:20]} is not a number")
     return value
 
 
-def _whole(text: str) -> int:
-    _finite(text)
+def _bounded_int(text: str) -> int:
+    """Parse an integer, and refuse one that is too large for a float."""
+    _finite_float(text)
     return int(text)

@@ -12,51 +12,63 @@ from gpu_repro.plan.shards import case_numbers, without_option
 from gpu_repro.report.build import check_summary
 from gpu_repro.util.text import some
 
-Found = tuple[str, Report]  # with the name of its folder
+ShardReport = tuple[str, Report]  # the name of a folder, and the report in it
 
 
-def merge(found: Sequence[Found], unread: Sequence[Problem] = ()) -> Report:
-    """Each case ran whole on one machine, so no bits are compared here. Any doubt about the set is an error."""
+def merge(found: Sequence[ShardReport], unread: Sequence[Problem] = ()) -> Report:
+    """Join the shards' reports into the report of the whole check.
+
+    `unread` has a problem for each folder whose report could not be read.
+
+    Each case ran whole on one machine, so no bits are compared here. A missing, repeated or foreign shard makes the
+    verdict an error.
+    """
     if len(found) == 1 and not found[0][1].shard and not unread:
         return found[0][1]
-    model = _model(found)
-    faults, parts = list(unread), dict[int, Found]()
-    for folder, report in found:
-        if reason := _foreign(report, model):
-            faults.append(
-                Problem(f"{folder} is not a shard of this check: {reason}.", "Leave it out, or run it again.")
-            )
-        elif report.shard and report.shard.index in parts:
-            twice = f"Shard {report.shard.index} is there twice: in {parts[report.shard.index][0]} and in {folder}."
-            faults.append(Problem(twice, "Name each shard once."))
-        elif report.shard:
-            parts[report.shard.index] = (folder, report)
-    faults += _missing(model, parts)
-    reports = [parts[index][1] for index in sorted(parts)]
-    cases = [_with_log_place(case, index) for index, (_, report) in parts.items() for case in report.cases]
+    reference = _reference_report(found)
+    shards, rejected = _sort_out(found, reference)
+    faults = [*unread, *rejected, *_missing_shards(reference, shards)]
+    cases = [_with_log_location(case, index) for index, (_, report) in shards.items() for case in report.cases]
     cases.sort(key=lambda case: case.number or 0)
-    verdicts = [case.verdict for case in cases] + [Verdict.ERROR] * (
-        (model.shard.cases if model.shard else 0) - len(cases)
-    )
-    verdict = (
-        Verdict.ERROR if faults or not cases else Verdict.overall([*verdicts, *(report.verdict for report in reports)])
-    )
-    counted = check_summary(cases, verdicts, model.seeding)
-    is_plain = verdict == Verdict.PASS or (not faults and set(verdicts) != {Verdict.PASS})
+    expected = reference.shard.cases if reference.shard else 0
+    verdicts = [case.verdict for case in cases] + [Verdict.ERROR] * (expected - len(cases))
+
+    if faults or not cases:
+        verdict = Verdict.ERROR
+    else:
+        verdict = Verdict.overall([*verdicts, *(report.verdict for _, report in shards.values())])
+    summary = check_summary(cases, verdicts, reference.seeding)
+    cases_explain_verdict = verdict == Verdict.PASS or (not faults and set(verdicts) != {Verdict.PASS})
+    if not cases_explain_verdict:
+        summary = f"The shards do not add up to one whole check. {summary if cases else ''}".strip()
     return replace(
-        model,
+        reference,
         verdict=verdict,
-        summary=counted
-        if is_plain
-        else f"The shards do not add up to one whole check. {counted if cases else ''}".strip(),
-        command=_whole_command(model.command),
+        summary=summary,
+        command=_without_shard_option(reference.command),
         cases=tuple(cases),
-        problems=(*faults, *_problems(parts)),
+        problems=(*faults, *_problems_of_shards(shards)),
         shard=None,
     )
 
 
-def _with_log_place(case: CaseReport, index: int) -> CaseReport:
+def _sort_out(found: Sequence[ShardReport], reference: Report) -> tuple[dict[int, ShardReport], list[Problem]]:
+    """Return the shards of the reference's check by their index, and a problem for each foreign or repeated one."""
+    shards: dict[int, ShardReport] = {}
+    rejected = []
+    for folder, report in found:
+        if reason := _why_foreign(report, reference):
+            message = f"{folder} is not a shard of this check: {reason}."
+            rejected.append(Problem(message, "Leave it out, or run it again."))
+        elif report.shard and report.shard.index in shards:
+            message = f"Shard {report.shard.index} is there twice: in {shards[report.shard.index][0]} and in {folder}."
+            rejected.append(Problem(message, "Name each shard once."))
+        elif report.shard:
+            shards[report.shard.index] = (folder, report)
+    return shards, rejected
+
+
+def _with_log_location(case: CaseReport, index: int) -> CaseReport:
     """Add to each of a case's problems where its logs are, as a merged folder holds none."""
     place = f"The logs stay with shard {index}."
     problems = tuple(replace(problem, advice=f"{problem.advice} {place}".lstrip()) for problem in case.problems)
@@ -64,10 +76,13 @@ def _with_log_place(case: CaseReport, index: int) -> CaseReport:
 
 
 def _identity(report: Report) -> dict[str, object]:
-    """A shard that could not even read the spec knows no more than its place."""
+    """Return what all shards of one check have in common, by the name that a message gives it.
+
+    A shard that could not even read the spec knows only the number of shards.
+    """
     shard = report.shard
     if shard is None or shard.plan is None:
-        return {"number of shards": shard and shard.count}
+        return {"number of shards": shard.count if shard else None}
     return {
         "name": report.name,
         "commit": report.commit,
@@ -77,17 +92,22 @@ def _identity(report: Report) -> dict[str, object]:
     }
 
 
-def _model(found: Sequence[Found]) -> Report:
-    """The check that most of them belong to."""
+def _reference_report(found: Sequence[ShardReport]) -> Report:
+    """Return a report of the check that most shards belong to. Those that got as far as a plan go first."""
     votes = Counter(tuple(_identity(report).values()) for _, report in found)
-    reports = (report for _, report in found)
-    return max(reports, key=lambda r: (bool(r.shard), len(_identity(r)), votes[tuple(_identity(r).values())]))
+
+    def rank(report: Report) -> tuple[bool, int, int]:
+        identity = _identity(report)
+        return report.shard is not None, len(identity), votes[tuple(identity.values())]
+
+    return max((report for _, report in found), key=rank)
 
 
-def _foreign(report: Report, model: Report) -> str | None:
+def _why_foreign(report: Report, reference: Report) -> str | None:
+    """Say why a report is not a shard of the reference's check, or return None if it is one."""
     if report.shard is None:
         return "it was made without --shard"
-    expected = _identity(model)
+    expected = _identity(reference)
     if other := next((what for what, value in _identity(report).items() if value != expected.get(what)), None):
         return f"it differs in its {other}"
     share, numbers = case_numbers(report.shard), [case.number or 0 for case in report.cases]
@@ -100,24 +120,26 @@ def _foreign(report: Report, model: Report) -> str | None:
     return None
 
 
-def _missing(model: Report, parts: dict[int, Found]) -> Iterator[Problem]:
-    count = model.shard.count if model.shard else 0
-    if absent := [f"{index}/{count}" for index in range(1, count + 1) if index not in parts]:
+def _missing_shards(reference: Report, shards: dict[int, ShardReport]) -> Iterator[Problem]:
+    """Yield a problem that names the shards without a report, if there are any."""
+    count = reference.shard.count if reference.shard else 0
+    if absent := [f"{index}/{count}" for index in range(1, count + 1) if index not in shards]:
         lead = f"Shard {absent[0]} is" if len(absent) == 1 else f"Shards {some(absent, 8)} are"
         yield Problem(f"{lead} missing.", "Name the folder of every shard. If one left none, see the log of its job.")
 
 
-def _problems(parts: dict[int, Found]) -> Iterator[Problem]:
-    """Once each, with the shards that had it."""
+def _problems_of_shards(shards: dict[int, ShardReport]) -> Iterator[Problem]:
+    """Yield each problem that ended a shard early, once, with the shards that had it."""
     had: dict[Problem, list[str]] = {}
-    for index, (_, report) in sorted(parts.items()):
+    for index, (_, report) in sorted(shards.items()):
         for problem in report.problems:
             had.setdefault(problem, []).append(str(index))
     for problem, indices in had.items():
-        yield replace(problem, message=f"Shard{'s' * (len(indices) > 1)} {some(indices, 8)}: {problem.message}")
+        noun = "Shards" if len(indices) > 1 else "Shard"
+        yield replace(problem, message=f"{noun} {some(indices, 8)}: {problem.message}")
 
 
-def _whole_command(command: str) -> str:
+def _without_shard_option(command: str) -> str:
     try:
         return shlex.join(without_option(shlex.split(command), "--shard"))
     except ValueError:

@@ -1,4 +1,4 @@
-"""The output folder. We delete only what an earlier check wrote there."""
+"""Claim the output folder, and write a report's files into it. We delete only what an earlier check wrote there."""
 
 import contextlib
 import fcntl
@@ -26,7 +26,7 @@ RENDERINGS: dict[str, Callable[[Report], str]] = {
 }
 REPORTS = ("report.json", "report.md")
 # Other tools use these names too. A file of theirs stays, and ours is then not written.
-SIGNED = {
+SIGNATURES = {
     "report.html": b"""content="default-src 'none'; style-src 'unsafe-inline'">""",
     "junit.xml": b'<testsuites name="gpu-repro" ',
     recipe_file.FILE: b'"confirmed_on": [',
@@ -36,12 +36,13 @@ PACKAGES = "packages.txt"
 
 
 def is_ours(folder: Path) -> bool:
+    """Whether a check has written to this folder."""
     return (folder / RESULTS_MARKER).is_file()
 
 
 @contextlib.contextmanager
 def claim(folder: Path) -> Iterator[None]:
-    """Hold the folder for one check, cleared of the last one's results."""
+    """Lock the folder for one check during the block, and clear it of the last one's results."""
     taken = [name for name in (*REPORTS, "runs") if (folder / name).exists()]
     if taken and not is_ours(folder):
         raise UserError(f"{folder} already has a '{taken[0]}' that we did not write.", "Choose another --out.")
@@ -62,11 +63,13 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 def _clear(folder: Path) -> None:
-    for name in (*REPORTS, *SIGNED):
-        if not _is_anothers(folder / name):
+    """Delete the reports and the run folders of an earlier check, and no other file."""
+    for name in (*REPORTS, *SIGNATURES):
+        if not _belongs_to_another_tool(folder / name):
             (folder / name).unlink(missing_ok=True)
     for path in sorted((folder / "runs").rglob("*"), reverse=True):
-        if not RUN_FOLDER.fullmatch(str((path if path.is_dir() else path.parent).relative_to(folder / "runs"))):
+        run_folder = path if path.is_dir() else path.parent
+        if not RUN_FOLDER.fullmatch(str(run_folder.relative_to(folder / "runs"))):
             continue
         if path.is_dir():
             with contextlib.suppress(OSError):
@@ -75,23 +78,26 @@ def _clear(folder: Path) -> None:
             path.unlink()
 
 
-def _is_anothers(path: Path) -> bool:
-    if path.name not in SIGNED or not path.exists():
+def _belongs_to_another_tool(path: Path) -> bool:
+    """Whether a file with one of the shared names exists, and lacks our signature."""
+    if path.name not in SIGNATURES or not path.exists():
         return False
     try:
         with path.open("rb") as file:
             start = file.read(1024)
     except OSError:
         return True
-    return bool(start) and SIGNED[path.name] not in start  # a full disk may have left ours empty
+    return bool(start) and SIGNATURES[path.name] not in start  # a full disk may have left ours empty
 
 
 def write_packages(packages: Mapping[str, str], folder: Path) -> None:
+    """List the packages of a case's image, in the form of a requirements file."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / PACKAGES).write_text("".join(f"{name}=={packages[name]}\n" for name in sorted(packages)))
 
 
 def write_report(report: Report, folder: Path) -> None:
+    """Write report.json, the recipe if there is one, and every rendering."""
     _write(folder / "report.json", to_json(report))
     if has_recipe_file(report):
         _write(folder / recipe_file.FILE, recipe_file.recipe_text(report))
@@ -99,15 +105,16 @@ def write_report(report: Report, folder: Path) -> None:
 
 
 def write_renderings(report: Report, folder: Path) -> None:
+    """Write the report as Markdown, HTML and JUnit XML."""
     for name, render in RENDERINGS.items():
         _write(folder / name, render(report))
 
 
 def _write(path: Path, text: str) -> None:
-    if _is_anothers(path):
-        print(
-            printable(f"warning: {path} is not ours, so it stays. Choose another --out to get ours."), file=sys.stderr
-        )
+    """Write a file, unless another tool's has its name."""
+    if _belongs_to_another_tool(path):
+        warning = f"warning: {path} is not ours, so it stays. Choose another --out to get ours."
+        print(printable(warning), file=sys.stderr)
         return
     try:
         path.write_text(text, encoding="utf-8", errors="replace")

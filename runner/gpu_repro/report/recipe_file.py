@@ -1,4 +1,4 @@
-"""The recipe file: written by a check, and held by `gpu-repro exec`."""
+"""Write and read recipe.json: the switches that a check confirmed, and that `gpu-repro exec` enforces."""
 
 import json
 from pathlib import Path
@@ -19,7 +19,7 @@ MAX_BYTES = 1 << 20
 
 
 def recipe_text(report: Report) -> str:
-    """One recipe for all cases, so the cheaper mode counts only if every case confirmed it."""
+    """Return the text of recipe.json. One recipe serves all cases, so it is lean only if every case's is."""
     recipes = [case.recipe for case in report.cases if case.recipe]
     chosen = next((recipe for recipe in recipes if recipe.mode == Mode.DETERMINISTIC), recipes[0])
     content = {
@@ -37,6 +37,7 @@ def recipe_text(report: Report) -> str:
 
 
 def read_recipe(path: Path) -> dict[str, Any]:
+    """Read and validate a recipe file. Raises UserError if it is invalid."""
     advice = f"A check that passes writes one as {FILE} in its output folder."
     try:
         with path.open("rb") as file:

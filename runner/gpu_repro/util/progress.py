@@ -17,25 +17,30 @@ QUIET_SECONDS = 60  # without a terminal, a long run still shows signs of life
 
 
 def silence(stream: IO[str]) -> None:
-    """For one that nobody reads any more: writing to it would raise."""
+    """Redirect a stream to /dev/null, for when nobody reads it any more and writing to it would raise."""
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
-class SteadyConsole(Console):
+class PipeSafeConsole(Console):
+    """A console that goes on when the reader of its pipe has left."""
+
     def on_broken_pipe(self) -> None:
-        """The check goes on when nobody reads its progress. Rich would exit with 1, which is a verdict."""
+        """Discard further output. Rich would exit with 1, which is a verdict."""
         silence(self.file)
 
 
 class Progress:
+    """The progress display on stderr, with one line for each run in progress. Threads can share it."""
+
     def __init__(self) -> None:
-        self.console = SteadyConsole(stderr=True, soft_wrap=True, highlight=False)
+        self.console = PipeSafeConsole(stderr=True, soft_wrap=True, highlight=False)
         self._lines: list[Line] = []
         self._live: Live | None = None
         self._lock = threading.Lock()
 
     def begin(self, label: str, limit: int | None) -> "Line":
+        """Add a line for a run. `limit` is its number of steps, if that is known."""
         line = Line(self, one_line(label), limit)
         with self._lock:
             self._lines = [*self._lines, line]
@@ -45,16 +50,19 @@ class Progress:
         return line
 
     def say(self, text: str) -> None:
+        """Print a message that stays on the screen."""
         with contextlib.suppress(OSError):
             self.console.print(Text(f"- {one_line(text)}"), style="dim")
 
     def remove(self, line: "Line") -> None:
+        """Take a line off the live display."""
         with self._lock:
             self._lines = [other for other in self._lines if other is not line]
         if not self._lines:
             self.close()
 
     def close(self) -> None:
+        """End the live display. The next `begin` starts it again."""
         with self._lock:
             if self._live is not None:
                 self._live.stop()
@@ -65,6 +73,8 @@ class Progress:
 
 
 class Line:
+    """The progress of one run."""
+
     def __init__(self, progress: Progress, label: str, limit: int | None) -> None:
         self._progress = progress
         self._label = label
@@ -73,7 +83,13 @@ class Line:
         self.spinner = Spinner("dots", Text(self._text("starting")))
 
     def step(self, number: int) -> None:
-        state = f"step {number}{f' of {self._limit}' if self._limit else ''}" if number else "starting"
+        """Show how many steps are done. Without a terminal, that is printed only now and then."""
+        if not number:
+            state = "starting"
+        elif self._limit:
+            state = f"step {number} of {self._limit}"
+        else:
+            state = f"step {number}"
         if self._progress.console.is_terminal:
             self.spinner.update(text=Text(self._text(state)))
         elif time.monotonic() - self._last_printed > QUIET_SECONDS:
@@ -81,6 +97,7 @@ class Line:
             self._progress.say(self._text(state))
 
     def end(self, outcome: str | None) -> None:
+        """Remove the live line, and print the outcome if there is one."""
         self._progress.remove(self)
         if outcome is not None:
             self._progress.say(self._text(outcome))

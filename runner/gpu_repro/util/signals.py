@@ -1,4 +1,4 @@
-"""A signal to stop becomes one KeyboardInterrupt in the main thread, at a point where it is safe."""
+"""Turn a signal to stop into one KeyboardInterrupt in the main thread, at a point where it is safe."""
 
 import contextlib
 import os
@@ -14,9 +14,12 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _State(threading.local):
-    """For each thread, because handlers run in the main one alone."""
+    """Whether interrupts are being deferred, and whether one is waiting.
 
-    held = False
+    Each thread has its own, because signal handlers run only in the main one.
+    """
+
+    deferring = False
     pending = False
 
 
@@ -24,6 +27,7 @@ _state = _State()
 
 
 def interrupt_on_signals() -> None:
+    """Install our handler for SIGINT, SIGTERM and SIGHUP."""
     for kind in STOP_SIGNALS:
         if kind != signal.SIGHUP or signal.getsignal(kind) != signal.SIG_IGN:  # as under nohup
             signal.signal(kind, _interrupt)
@@ -31,23 +35,24 @@ def interrupt_on_signals() -> None:
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """An interrupt that comes during the block is raised at its end."""
-    outer, _state.held = _state.held, True
+    """Defer an interrupt that comes during the block, and raise it at the end."""
+    outer, _state.deferring = _state.deferring, True
     try:
         yield
     finally:
-        _state.held = outer
+        _state.deferring = outer
         if _state.pending and not outer:
             _state.pending = False
             raise KeyboardInterrupt
 
 
 def _interrupt(number: int, frame: object) -> None:
+    """Handle a signal: ignore further ones, and raise KeyboardInterrupt now or after `uninterrupted`."""
     for kind in STOP_SIGNALS:  # a second signal must not cut the clean-up short
         signal.signal(kind, signal.SIG_IGN)
     for stream in (sys.stdout, sys.stderr):
         if number == signal.SIGHUP and stat.S_ISCHR(os.fstat(stream.fileno()).st_mode):  # the terminal is gone
             silence(stream)
-    if not _state.held:
+    if not _state.deferring:
         raise KeyboardInterrupt
     _state.pending = True

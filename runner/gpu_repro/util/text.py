@@ -11,24 +11,31 @@ WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[)", re.MULTILINE)
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+    """Return a count with its noun, as in "1 run" or "2 passes"."""
+    if count == 1:
+        return f"{count} {noun}"
+    return f"{count} {noun}es" if noun.endswith("s") else f"{count} {noun}s"
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    """List the first few names and count the rest, as in "a, b, c and 2 more"."""
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed
 
 
 def sentence(text: str) -> str:
-    """A reason may come with its full stop or without."""
+    """Add a full stop, unless the text already ends a sentence."""
     return text if text.endswith((".", "?", "!")) else f"{text}."
 
 
 def printable(text: str) -> str:
+    """Remove escape sequences and control characters, and break up what a GitHub runner would take for a command."""
     text = UNPRINTABLE.sub("", ESCAPE_SEQUENCE.sub("", text.replace("\r\n", "\n").replace("\r", "\n")))
     return WORKFLOW_COMMAND.sub(lambda match: f"{match[0]} ", text)
 
 
 def one_line(text: str) -> str:
+    """Make text printable, and collapse all its whitespace into single spaces."""
     return printable(" ".join(printable(text).split()))
 
 

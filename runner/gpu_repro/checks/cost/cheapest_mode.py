@@ -11,13 +11,14 @@ from gpu_repro.probe.protocol.events import CompilerImported, OpRefused, Replace
 from gpu_repro.probe.protocol.settings import CUBLAS, CUBLAS_VALUES, needs_cublas_variable
 from gpu_repro.recording.run_folder import Recording, by_seed, events_in
 
-SURELY_SLOWER = 1.05
+SURELY_SLOWER = 1.05  # lean mode loses only if its whole interval lies above this ratio
 
 
 def cheapest_mode(compared: ComparedRuns, timings: Timings) -> Mode | None:
-    """Prefer lean mode, which only leaves out work, unless it was measured to be slower.
+    """Return the cheapest mode whose runs were identical, if any is.
 
-    It counts only if deterministic mode agrees too, as that mode's NaN fill exposes reads of uninitialised memory.
+    Lean mode only leaves out work, so it wins unless it was measured to be slower. It counts only if deterministic mode
+    agrees too, as that mode's NaN fill exposes reads of uninitialised memory.
     """
     identical = {mode for mode, agreement in compared.agreements.items() if agreement.level == Agreement.BITWISE}
     if Mode.DETERMINISTIC not in identical:
@@ -29,7 +30,7 @@ def cheapest_mode(compared: ComparedRuns, timings: Timings) -> Mode | None:
 
 
 def recipe_of(recordings: Sequence[Recording], replacements: bool) -> Recipe:
-    """The recipe that these identical runs confirm. Its lines leave out what nothing in them could have read."""
+    """Build the recipe that these identical runs confirm. Its lines leave out switches that nothing in them read."""
     first = recordings[0]
     intervention = first.run.intervention
     variables = dict(intervention.variables)

@@ -21,6 +21,8 @@ from gpu_repro.recording.run_folder import Recording, events_in
 
 
 class CostOfDeterminism(Check):
+    """Reports each mode's step time and GPU telemetry, the recipe, and notes on why a timing may mislead."""
+
     def run(self, case: CaseContext) -> Outcome:
         spec, compared = case.spec, case.compared
         every_run = [recording for recordings in compared.runs.values() for recording in recordings]
@@ -36,7 +38,7 @@ class CostOfDeterminism(Check):
             first = next(iter(timed_on_gpu.values()))[0]
             findings += timing_notes(first, timings.steps[first.run.seed], telemetry, gpu_log)
         if spec.max_cost is not None and cheapest:
-            findings += _against_limit(cheapest, timings, spec.max_cost)
+            findings += _limit_findings(cheapest, timings, spec.max_cost)
 
         workloads = (recording.trainer.workload for recording in compared.runs[Mode.AS_WRITTEN] if recording.has_steps)
         fields = CaseFields(
@@ -51,11 +53,11 @@ class CostOfDeterminism(Check):
         return Outcome(findings, fields=fields, modes=modes)
 
 
-def _against_limit(mode: Mode, timings: Timings, limit: float) -> Iterator[Finding]:
-    """Hold a mode's cost against the spec's `benchmark.max_cost`."""
+def _limit_findings(mode: Mode, timings: Timings, limit: float) -> Iterator[Finding]:
+    """Yield a finding if a mode's cost exceeds the spec's `benchmark.max_cost`, or could not be measured."""
     cost, unknown = timings.cost(mode, Mode.AS_WRITTEN, limit)
     if cost is None:
-        message = f"the cost could not be held against the limit of {limit:.0%}: {unknown}"
+        message = f"the cost could not be compared with the limit of {limit:.0%}: {unknown}"
         fix = Fix("Give the script more steps, or raise `repeats`.")
         yield Finding(Code.COST_EXCEEDED, Severity.WARNING, message, fix=fix)
     elif cost.low > 1 + limit:
@@ -69,19 +71,21 @@ def _against_limit(mode: Mode, timings: Timings, limit: float) -> Iterator[Findi
 
 
 def _timing(mode: Mode, recordings: Sequence[Recording], timings: Timings, telemetry: Telemetry | None) -> ModeFields:
-    """A mode's step time, throughput and cost, or why it has none."""
+    """Return a mode's step time, throughput and cost, or why it has none."""
     if mode not in timings.times:
         return ModeFields(inconclusive=timings.untimed.get(mode))
     ms, margin = timings.ms(mode), math.exp(timings.margin(mode))
     cost, inconclusive = (None, None) if mode == Mode.AS_WRITTEN else timings.cost(mode, Mode.AS_WRITTEN)
     peaks = [process.workload.peak_memory for recording in recordings for process in recording.trainers]
-    rows = statistics.fmean(_samples_per_step(recording, timings.steps[recording.run.seed]) for recording in recordings)
+    samples_per_step = statistics.fmean(
+        _samples_per_step(recording, timings.steps[recording.run.seed]) for recording in recordings
+    )
     speed = Speed(
         timed_steps=sum(len(timings.steps[recording.run.seed]) for recording in recordings),
         steps_per_second=round(1e3 / ms, 4),
         step_ms_low=round(ms / margin, 4),
         step_ms_high=round(ms * margin, 4),
-        samples_per_second=round(rows * 1e3 / ms, 2) or None,
+        samples_per_second=round(samples_per_step * 1e3 / ms, 2) or None,
         peak_memory_bytes=max(filter(None, peaks), default=None),
         joules_per_step=round(telemetry.watts * ms / 1e3, 4) if telemetry and telemetry.watts else None,
     )
@@ -89,7 +93,7 @@ def _timing(mode: Mode, recordings: Sequence[Recording], timings: Timings, telem
 
 
 def _samples_per_step(recording: Recording, steps: Sequence[int]) -> float:
-    """The mean number of samples in those steps, summed over all ranks."""
+    """Return the mean number of samples in those steps, summed over all ranks."""
     ranks = [process for process in recording.main_trainers if process.role.rank is not None] or [recording.trainer]
     total = sum(process.series.rows[step] for process in ranks for step in steps if step < process.step_count)
     return total / len(steps)

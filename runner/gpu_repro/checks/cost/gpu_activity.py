@@ -1,4 +1,4 @@
-"""What the card did during a mode's timed steps."""
+"""Summarise what the GPU did during each mode's timed steps."""
 
 import bisect
 import statistics
@@ -11,10 +11,10 @@ from gpu_repro.model.report import GpuSample, Telemetry
 from gpu_repro.recording.run_folder import Recording
 
 SLACK = 0.01  # seconds; steps are stamped by a coarse clock
-LAG = 0.3  # seconds by which NVML's readings can trail the card
-HANDOVER = 0.05
+LAG = 0.3  # seconds by which NVML's readings can trail the GPU
+HANDOVER = 0.05  # seconds between two turns in which the GPU does not count as idle
 MOST_SAMPLES = 240
-REASONS = {
+THROTTLE_REASONS = {
     0x2: "application clocks",
     0x4: "power cap",
     0x8: "hardware slowdown",
@@ -26,66 +26,79 @@ REASONS = {
 
 
 def is_gpu_of(recording: Recording, uuid: str) -> bool:
-    """NVML writes GPU- before the id that torch gives. Older torch gives none."""
+    """Whether the run trained on the GPU with this UUID.
+
+    NVML writes GPU- before the id that torch gives. Older torch gives none, and then every GPU matches.
+    """
     return uuid.endswith(recording.trainer.workload.uuid)
 
 
 def samples_during(modes: Mapping[Mode, Sequence[Recording]], log: GpuLog, warmup: int) -> dict[Mode, list[GpuReading]]:
-    """For each mode, those that lie within its timed steps, and so long after an idle card that they don't show it."""
-    stretches = sorted(
-        ((*stretch, mode, run) for mode, runs in modes.items() for run in runs for stretch in _stretches(run, warmup)),
-        key=lambda stretch: stretch[:2],
-    )
+    """Return, for each mode, the GPU readings that lie within its timed steps.
+
+    Readings soon after an idle period are left out, as they would still show it.
+    """
+    stretches = [
+        (*stretch, mode, recording)
+        for mode, recordings in modes.items()
+        for recording in recordings
+        for stretch in _timed_stretches(recording, warmup)
+    ]
+    stretches.sort(key=lambda stretch: stretch[:2])
     starts = [sample.began for sample in log.samples]
     found: dict[Mode, list[GpuReading]] = {mode: [] for mode in modes}
     busy_since = busy_until = 0.0
-    for began, ended, step_seconds, mode, run in stretches:
+    for began, ended, step_seconds, mode, recording in stretches:
         if began > busy_until + HANDOVER + 2 * step_seconds:  # a turn's first step is not timed
             busy_since = began
         busy_until, first = ended, max(began - SLACK, busy_since + LAG)
         within = log.samples[bisect.bisect(starts, first) : bisect.bisect(starts, ended)]
-        found[mode] += [s for s in within if s.ended <= ended + SLACK and is_gpu_of(run, s.uuid)]
+        found[mode] += [s for s in within if s.ended <= ended + SLACK and is_gpu_of(recording, s.uuid)]
     return found
 
 
-def _stretches(recording: Recording, warmup: int) -> Iterator[tuple[float, float, float]]:
-    """Of the wall clock, in which the run did nothing but take steps; and the seconds that the last of them took."""
-    curves, began, device_seconds = recording.trainer.series, None, 0.0
-    for step in range(max(warmup, 1), len(curves.clock) + 1):
-        if step < len(curves.clock) and curves.milliseconds[step] > 0 and not curves.aside[step]:
-            began = began or curves.clock[step - 1]
-            device_seconds += curves.milliseconds[step] / 1e3
+def _timed_stretches(recording: Recording, warmup: int) -> Iterator[tuple[float, float, float]]:
+    """Yield each stretch of consecutive timed steps: when it began and ended, and the seconds of its last step."""
+    series, began, device_seconds = recording.trainer.series, None, 0.0
+    for step in range(max(warmup, 1), len(series.clock) + 1):
+        if step < len(series.clock) and series.milliseconds[step] > 0 and not series.aside[step]:
+            began = began or series.clock[step - 1]
+            device_seconds += series.milliseconds[step] / 1e3
         elif began:
-            # The clock is the host's, which may have run far ahead of the card.
-            yield began, max(curves.clock[step - 1], began + device_seconds), curves.milliseconds[step - 1] / 1e3
+            # The clock is the host's, which may have run far ahead of the GPU.
+            yield began, max(series.clock[step - 1], began + device_seconds), series.milliseconds[step - 1] / 1e3
             began, device_seconds = None, 0.0
 
 
 def telemetry_of(samples: Sequence[GpuReading], log: GpuLog) -> Telemetry:
+    """Reduce a mode's readings to their medians, and say what could not be read."""
     if not samples:
         return Telemetry(unknown="the timed steps were over too soon to sample" if log.samples else log.unknown)
 
-    def usual(field: str, digits: int) -> float | None:
+    def median(field: str, digits: int) -> float | None:
         values = [value for sample in samples if (value := getattr(sample, field)) is not None]
         return round(statistics.median(values), digits) if values else None
 
-    activity = usual("sm_activity", 3)
+    activity, unknown = median("sm_activity", 3), None
+    if activity is None:
+        unknown = f"SM and tensor activity: {log.unknown or 'the counters gave no reading'}"
     return Telemetry(
-        watts=usual("watts", 1),
-        watts_limit=usual("watts_limit", 1),
-        sm_mhz=usual("sm_mhz", 0),
-        throttle_reasons=tuple(name for bit, name in REASONS.items() if any(s.throttle_bits & bit for s in samples)),
-        utilisation=usual("utilisation", 3),
+        watts=median("watts", 1),
+        watts_limit=median("watts_limit", 1),
+        sm_mhz=median("sm_mhz", 0),
+        throttle_reasons=tuple(
+            name for bit, name in THROTTLE_REASONS.items() if any(s.throttle_bits & bit for s in samples)
+        ),
+        utilisation=median("utilisation", 3),
         sm_activity=activity,
-        tensor_activity=usual("tensor_activity", 3),
-        unknown=f"SM and tensor activity: {log.unknown or 'the counters gave no reading'}"
-        if activity is None
-        else None,
+        tensor_activity=median("tensor_activity", 3),
+        unknown=unknown,
     )
 
 
 def timeline(samples: Mapping[Mode, Sequence[GpuReading]], case_count: int) -> tuple[GpuSample, ...]:
-    """Power and clock over time for the report's charts, thinned as the loss curves are."""
+    """Return power and clock over time for the report's charts, thinned as the loss curves are."""
     ordered = sorted(((s.ended, mode, s) for mode, found in samples.items() for s in found), key=lambda item: item[0])
-    thinned = ordered[:: len(ordered) // min(MOST_SAMPLES, points_for(case_count * 20)) + 1]
+    most = min(MOST_SAMPLES, points_for(case_count * 20))
+    thinned = ordered[:: len(ordered) // most + 1]
     return tuple(GpuSample(round(at - ordered[0][0], 2), mode, s.watts, s.sm_mhz) for at, mode, s in thinned)

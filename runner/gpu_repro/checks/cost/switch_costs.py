@@ -29,6 +29,8 @@ SHOWN_OPS = 8
 
 
 class Setting(NamedTuple):
+    """A set of switches to time the script with."""
+
     name: str  # as the report shows it
     intervention: Intervention
 
@@ -61,6 +63,7 @@ def price_switches_and_ops(
 def _switch_costs(
     spec: Spec, written: Recording, allowed_ops: tuple[str, ...], execute: Execute
 ) -> tuple[SwitchCost, ...]:
+    """Time the script with each switch alone, beside the setting that the switch is compared with."""
     pairs = ON_ANY_DEVICE + ON_A_GPU if written.on_gpu else ON_ANY_DEVICE
     same_as_written = AUTOTUNING_ON if written.trainer.flags.get(BENCHMARK) else AUTOTUNING_OFF
 
@@ -74,9 +77,9 @@ def _switch_costs(
                 intervention |= Intervention(allowed_ops=allowed_ops)
             runs[name] = replace(written.run, purpose=name, intervention=intervention)
     one_round = list(runs.values())
-    recordings = execute(
-        [run for repeat in range(spec.repeats) for run in (one_round[::-1] if repeat % 2 else one_round)]
-    )
+    # The order is reversed each round, so that a drift in the machine's speed affects all alike.
+    rounds = [one_round[::-1] if repeat % 2 else one_round for repeat in range(spec.repeats)]
+    recordings = execute([run for runs_of_round in rounds for run in runs_of_round])
     by_setting = {name: [recording for recording in recordings if recording.run == run] for name, run in runs.items()}
     timings = measure(by_setting, spec.warmup)
     return tuple(

@@ -11,11 +11,11 @@ from gpu_repro.model.finding import Finding, Fix
 from gpu_repro.model.report import Telemetry
 from gpu_repro.recording.run_folder import Recording
 
-CLOCK_GAP = 0.05
+CLOCK_GAP = 0.05  # between the modes' SM clocks
 SLOWDOWNS = {"hardware slowdown", "temperature", "hardware temperature", "power brake"}
-STRANGER = 0.05
-BUSY, IDLE_SMS = 0.8, 0.3
-# Between tiny kernels the card waits for the host, whose speed sets the utilisation. So the SMs are held against that.
+OTHER_PROCESSES_BUSY = 0.05  # of the time in which our runs were idle
+BUSY, IDLE_SMS = 0.8, 0.3  # utilisation, and SM activity
+# With tiny kernels a step is CPU-bound, and the CPU's speed sets the utilisation. So SM activity is relative to it.
 OFTEN_BUSY, FEW_SMS = 0.25, 0.1
 WAITING = 0.3  # of a step's time
 MEASURABLE = 0.05  # SM activity; below it, the tensor cores' share is lost in rounding
@@ -27,64 +27,83 @@ def _note(code: Code, message: str, evidence: str, advice: str | None = None) ->
 
 
 def timing_notes(
-    recording: Recording, steps: Sequence[int], cards: Mapping[Mode, Telemetry], log: GpuLog
+    recording: Recording, steps: Sequence[int], by_mode: Mapping[Mode, Telemetry], log: GpuLog
 ) -> Iterator[Finding]:
-    """`result` is a timed run on a GPU, and `cards` holds each mode's telemetry."""
-    facts, card = recording.trainer.workload, cards[recording.run.mode]
-    if card.utilisation is None:  # its steps were too few to sample, and another mode does the same work
-        card = next((other for other in cards.values() if other.utilisation is not None), card)
-    yield from _throttled(cards)
+    """Yield a note for each reason why a case's step times may mislead.
+
+    `recording` is a timed run on a GPU, `steps` are its timed steps, and `by_mode` holds each mode's telemetry.
+    """
+    facts, telemetry = recording.trainer.workload, by_mode[recording.run.mode]
+    if telemetry.utilisation is None:  # its steps were too few to sample, and another mode does the same work
+        telemetry = next((other for other in by_mode.values() if other.utilisation is not None), telemetry)
+    yield from _throttling_notes(by_mode)
     busiest = max((busy for uuid, busy in log.other_activity if is_gpu_of(recording, uuid)), default=0)
-    if busiest >= STRANGER:
-        evidence = f"It was busy {busiest:.0%} of the time while all our runs were still."
+    if busiest >= OTHER_PROCESSES_BUSY:
+        evidence = f"It was busy {busiest:.0%} of the time while all our runs were idle."
         yield _note(Code.GPU_SHARED, "another process used the GPU", evidence)
-    yield from _underused(recording, steps, card)
+    yield from _low_activity_notes(recording, steps, telemetry)
     if facts.constant_inputs:
         yield _note(
             Code.PREDICTABLE_DATA,
             "every input of the model holds one value throughout",
-            "Such data draws less power, so the card can clock higher than it will on real data.",
+            "Such data draws less power, so the GPU can clock higher than it will on real data.",
         )
-    half = facts.precision in ("bfloat16", "float16")
-    working = card.sm_activity if card.sm_activity and card.sm_activity >= MEASURABLE else 0
-    if half and (card.tensor_activity or 0) < IDLE_TENSOR_CORES * working:
+    if facts.precision in ("bfloat16", "float16") and _tensor_cores_idle(telemetry):
         yield _note(
             Code.TENSOR_CORES_IDLE,
             f"the script asks for {facts.precision}, and the tensor cores sat idle",
-            f"They were active {card.tensor_activity:.1%} of the time, and the SMs {card.sm_activity:.0%}.",
+            f"They were active {telemetry.tensor_activity:.1%} of the time, and the SMs {telemetry.sm_activity:.0%}.",
         )
     if facts.capability and not has_kernels(facts.architectures, *facts.capability):
         yield _note(
             Code.ARCH_MISSING,
             "this torch has no kernels for compute capability {}.{}".format(*facts.capability),
-            f"It was built for {', '.join(facts.architectures)}, so the driver compiles older code for this card.",
+            f"It was built for {', '.join(facts.architectures)}, so the driver compiles older code for this GPU.",
         )
+
+
+def _tensor_cores_idle(telemetry: Telemetry) -> bool:
+    """Whether the SMs did measurable work, and next to none of it on the tensor cores."""
+    if telemetry.sm_activity is None or telemetry.sm_activity < MEASURABLE:
+        return False
+    return (telemetry.tensor_activity or 0) < IDLE_TENSOR_CORES * telemetry.sm_activity
 
 
 def has_kernels(architectures: Sequence[str], major: int, minor: int) -> bool:
-    """Machine code runs on later cards of its own generation, unless it has the suffix a."""
+    """Whether a torch built for these architectures has machine code for this compute capability.
+
+    Machine code runs on later GPUs of its own generation, unless it has the suffix a.
+    """
     built = (re.fullmatch(r"sm_(\d+)(\d)([a-z]?)", name) for name in architectures)
     found = [(int(match[1]), int(match[2]), match[3]) for match in built if match]
-    return not found or any(a == major and (b == minor if kind == "a" else b <= minor) for a, b, kind in found)
+    if not found:
+        return True
+    return any(
+        built_minor == minor if suffix == "a" else built_minor <= minor
+        for built_major, built_minor, suffix in found
+        if built_major == major
+    )
 
 
-def _throttled(cards: Mapping[Mode, Telemetry]) -> Iterator[Finding]:
-    clocks = {mode: card.sm_mhz for mode, card in cards.items() if card.sm_mhz}
-    reasons = sorted({reason for card in cards.values() for reason in card.throttle_reasons})
+def _throttling_notes(by_mode: Mapping[Mode, Telemetry]) -> Iterator[Finding]:
+    """Yield a note if the modes ran at different clocks, or the GPU was throttled for heat or power supply."""
+    clocks = {mode: telemetry.sm_mhz for mode, telemetry in by_mode.items() if telemetry.sm_mhz}
+    reasons = sorted({reason for telemetry in by_mode.values() for reason in telemetry.throttle_reasons})
     differ = bool(clocks) and max(clocks.values()) > (1 + CLOCK_GAP) * min(clocks.values())
     if differ or SLOWDOWNS.intersection(reasons):
         listed = ", ".join(f"{mode} {mhz:.0f} MHz" for mode, mhz in clocks.items())
-        yield _note(
-            Code.THROTTLED,
-            "the modes ran at different clocks" if differ else "the card slowed itself down",
-            f"SM clock: {listed}." + (f" Held back by: {', '.join(reasons)}." if reasons else ""),
-        )
+        evidence = f"SM clock: {listed}."
+        if reasons:
+            evidence += f" Throttled by: {', '.join(reasons)}."
+        message = "the modes ran at different clocks" if differ else "the GPU was throttled"
+        yield _note(Code.THROTTLED, message, evidence)
 
 
-def _underused(recording: Recording, steps: Sequence[int], card: Telemetry) -> Iterator[Finding]:
-    curves = recording.trainer.series
-    waiting = min(sum(curves.waited[s] for s in steps) / sum(curves.milliseconds[s] for s in steps), 1)
-    busy = card.utilisation is not None and card.utilisation >= BUSY
+def _low_activity_notes(recording: Recording, steps: Sequence[int], telemetry: Telemetry) -> Iterator[Finding]:
+    """Yield a note if the GPU waits for the DataLoader, or if most of its SMs are idle."""
+    series = recording.trainer.series
+    waiting = min(sum(series.waited[s] for s in steps) / sum(series.milliseconds[s] for s in steps), 1)
+    busy = telemetry.utilisation is not None and telemetry.utilisation >= BUSY
     if waiting >= WAITING and not busy:
         yield _note(
             Code.LOW_SM_ACTIVITY,
@@ -92,17 +111,19 @@ def _underused(recording: Recording, steps: Sequence[int], card: Telemetry) -> I
             f"{waiting:.0%} of a step goes to waiting for the DataLoader, which hides what the kernels cost.",
             "Use more loader workers, or prepare the data in advance.",
         )
-    elif _only_looks_busy(card):
+    elif _only_looks_busy(telemetry):
         yield _note(
             Code.LOW_SM_ACTIVITY,
             "the GPU looks busy, and most of it is idle",
-            f"nvidia-smi shows {card.utilisation:.0%} utilisation, and the SMs were {card.sm_activity:.0%} active.",
-            "The kernels are too small for this card. A larger batch would use more of it, and may change the cost.",
+            f"nvidia-smi shows {telemetry.utilisation:.0%} utilisation, "
+            f"and the SMs were {telemetry.sm_activity:.0%} active.",
+            "The kernels are too small for this GPU. A larger batch would use more of it, and may change the cost.",
         )
 
 
-def _only_looks_busy(card: Telemetry) -> bool:
-    if card.utilisation is None or card.sm_activity is None:
+def _only_looks_busy(telemetry: Telemetry) -> bool:
+    """Whether nvidia-smi's utilisation is far above the share of the SMs that are active."""
+    if telemetry.utilisation is None or telemetry.sm_activity is None:
         return False
-    idle = IDLE_SMS if card.utilisation >= BUSY else FEW_SMS * card.utilisation
-    return card.utilisation >= OFTEN_BUSY and card.sm_activity < idle
+    idle = IDLE_SMS if telemetry.utilisation >= BUSY else FEW_SMS * telemetry.utilisation
+    return telemetry.utilisation >= OFTEN_BUSY and telemetry.sm_activity < idle
