@@ -12,30 +12,30 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-DECIDING_MODES = ("deterministic", "lean")
-NEIGHBOUR = """
+RECIPE_MODES = ("deterministic", "lean")
+OTHER_PROCESS = """
 import torch
 a = torch.randn(4096, 4096, device="cuda")
 print(flush=True)
 while True:
     (a @ a).sum().item()
 """
-# Its step takes `extra` more in strict mode. Nothing else differs between the modes: it has no use for them.
-PLANTED = """
+# A script whose true cost is known: its step does argv[1] tenths more work in strict mode, and nothing else differs.
+KNOWN_COST = """
 import sys, torch
 torch.manual_seed(0)
 torch.set_num_threads(1)
 torch.utils.deterministic.fill_uninitialized_memory = False
 model = torch.nn.Linear(256, 256)
 batch = torch.randn(256, 256)
-rounds = 10 + int(sys.argv[1]) * torch.are_deterministic_algorithms_enabled()
+rounds = 10 + int(sys.argv[1]) if torch.are_deterministic_algorithms_enabled() else 10
 for step in range(int(sys.argv[2])):
     sum(torch.nn.functional.linear(batch, model.weight).tanh().mean() for _ in range(rounds)).backward()
     with torch.no_grad():
         model.weight -= 0.01 * model.weight.grad
     model.zero_grad()
 """
-PLANTINGS = {"same": (0, 20, 150, 2), "slower": (1, 5, 300, 4)}  # tenths of extra work, trials, steps, repeats
+KNOWN_COSTS = {"same": (0, 20, 150, 2), "slower": (1, 5, 300, 4)}  # tenths of extra work, trials, steps, repeats
 BILLION = """
 import torch
 torch.manual_seed(0)
@@ -50,13 +50,14 @@ print(torch.cuda.max_memory_reserved())
 
 
 class Checks:
-    """Runs them in a copy of this folder, so that the project is small."""
+    """Runs checks in a copy of this folder, so that the project is small."""
 
     def __init__(self, project, out):
         self.project, self.out = project, out or project / ".results"
         shutil.copytree(HERE, project, dirs_exist_ok=True)
 
     def run(self, name, *command, options=()):
+        """Check a script, and return its case in report.json with the wall time added. Exits unless it passes."""
         out = self.out.resolve() / name
         words = [sys.executable, "-m", "gpu_repro", "check", "--out", out, *options, "--", sys.executable, *command]
         seconds = self.seconds(words)
@@ -66,16 +67,19 @@ class Checks:
         return report["cases"][0] | {"seconds": seconds}
 
     def seconds(self, words):
+        """Run a command in the project, and return its wall time."""
         started = time.monotonic()
         subprocess.run(words, cwd=self.project, capture_output=True, check=False)
         return time.monotonic() - started
 
 
 def cost_text(mode):
+    """Format a mode's cost in percent, with its interval."""
     cost = mode["cost"]
-    return (
-        "{:+.1f}% ({:+.1f} to {:+.1f})".format(*(100 * (end - 1) for end in cost.values())) if cost else "inconclusive"
-    )
+    if not cost:
+        return "inconclusive"
+    ratio, low, high = (100 * (cost[key] - 1) for key in ("ratio", "low", "high"))
+    return f"{ratio:+.1f}% ({low:+.1f} to {high:+.1f})"
 
 
 def notes_of(case):
@@ -83,8 +87,8 @@ def notes_of(case):
 
 
 def recipes(checks, names):
-    """What a check says that each mode costs. `step_time.py recipes` times the same without the probe."""
-    ratios = {mode: [] for mode in DECIDING_MODES}
+    """Print each mode's cost as a check measures it. `step_time.py recipes` times the same without the probe."""
+    ratios = {mode: [] for mode in RECIPE_MODES}
     for name in names or ("resnet50", "gpt2", "small_bert", "gcn"):
         (checks.project / "replacing.yml").write_text("replacements: true")
         options = ["replacing.yml"] if name == "deeplabv3" else []  # strict mode refuses it otherwise
@@ -93,7 +97,7 @@ def recipes(checks, names):
         modes = case["modes"]
         written = modes["as-written"]
         print(f"{name}: as written {written['step_ms']:.2f} ms, {written['agreement']}; notes {notes_of(case)}")
-        for mode in DECIDING_MODES:
+        for mode in RECIPE_MODES:
             print(f"  {mode:14}{modes[mode]['agreement']:10}{cost_text(modes[mode])}")
             ratios[mode].append(modes[mode]["step_ms"] / written["step_ms"])
     for mode, found in ratios.items():
@@ -101,7 +105,7 @@ def recipes(checks, names):
 
 
 def duration(checks, names):
-    """A check of 50 steps of the small BERT, beside one plain run of it."""
+    """Time a check of 50 steps of the small BERT, beside one plain run of it."""
     script = ["train.py", "small_bert"]
     plain = min(checks.seconds([sys.executable, *script]) for _ in range(2))
     print(f"plain run       {plain:5.1f} s")
@@ -111,22 +115,22 @@ def duration(checks, names):
 
 
 def notes(checks, names):
-    """Which notes each misleading script raises."""
+    """Print the notes that each misleading script raises."""
     for name in names or ("zeros", "thin", "starved", "depthwise", "neighbour"):
         if name == "neighbour":
-            with subprocess.Popen([sys.executable, "-c", NEIGHBOUR], stdout=subprocess.PIPE) as neighbour:
+            with subprocess.Popen([sys.executable, "-c", OTHER_PROCESS], stdout=subprocess.PIPE) as other_process:
                 try:
-                    neighbour.stdout.readline()
+                    other_process.stdout.readline()
                     case = checks.run(name, "train.py", "resnet50", "--steps", "10")
                 finally:
-                    neighbour.kill()
+                    other_process.kill()
         else:
             case = checks.run(name, "misleading.py", name)
         print(f"{name:10}{notes_of(case)} {case['modes']['as-written']['telemetry']}")
 
 
 def memory(checks, names):
-    """The GPU memory that torch reserves for a model of a billion parameters, with and without a check."""
+    """Print the GPU memory that torch reserves for a model of a billion parameters, with and without a check."""
     (checks.project / "billion.py").write_text(BILLION)
     plain = int(subprocess.check_output([sys.executable, "billion.py"], cwd=checks.project))
     for run in checks.run("billion", "billion.py")["runs"]:
@@ -135,20 +139,23 @@ def memory(checks, names):
 
 
 def interval_of(case):
-    """Also where it is too wide to be reported as a cost. The modes' own margins add up to the ratio's."""
+    """Return the interval of deterministic mode's cost, even if it is too wide for the report to give it.
+
+    The modes' own margins add in quadrature to the ratio's.
+    """
     written, strict = (case["modes"][mode] for mode in ("as-written", "deterministic"))
     margin = math.hypot(*(math.log(mode["speed"]["step_ms_high"] / mode["step_ms"]) for mode in (written, strict)))
     return [strict["step_ms"] / written["step_ms"] * math.exp(side * margin) for side in (-1, 1)]
 
 
 def intervals(checks, names):
-    """How often the interval covers 1 when the modes do the same work, and excludes it when one does a tenth more."""
-    (checks.project / "planted.py").write_text(PLANTED)
-    for name in names or PLANTINGS:
-        extra, trials, steps, repeats = PLANTINGS[name]
+    """Count how often the interval covers 1 if the modes do equal work, and excludes it if one does a tenth more."""
+    (checks.project / "known_cost.py").write_text(KNOWN_COST)
+    for name in names or KNOWN_COSTS:
+        extra, trials, steps, repeats = KNOWN_COSTS[name]
         found = []
         for _ in range(trials):
-            case = checks.run("trial", "planted.py", str(extra), str(steps), options=["--repeats", str(repeats)])
+            case = checks.run("trial", "known_cost.py", str(extra), str(steps), options=["--repeats", str(repeats)])
             (low, high), mode = interval_of(case), case["modes"]["deterministic"]
             print(f"{name}: {low:.3f} to {high:.3f}, reported as {cost_text(mode)}", flush=True)
             found.append((low <= 1 + extra / 10 <= high, low > 1, bool(mode["cost"])))

@@ -1,4 +1,7 @@
-"""Small training scripts whose timing misleads, each in its own way."""
+"""Small training scripts whose timing misleads, each in its own way.
+
+Each builder returns a model, its batches, and whether to train in bfloat16.
+"""
 
 import sys
 
@@ -8,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 
 
 def zeros():
+    """Inputs that are all zeros, which draw less power than real data."""
     model = nn.Sequential(nn.Linear(4096, 4096), nn.GELU(), nn.Linear(4096, 4096))
     return model, [torch.zeros(16384, 4096, device="cuda")] * 200, True
 
@@ -22,6 +26,7 @@ class Recurrent(nn.Module):
 
 
 def thin():
+    """Kernels so small that most SMs are idle."""
     return Recurrent(), [torch.randn(1, 4000, 32, device="cuda")] * 400, False
 
 
@@ -36,17 +41,20 @@ class Decoded(Dataset):
 
 
 def starved():
+    """A DataLoader that keeps the GPU waiting."""
     return nn.Linear(512, 512), DataLoader(Decoded(), batch_size=8), False
 
 
 def depthwise():
+    """Half precision in layers that do not use the tensor cores."""
     layers = [nn.Conv1d(256, 256, 31, groups=256) if index % 2 else nn.PReLU(256) for index in range(4)]
     return nn.Sequential(*layers), [torch.randn(64, 256, 2048, device="cuda")] * 300, True
 
 
 torch.manual_seed(0)
 torch.use_deterministic_algorithms(True)
-model, batches, half = {build.__name__: build for build in (zeros, thin, starved, depthwise)}[sys.argv[1]]()
+builders = {build.__name__: build for build in (zeros, thin, starved, depthwise)}
+model, batches, half = builders[sys.argv[1]]()
 optimizer = torch.optim.SGD(model.cuda().parameters(), lr=1e-3)
 for batch in batches:
     with torch.autocast("cuda", torch.bfloat16, enabled=half):

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from gpu_repro.replacements import install
 
-DECIDING_MODES = ("native", "replaced", "replaced, no fill")
+MODES = ("native", "replaced", "replaced, no fill")
 IMAGES, VOLUMES, ROWS = (16, 32, 64, 64), (4, 8, 24, 24, 24), 200_000
 
 
@@ -20,7 +20,7 @@ def normal(*shape):
 
 
 def learnt(*shape):
-    """An input whose gradient is part of the case."""
+    """Return an input whose gradient is part of the case."""
     return normal(*shape).requires_grad_()
 
 
@@ -78,7 +78,7 @@ CASES = {
 
 
 def prepare(name, exact=False):
-    """Returns a call that gives the case's outputs and gradients; in float64, on the same values, if `exact`."""
+    """Return a call that gives the case's outputs and gradients; in float64, on the same values, if `exact`."""
     torch.manual_seed(0)
     function, *inputs = CASES[name]()
     if exact:
@@ -98,6 +98,7 @@ def prepare(name, exact=False):
 
 @contextlib.contextmanager
 def mode(name):
+    """Set strict mode, the NaN fill and the replacements during the block, as the mode's name says."""
     torch.use_deterministic_algorithms(name != "native")
     torch.utils.deterministic.fill_uninitialized_memory = name != "replaced, no fill"
     try:
@@ -109,12 +110,13 @@ def mode(name):
 
 
 def milliseconds(call, modes, turns, calls):
-    """The median time of a call in each mode. The modes take turns, since the host's speed drifts."""
+    """Return the median time of a call in each mode. The modes take turns, since the CPU's speed drifts."""
     times = {name: [] for name in modes}
     for _ in range(turns):
         for name in modes:
             with mode(name):
-                call(), call(), call()
+                for _ in range(3):  # warm up
+                    call()
                 torch.cuda.synchronize()
                 start = time.perf_counter()
                 for _ in range(calls):
@@ -125,7 +127,7 @@ def milliseconds(call, modes, turns, calls):
 
 
 def gpu_microseconds(call, name, calls=10):
-    """The time for which a call keeps the GPU busy. Unlike its wall time, this does not depend on the host."""
+    """Return the time for which a call keeps the GPU busy. Unlike its wall time, this does not depend on the CPU."""
     with mode(name):
         call()
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
@@ -136,6 +138,7 @@ def gpu_microseconds(call, name, calls=10):
 
 
 def strict_milliseconds(call):
+    """Return the table's cell for PyTorch's own strict mode: a time, or "refused"."""
     try:
         return f"{milliseconds(call, ['strict'], turns=3, calls=10)[0]:.3f}"
     except RuntimeError as error:
@@ -145,8 +148,9 @@ def strict_milliseconds(call):
 
 
 def ops(turns):
+    """Time every case, and print a Markdown table."""
     calls = {name: prepare(name) for name in CASES}
-    walls = {name: milliseconds(call, DECIDING_MODES, turns, calls=30) for name, call in calls.items()}
+    walls = {name: milliseconds(call, MODES, turns, calls=30) for name, call in calls.items()}
     stricts = {name: strict_milliseconds(call) for name, call in calls.items()}
     print("| Op | Native, ms | Strict PyTorch, ms | Replaced, ms | Ratio | Ratio, no fill | GPU time ratio |")
     print("|---|---|---|---|---|---|---|")

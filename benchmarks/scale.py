@@ -1,4 +1,4 @@
-"""Time and memory of whole checks, at the usual size and at ten times it. Needs no GPU."""
+"""Time and memory of whole checks, at a typical size and at ten times it. Needs no GPU."""
 
 import argparse
 import json
@@ -55,10 +55,12 @@ def with_files(project, count):
     return {"args": "1"}
 
 
+# By name: a function that writes the project and returns its keys for the spec, and the typical size.
 JOBS = {"steps": (with_steps, 10_000), "cases": (with_cases, 20), "files": (with_files, 10_000)}
 
 
 def measure(make, count):
+    """Check a new project, and return the wall time, the host's and the runs' CPU time, and the host's peak memory."""
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder)
         (project / "gpu-repro.yml").write_text(json.dumps(SPEC | make(project, count)))
@@ -78,8 +80,8 @@ def main():
         parser.error(f"there is no job '{unknown.pop()}'; choose from {', '.join(JOBS)}")
     print("| Job | Wall time | Host's CPU time | Runs' CPU time | Host's peak memory |\n|---|---|---|---|---|")
     for name in names:
-        make, usual = JOBS[name]
-        for count in (usual, 10 * usual):
+        make, typical = JOBS[name]
+        for count in (typical, 10 * typical):
             wall, host, runs, peak = measure(make, count)
             print(
                 f"| {count:,} {name} | {wall:.0f} s | {host:.1f} s | {runs:.1f} s | {peak / 1e6:.0f} MB |", flush=True

@@ -38,6 +38,7 @@ SUITES = {
 
 
 def start(variant, instruments, folder):
+    """Start a worker for a variant. With `instruments` it loads the probe, which records into `folder`."""
     env = dict(os.environ)
     if variant in RECIPES:
         env |= intervention_for(variant, {}).variables
@@ -59,18 +60,21 @@ def start(variant, instruments, folder):
 
 
 def ask(workers, workload, steps):
+    """Have each worker take that many steps of a workload, and return their measurements."""
     for worker in workers:
         worker.stdin.write(f"{workload} {steps}\n")
     return [json.loads(worker.stdout.readline()) for worker in workers]
 
 
 def measure(suite, pool, workload, turns):
+    """Return each variant's median step time and peak memory on one workload."""
     ask([worker for _, worker in pool], workload, 0)
     answers = {variant: [] for variant in suite}
     for turn in range(turns + 1):
-        for variant, worker in pool[:: 1 if turn % 2 else -1]:
+        for variant, worker in pool if turn % 2 else reversed(pool):
             answer = ask([worker], workload, suite[variant][2] if turn else 1)
-            answers[variant] += answer if turn else []  # the first turn warms up
+            if turn:  # the first turn warms up
+                answers[variant] += answer
     return {
         variant: (statistics.median(a["ms"] for a in found), max(a["peak"] for a in found))
         for variant, found in answers.items()
@@ -78,7 +82,7 @@ def measure(suite, pool, workload, turns):
 
 
 def require_whole_records(scratch):
-    """A probe that had failed would look very fast."""
+    """Exit unless every probe recorded to the end. One that had failed would look very fast."""
     versions = set()
     for folder in scratch.glob("records-*"):
         processes = read_processes(folder)

@@ -14,6 +14,7 @@ import workloads
 
 @contextlib.contextmanager
 def debug_mode():
+    """Hash every op's tensors with PyTorch's own DebugMode, for comparison with our tracing."""
     from torch.utils._debug_mode import DebugMode
 
     with DebugMode(), DebugMode.log_tensor_hashes():
@@ -21,7 +22,7 @@ def debug_mode():
 
 
 def trace_every_step_in_full():
-    """The tracers thin out as a run goes on. We time the steps in which they do the most."""
+    """Lift the tracers' limits. They trace less as a run goes on, and we time the steps in which they do the most."""
     for module, limit in (("twin", "FIRST_STEPS"), ("values", "MAX_OPS")):
         if loaded := sys.modules.get(f"_gpu_repro_probe.trace.{module}"):
             assert hasattr(loaded, limit)
@@ -29,6 +30,7 @@ def trace_every_step_in_full():
 
 
 def timed(step, count, around):
+    """Return the mean milliseconds of `count` steps, each inside the context manager `around`."""
     torch.cuda.synchronize()
     started = time.perf_counter()
     for _ in range(count):

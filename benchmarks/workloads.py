@@ -58,7 +58,7 @@ IN_BFLOAT16 = {"resnet50", "gpt2", "deeplabv3"}
 
 
 def build(name):
-    """Returns a function that takes one AdamW step."""
+    """Return a function that takes one AdamW step."""
     torch.manual_seed(0)
     model, compute_loss = WORKLOADS[name]()
     optimizer = torch.optim.AdamW(model.cuda().parameters(), lr=1e-4)
