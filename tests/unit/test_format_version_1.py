@@ -1,12 +1,14 @@
 """Specs and results that users already have. Every release must open them, so they are never made again."""
 
 import json
+import shutil
 
 import pytest
 import yaml
 
 from gpu_repro.cli.main import main
 from gpu_repro.recording.process_record import read_processes
+from gpu_repro.report import output_folder
 from gpu_repro.report.json_file import read_report, to_json
 from gpu_repro.report.recipe_file import read_recipe
 from gpu_repro.spec.load import Overrides, load_spec
@@ -110,6 +112,13 @@ def test_the_records_of_every_run_open(name):
         processes = read_processes(KEPT / name / run.folder)
         assert [process.fault for process in processes] == [None]
         assert processes[0].step_count == run.steps
+
+
+@pytest.mark.parametrize("name", [*RESULTS, "results-released"])
+def test_a_new_check_clears_the_results_whole(name, tmp_path):
+    folder = shutil.copytree(KEPT / name, tmp_path / name)
+    with output_folder.claim(folder):
+        assert sorted(path.name for path in folder.rglob("*")) == [".gpu-repro-results", "runs"]
 
 
 def test_exec_can_read_the_recipe():

@@ -25,11 +25,14 @@ RENDERINGS: dict[str, Callable[[Report], str]] = {
     "junit.xml": render_junit,
 }
 REPORTS = ("report.json", "report.md")
-# Other tools use these names too. A file of theirs stays, and ours is then not written.
+# The page of version 1.0.0 names no generator, so we know it by its Content-Security-Policy.
+VERSION_1_0_0_PAGE = b"""content="default-src 'none'; style-src 'unsafe-inline'">"""
+# Other tools use these names too. A file is ours if one of its signatures is near its start. A file of theirs stays,
+# and ours is then not written.
 SIGNATURES = {
-    "report.html": b"""content="default-src 'none'; style-src 'unsafe-inline'">""",
-    "junit.xml": b'<testsuites name="gpu-repro" ',
-    recipe_file.FILE: b'"confirmed_on": [',
+    "report.html": (b'<meta name="generator" content="gpu-repro">', VERSION_1_0_0_PAGE),
+    "junit.xml": (b'<testsuites name="gpu-repro" ',),
+    recipe_file.FILE: (b'"confirmed_on": [',),
 }
 RUN_FOLDER = re.compile(r"setup(-base)?|case-\d+(/\d{3,}-[a-z0-9-]+)?")
 PACKAGES = "packages.txt"
@@ -87,7 +90,9 @@ def _belongs_to_another_tool(path: Path) -> bool:
             start = file.read(1024)
     except OSError:
         return True
-    return bool(start) and SIGNATURES[path.name] not in start  # a full disk may have left ours empty
+    if not start:  # a full disk may have left ours empty
+        return False
+    return not any(signature in start for signature in SIGNATURES[path.name])
 
 
 def write_packages(packages: Mapping[str, str], folder: Path) -> None:

@@ -28,7 +28,7 @@ from gpu_repro.report.render.html.charts import figure
 from gpu_repro.report.render.html.tags import Content, Markup, optional_tag, tag, to_html
 
 # The policy means that even if some text did become markup, it could neither run nor load anything.
-# The output folder knows our page by these lines, so they come before anything whose length varies.
+# The output folder knows our page by its `generator`, so that comes before anything whose length varies.
 HEAD = """\
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
