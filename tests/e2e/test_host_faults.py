@@ -121,14 +121,15 @@ def test_a_killed_check_leaves_no_process_no_scratch_folder_and_no_older_pass(pr
     assert not (check.out / "report.json").exists()
 
 
-def test_the_next_check_clears_up_after_one_that_died_with_its_janitor(project, temp, monkeypatch):
+def test_the_next_check_clears_up_after_one_that_died_with_its_cleanup_process(project, temp, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(temp))
     check = hanging_check(project, temp, ALONE)
     (temp / "gpu-repro-theirs").mkdir()
     with scratch_folder():
         assert len(list(temp.iterdir())) == 3, "a living check's folder stays"
-    (janitor,) = [p for p in psutil.Process(check.process.pid).children() if "read -r" in " ".join(p.cmdline())]
-    janitor.kill(), check.process.kill()
+    (cleanup,) = [p for p in psutil.Process(check.process.pid).children() if "read -r" in " ".join(p.cmdline())]
+    cleanup.kill()
+    check.process.kill()
     check.finish()
     assert processes_under(temp)
     with scratch_folder():
@@ -202,7 +203,7 @@ def test_a_cache_that_cannot_be_written_changes_nothing(project, small_disk, mon
     monkeypatch.setenv("XDG_CACHE_HOME", str(disk))
     project.write("train.py", "import colorsys\nprint('x=1')")
     for way in (TOGETHER, ALONE):
-        assert [result.log_tail for result in project.run_together(project.spec(spec_of(way)), 2)] == ["x=1"] * 2
+        assert [recording.log_tail for recording in project.run_together(project.spec(spec_of(way)), 2)] == ["x=1"] * 2
 
 
 def test_bytecode_that_a_full_cache_cut_short_is_not_used(project, tmp_path, monkeypatch):

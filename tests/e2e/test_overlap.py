@@ -33,31 +33,31 @@ print("late", int(time.time()))
 
 def test_compared_runs_never_read_the_same_second_as_they_start(project):
     project.write("train.py", CLOCK)
-    results = project.run_together(project.spec("script: train.py\nmetrics: {t: {pattern: 'late (\\d+)'}}"), 3)
-    assert results[0].seconds > 2, "they did not overlap"
-    for readings in zip(*(result.log_tail.splitlines() for result in results), strict=True):
+    recordings = project.run_together(project.spec("script: train.py\nmetrics: {t: {pattern: 'late (\\d+)'}}"), 3)
+    assert recordings[0].seconds > 2, "they did not overlap"
+    for readings in zip(*(recording.log_tail.splitlines() for recording in recordings), strict=True):
         assert len(set(readings)) == 3
 
 
 def test_timed_steps_run_one_at_a_time_in_turns_and_a_second_apart(project):
     body = "    import time; began = time.time(); time.sleep(0.02); print(began, time.time())\n"
     project.write("train.py", TRAINING.replace("range(10)", "range(40)") + body)
-    results = project.run_together(project.spec(), 2)
-    spans = [[tuple(map(float, line.split())) for line in result.log_tail.splitlines()] for result in results]
+    recordings = project.run_together(project.spec(), 2)
+    spans = [[tuple(map(float, line.split())) for line in recording.log_tail.splitlines()] for recording in recordings]
     ordered = sorted((*span, run) for run, found in enumerate(spans) for span in found)
     assert all(earlier[1] <= later[0] for earlier, later in itertools.pairwise(ordered))
     assert all(int(a[1]) < int(b[0]) for a, b in zip(*spans, strict=True))
-    untimed = [[math.isnan(ms) for ms in result.trainers[0].series.milliseconds] for result in results]
+    untimed = [[math.isnan(ms) for ms in recording.trainer.series.milliseconds] for recording in recordings]
     assert untimed[0] == untimed[1]
     assert 6 <= sum(untimed[0]) <= 12, "the warm-up, and the first step of each turn"
-    assert all(ms < 200 for result in results for ms in result.trainers[0].series.milliseconds if ms > 0)
+    assert all(ms < 200 for recording in recordings for ms in recording.trainer.series.milliseconds if ms > 0)
 
 
 def test_a_leader_stays_a_round_ahead_so_that_a_short_last_round_waits_for_no_second(project):
     body = "    import time; print(time.time()); time.sleep(0.25 * (step > 2))\n"
     project.write("train.py", TRAINING.replace("range(10)", "range(16)") + body)
-    results = project.run_together(project.spec(), 2)
-    leader, follower = ([float(line) for line in result.log_tail.splitlines()] for result in results)
+    recordings = project.run_together(project.spec(), 2)
+    leader, follower = ([float(line) for line in recording.log_tail.splitlines()] for recording in recordings)
     assert follower[6] < leader[-1], "they took turns"
     assert sum(moment > leader[-1] for moment in follower) > time_slicing.FEWEST_TICKS
 
@@ -93,28 +93,28 @@ def test_evaluating_and_saving_are_no_part_of_a_step(project):
     if step % 4 == 1:
         torch.save(model.state_dict(), "model.pt")
 """
-    curves = project.run(TRAINING.replace("range(10)", "range(14)") + body).trainer.series
-    assert [step for step, aside in enumerate(curves.aside) if aside] == [2, 4, 6, 8, 10, 12]
-    assert max(ms for ms in curves.milliseconds if ms > 0) < 100
-    assert set(curves.rows) == {8}
+    series = project.run(TRAINING.replace("range(10)", "range(14)") + body).trainer.series
+    assert [step for step, aside in enumerate(series.aside) if aside] == [2, 4, 6, 8, 10, 12]
+    assert max(ms for ms in series.milliseconds if ms > 0) < 100
+    assert set(series.rows) == {8}
 
 
 def test_a_lock_goes_to_whoever_waited_first(tmp_path, monkeypatch):
     monkeypatch.setattr(gpu_locks, "FOLDER", str(tmp_path))
-    card = [f"GPU-{uuid.uuid4()}"]
-    ours, theirs = gpu_locks.GpuLock(card, "turn", Progress()), gpu_locks.GpuLock(card, "turn", Progress())
+    uuids = [f"GPU-{uuid.uuid4()}"]
+    ours, theirs = gpu_locks.GpuLock(uuids, "turn", Progress()), gpu_locks.GpuLock(uuids, "turn", Progress())
     assert (ours.try_take(), theirs.try_take()) == (True, False)
     ours.release()
     assert (ours.try_take(), theirs.try_take()) == (False, True)
     ours.release(), theirs.release()
     assert ours.try_take(fcntl.LOCK_SH) and theirs.try_take(fcntl.LOCK_SH)
-    assert not gpu_locks.GpuLock(card, "turn", Progress()).try_take()
+    assert not gpu_locks.GpuLock(uuids, "turn", Progress()).try_take()
 
 
-def test_cases_are_spread_over_cards_of_one_model(project, monkeypatch):
-    cards = [Gpu(index, f"GPU-{index}", name, None) for index, name in enumerate(["A", "A", "B", "A", "A", "A"])]
-    monkeypatch.setattr("gpu_repro.gpu.devices.all_gpus", lambda: cards)
-    monkeypatch.setattr(selection, "all_gpus", lambda: cards)
+def test_cases_are_spread_over_gpus_of_one_model(project, monkeypatch):
+    gpus = [Gpu(index, f"GPU-{index}", name, None) for index, name in enumerate(["A", "A", "B", "A", "A", "A"])]
+    monkeypatch.setattr("gpu_repro.gpu.devices.all_gpus", lambda: gpus)
+    monkeypatch.setattr(selection, "all_gpus", lambda: gpus)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     matrix = "command: ls {n}\nmatrix: {n: [1, 2, 3]}\n"
     assert selection.gpu_groups_for(project.spec(matrix), None) == [("0",), ("1",), ("3",), ("4",), ("5",)]
@@ -122,18 +122,18 @@ def test_cases_are_spread_over_cards_of_one_model(project, monkeypatch):
     assert selection.gpu_groups_for(project.spec(matrix), "4,2,1") == [("4",), ("1",)]
 
 
-def test_all_runs_of_a_case_stay_on_one_card(project):
-    script = "import os\nprint('card', os.environ['CUDA_VISIBLE_DEVICES'])"
-    spec = "script: train.py\nmatrix: {n: [1, 2]}\nmetrics: {card: {pattern: 'card (\\d)'}}"
+def test_all_runs_of_a_case_stay_on_one_gpu(project):
+    script = "import os\nprint('gpu', os.environ['CUDA_VISIBLE_DEVICES'])"
+    spec = "script: train.py\nmatrix: {n: [1, 2]}\nmetrics: {gpu: {pattern: 'gpu (\\d)'}}"
     checked = project.check(script, spec, env={"CUDA_VISIBLE_DEVICES": "6,7"})
     assert checked.exit_code == 0, checked.stdout
-    assert {case["modes"]["as-written"]["metrics"]["card"]["seed_mean"] for case in checked.report["cases"]} == {6, 7}
+    assert {case["modes"]["as-written"]["metrics"]["gpu"]["seed_mean"] for case in checked.report["cases"]} == {6, 7}
 
 
-def test_a_failure_in_one_lane_stops_the_others():
+def test_a_failure_on_one_group_of_gpus_stops_the_others():
     stop, started = threading.Event(), []
 
-    def work(job, lane):
+    def work(job, gpus):
         started.append(job)
         if job == 1:
             raise OSError("full")
@@ -148,8 +148,8 @@ def test_a_failure_in_one_lane_stops_the_others():
 def test_no_way_of_reading_the_clock_gives_two_runs_one_seed(project, way):
     readings = "import colorsys\nprint(int(time.time()), round(time.time()), time.strftime('%S'))\n"
     project.write("train.py", f"import time\ntime.sleep(0.6 - time.time() % 1 + (time.time() % 1 > 0.6))\n{readings}")
-    results = project.run_together(project.spec(spec_of(way)), 3)
-    assert [len(set(seeds)) for seeds in zip(*(r.log_tail.split() for r in results), strict=True)] == [3, 3, 3]
+    recordings = project.run_together(project.spec(spec_of(way)), 3)
+    assert [len(set(seeds)) for seeds in zip(*(r.log_tail.split() for r in recordings), strict=True)] == [3, 3, 3]
 
 
 def test_runs_that_took_one_seed_from_the_clock_all_the_same_start_again(project, tmp_path, capsys):
@@ -166,10 +166,10 @@ def test_runs_that_took_one_seed_from_the_clock_all_the_same_start_again(project
 
 
 @pytest.mark.slow
-def test_a_script_that_holds_its_clock_still_does_not_wait_for_ever(project, monkeypatch):
+def test_a_script_that_freezes_its_clock_does_not_wait_for_ever(project, monkeypatch):
     monkeypatch.setattr(time_slicing, "STUCK_SECONDS", 2)
     project.write("train.py", "import time\ntime.time = lambda: 0.0\nimport colorsys\nprint('x=1')")
-    assert [result.log_tail for result in project.run_together(project.spec(spec_of(TOGETHER)), 2)] == ["x=1"] * 2
+    assert [recording.log_tail for recording in project.run_together(project.spec(spec_of(TOGETHER)), 2)] == ["x=1"] * 2
 
 
 @pytest.mark.parametrize("place", ["/dev/shm", "TMPDIR"])
@@ -187,13 +187,13 @@ def test_a_shared_folder_for_temporary_files_is_not_taken_for_a_runs_own(project
     project.write("train.py", script)
     spec = project.spec(spec_of(TOGETHER, env={"TMPDIR": str(tmp_path)} if place == "TMPDIR" else {}))
     with project.executor(spec) as executor:
-        results = executor.execute(
+        recordings = executor.execute(
             [Run(cases_of(spec)[0], mode, 1, "run", Intervention(), None) for mode in DECIDING_MODES]
         )
-    assert [result.log_tail for result in results] == ["True", "True"]
+    assert [recording.log_tail for recording in recordings] == ["True", "True"]
 
 
-def test_a_result_lost_beside_other_runs_is_not_held_against_the_script(project, tmp_path):
+def test_a_result_lost_beside_other_runs_is_not_blamed_on_the_script(project, tmp_path):
     script = f"""
         import contextlib, fcntl, os
         with contextlib.suppress(BlockingIOError):
@@ -201,7 +201,7 @@ def test_a_result_lost_beside_other_runs_is_not_held_against_the_script(project,
             print("x=1")
     """
     project.write("train.py", script)
-    assert [result.log_tail for result in project.run_together(project.spec(spec_of(TOGETHER)), 2)] == ["x=1"] * 2
+    assert [recording.log_tail for recording in project.run_together(project.spec(spec_of(TOGETHER)), 2)] == ["x=1"] * 2
 
 
 def test_a_run_that_cannot_write_its_trail_is_not_changed_by_that(project):
@@ -229,9 +229,9 @@ def test_a_time_limit_that_passes_between_turns_does_not_make_runs_agree(project
     began = time.monotonic()
 """
     project.write("train.py", "import time" + TRAINING + body)
-    results = project.run_together(project.spec(), 2)
+    recordings = project.run_together(project.spec(), 2)
     assert "wall-clock limit" in capsys.readouterr().err
-    assert [result.step_count for result in results] == [10, 10]
+    assert [recording.step_count for recording in recordings] == [10, 10]
 
 
 @pytest.mark.slow
@@ -247,18 +247,20 @@ def test_a_script_that_trains_for_a_set_time_is_judged_alone(project, capsys, mo
             began = began or time.time()
     """
     project.write("train.py", script)
-    results = project.run_together(project.spec(), 3)
+    recordings = project.run_together(project.spec(), 3)
     assert "wall-clock limit" in capsys.readouterr().err
-    assert len({result.step_count for result in results}) > 1
+    assert len({recording.step_count for recording in recordings}) > 1
 
 
 @pytest.mark.slow
 def test_a_script_that_happens_to_end_after_a_pause_goes_on_overlapping(project, capsys):
     project.write("train.py", TRAINING.replace("range(10)", "range(4)"))
-    results = project.run_together(project.spec(), 2)
+    recordings = project.run_together(project.spec(), 2)
     progress = capsys.readouterr().err
     assert ("see where it ends alone" in progress, "starting again" in progress) == (True, False)
-    assert sorted(project.root.parent.glob("out/runs/*/*")) == [project.root.parent / "out" / r.folder for r in results]
+    assert sorted(project.root.parent.glob("out/runs/*/*")) == [
+        project.root.parent / "out" / r.folder for r in recordings
+    ]
 
 
 def test_starting_again_keeps_other_peoples_files_and_no_descriptor(project, tmp_path):
@@ -277,8 +279,8 @@ def test_each_case_is_asked_whether_its_runs_may_overlap(project):
     project.write("start.sh", "python train.py $(date +%s)")
     spec = project.spec(spec_of({"command": "{program} start.sh"}, matrix={"program": ["python", "sh"]}))
     with project.executor(spec) as executor:
-        results = executor.execute([Run(cases_of(spec)[1], "as-written", 1, "run", Intervention(), None)] * 3)
-    assert len({result.readings["x"].value for result in results}) == 3
+        recordings = executor.execute([Run(cases_of(spec)[1], "as-written", 1, "run", Intervention(), None)] * 3)
+    assert len({recording.readings["x"].value for recording in recordings}) == 3
 
 
 def test_a_long_wait_for_another_check_is_announced_once(tmp_path, monkeypatch, capsys):

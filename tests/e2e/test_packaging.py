@@ -47,12 +47,12 @@ def test_the_wheel_holds_every_file_of_the_package_and_the_licence(wheel):
         for path in (Path(folder, name) for name in names)
         if path.parent.name != "__pycache__"
     }
-    held, about = contents(wheel), f"gpu_repro-{__version__}.dist-info"
+    packed, about = contents(wheel), f"gpu_repro-{__version__}.dist-info"
     assert "gpu_repro/schemas/spec.schema.json" in wanted
-    assert {name for name in held if not name.startswith(about)} == set(wanted)
-    assert [name for name in wanted if held[name] != wanted[name]] == []
-    assert held[f"{about}/licenses/LICENSE"] == (ROOT / "LICENSE").read_bytes()
-    assert b"License-Expression: Apache-2.0" in held[f"{about}/METADATA"]
+    assert {name for name in packed if not name.startswith(about)} == set(wanted)
+    assert [name for name in wanted if packed[name] != wanted[name]] == []
+    assert packed[f"{about}/licenses/LICENSE"] == (ROOT / "LICENSE").read_bytes()
+    assert b"License-Expression: Apache-2.0" in packed[f"{about}/METADATA"]
 
 
 def test_the_source_archive_builds_the_same_wheel(wheel, tmp_path):
@@ -74,8 +74,10 @@ def check_with(venv, project, script, spec):
     report = json.loads((out / "report.json").read_text())
     assert (report["verdict"], report["cases"][0]["steps_compared"]) == ("pass", 10)
     assert "<style>" in (out / "report.html").read_text()
-    held = run(tool, "exec", "--", "python", "-c", "import sys; print(sys.flags.hash_randomization)", cwd=project.root)
-    assert held == "0"
+    randomized = run(
+        tool, "exec", "--", "python", "-c", "import sys; print(sys.flags.hash_randomization)", cwd=project.root
+    )
+    assert randomized == "0"
     return report["cases"][0]
 
 

@@ -41,7 +41,7 @@ def test_a_cost_over_the_limit_fails_and_the_switch_that_causes_it_is_named(proj
     assert not (checked.out / "recipe.json").exists()
 
 
-def test_a_pass_writes_the_recipe_that_exec_then_holds(project):
+def test_a_pass_writes_the_recipe_that_exec_then_enforces(project):
     checked = project.check(SLOW_WHEN_STRICT, "script: train.py\nbenchmark: {max_cost: 300%}")
     assert (checked.exit_code, checked.findings()) == (0, [])
     assert checked.case["recipe"]["lines"] == ["torch.use_deterministic_algorithms(True)"]
@@ -50,13 +50,13 @@ def test_a_pass_writes_the_recipe_that_exec_then_holds(project):
     assert "does not have a deterministic implementation" in done.stderr
 
 
-def test_exec_without_a_recipe_holds_everything_and_installs_our_kernels(project):
+def test_exec_without_a_recipe_enforces_everything_and_installs_our_kernels(project):
     done = execute(project)
     assert (done.exit_code, done.stdout.splitlines()[-1]) == (7, "[2.0, 0.0]")
     assert "no check has confirmed" in done.stderr
 
 
-def test_exec_holds_a_lean_recipe_and_lets_an_allowed_op_through(project):
+def test_exec_enforces_a_lean_recipe_and_lets_an_allowed_op_through(project):
     flags = {"strict": True, "cudnn.benchmark": False, "fill_uninitialized_memory": False}
     recipe = {"version": 1, "flags": flags, "variables": {"PYTHONHASHSEED": "3"}, "allowed_ops": ["aten::put_"]}
     recipe["replacements"] = True  # which cover that op too
@@ -77,7 +77,7 @@ def test_a_pipe_under_exec_ends_as_it_does_in_a_shell(project):
 )  # fmt: skip
 def test_exec_warns_of_a_launcher_that_hides_it(project, line, warns):
     project.write("run.sh", line)
-    assert ("flags may not be held" in project.cli("exec", "--", "sh", "run.sh").stderr) == warns
+    assert ("flags may not be enforced" in project.cli("exec", "--", "sh", "run.sh").stderr) == warns
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Runs are strangers to each other and to the checkout, and they end when they should."""
+"""Runs are isolated from each other and from the checkout, and they end when they should."""
 
 import json
 import os
@@ -88,29 +88,29 @@ def test_steps_stops_a_script_that_catches_everything_and_its_workers(project):
             except BaseException:
                 pass
     """
-    result = project.run(script, "script: train.py\nsteps: 3\ntimeout: 60")
-    assert (result.failure, result.step_count, result.stopped) == (None, 3, True)
-    assert [gone(int(pid)) for pid in result.log_tail.splitlines()[0].split()] == [True, True]
+    recording = project.run(script, "script: train.py\nsteps: 3\ntimeout: 60")
+    assert (recording.failure, recording.step_count, recording.stopped) == (None, 3, True)
+    assert [gone(int(pid)) for pid in recording.log_tail.splitlines()[0].split()] == [True, True]
 
 
 def test_steps_lets_the_script_clean_up_and_ignores_what_follows_it(project):
     project.write("train.py", "import atexit\natexit.register(print, 'cleaned up')" + ENDLESS)
-    result = project.run(None, "command: python train.py && cat checkpoint.pt\nsteps: 3")
-    assert (result.failure, result.step_count) == (None, 3)
-    assert "cleaned up" in result.log_tail
+    recording = project.run(None, "command: python train.py && cat checkpoint.pt\nsteps: 3")
+    assert (recording.failure, recording.step_count) == (None, 3)
+    assert "cleaned up" in recording.log_tail
 
 
 def test_a_timeout_ends_even_a_process_that_left_the_group(project):
-    result = project.run(None, "command: trap '' TERM; setsid sleep 300 & echo $!; wait\ntimeout: 1s")
-    assert "timed out" in result.failure.message
-    assert gone(int(result.log_tail))
+    recording = project.run(None, "command: trap '' TERM; setsid sleep 300 & echo $!; wait\ntimeout: 1s")
+    assert "timed out" in recording.failure.message
+    assert gone(int(recording.log_tail))
 
 
 def test_a_killed_script_is_an_error_and_so_is_a_cut_record(project):
-    result = project.run(TRAINING + "import os\nos.kill(os.getpid(), 9)")
-    assert "killed by SIGKILL" in result.failure.message
-    assert "did not finish" in replace(result, exit=Exit(0)).failure.message
-    record = result.trainers[0].path
+    recording = project.run(TRAINING + "import os\nos.kill(os.getpid(), 9)")
+    assert "killed by SIGKILL" in recording.failure.message
+    assert "did not finish" in replace(recording, exit=Exit(0)).failure.message
+    record = recording.trainer.path
     record.with_suffix(".bin").write_bytes(b"")
     assert "damaged" in read_processes(record.parent)[0].fault
 

@@ -23,7 +23,7 @@ os.wait()
 print("x=1")
 """
 HUNGRY = "import resource\nresource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))\nbytearray(2 << 30)"
-SOUND = {
+HARMLESS = {
     "forks a daemon": DAEMON,
     "leaves by os._exit": "import os\nprint('x=1')\nos._exit(0)",
     "changes directory": "import os\nos.chdir('/')\nprint('x=1')",
@@ -66,9 +66,9 @@ def error_in(agreement):
 
 
 @both_ways
-@pytest.mark.parametrize("habit", SOUND)
+@pytest.mark.parametrize("habit", HARMLESS)
 def test_an_odd_script_is_compared_like_any_other(project, temp, way, habit):
-    agreement = judged(project, SOUND[habit], spec_of(way))
+    agreement = judged(project, HARMLESS[habit], spec_of(way))
     assert (agreement.level, agreement.problems, agreement.metrics["x"].seed_mean) == ("bitwise", (), 1)
 
 
@@ -111,8 +111,8 @@ def test_a_child_with_no_marker_and_a_session_of_its_own_is_ended(project, temp)
         print("started")
         time.sleep(300)
     """
-    result = project.run(script, spec_of(ALONE, timeout="3s"))
-    assert result.exit.timed_out
+    recording = project.run(script, spec_of(ALONE, timeout="3s"))
+    assert recording.exit.timed_out
     assert left_in(temp) == []
 
 

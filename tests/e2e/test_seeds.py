@@ -26,13 +26,13 @@ def test_real_runs_show_what_the_seed_moves_and_leave_their_losses(project):
     project.write("train.py", SEEDED_WEIGHTS)
     spec = project.spec("script: train.py\nseeds: [1, 2]")
     with project.runner(spec) as run:
-        results = [run(seed=seed) for seed in (1, 1, 2, 2)]
-    case = judge(spec, dict.fromkeys(DECIDING_MODES, results))
+        recordings = [run(seed=seed) for seed in (1, 1, 2, 2)]
+    case = judge(spec, dict.fromkeys(DECIDING_MODES, recordings))
     text = render_markdown(build_report(Request(spec, ""), [case], []))
     assert "The seed moves the initial weights, but not the data order." in text
     assert "2 seeds are too few" in text and "means nothing" not in text
     assert [curve.runs for curve in case.curves.losses] == [2] * 4 and not any(case.curves.gaps["as-written"])
-    printed = [float(value) for value in re.findall("value (.+)", results[-1].log_tail)]
+    printed = [float(value) for value in re.findall("value (.+)", recordings[-1].log_tail)]
     assert case.curves.losses[1].values == pytest.approx(printed, rel=1e-4)
     assert case.over_seeds.metrics["loss"].values[1] == printed[-1]
 

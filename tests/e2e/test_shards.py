@@ -20,11 +20,11 @@ from helpers import ROOT, Project
 SPEC = """
 script: train.py
 args: '{kind}'
-matrix: {kind: [steady, hashed]}
+matrix: {kind: [constant, hashed]}
 metrics: {score: {pattern: 'score (.+)'}}
 require: as-written
 """
-SCRIPT = "import sys\nprint('score', hash(1 if sys.argv[1] == 'steady' else 'a word') % 10**9)"
+SCRIPT = "import sys\nprint('score', hash(1 if sys.argv[1] == 'constant' else 'a word') % 10**9)"
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""What the host does only on a GPU: lean mode, telemetry, lanes. The runs are real, and the card is made up."""
+"""What the host does only on a GPU: lean mode, telemetry, several GPUs. The runs are real, and NVML is faked."""
 
 import uuid
 from dataclasses import replace
@@ -22,7 +22,7 @@ torch.manual_seed(0)
 model = torch.nn.Linear(4, 1)
 strict = torch.are_deterministic_algorithms_enabled()
 fills = strict and torch.utils.deterministic.fill_uninitialized_memory
-print("card", os.environ["CUDA_VISIBLE_DEVICES"], "cublas", os.environ.get("CUBLAS_WORKSPACE_CONFIG"))
+print("gpu", os.environ["CUDA_VISIBLE_DEVICES"], "cublas", os.environ.get("CUBLAS_WORKSPACE_CONFIG"))
 for step in range(30):
     model(torch.randn(8, 4)).square().mean().backward()
     time.sleep(0.08 if fills else 0.04)
@@ -30,7 +30,7 @@ for step in range(30):
 
 
 @pytest.fixture
-def two_cards(monkeypatch, tmp_path):
+def two_gpus(monkeypatch, tmp_path):
     made_up = tuple(devices.Gpu(index, f"GPU-{uuid.uuid4()}", "Made-up", None) for index in range(2))
     for module in (devices, selection):
         monkeypatch.setattr(module, "all_gpus", lambda: made_up)
@@ -48,14 +48,14 @@ def two_cards(monkeypatch, tmp_path):
     }.items():
         monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", lambda *_, answer=answer: answer)
 
-    def on_a_card(folder, read=run_folder.read_processes):
+    def on_a_gpu(folder, read=run_folder.read_processes):
         return [replace(p, versions={**p.versions, "device": "Made-up", "cuda": "13.0"}) for p in read(folder)]
 
-    monkeypatch.setattr(run_folder, "read_processes", on_a_card)
+    monkeypatch.setattr(run_folder, "read_processes", on_a_gpu)
 
 
 def checked(project, spec, script=SCRIPT):
-    """By way of report.json, so that the schema has seen it."""
+    """Check the script, and read the report back from report.json, so that the schema has seen it."""
     project.write("train.py", script)
     out = project.root.parent / "out"
     with output_folder.claim(out):
@@ -65,7 +65,7 @@ def checked(project, spec, script=SCRIPT):
     return report, out
 
 
-def test_lean_mode_is_confirmed_priced_and_held_against_the_limit(project, two_cards):
+def test_lean_mode_is_confirmed_timed_and_compared_with_the_limit(project, two_gpus):
     report, out = checked(project, "script: train.py\nbenchmark: {max_cost: 40%}")
     (case,) = report.cases
     assert (report.verdict, case.findings, len(case.runs)) == ("pass", (), 6)
@@ -75,13 +75,13 @@ def test_lean_mode_is_confirmed_priced_and_held_against_the_limit(project, two_c
     assert case.modes["deterministic"].cost.ratio == pytest.approx(2, abs=0.3)
     logs = {run.mode: (out / run.folder / "log.txt").read_text().split()[-1] for run in case.runs}
     assert logs == {"as-written": "None", "deterministic": ":4096:8", "lean": "None"}
-    dearest = case.modes["deterministic"]
-    assert (dearest.telemetry.watts, dearest.telemetry.sm_activity) == (250, 0.75)
-    assert dearest.speed.joules_per_step == pytest.approx(250 * dearest.step_ms / 1e3, rel=1e-3)
+    slowest = case.modes["deterministic"]
+    assert (slowest.telemetry.watts, slowest.telemetry.sm_activity) == (250, 0.75)
+    assert slowest.speed.joules_per_step == pytest.approx(250 * slowest.step_ms / 1e3, rel=1e-3)
 
 
 @pytest.mark.slow
-def test_lean_runs_that_part_leave_deterministic_mode_as_the_recipe(project, two_cards):
+def test_lean_runs_that_diverge_leave_deterministic_mode_as_the_recipe(project, two_gpus):
     stale = "if strict and not fills:\n    model.bias.data += os.getpid()\nfor step in range(3)"
     report, _ = checked(project, "script: train.py", SCRIPT.replace("for step in range(30)", stale))
     (case,) = report.cases
@@ -90,14 +90,14 @@ def test_lean_runs_that_part_leave_deterministic_mode_as_the_recipe(project, two
 
 
 @pytest.mark.slow
-def test_cases_spread_over_the_cards_and_each_keeps_to_one(project, two_cards):
+def test_cases_spread_over_the_gpus_and_each_keeps_to_one(project, two_gpus):
     report, out = checked(project, "script: train.py\nsteps: 2\nmatrix: {n: [1, 2]}")
     used = [{(out / run.folder / "log.txt").read_text().split()[1] for run in case.runs} for case in report.cases]
     assert (report.verdict, sorted(map(sorted, used))) == ("pass", [["0"], ["1"]])
 
 
 @pytest.mark.slow
-def test_every_switch_of_a_gpu_is_priced(project, two_cards):
+def test_every_switch_of_a_gpu_is_priced(project, two_gpus):
     report, _ = checked(project, "script: train.py\nbenchmark: {switches: true}")
     (case,) = report.cases
     assert [one.switch for one in case.switches if one.cost and one.cost.low > 1.5] == ["NaN fill"]

@@ -200,8 +200,8 @@ def test_a_metric_lost_to_the_step_limit_says_so(project):
     project.write("train.py", TRAINING + "print('f1 0.5')")
     spec = project.spec("script: train.py\nsteps: 3\nmetrics: {f1: {pattern: 'f1 (.*)'}}")
     with project.runner(spec) as run:
-        result = run()
-    assert "We stopped the script after 3 steps" in agreement_of(spec, [result, result]).problems[0].message
+        recording = run()
+    assert "We stopped the script after 3 steps" in agreement_of(spec, [recording, recording]).problems[0].message
 
 
 @pytest.mark.parametrize("command", ["python -c pass", "python -I train.py"])

@@ -36,7 +36,9 @@ def judge(project):
         cases = {}
         for plant in plants:
             pair = [done["nan" if plant == "nan" else "none"], done[plant]]
-            runs = [replace(result, run=replace(result.run, seed=seed)) for seed in seeds or [1] for result in pair]
+            runs = [
+                replace(recording, run=replace(recording.run, seed=seed)) for seed in seeds or [1] for recording in pair
+            ]
             cases[plant] = helpers.judge(loaded, dict.fromkeys(DECIDING_MODES, runs), needs_gpu=needs_gpu)
         return cases
 
@@ -48,7 +50,7 @@ def outcomes(cases):
 
 
 @pytest.mark.slow
-def test_beside_steps_a_found_result_counts_and_a_doubtful_number_only_warns(judge):
+def test_beside_steps_a_found_result_counts_and_an_ambiguous_number_only_warns(judge):
     cases = judge(["f1", "short", "unknown"], before=TRAINING)
     assert outcomes(cases) == {"f1": ("fail", "the metric eval_f1"), "short": ("pass", None), "unknown": ("pass", None)}
     assert [problem.message for problem in cases["unknown"].problems] == [
@@ -118,12 +120,12 @@ def test_a_gpu_that_we_cannot_see_is_not_taken_on_trust(judge):
     ],
 )
 def test_no_evidence_is_an_error(project, script, command, advice):
-    result = project.run(script, f"command: {command}")
-    agreement = agreement_of(project.spec(f"command: {command}"), [result, result])
+    recording = project.run(script, f"command: {command}")
+    agreement = agreement_of(project.spec(f"command: {command}"), [recording, recording])
     assert (agreement.level, advice in agreement.problems[0].advice) == ("error", True)
 
 
-def test_without_steps_a_generator_is_still_found_and_its_fix_tried(project):
+def test_without_steps_an_unseeded_rng_is_still_found_and_its_fix_tried(project):
     script = "import random\nrandom.Random().random()\nprint('loss', random.random())"
     checked = project.check(script, "script: train.py\nmetrics: {loss: {pattern: 'loss (.*)'}}")
     found = [(f["code"], f["severity"], f["line"], f["fix"]["confirmed_by"]) for f in checked.findings()]
@@ -147,7 +149,7 @@ def test_a_column_of_an_output_file_is_never_left_out_unsaid_unless_it_is_a_timi
         open("test_results.csv", "w").write(f"id,{','.join(row)}\\n1,{','.join(map(str, row.values()))}")
     """
     checked = project.check(script, "script: train.py\noutputs: test_results.csv\nenv: {N: '{n}'}\nmatrix: {n: [0, 1]}")
-    steady, varying = checked.report["cases"]
-    assert (steady["verdict"], varying["verdict"]) == ("pass", "fail")
-    assert steady["problems"][0]["message"].endswith("did not count: power in test_results.csv.")
+    constant, varying = checked.report["cases"]
+    assert (constant["verdict"], varying["verdict"]) == ("pass", "fail")
+    assert constant["problems"][0]["message"].endswith("did not count: power in test_results.csv.")
     assert varying["modes"]["deterministic"]["first_difference"] == "the file test_results.csv (predicted_power)"

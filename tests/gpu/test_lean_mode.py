@@ -1,4 +1,4 @@
-"""Whole checks on a GPU: lean mode, its recipe, and runs that do not fit on the card together."""
+"""Whole checks on a GPU: lean mode, its recipe, and runs that do not fit on the GPU together."""
 
 import sys
 

@@ -60,6 +60,7 @@ def cycle_length(shape: Mapping[int, float]) -> int:
     logs = {step: math.log(shape[step]) for step in steps}
 
     def unexplained(length: int) -> float:
+        """Return how far the log times lie from their phase's median, on average, with a cycle of that length."""
         phases = _phases(steps, length)
         if min(map(len, phases)) < 2:
             return math.inf

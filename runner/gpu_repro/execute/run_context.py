@@ -103,6 +103,7 @@ def _tail(log: Path) -> str:
 
 
 def _free_port() -> str:
+    """Return a free TCP port, so that distributed runs side by side do not share torch's default one."""
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return str(listener.getsockname()[1])

@@ -58,6 +58,7 @@ class Redactor:
         self._longest = len(secrets[0]) if secrets else 0
 
     def text(self, text: str) -> str:
+        """Return the text with secrets redacted."""
         if self._pattern is None:
             return text
         return self._pattern.sub(HIDDEN, text.encode(errors="replace")).decode(errors="replace")

@@ -50,6 +50,7 @@ def read_report(folder: Path) -> Report:
 
 
 def _finite_float(text: str) -> float:
+    """Parse a number, and refuse NaN and infinity."""
     if not math.isfinite(value := float(text)):
         raise ValueError(f"{text[:20]} is not a number")
     return value

@@ -140,6 +140,7 @@ def _problems_of_shards(shards: dict[int, ShardReport]) -> Iterator[Problem]:
 
 
 def _without_shard_option(command: str) -> str:
+    """Turn a shard's command into the one that repeats the whole check."""
     try:
         return shlex.join(without_option(shlex.split(command), "--shard"))
     except ValueError:

@@ -47,10 +47,10 @@ def test_a_pin_covers_the_parts_that_it_names(loaded, pin, expected):
         ([{"device": "NVIDIA H100"}], [("warning", "The spec pins cuDNN 9.20, which the runs never loaded.")]),
     ],
 )
-def test_every_rank_is_held_to_the_pins(project, loaded, expected):
+def test_every_rank_is_checked_against_the_pins(project, loaded, expected):
     pins = project.spec("command: x\nenvironment: {cudnn: 9.20}").environments[0].pins
-    result = SimpleNamespace(trainers=[SimpleNamespace(versions=versions) for versions in loaded])
-    assert [(problem.severity, problem.message) for problem in pin_problems(pins, [result])] == expected
+    recording = SimpleNamespace(trainers=[SimpleNamespace(versions=versions) for versions in loaded])
+    assert [(problem.severity, problem.message) for problem in pin_problems(pins, [recording])] == expected
 
 
 def test_the_local_back_end_says_what_it_could_not_provide(project):

@@ -1,4 +1,4 @@
-"""The notes on timing, and the counters behind them. NVML and DCGM are faked: CI has no card."""
+"""The notes on timing, and the counters behind them. NVML and DCGM are faked: CI has no GPU."""
 
 import time
 from array import array
@@ -20,8 +20,8 @@ HEALTHY = {"sm_mhz": 1980, "utilisation": 1.0, "sm_activity": 0.8, "tensor_activ
 
 
 def run(began=0.0, waited=0.0, **facts):
-    """Twenty steps of 100 ms."""
-    curves = StepSeries(
+    """Fake a recording of twenty steps of 100 ms."""
+    series = StepSeries(
         milliseconds=array("d", [100] * 20),
         aside=array("b", [0] * 20),
         waited=array("f", [waited] * 20),
@@ -29,12 +29,12 @@ def run(began=0.0, waited=0.0, **facts):
     )
     workload = {"uuid": "a", "precision": "bfloat16", "capability": [9, 0], "architectures": ["sm_90"]} | facts
     return SimpleNamespace(
-        run=SimpleNamespace(mode="one"), trainer=SimpleNamespace(series=curves, workload=WorkloadFacts(**workload))
+        run=SimpleNamespace(mode="one"), trainer=SimpleNamespace(series=series, workload=WorkloadFacts(**workload))
     )
 
 
 @pytest.mark.parametrize(
-    ("result", "card", "other_activity", "codes"),
+    ("recording", "telemetry", "other_activity", "codes"),
     [
         (run(), {"throttle_reasons": ("power cap",)}, [("GPU-a", 0.01), ("GPU-b", 1.0)], []),
         (run(waited=50), {}, [], []),
@@ -56,14 +56,15 @@ def run(began=0.0, waited=0.0, **facts):
         (run(architectures=["sm_80"]), {}, [], ["arch-missing"]),
     ],
 )
-def test_each_note_has_its_own_cause(result, card, other_activity, codes):
-    cards = {"one": Telemetry(**HEALTHY | card), "other": Telemetry(**HEALTHY)}
+def test_each_note_has_its_own_cause(recording, telemetry, other_activity, codes):
+    by_mode = {"one": Telemetry(**HEALTHY | telemetry), "other": Telemetry(**HEALTHY)}
     assert [
-        note.code for note in timing_notes(result, range(5, 20), cards, GpuLog(other_activity=tuple(other_activity)))
+        note.code
+        for note in timing_notes(recording, range(5, 20), by_mode, GpuLog(other_activity=tuple(other_activity)))
     ] == codes
 
 
-def test_a_mode_gets_the_samples_of_its_own_steps_and_card_once_the_readings_have_caught_up():
+def test_a_mode_gets_the_samples_of_its_own_steps_and_gpu_once_the_readings_have_caught_up():
     samples = [
         GpuReading(uuid, at / 10 + 0.02, at / 10 + 0.12, watts=at) for at in range(90) for uuid in ("GPU-a", "GPU-b")
     ]
@@ -74,7 +75,7 @@ def test_a_mode_gets_the_samples_of_its_own_steps_and_card_once_the_readings_hav
     assert telemetry_of(found["first"], log) == Telemetry(watts=20, unknown="SM and tensor activity: no counters")
 
 
-def test_samples_follow_the_card_when_the_host_runs_ahead_of_it():
+def test_samples_follow_the_gpu_when_the_host_runs_ahead_of_it():
     hurried = run(1)
     hurried.trainer.series.clock[:] = array("d", [1 + step / 1000 for step in range(20)])
     log = GpuLog(tuple(GpuReading("GPU-a", at / 10 + 0.02, at / 10 + 0.12, watts=at) for at in range(40)))
@@ -84,15 +85,15 @@ def test_samples_follow_the_card_when_the_host_runs_ahead_of_it():
 def test_counters_come_from_dcgm_without_gpm_and_never_beside_a_profiler(tmp_path, monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlGpmQueryDeviceSupport", lambda _: SimpleNamespace(isSupportedDevice=0))
     monkeypatch.setenv("PATH", str(tmp_path))
-    card = Gpu(3, "GPU-a", "A100", None)
-    assert "DCGM is not installed" in counters.open_counters(card)
+    gpu = Gpu(3, "GPU-a", "A100", None)
+    assert "DCGM is not installed" in counters.open_counters(gpu)
     lines = "#Entity GRACT SMACT TENSO\\nID\\nGPU $3 N/A N/A N/A\\nGPU $3     0.990  0.750  0.125   \\n"
     (tmp_path / "dcgmi").write_text(f'#!/bin/sh\nprintf "{lines}"\nexec /bin/sleep 60\n')
     (tmp_path / "dcgmi").chmod(0o755)
-    dcgm, deadline = counters.open_counters(card), time.monotonic() + 10
+    dcgm, deadline = counters.open_counters(gpu), time.monotonic() + 10
     while (activity := dcgm.read()) is None and time.monotonic() < deadline:
         time.sleep(0.01)
     dcgm.close()
     assert activity == (0.99, 0.75, 0.125)
     monkeypatch.setattr(counters, "PROFILERS", {counters.psutil.Process().name()})
-    assert counters.open_counters(card) == "a profiler holds the counters"
+    assert counters.open_counters(gpu) == "a profiler holds the counters"

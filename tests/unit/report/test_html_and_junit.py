@@ -33,7 +33,7 @@ OLD_REPORT = {
             "summary": "",
             "steps_compared": 9,
             "stopped_early": False,
-            "findings": [{"code": "unexplained", "severity": "error", "message": "the runs part"}],
+            "findings": [{"code": "unexplained", "severity": "error", "message": "the runs diverge"}],
             "modes": {
                 "deterministic": {
                     "agreement": "diverged",

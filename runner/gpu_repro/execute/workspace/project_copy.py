@@ -97,6 +97,7 @@ def _data_entry_for(path: str, workdir: str) -> str:
 
 
 def _too_large(root: Path, largest: str) -> UserError:
+    """Return the error for a project that is too large, with the entry for `data` that would help most."""
     return UserError(
         f"{root} is too large to copy for each run (over {MAX_BYTES >> 30} GiB or {MAX_FILES:,} files).",
         f"Share its largest part instead: add `data: [{largest}]` to the spec, or pass --data {shlex.quote(largest)}",
