@@ -17,7 +17,7 @@ SECONDS_AFTER_STOP = 12
 
 
 class Watch:
-    """One command that has been started."""
+    """Follows a command that has been started: reports its steps, and enforces its timeout."""
 
     def __init__(self, running: Running, records: Path, timeout: float, on_step: Callable[[int], None]) -> None:
         self.running = running
@@ -25,10 +25,13 @@ class Watch:
         self.pids: set[int] = set()  # of the processes that have taken steps
         self._seconds_left = timeout
         self._on_step = on_step
-        self._looked = time.monotonic()
+        self._polled_at = time.monotonic()
 
-    def look(self, seconds: float = 0, waiting: bool = False) -> Exit | None:
-        """How it ended, if it does within `seconds`. Time in which it is `waiting` for us does not count."""
+    def poll(self, seconds: float = 0, waiting: bool = False) -> Exit | None:
+        """Wait up to `seconds`, and return how the command ended if it has.
+
+        Time in which it is `waiting` for its turn does not count towards the timeout.
+        """
         exit_code = self.running.wait(seconds)
         statuses = [status for path in self.records.glob("*.status") if (status := _read_status(path))]
         self.pids = {status.pid for status in statuses}
@@ -37,20 +40,21 @@ class Watch:
         if exit_code is not None:
             return Exit(exit_code, first_stop=first_stop)
         self._on_step(max((status.steps for status in statuses), default=0))
-        before, self._looked = self._looked, time.monotonic()
+        before, self._polled_at = self._polled_at, time.monotonic()
         if waiting:
             return None
         if first_stop is not None:
             training = any(s.state == ProcessState.RUNNING and s.started <= first_stop for s in statuses)
             if not training and time.time() > max(stops) + SECONDS_AFTER_STOP:
                 return Exit(None, first_stop=first_stop)
-        self._seconds_left -= self._looked - before
+        self._seconds_left -= self._polled_at - before
         return Exit(None, timed_out=True, first_stop=first_stop) if self._seconds_left < 0 else None
 
 
 def supervise(watch: Watch, stop: threading.Event) -> Exit:
+    """Wait for a command to end, and then end all that it started."""
     try:
-        while (ending := watch.look(POLL_SECONDS)) is None:
+        while (ending := watch.poll(POLL_SECONDS)) is None:
             pause(stop, 0)
         return ending
     finally:
@@ -65,14 +69,17 @@ def pause(stop: threading.Event, seconds: float) -> None:
 
 @dataclass(frozen=True)
 class _Status:
+    """What the probe's status file says about one process."""
+
     steps: int
     state: ProcessState
     started: float
     pid: int
-    changed: float
+    changed: float  # when the file was last written
 
 
 def _read_status(path: Path) -> _Status | None:
+    """Read a status file, whose name holds the process's start time and id."""
     try:
         steps, state = path.read_text().split()
         started, pid = map(int, path.stem.split("-"))
