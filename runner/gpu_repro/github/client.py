@@ -22,7 +22,7 @@ MAX_PAGES = 100
 ADVICE = {
     401: "Check GITHUB_TOKEN.",
     403: "Give the job `permissions: pull-requests: write`. Pull requests from forks get a read-only token, "
-    "and need the workflow_run workflow in docs/action.md.",
+    "and need the workflow_run workflow in docs/guides/ci.md.",
     404: "Check GITHUB_REPOSITORY and GITHUB_API_URL, and that the token can see the repository.",
 }
 
