@@ -6,7 +6,6 @@ import sys
 import traceback
 from typing import Any
 
-from . import op_overrides
 from .context import Context
 from .overlap.client import Turns
 from .protocol.settings import RECIPE_VARIABLE, SEED_VARIABLE, Intervention, ProbeSettings, Seeding
@@ -39,4 +38,10 @@ def start() -> None:
     context = Context(settings, _NoRecord(""), Sites(settings.roots), Turns(settings))
     for part in (switches, frameworks, *([] if seeding == Seeding.SCRIPT else [rng])):
         context.record.safely(part.install)(context)
-    context.after_import("torch", lambda torch: op_overrides.install(context, torch))
+    context.after_import("torch", lambda _: _override_ops(context))
+
+
+def _override_ops(context: Context) -> None:
+    from . import op_overrides
+
+    op_overrides.install(context)

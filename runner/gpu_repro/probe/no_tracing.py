@@ -7,34 +7,32 @@ from typing import Any, TypeVar
 
 import torch
 
+from . import torch_compat
+
 T = TypeVar("T")
 
-TRACING_MODES = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
-
-set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+TRACING_MODES = (torch_compat.DispatchModeKey.FAKE, torch_compat.DispatchModeKey.PROXY)
 
 
 def without_tracing(function: Callable[..., T], *args: Any) -> T:
-    compiler = set_eval_frame(None)
+    compiler = torch_compat.set_eval_frame(None)
     try:
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        with torch_compat.DisableTorchFunction(), torch_compat.DisableTorchDispatch():
             return function(*args)
     finally:
-        set_eval_frame(compiler)
+        torch_compat.set_eval_frame(compiler)
 
 
 def compiling() -> bool:
     """Not every torch version sets the flag while it traces a backward pass."""
     if torch.compiler.is_compiling():
         return True
-    return bool(torch._C._len_torch_dispatch_stack()) and any(map(torch._C._get_dispatch_mode, TRACING_MODES))
+    return bool(torch_compat.dispatch_mode_count()) and any(map(torch_compat.get_dispatch_mode, TRACING_MODES))
 
 
 def tracing() -> bool:
     """Whether torch is tracing the script, so that its tensors hold no real values."""
-    return (
-        compiling() or bool(torch._C._get_tracing_state()) or torch._C._functorch.peek_interpreter_stack() is not None
-    )
+    return compiling() or bool(torch_compat.jit_tracing_state()) or torch_compat.current_func_transform() is not None
 
 
 def hide_from_compiler() -> None:
@@ -49,7 +47,7 @@ def hide_from_compiler() -> None:
 
 
 def _skip(code: CodeType) -> None:
-    torch._dynamo.eval_frame.skip_code(code)
+    torch_compat.skip_code(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             _skip(constant)

@@ -5,6 +5,9 @@ import os
 import sys
 from typing import Any
 
+import torch
+
+from . import torch_compat
 from .context import Context
 from .patching import Function
 from .protocol.events import ReplacementUsed
@@ -13,10 +16,10 @@ PACKAGE = "_gpu_repro_replacements"
 _kept: list[object] = []  # torch drops a registration with its owner
 
 
-def install(context: Context, torch: Any) -> None:
+def install(context: Context) -> None:
     intervention = context.settings.intervention
     for name in intervention.allowed_ops:  # first, since the replacements leave alone an op that is taken
-        _allow(torch, name)
+        _allow(name)
     if intervention.replacements:
         _kept.append(_replacements().install(_on_use=lambda op: context.record.event(ReplacementUsed(op))))
 
@@ -31,7 +34,7 @@ def _replacements() -> Any:
     return module
 
 
-def _allow(torch: Any, name: str) -> None:
+def _allow(name: str) -> None:
     """Only this op comes through Python, so that the others keep their speed."""
     space, _, bare = name.partition("::")
     packet = getattr(getattr(torch.ops, space), bare, None)
@@ -39,13 +42,13 @@ def _allow(torch: Any, name: str) -> None:
     _kept.append(library)
     for overload in packet.overloads() if packet else ():
         op = getattr(packet, overload)
-        if torch._C._dispatch_has_kernel(op.name()):
-            library.impl(op, _loosened(torch, op), "BackendSelect", with_keyset=True)
+        if torch_compat.has_kernel(op.name()):
+            library.impl(op, _loosened(op), "BackendSelect", with_keyset=True)
 
 
-def _loosened(torch: Any, op: Any) -> Function:
-    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    set_strict = torch._C._set_deterministic_algorithms.__wrapped__
+def _loosened(op: Any) -> Function:
+    below = torch_compat.dispatch_keys_after(torch_compat.DispatchKey.BackendSelect)
+    set_strict = torch_compat.set_strict
 
     def call(keys: Any, *args: Any, **kwargs: Any) -> Any:
         strict = torch.are_deterministic_algorithms_enabled()

@@ -67,6 +67,11 @@ def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
     _watcher.waiting.setdefault(name, []).append(callback)
 
 
+def is_imported(name: str) -> bool:
+    """Whether a module that `after_import` was asked about has been imported to its end."""
+    return name in sys.modules and name not in _watcher.waiting
+
+
 class _Unbound:
     """Like a built-in function, it does not become a method when it is stored on a class."""
 

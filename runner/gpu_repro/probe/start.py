@@ -32,17 +32,17 @@ def start() -> None:
 
 
 def _watch_torch(context: Context, torch: ModuleType) -> None:
-    from . import no_tracing, op_overrides, trace
+    from . import no_tracing, op_overrides, torch_compat, trace
     from .steps import hooks
     from .trace import profiler
 
     context.record.event(TorchImported(str(torch.__version__)))
     observer = hooks.install(context)
-    op_overrides.install(context, torch)
+    op_overrides.install(context)
     trace.install(context, observer)
     if context.settings.instruments.profile:
         profiler.install(context, torch)
-    context.after_import("torch._dynamo", lambda _: no_tracing.hide_from_compiler())
+    context.after_import(torch_compat.DYNAMO, lambda _: no_tracing.hide_from_compiler())
 
 
 def _watch_exit(context: Context) -> None:

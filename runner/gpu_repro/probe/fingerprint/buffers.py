@@ -4,12 +4,9 @@ import ctypes
 
 import torch
 
+from ..torch_compat import raw_stream
+
 SLOTS = 1 << 14
-
-
-def raw_stream(device: int) -> int:
-    stream: int = torch._C._cuda_getCurrentRawStream(device)
-    return stream
 
 
 class DeviceBuffer:

@@ -11,8 +11,9 @@ from collections.abc import Callable
 
 import torch
 
+from ..torch_compat import current_gpu, raw_stream
 from . import reference_hash
-from .buffers import DeviceBuffers, raw_stream
+from .buffers import DeviceBuffers
 from .gpu_hash import DeviceHasher, TensorTable, make_table, size_of
 from .tensors import PLAIN, is_dense, pieces
 
@@ -39,7 +40,7 @@ class Fingerprinter:
 
     def _one_dense(self, tensor: torch.Tensor) -> Later:
         device = self.gpu = tensor.get_device()
-        if device != torch._C._cuda_getDevice():
+        if device != current_gpu():
             with torch.cuda.device(device):
                 return self._one_dense(tensor)
         buffer, slot = self.buffers.reserve(device, 1)
@@ -111,7 +112,7 @@ class Fingerprinter:
 
     def _launch(self, tensors: list[torch.Tensor], table: TensorTable) -> Later:
         self.gpu = table.device
-        if table.device != torch._C._cuda_getDevice():
+        if table.device != current_gpu():
             with torch.cuda.device(table.device):
                 return self._launch(tensors, table)
         buffer, slot = self.buffers.reserve(table.device, table.rows)

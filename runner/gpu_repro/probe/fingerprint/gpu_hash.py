@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..torch_compat import raw_stream
 from . import reference_hash
-from .buffers import raw_stream
 from .reference_hash import BLOCK_BYTES
 from .tensors import LOWEST_ADDRESS, has_memory
 

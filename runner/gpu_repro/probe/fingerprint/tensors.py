@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from .. import torch_compat
+
 PLAIN = {torch.Tensor, torch.nn.Parameter}
 SCALARS = (str, bytes, int, float, type(None))
 USUAL = {torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.int32, torch.bool}
@@ -58,14 +60,14 @@ def pieces(tensor: torch.Tensor) -> list[torch.Tensor]:
         if address >= LOWEST_ADDRESS and not address & 3 and not tensor.is_nested and is_dense(tensor):
             return [tensor] if tensor.numel() else []
     if type(tensor) not in PLAIN:
-        if torch.nn.parameter.is_lazy(tensor) or type(tensor).__name__ == "AsyncCollectiveTensor":
+        if torch.nn.parameter.is_lazy(tensor) or type(tensor).__name__ == torch_compat.ASYNC_COLLECTIVE_CLASS:
             return []
         if hasattr(tensor, "__tensor_flatten__"):
             inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
             return [piece for part in tensors_in(inner) for piece in pieces(part)]
-        if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
+        if torch_compat.dispatch_keys_of(tensor).has(torch_compat.DispatchKey.Python):
             return []
-    if tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor) or tensor._is_zerotensor():
+    if tensor.is_meta or torch_compat.is_func_wrapper(tensor) or torch_compat.is_zero_tensor(tensor):
         return []
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         return [piece for part in _parts(tensor.detach()) for piece in pieces(part)]
@@ -94,7 +96,8 @@ def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     if tensor.is_quantized:
         return [tensor.dequantize()]
     if tensor.layout is torch.sparse_coo:
-        return [tensor._indices(), tensor._values()]  # coalescing would wait for the device
+        # Not coalesced, since that would wait for the device.
+        return [torch_compat.sparse_indices(tensor), torch_compat.sparse_values(tensor)]
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
         return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
     if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):

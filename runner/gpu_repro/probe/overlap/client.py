@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ..patching import is_imported
 from ..protocol import turn_taking
 from ..protocol.settings import ProbeSettings
 from ..protocol.turn_taking import SerialReason
@@ -103,10 +104,11 @@ class Turns:
         self._say(turn_taking.TURN)
 
     def _rest(self) -> None:
-        torch: Any = sys.modules.get("torch")
-        cuda = getattr(torch, "cuda", None)
-        if getattr(cuda, "_initialized", False) and not self._make_room(cuda):
-            self.alone(SerialReason.MEMORY)
+        if is_imported("torch"):
+            from .. import torch_compat
+
+            if torch_compat.cuda_started() and not self._make_room(sys.modules["torch"].cuda):
+                self.alone(SerialReason.MEMORY)
         if self._free:
             self._free = False
             self._trail.reach(LAST)

@@ -26,15 +26,21 @@ def install(context: Context) -> None:
         turns.claim()
         return original(*args, **kwargs)
 
-    def lower(original: Function, *args: Any, **kwargs: Any) -> Any:
-        """Ordinary compiling is work for the CPU, and goes on side by side."""
-        if any(getattr(sys.modules["torch._inductor.config"], name, False) for name in SEARCHES):
-            turns.claim()
-        return original(*args, **kwargs)
-
     for framework in ("jax", "tensorflow"):  # they take most of the card as they start
         context.after_import(framework, lambda _: turns.alone(SerialReason.FRAMEWORK))
     context.patch("torch.distributed.distributed_c10d", "rendezvous", alone(SerialReason.PROCESSES))
     context.patch("torch.cuda", "mem_get_info", alone(SerialReason.MEMORY))  # it may size its batches by the answer
     context.patch("triton.runtime.autotuner", "Autotuner._bench", tune)
-    context.patch("torch._inductor.graph", "GraphLowering.run", lower)
+    context.after_import("torch", lambda _: _watch_inductor(context))
+
+
+def _watch_inductor(context: Context) -> None:
+    from .. import torch_compat
+
+    def lower(original: Function, *args: Any, **kwargs: Any) -> Any:
+        """Take a turn if Inductor is to time kernels. Ordinary compiling is CPU work, and goes on side by side."""
+        if any(getattr(sys.modules[torch_compat.INDUCTOR_CONFIG], name, False) for name in SEARCHES):
+            context.turns.claim()
+        return original(*args, **kwargs)
+
+    context.patch(*torch_compat.LOWER_GRAPH, lower)

@@ -32,7 +32,7 @@ def install(context: Context) -> None:
     _watch_files(context)
 
 
-class _Entries:
+class ReorderedEntries:
     """What `os.scandir` returns, in an order of our choosing."""
 
     def __init__(self, entries: list[os.DirEntry[Any]]) -> None:
@@ -44,7 +44,7 @@ class _Entries:
     def __next__(self) -> os.DirEntry[Any]:
         return next(self._entries)
 
-    def __enter__(self) -> "_Entries":
+    def __enter__(self) -> "ReorderedEntries":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -100,7 +100,7 @@ def _watch_listings(context: Context) -> None:
         if not (intervention.reversed_listings or intervention.controls):
             return entries
         with entries:
-            return _Entries(reorder(list(entries), lambda entry: entry.name))
+            return ReorderedEntries(reorder(list(entries), lambda entry: entry.name))
 
     for name, wrapper in (("listdir", listdir), ("scandir", scandir)):
         os.supports_fd.add(around(os, name, wrapper))

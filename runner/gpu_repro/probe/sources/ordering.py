@@ -45,4 +45,10 @@ def install(context: Context) -> None:
     context.patch("multiprocessing.pool", "Pool.imap_unordered", imap_unordered)
     context.patch("concurrent.futures", "as_completed", as_completed)
     context.patch("triton.runtime.autotuner", "Autotuner.run", autotune)
-    context.after_import("torch._inductor.compile_fx", lambda _: context.record.event(CompilerImported()))
+    context.after_import("torch", lambda _: _watch_compiler(context))
+
+
+def _watch_compiler(context: Context) -> None:
+    from .. import torch_compat
+
+    context.after_import(torch_compat.INDUCTOR_COMPILER, lambda _: context.record.event(CompilerImported()))

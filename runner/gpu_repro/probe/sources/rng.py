@@ -18,7 +18,6 @@ from .rng_first_use import FirstUse
 # Their seeds follow from another generator's, name temporary files, or serve torch's compiler.
 PLUMBING = ("torch.", "tempfile", "multiprocessing.", "sympy.")
 ENTROPY_PATH = ("random", "secrets", "uuid")
-PASSING = (*ENTROPY_PATH, "torch._compile", "torch._dynamo.eval_frame")  # Dynamo wraps manual_seed
 
 
 def install(context: Context) -> None:
@@ -31,6 +30,7 @@ class _Entropy:
         self._settings = context.settings
         self._inside = threading.local()  # one seeding call makes others
         self._first_use = FirstUse(context)
+        self._pass_through: tuple[str, ...] = ENTROPY_PATH  # modules that only pass a seeding call on
         self._streams: dict[object, random.Random] = {}
 
     def install(self) -> None:
@@ -65,6 +65,9 @@ class _Entropy:
             self._wrap(state, "_legacy_seeding", "numpy.random.RandomState", "seed", private=True, at=1)
 
     def _watch_torch(self, torch: Any) -> None:
+        from .. import torch_compat
+
+        self._pass_through += torch_compat.DYNAMO_WRAPPER_MODULES
         self._start("torch", torch.manual_seed)
         torch.manual_seed = self._wrap(torch.random, "manual_seed", "torch", "seed")
         torch.seed = around(torch.random, "seed", self._torch_reseed)
@@ -105,7 +108,7 @@ class _Entropy:
 
     def _choose(self, generator: str, value: object, private: bool) -> object:
         """Note a seeding call, and return the seed that it is to use."""
-        caller = next((name for name in calling_modules() if name not in PASSING), "")
+        caller = next((name for name in calling_modules() if name not in self._pass_through), "")
         if caller.startswith(PLUMBING):
             return value
         site = self._context.sites.here()

@@ -2,11 +2,10 @@
 
 import os
 import sys
-from types import ModuleType
 from typing import Any
 
 from ..context import Context
-from ..patching import Function, around
+from ..patching import Function, around, is_imported
 from ..protocol.events import SwitchSet, VariableSetLate
 from ..protocol.settings import (
     BENCHMARK,
@@ -25,29 +24,9 @@ from ..user_code import calling_modules
 SETTER_MODULES = ("torch.backends", "torch.utils.deterministic")
 
 
-def flags_in_force(torch: Any) -> dict[str, bool | str]:
-    strict = torch.are_deterministic_algorithms_enabled()
-    return {
-        STRICT: "warn_only" if strict and torch.is_deterministic_algorithms_warn_only_enabled() else strict,
-        FILL: strict and torch._C._get_deterministic_fill_uninitialized_memory(),
-        BENCHMARK: torch._C._get_cudnn_benchmark(),
-        CUDNN_DETERMINISTIC: torch._C._get_cudnn_deterministic(),
-        "matmul.tf32": _tf32(torch, "cuda", "matmul", torch._C._get_cublas_allow_tf32),
-        "cudnn.tf32": _tf32(torch, "cuda", "conv", torch._C._get_cudnn_allow_tf32),
-    }
-
-
-def _tf32(torch: Any, backend: str, op: str, old_getter: Function) -> bool:
-    # The old getters raise once a script has used the newer precision settings.
-    getter = getattr(torch._C, "_get_fp32_precision_getter", None)
-    return bool(getter(backend, op) == "tf32" if getter else old_getter())
-
-
 def install(context: Context) -> None:
     _watch_variables(context)
     context.after_import("torch", lambda torch: _hold_flags(context, torch))
-    if context.settings.intervention.flags.get(STRICT):
-        context.after_import("torch._inductor.config", _hold_inductor)
 
 
 def _hold_inductor(config: Any) -> None:
@@ -62,6 +41,8 @@ def _caller() -> str:
 
 
 def _hold_flags(context: Context, torch: Any) -> None:
+    from .. import torch_compat
+
     held = context.settings.intervention.flags
 
     def decide(flag: str, wanted: object) -> bool:
@@ -77,7 +58,7 @@ def _hold_flags(context: Context, torch: Any) -> None:
     def set_strict(original: Function, mode: bool, *, warn_only: bool = False) -> None:
         if not decide(STRICT, "warn_only" if mode and warn_only else mode):
             original(mode, warn_only=warn_only)
-        elif config := sys.modules.get("torch._inductor.config"):
+        elif config := sys.modules.get(torch_compat.INDUCTOR_CONFIG):
             _hold_inductor(config)
 
     def setter(flag: str) -> Function:
@@ -86,25 +67,27 @@ def _hold_flags(context: Context, torch: Any) -> None:
 
         return set_flag
 
+    def set_tf32() -> None:
+        torch_compat.set_cublas_tf32(held[TF32])
+        torch_compat.set_cudnn_tf32(held[TF32])
+
     if STRICT in held:
-        torch._C._set_deterministic_algorithms(held[STRICT])
-        if held[STRICT] and needs_cublas_variable(str(torch.__version__)):
+        torch_compat.set_strict(held[STRICT])
+    if held.get(STRICT):
+        context.after_import(torch_compat.INDUCTOR_CONFIG, _hold_inductor)
+        if needs_cublas_variable(str(torch.__version__)):
             os.environ.setdefault(CUBLAS, CUBLAS_VALUES[0])  # in time: it is read at the first cuBLAS call
-    if TF32 in held:  # only ever priced, so it is enough that it holds after the warm-up
-        context.after_step.append(lambda: _set_tf32(torch, held[TF32]))
-    around(torch._C, "_set_deterministic_algorithms", set_strict)
-    for flag, name in ((BENCHMARK, "benchmark"), (CUDNN_DETERMINISTIC, "deterministic")):
-        if flag in held:
-            getattr(torch._C, f"_set_cudnn_{name}")(held[flag])
-        # The property took its setter when torch was imported.
-        vars(type(torch.backends.cudnn))[name].setter = around(torch._C, f"_set_cudnn_{name}", setter(flag))
-    if FILL in held:  # not held: a script that turns the fill off changes no correct result
-        torch._C._set_deterministic_fill_uninitialized_memory(held[FILL])
-
-
-def _set_tf32(torch: Any, on: bool) -> None:
-    torch._C._set_cublas_allow_tf32(on)
-    torch._C._set_cudnn_allow_tf32(on)
+    if BENCHMARK in held:
+        torch_compat.set_cudnn_benchmark(held[BENCHMARK])
+    if CUDNN_DETERMINISTIC in held:
+        torch_compat.set_cudnn_deterministic(held[CUDNN_DETERMINISTIC])
+    if FILL in held:  # only set, not enforced: a script that turns the fill off changes no correct result
+        torch_compat.set_fill(held[FILL])
+    if TF32 in held:  # only set to measure its cost, so it is enough that it is in force after the warm-up
+        context.after_step.append(set_tf32)
+    torch_compat.patch_strict_setter(set_strict)
+    torch_compat.patch_cudnn_setter("benchmark", setter(BENCHMARK))
+    torch_compat.patch_cudnn_setter("deterministic", setter(CUDNN_DETERMINISTIC))
 
 
 def _watch_variables(context: Context) -> None:
@@ -113,7 +96,7 @@ def _watch_variables(context: Context) -> None:
     def set_variable(original: Function, environ: object, name: str, value: str) -> None:
         # Some libraries empty the environment for a moment, and then put it back.
         if environ is os.environ and isinstance(value, str) and value not in (os.environ.get(name), at_start.get(name)):
-            if name == HASH_SEED or (name == CUBLAS and _cuda_started(sys.modules.get("torch"))):
+            if name == HASH_SEED or (name == CUBLAS and _cuda_started()):
                 context.record.event(VariableSetLate(name, value, site=context.sites.here()))
             elif name in held and not (name == CUBLAS and value in CUBLAS_VALUES) and not _from_torch():
                 context.record.event(SwitchSet(name, value, held=True, variable=True, site=context.sites.here()))
@@ -127,5 +110,9 @@ def _from_torch() -> bool:
     return next(calling_modules(), "").startswith("torch.")
 
 
-def _cuda_started(torch: ModuleType | None) -> bool:
-    return bool(getattr(getattr(torch, "cuda", None), "_initialized", False))
+def _cuda_started() -> bool:
+    if not is_imported("torch"):
+        return False
+    from .. import torch_compat
+
+    return torch_compat.cuda_started()

@@ -14,6 +14,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as modules
 
+from .. import torch_compat
 from ..context import Context
 from ..patching import Function, around, replace
 from .observer import OPTIMIZER, Observation, Observer
@@ -93,7 +94,7 @@ def _watch_loaders(observer: Observer) -> None:
         observer.observe(observer.loaded, batch, iterator, time.perf_counter() - began)
         return batch
 
-    around(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", next_batch)
+    around(torch_compat.LoaderIterator, "__next__", next_batch)
 
 
 def _watch_backward(observer: Observer) -> None:
@@ -145,7 +146,7 @@ def _watch_optimizers(observer: Observer) -> None:
         @functools.wraps(original)
         def step(self: object, /, *args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
-                torch._dynamo.graph_break()  # torch's optimizers break the graph here as well
+                torch_compat.graph_break()  # torch's optimizers break the graph here as well
             if observer.in_update:  # a wrapper around another optimizer is one step
                 return original(self, *args, **kwargs)
             if observer.unit != OPTIMIZER:
@@ -177,10 +178,9 @@ def _watch_saving(context: Context, observer: Observer) -> None:
 
 def _keep_scriptable() -> None:
     """TorchScript knows these functions by their identity."""
-    builtins = torch.jit._builtins
     for function in (torch.autograd.backward, torch.autograd.grad, torch.manual_seed, torch.save):
-        if name := builtins._find_builtin(function.__wrapped__):
-            builtins._register_builtin(function, name)
+        if name := torch_compat.find_jit_builtin(function.__wrapped__):
+            torch_compat.register_jit_builtin(function, name)
 
 
 def _watch_graphs(observer: Observer) -> None:

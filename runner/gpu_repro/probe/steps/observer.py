@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from .. import torch_compat
 from ..context import Context
 from ..fingerprint.fingerprinter import Fingerprinter
 from ..fingerprint.tensors import tensors_in
@@ -19,7 +20,6 @@ from ..no_tracing import compiling, tracing, without_tracing
 from ..protocol.events import UnseenBackward
 from ..protocol.record import Flags, ProcessEnd, ProcessState, Reseeded, Tensors, Versions, WorkloadSummary
 from ..protocol.settings import StepUnit
-from ..sources.switches import flags_in_force
 from . import process_info, step_limit
 from .inputs import ModelInputs, sample
 from .journal import Journal
@@ -120,8 +120,8 @@ class Observer:
     def loaded(self, batch: object, loader: Any, seconds: float) -> None:
         self._close_manual_update()
         tensors = tensors_in(batch)
-        if workers := getattr(loader, "_num_workers", 0):
-            self._context.turns.prefetch = workers * loader._prefetch_factor
+        if workers := getattr(loader, torch_compat.LOADER_WORKERS_ATTRIBUTE, 0):
+            self._context.turns.prefetch = workers * torch_compat.prefetch_factor_of(loader)
         rows = _rows(tensors)
         self._journal.data(Tensors.LOADER, list(map(sample, tensors)), rows=rows, wait=round(seconds * 1e3, 3))
 
@@ -151,7 +151,7 @@ class Observer:
             self._clock.resume()
 
     def _begin_work(self) -> None:
-        if torch._C._get_cudnn_benchmark() and torch.cuda.is_initialized():
+        if torch_compat.get_cudnn_benchmark() and torch.cuda.is_initialized():
             self._context.turns.claim()
         self._context.turns.warm_up()
 
@@ -245,7 +245,7 @@ class Observer:
         self._retire()
         self._journal.named(Tensors.FINAL, self.weights.current())
         self._journal.plain(Versions(self._versions()))
-        facts = self._workload.facts(self.fingerprinter.gpu, bool(flags_in_force(torch)["matmul.tf32"]))
+        facts = self._workload.facts(self.fingerprinter.gpu, bool(process_info.flags_in_force()["matmul.tf32"]))
         self._journal.plain(WorkloadSummary(facts))
         self._journal.plain(ProcessEnd(self._stopped))
         self._ended = True
@@ -295,7 +295,7 @@ class Observer:
         self._clock.start(timed=self._context.turns.tick(self._record.steps))
 
     def _flush(self) -> None:
-        if (flags := flags_in_force(torch)) != self._flags:
+        if (flags := process_info.flags_in_force()) != self._flags:
             self._flags = flags
             self._journal.plain(Flags(flags))
         self._journal.flush()

@@ -9,7 +9,10 @@ import zlib
 
 import torch
 
+from .. import torch_compat
+from ..patching import Function
 from ..protocol.record import Role
+from ..protocol.settings import BENCHMARK, CUDNN_DETERMINISTIC, FILL, STRICT
 from ..user_code import calling_modules
 
 # Which task a worker of these gets is a matter of chance.
@@ -61,6 +64,25 @@ def _property_version(libraries: list[str], name: str, function: str) -> str | N
     if library is None or any(library[function](kind, ctypes.byref(part)) for kind, part in enumerate(parts)):
         return None
     return ".".join(str(part.value) for part in parts)
+
+
+def flags_in_force() -> dict[str, bool | str]:
+    """Read the determinism and precision switches as they are now."""
+    strict = torch.are_deterministic_algorithms_enabled()
+    return {
+        STRICT: "warn_only" if strict and torch.is_deterministic_algorithms_warn_only_enabled() else strict,
+        FILL: strict and torch_compat.get_fill(),
+        BENCHMARK: torch_compat.get_cudnn_benchmark(),
+        CUDNN_DETERMINISTIC: torch_compat.get_cudnn_deterministic(),
+        "matmul.tf32": _uses_tf32("matmul", torch_compat.get_cublas_tf32),
+        "cudnn.tf32": _uses_tf32("conv", torch_compat.get_cudnn_tf32),
+    }
+
+
+def _uses_tf32(op: str, old_getter: Function) -> bool:
+    # The old getters raise once a script has used the newer precision settings.
+    getter = torch_compat.get_fp32_precision
+    return bool(getter("cuda", op) == "tf32" if getter else old_getter())
 
 
 def role(project: str) -> Role:

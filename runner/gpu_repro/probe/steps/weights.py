@@ -17,6 +17,8 @@ from typing import Any
 
 import torch
 
+from .. import torch_compat
+
 Slot = tuple[str, Any, Any]  # name, container, key: a buffer may be replaced at any time
 Named = tuple[tuple[str, ...], list[torch.Tensor]]
 
@@ -157,7 +159,7 @@ def _variable_name(value: object) -> str | None:
 
 
 def _made_by_compiler(module: torch.nn.Module) -> bool:
-    return isinstance(module, torch.fx.GraphModule) and "_param_name_to_source" in vars(module)
+    return isinstance(module, torch.fx.GraphModule) and torch_compat.DYNAMO_GRAPH_ATTRIBUTE in vars(module)
 
 
 def _module_slots(root: torch.nn.Module) -> list[Slot]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .. import torch_compat
 from ..fingerprint.tensors import pieces
 from ..protocol.record import WorkloadFacts
 from .weights import state_of
@@ -34,7 +35,8 @@ class Workload:
     def look_at_graph(self, nodes: list[Any]) -> None:
         """Autocast may be entered inside the model, as Accelerate does. The graph shows it."""
         self.wants_graph = False
-        self._dtypes.update(entry.dtype for node in nodes for entry in getattr(node, "_input_metadata", ()))
+        for node in nodes:
+            self._dtypes.update(entry.dtype for entry in getattr(node, torch_compat.NODE_INPUTS_ATTRIBUTE, ()))
 
     def facts(self, gpu: int | None, tf32: bool) -> WorkloadFacts:
         dtype = next((dtype for dtype in (*HALVES, torch.float32, torch.float64) if dtype in self._dtypes), None)

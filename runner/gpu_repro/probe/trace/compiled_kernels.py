@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .. import torch_compat
 from ..context import Context
 from ..fingerprint.tensors import has_memory
 from ..no_tracing import without_tracing
@@ -42,8 +43,8 @@ def watch_kernels(context: Context, twin: OpReplay) -> None:
         scope.update({name: cpu_kernel(name, kernel) for name, kernel in scope.items() if name.startswith("cpp_")})
 
     context.patch("triton.runtime.jit", "JITFunction.run", triton_kernel)
-    context.patch("torch._inductor.runtime.triton_heuristics", "CachingAutotuner.run", compiled_kernel)
-    context.patch("torch._inductor.async_compile", "AsyncCompile.wait", module_loaded)
+    context.patch(*torch_compat.LAUNCH_GENERATED_KERNEL, compiled_kernel)
+    context.patch(*torch_compat.LOAD_GENERATED_KERNELS, module_loaded)
 
 
 def _memory_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:

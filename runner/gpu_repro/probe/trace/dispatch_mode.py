@@ -4,10 +4,9 @@ import os
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from .. import torch_compat
 from ..context import Context
-from ..no_tracing import set_eval_frame
 from ..steps.observer import Observer
 from .compiled_kernels import watch_kernels
 from .intercept import Interceptor
@@ -19,7 +18,7 @@ from .origins import Origins
 from .refused_ops import Refusals
 
 
-class OpMode(TorchDispatchMode):  # type: ignore[misc]
+class OpMode(torch_compat.DispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, origins: Origins, handler: Handler) -> None:
@@ -32,17 +31,13 @@ class OpMode(TorchDispatchMode):  # type: ignore[misc]
         """Without this, torch.compile falls back to eager mode, and its faults vanish."""
         return True
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # we turn it off ourselves, at a tenth of the cost
-
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        compiler = set_eval_frame(None)
+        compiler = torch_compat.set_eval_frame(None)
         try:
             self._mark()
             return self.handler(op, args, kwargs or {})
         finally:
-            set_eval_frame(compiler)
+            torch_compat.set_eval_frame(compiler)
 
 
 def start_tracing(context: Context, observer: Observer) -> None:

@@ -4,6 +4,7 @@ import os
 
 import torch
 
+from .. import torch_compat
 from ..context import Context
 from ..fingerprint.fingerprinter import host_fingerprint
 from ..fingerprint.gpu_hash import DeviceHasher
@@ -24,7 +25,7 @@ class HashBuffer:
         self._values: list[int] = []
         self._waiting: dict[int, list[int]] = {}  # by device: the places that its slots stand for
         os.register_at_fork(after_in_child=self._waiting.clear)
-        context.patch("torch._inductor.cudagraph_trees", "CUDAGraphTreeManager.__init__", self._before_graphs)
+        context.patch(*torch_compat.START_CUDA_GRAPHS, self._before_graphs)
 
     def _before_graphs(self, original: Function, manager: object, device_index: int) -> None:
         """Later we would be inside the graphs' private memory pool, where nothing of ours may stay."""
@@ -51,7 +52,7 @@ class HashBuffer:
 
     def _add_on_gpu(self, tensor: torch.Tensor) -> int:
         device = tensor.get_device()
-        if device != torch._C._cuda_getDevice():
+        if device != torch_compat.current_gpu():
             with torch.cuda.device(device):
                 return self._add_on_gpu(tensor)
         if len(self._waiting.get(device, ())) == SLOTS:

@@ -12,16 +12,15 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
+from .. import torch_compat
 from ..context import Context
-from ..no_tracing import set_eval_frame
 from ..steps.observer import Observer
 from .op_facts import FACTS, INNER, LOOKUPS, Facts
 from .op_replay import OpReplay
 
 KEY = "BackendSelect"
-BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-
-_has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+SKIPPED_KEYS = (KEY, "CompositeImplicitAutograd")  # an op with such a kernel is a factory, or is made of other ops
+BELOW = torch_compat.dispatch_keys_after(torch_compat.DispatchKey.BackendSelect)
 
 
 class _Thread(threading.local):
@@ -49,9 +48,9 @@ class Interceptor:
     def _register(self) -> None:
         """Again after imports and the first step, which may bring ops of their own."""
         self._modules = len(sys.modules)
-        for name in set(torch._C._dispatch_get_all_op_names()) - self._known:
+        for name in set(torch_compat.all_op_names()) - self._known:
             self._known.add(name)
-            if _has_kernel(name, KEY) or _has_kernel(name, "CompositeImplicitAutograd") or INNER.match(name):
+            if any(torch_compat.has_kernel_for_key(name, key) for key in SKIPPED_KEYS) or INNER.match(name):
                 continue
             namespace, _, rest = name.partition("::")
             base, _, overload = rest.partition(".")
@@ -62,13 +61,14 @@ class Interceptor:
                 self._libraries[namespace].impl(op, self._kernel(op, FACTS[op]), KEY, with_keyset=True)
 
     def _kernel(self, op: Any, facts: Facts) -> Any:
-        redispatch, thread, observer, twin = op._handle.redispatch_boxed, self._thread, self._observer, self._twin
+        redispatch = torch_compat.redispatch_of(op)
+        thread, observer, twin = self._thread, self._observer, self._twin
 
         def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
             keys = keys & BELOW
             if thread.inside or observer.busy or not self._active or not self._on_training_thread():
                 return redispatch(keys, *args, **kwargs)
-            thread.inside, compiler = True, set_eval_frame(None)
+            thread.inside, compiler = True, torch_compat.set_eval_frame(None)
             try:
                 if len(sys.modules) != self._modules:
                     self._register()
@@ -76,7 +76,7 @@ class Interceptor:
                 return twin.handle(facts, lambda: redispatch(keys, *args, **kwargs), args, kwargs)
             finally:
                 thread.inside = False
-                set_eval_frame(compiler)
+                torch_compat.set_eval_frame(compiler)
 
         return kernel
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from .. import torch_compat
+
 Handler = Callable[[Any, Any, Any], Any]
 
 ALLOCATES = re.compile(r"aten::(new_)?empty(_like|_strided|_permuted)?$")
@@ -73,15 +75,16 @@ FACTS = _FactsByOp()
 
 
 def _facts(op: Any) -> Facts:
-    if not isinstance(op, torch._ops.OpOverload):  # flex_attention, cond: their insides are not ours to see
+    if not isinstance(op, torch_compat.OpOverload):  # flex_attention, cond: their insides are not ours to see
         return Facts(str(op))
-    name = op._schema.name
+    schema = torch_compat.schema_of(op)
+    name = schema.name
     if ALLOCATES.match(name):
         return Facts(name, allocates=True)
     view = (op.is_view and name != "aten::lift_fresh") or torch.Tag.inplace_view in op.tags
     if view or RESHAPES.match(name) or SIDE_EFFECTS.match(name):
         return Facts(name)
-    arguments = op._schema.arguments
+    arguments = schema.arguments
     overwrites = bool(OVERWRITES.match(name))
     return Facts(
         name,

@@ -7,16 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from .. import torch_compat
 from ..context import Context
 from ..patching import replace
 from ..protocol.settings import Site
 from ..steps.observer import Observer
 
 REMEMBERED_NODES = 500_000
-
-_next_node = torch._C._autograd._get_sequence_nr
-_running_node = torch._C._current_autograd_node
-ENGINE_CALL = "_engine_run_backward"
 
 
 class Origin(NamedTuple):
@@ -51,24 +48,25 @@ class Origins:
 
     def mark(self) -> None:
         """Call at every op. Autograd numbers a node just before it dispatches the op that made it."""
-        node = _next_node() - 1
-        if node != self._last_node and _running_node() is None:
+        node = torch_compat.next_node_number() - 1
+        if node != self._last_node and torch_compat.running_node() is None:
             self._last_node = node
             if len(self._by_node) >= REMEMBERED_NODES:
                 self._by_node = {n: o for n, o in self._by_node.items() if n > node - REMEMBERED_NODES // 2}
             self._by_node.setdefault(node, Origin(self._sites.innermost(sys._getframe(1)), self._modules[-1], True))
 
     def here(self) -> Origin:
-        node = _running_node()
+        node = torch_compat.running_node()
         if node is None:
             return Origin(self._sites.innermost(sys._getframe(1)), self._modules[-1])
         frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame.f_code.co_name != ENGINE_CALL:
+        while frame is not None and frame.f_code.co_name != torch_compat.BACKWARD_ENTRY_FUNCTION:
             if self._sites[frame.f_code.co_filename] is not None:  # the user wrote this backward pass
                 return Origin(self._sites.innermost(frame), self._modules[-1], True)
             frame = frame.f_back
-        # For an in-place op on a view, the node that runs wraps the one made just before it.
-        number = node._sequence_nr() - (type(node).__name__ == "CopySlices")
+        number = torch_compat.node_number(node)
+        if type(node).__name__ == torch_compat.VIEW_UPDATE_NODE_CLASS:  # it wraps the node made just before it
+            number -= 1
         return self._by_node.get(number, Origin(None, None, True))
 
     def module_name(self, origin: Origin) -> str | None:

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import torch
-
+from .. import torch_compat
 from ..protocol.events import OpRefused
 from ..protocol.settings import REFUSAL
 from ..record_writer import Record
@@ -27,11 +26,11 @@ class Refusals:
         if (op, origin.site) not in self._seen:
             self._seen.add((op, origin.site))
             module = self._origins.module_name(origin)
-            self._record.event(OpRefused(op._schema.name, kernel, module, origin.backward, site=origin.site))
+            name = torch_compat.schema_of(op).name
+            self._record.event(OpRefused(name, kernel, module, origin.backward, site=origin.site))
         # Off for this op alone: `warn_only` for the whole run would loosen attention as well.
-        set_strict = torch._C._set_deterministic_algorithms.__wrapped__
-        set_strict(False)
+        torch_compat.set_strict(False)
         try:
             return op(*args, **kwargs)
         finally:
-            set_strict(True)
+            torch_compat.set_strict(True)
