@@ -77,7 +77,7 @@ def test_a_pipe_under_exec_ends_as_it_does_in_a_shell(project):
 )  # fmt: skip
 def test_exec_warns_of_a_launcher_that_hides_it(project, line, warns):
     project.write("run.sh", line)
-    assert ("flags may not be held" in project.cli("exec", "--", "sh", "run.sh").stderr) == warns
+    assert ("flags may not be enforced" in project.cli("exec", "--", "sh", "run.sh").stderr) == warns
 
 
 @pytest.mark.parametrize(
