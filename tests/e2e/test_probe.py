@@ -276,7 +276,7 @@ def test_the_projects_own_sitecustomize_still_runs(project):
 
 
 def test_a_fault_in_the_probe_spares_the_script_and_spoils_the_run(project):
-    sabotage = "import torch, sys\nsys.modules['_gpu_repro_probe.fingerprint.fingerprinter'].host_fingerprint = None\n"
+    sabotage = "import torch, sys\nsys.modules['_gpu_repro_probe.fingerprint.fingerprinter'].cpu_fingerprint = None\n"
     result = project.run(sabotage + TRAINING + "print('trained', step)")
     assert (result.exit.code, printed(result, "trained")) == (0, ["9"])
     assert "the probe failed" in result.failure.message

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_repro.probe.project_imports import _IntoTheCopy
+from gpu_repro.probe.project_imports import _CopyFinder
 
 # It keeps a random number beside itself, as a data module keeps its split.
 CACHING = """
@@ -50,4 +50,4 @@ def test_an_environment_inside_the_project_keeps_its_path(tmp_path, is_base):
     library.mkdir(parents=True)
     copy.mkdir()
     (copy / "env").symlink_to(checkout / "env")
-    assert _IntoTheCopy(str(copy), str(checkout), is_base).moved(str(library)) == str(library)
+    assert _CopyFinder(str(copy), str(checkout), is_base).redirect(str(library)) == str(library)

@@ -15,12 +15,16 @@ COSMETIC = re.compile(r"( *)%(matplotlib|autoreload|(re)?load_ext +(autoreload|t
 TIMED = re.compile(r"^( *)%time +")
 
 
+def _without_line_magic(line: str) -> str:
+    if COSMETIC.fullmatch(line):
+        return COSMETIC.sub(r"\1pass", line)
+    return TIMED.sub(r"\1", line)
+
+
 class Interpreter:
     def to_python(self, lines: Sequence[str]) -> str:
         first = next(number for number, line in enumerate(lines) if line.strip())
-        plain = [
-            COSMETIC.sub(r"\1pass", line) if COSMETIC.fullmatch(line) else TIMED.sub(r"\1", line) for line in lines
-        ]
+        plain = list(map(_without_line_magic, lines))
         if WRAPPER.fullmatch(plain[first]):
             plain[first] = ""
         return "\n".join(plain)

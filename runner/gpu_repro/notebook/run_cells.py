@@ -35,7 +35,7 @@ def run_notebook(name: str) -> None:
     sys.modules["__main__"] = main
     sources = [interpreter.to_python(cell.lines) for cell in cells]
     sources = _edited(cells, sources)
-    _publish(path, cells, sources)
+    _fill_linecache(path, cells, sources)
     for cell, source in zip(cells, sources, strict=True):
         try:
             _run_cell(interpreter, "\n" * (cell.start - 1) + source, path, vars(main))
@@ -50,7 +50,8 @@ def _code_lines(cells: list[Cell], sources: list[str]) -> list[str]:
     """Lay the cells' Python out as one file, in which each cell starts on its own line of the notebook."""
     lines: list[str] = []
     for cell, source in zip(cells, sources, strict=True):
-        lines[cell.start - 1 :] = ["\n"] * (cell.start - 1 - len(lines)) + [f"{text}\n" for text in source.split("\n")]
+        padding = ["\n"] * (cell.start - 1 - len(lines))
+        lines[cell.start - 1 :] = padding + [f"{text}\n" for text in source.split("\n")]
     return lines
 
 
@@ -69,7 +70,7 @@ def _edited(cells: list[Cell], sources: list[str]) -> list[str]:
     ]
 
 
-def _publish(path: str, cells: list[Cell], sources: list[str]) -> None:
+def _fill_linecache(path: str, cells: list[Cell], sources: list[str]) -> None:
     """Put the notebook's Python in `linecache`, where tracebacks, Triton and TorchScript would else find JSON."""
     lines = _code_lines(cells, sources)
     linecache.cache[path] = (sum(map(len, lines)), None, lines, path)
@@ -78,7 +79,8 @@ def _publish(path: str, cells: list[Cell], sources: list[str]) -> None:
 def _run_cell(interpreter: Interpreter, source: str, path: str, namespace: dict[str, Any]) -> None:
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     body = compile(source, path, "exec", flags | ast.PyCF_ONLY_AST).body
-    shown = body.pop() if body and isinstance(body[-1], ast.Expr) and not source.rstrip().endswith(";") else None
+    shows_value = body and isinstance(body[-1], ast.Expr) and not source.rstrip().endswith(";")
+    shown = body.pop() if shows_value else None
     _evaluate(compile(ast.Module(body, []), path, "exec", flags), namespace)
     if shown is not None:
         value = _evaluate(compile(ast.Expression(shown.value), path, "eval", flags), namespace)
@@ -106,7 +108,7 @@ def _fail(error: Exception, message: str) -> None:
     trace = error.__traceback__
     while trace is not None and trace.tb_frame.f_code.co_filename.startswith(FOLDER):
         trace = trace.tb_next
-    # The probe's hook notes the crash. Before Python 3.13, what it prints quotes the file's JSON and not the code.
+    # The probe's hook records the crash. Before Python 3.13, what it prints quotes the file's JSON and not the code.
     with contextlib.redirect_stderr(io.StringIO()):
         sys.excepthook(type(error), error.with_traceback(trace), trace)
     traceback.print_exception(error)

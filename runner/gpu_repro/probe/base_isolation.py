@@ -9,19 +9,19 @@ from .protocol.events import CheckoutRead, InstalledCopyImported, RecentFileRead
 from .protocol.settings import BaseFiles
 from .user_code import INSTALLED, PROBE, file_of
 
-OURS = os.path.dirname(os.path.dirname(PROBE)) + os.sep
+OUR_PACKAGE = os.path.dirname(os.path.dirname(PROBE)) + os.sep
 
 
 def install(context: Context) -> None:
     base = context.settings.base
     if base is None:
         return
-    context.before_exit.append(lambda: _note_installed_copies(context, base))
+    context.before_exit.append(lambda: _record_installed_copies(context, base))
     if context.settings.intervention.flags:  # the runs as written are timed, and an audit hook slows all of Python
         _watch_reads(context, base)
 
 
-def _note_installed_copies(context: Context, base: BaseFiles) -> None:
+def _record_installed_copies(context: Context, base: BaseFiles) -> None:
     files = map(file_of, list(sys.modules.values()))
     loaded = {file.rpartition(INSTALLED)[2] for file in files if INSTALLED in file}
     for name in base.changed:
@@ -46,7 +46,7 @@ def _watch_reads(context: Context, base: BaseFiles) -> None:
             return
         if flags & os.O_TRUNC:  # what it reads there later is its own
             recent.pop(path, None)
-        elif flags & os.O_WRONLY or path.startswith(OURS):
+        elif flags & os.O_WRONLY or path.startswith(OUR_PACKAGE):
             return
         elif found := recent.pop(path, None):
             context.record.event(RecentFileRead(found))

@@ -12,7 +12,7 @@ from .patching import Function, around
 from .user_code import INSTALLED
 
 # Python before 3.12.8 keeps a file that a full disk cut short, and then fails to import the module for good.
-WHOLE = b"\0whole"
+END_MARK = b"\0whole"
 
 
 def install(context: Context) -> None:
@@ -31,13 +31,13 @@ def install(context: Context) -> None:
             if not (str(path).endswith(".pyc") and is_library(str(path))):
                 raise
         data = original(loader, f"{folder}{path}")
-        if not data.endswith(WHOLE):
+        if not data.endswith(END_MARK):
             raise FileNotFoundError(path)
-        return data[: -len(WHOLE)]
+        return data[: -len(END_MARK)]
 
     def set_data(original: Function, loader: object, path: str, data: bytes, **options: int) -> None:
         if is_library(path) and not path.startswith(settings.scratch):
-            original(loader, f"{folder}{path}", bytes(data) + WHOLE, **options)
+            original(loader, f"{folder}{path}", bytes(data) + END_MARK, **options)
 
     around(SourceFileLoader, "get_data", get_data)
     around(SourceFileLoader, "set_data", set_data)

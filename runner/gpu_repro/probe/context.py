@@ -7,14 +7,14 @@ from types import ModuleType
 from .overlap.client import Turns
 from .patching import Function, after_import, around
 from .protocol.settings import ProbeSettings, Site, Source
-from .record_writer import Record
+from .record_writer import RecordWriter
 from .user_code import Sites
 
 
 @dataclass(frozen=True)
 class Context:
     settings: ProbeSettings
-    record: Record
+    record: RecordWriter
     sites: Sites
     turns: Turns
     after_step: list[Callable[[], None]] = field(default_factory=list)

@@ -13,7 +13,7 @@ from .patching import Function
 from .protocol.events import ReplacementUsed
 
 PACKAGE = "_gpu_repro_replacements"
-_kept: list[object] = []  # torch drops a registration with its owner
+_registrations: list[object] = []  # torch drops a registration with its owner
 
 
 def install(context: Context) -> None:
@@ -21,10 +21,11 @@ def install(context: Context) -> None:
     for name in intervention.allowed_ops:  # first, since the replacements leave alone an op that is taken
         _allow(name)
     if intervention.replacements:
-        _kept.append(_replacements().install(_on_use=lambda op: context.record.event(ReplacementUsed(op))))
+        installed = _load_replacements().install(_on_use=lambda op: context.record.event(ReplacementUsed(op)))
+        _registrations.append(installed)
 
 
-def _replacements() -> Any:
+def _load_replacements() -> Any:
     folder = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "replacements")
     init = os.path.join(folder, "__init__.py")
     spec = importlib.util.spec_from_file_location(PACKAGE, init, submodule_search_locations=[folder])
@@ -39,14 +40,14 @@ def _allow(name: str) -> None:
     space, _, bare = name.partition("::")
     packet = getattr(getattr(torch.ops, space), bare, None)
     library = torch.library.Library(space, "IMPL")
-    _kept.append(library)
+    _registrations.append(library)
     for overload in packet.overloads() if packet else ():
         op = getattr(packet, overload)
         if torch_compat.has_kernel(op.name()):
-            library.impl(op, _loosened(op), "BackendSelect", with_keyset=True)
+            library.impl(op, _without_strict_mode(op), "BackendSelect", with_keyset=True)
 
 
-def _loosened(op: Any) -> Function:
+def _without_strict_mode(op: Any) -> Function:
     below = torch_compat.dispatch_keys_after(torch_compat.DispatchKey.BackendSelect)
     set_strict = torch_compat.set_strict
 

@@ -10,13 +10,13 @@ from typing import Any
 Function = Callable[..., Any]
 
 
-class Bystander:
+class DelegatingFinder:
     """An import finder that asks the others, to see or change what they find."""
 
     def __init__(self) -> None:
         self._searching: set[str] = set()
 
-    def ask_the_others(
+    def find_with_others(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None
     ) -> importlib.machinery.ModuleSpec | None:
         if name in self._searching:
@@ -29,7 +29,7 @@ class Bystander:
             self._searching.discard(name)
 
 
-class _ImportWatcher(Bystander):
+class _ImportWatcher(DelegatingFinder):
     def __init__(self) -> None:
         super().__init__()
         self.waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
@@ -37,7 +37,7 @@ class _ImportWatcher(Bystander):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        spec = self.ask_the_others(name, path, target) if name in self.waiting else None
+        spec = self.find_with_others(name, path, target) if name in self.waiting else None
         if spec is not None and spec.loader is not None:
             self._follow(name, spec.loader)
         return spec

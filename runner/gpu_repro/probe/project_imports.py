@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from .context import Context
-from .patching import Bystander
+from .patching import DelegatingFinder
 from .user_code import INSTALLED, OUR_CODE
 
 
@@ -20,12 +20,12 @@ def install(context: Context) -> None:
     settings = context.settings
     if settings.checkout is None:  # it runs in place
         return
-    finder = _IntoTheCopy(settings.project, settings.checkout, is_base=settings.base is not None)
-    sys.path[:] = map(finder.moved, sys.path)
+    finder = _CopyFinder(settings.project, settings.checkout, is_base=settings.base is not None)
+    sys.path[:] = map(finder.redirect, sys.path)
     sys.meta_path.insert(0, finder)
 
 
-class _IntoTheCopy(Bystander):
+class _CopyFinder(DelegatingFinder):
     """An editable install leads to the checkout, by a path entry or by a finder of its own."""
 
     def __init__(self, copy: str, checkout: str, is_base: bool) -> None:
@@ -34,7 +34,7 @@ class _IntoTheCopy(Bystander):
         self._copy = os.path.join(copy, "")
         self._checkout = os.path.join(checkout, "")
 
-    def moved(self, path: str) -> str:
+    def redirect(self, path: str) -> str:
         real = os.path.join(os.path.realpath(path), "") if os.path.isabs(path) else ""
         if not real.startswith(self._checkout) or real.startswith((self._copy, *OUR_CODE)) or INSTALLED in real:
             return path
@@ -49,11 +49,15 @@ class _IntoTheCopy(Bystander):
             return None
         if path is not None and not self._is_base:  # a submodule follows its package
             return None
-        spec = self.ask_the_others(name, path, target)
-        if spec is None or not spec.has_location or not spec.origin or self.moved(spec.origin) == spec.origin:
-            if spec and not spec.has_location and spec.submodule_search_locations:  # a namespace package
-                spec.submodule_search_locations = list(map(self.moved, spec.submodule_search_locations))
+        spec = self.find_with_others(name, path, target)
+        if spec is None:
+            return None
+        if not spec.has_location:
+            if spec.submodule_search_locations:  # a namespace package
+                spec.submodule_search_locations = list(map(self.redirect, spec.submodule_search_locations))
             return spec
-        if not os.path.exists(self.moved(spec.origin)):
+        if not spec.origin or (origin := self.redirect(spec.origin)) == spec.origin:
+            return spec
+        if not os.path.exists(origin):
             raise ModuleNotFoundError(f"No module named {name!r} at the base commit", name=name)
-        return importlib.util.spec_from_file_location(name, self.moved(spec.origin))
+        return importlib.util.spec_from_file_location(name, origin)

@@ -22,7 +22,7 @@ P = ParamSpec("P")
 EVENTS_PER_SITE = 20  # a data set that seeds once per sample must not fill the disk
 
 
-class Record:
+class RecordWriter:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._begin()

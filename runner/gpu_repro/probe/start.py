@@ -13,21 +13,35 @@ from .overlap.client import Turns
 from .patching import Function, around
 from .protocol.events import Crashed, TorchImported
 from .protocol.settings import SETTINGS_VARIABLE, ProbeSettings, Site
-from .record_writer import Record
-from .sources import files, frameworks, ordering, rng, switches
+from .record_writer import RecordWriter
+from .sources import autotuning, completion_order, listings, other_frameworks, outside_files, rng, switches
 from .user_code import Sites
+
+# These need no torch. Each has an `install(context)`, and they are installed in this order.
+MODULES = (
+    project_imports,
+    base_isolation,
+    bytecode_cache,
+    switches,
+    rng,
+    listings,
+    outside_files,
+    completion_order,
+    autotuning,
+    other_frameworks,
+    exclusive_use,
+)
 
 
 def start() -> None:
     settings = ProbeSettings.load(os.environ[SETTINGS_VARIABLE])
-    context = Context(settings, Record(settings.records), Sites(settings.roots), Turns(settings))
-    parts = (project_imports, base_isolation, bytecode_cache, switches, rng, files, ordering, frameworks, exclusive_use)
-    for install in (_watch_exit, _watch_crash, *(part.install for part in parts)):
+    context = Context(settings, RecordWriter(settings.records), Sites(settings.roots), Turns(settings))
+    for install in (_watch_exit, _watch_crash, *(module.install for module in MODULES)):
         context.record.safely(install)(context)
     if settings.instruments.list_sets:
-        from .sources.set_order import note_set_uses
+        from .sources.set_order import record_set_uses
 
-        context.before_exit.append(lambda: note_set_uses(context))
+        context.before_exit.append(lambda: record_set_uses(context))
     context.after_import("torch", lambda torch: _watch_torch(context, torch))
 
 

@@ -10,8 +10,9 @@ from .protocol.settings import Site
 PROBE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 OUR_CODE = (PROBE, os.path.join(os.path.dirname(os.path.dirname(PROBE)), "notebook", ""))
 STDLIB = os.path.dirname(os.__file__) + os.sep
-INSTALLED = "-packages/"
+INSTALLED = "-packages/"  # in the path of every installed module
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/log/")
 
 
 def frames_outside_probe() -> Iterator[FrameType]:
@@ -66,7 +67,9 @@ class Sites(dict[str, str | None]):
         """The user's line that called the function in which `here` lies."""
         frames = (frame for frame in frames_outside_probe() if self[frame.f_code.co_filename] is not None)
         inner = next(frames, None)
-        return None if inner is None or inner.f_code.co_name == "<module>" else self.innermost(next(frames, None))
+        if inner is None or inner.f_code.co_name == "<module>":
+            return None
+        return self.innermost(next(frames, None))
 
     def loaded_sources(self) -> dict[str, bytes]:
         """The user's modules that this process has imported."""
@@ -98,8 +101,9 @@ class Sites(dict[str, str | None]):
 
 
 def file_of(module: object) -> str:
-    # Not by attribute: a lazy module would load itself.
-    return str(object.__getattribute__(module, "__dict__").get("__file__")) if isinstance(module, ModuleType) else ""
+    if not isinstance(module, ModuleType):
+        return ""
+    return str(object.__getattribute__(module, "__dict__").get("__file__"))
 
 
 def _installed(path: str) -> bool:

@@ -7,7 +7,7 @@ import pytest
 
 from gpu_repro.probe.protocol.events import EVENTS
 from gpu_repro.probe.protocol.settings import Edit, Intervention, Site
-from gpu_repro.probe.record_writer import Record
+from gpu_repro.probe.record_writer import RecordWriter
 from gpu_repro.recording.process_record import read_processes
 
 SAMPLES = {
@@ -24,7 +24,7 @@ SAMPLES = {
 @pytest.mark.parametrize("kind", EVENTS.values(), ids=EVENTS)
 def test_every_event_survives_the_record(kind, tmp_path):
     event = kind(**{field.name: SAMPLES[field.type] for field in dataclasses.fields(kind)})
-    record = Record(str(tmp_path))
+    record = RecordWriter(str(tmp_path))
     record.steps = event.step - 1
     record.event(event)
     (process,) = read_processes(tmp_path)

@@ -166,7 +166,7 @@ def test_the_search_finds_each_way_to_spell_a_private_name():
 def test_no_other_module_of_the_probe_has_a_private_name_of_torch():
     found = {}
     for path in set(PROBE.rglob("*.py")) - {Path(torch_compat.__file__)}:
-        allowed = OF_NN_MODULE | NOT_OF_TORCH | (OF_TENSORFLOW if path.stem == "frameworks" else set())
+        allowed = OF_NN_MODULE | NOT_OF_TORCH | (OF_TENSORFLOW if path.stem == "other_frameworks" else set())
         if names := private_names_in(path.read_text()) - allowed:
             found[str(path.relative_to(PROBE))] = names
     assert found == {}

@@ -13,17 +13,17 @@ import torch
 
 from ..torch_compat import current_gpu, raw_stream
 from . import reference_hash
-from .buffers import DeviceBuffers
+from .device_buffers import DeviceBuffers
 from .gpu_hash import DeviceHasher, TensorTable, make_table, size_of
-from .tensors import PLAIN, is_dense, pieces
+from .tensors import PLAIN_TYPES, dense_pieces, is_dense
 
 MASK = (1 << 64) - 1
 FLAGS = reference_hash.NON_FINITE | reference_hash.HAS_NAN
 CACHED_TABLES = 64
 
 # The stream, the addresses, the sizes, and one type, since a cast from one half precision to the other keeps the rest.
-Key = tuple[int, tuple[int, ...], tuple[int, ...], torch.dtype]
-Later = Callable[[], bytes]  # eight bytes for each tensor; it waits if they have not arrived
+TableKey = tuple[int, tuple[int, ...], tuple[int, ...], torch.dtype]
+PendingHashes = Callable[[], bytes]  # eight bytes for each tensor; it waits if they have not arrived
 
 
 class Fingerprinter:
@@ -33,12 +33,12 @@ class Fingerprinter:
         self.gpu: int | None = None  # the card on which we last saw tensors
         self._tables: dict[object, TensorTable] = {}
 
-    def one(self, tensor: torch.Tensor) -> Later:
+    def one(self, tensor: torch.Tensor) -> PendingHashes:
         """Without the flags, and with no table to upload: for tensors that are gone by the next step."""
-        parts = [self._one_dense(piece) if piece.is_cuda else _on_host(piece, False) for piece in pieces(tensor)]
+        parts = [self._one_dense(piece) if piece.is_cuda else _on_cpu(piece, False) for piece in dense_pieces(tensor)]
         return parts[0] if len(parts) == 1 else lambda: _combined(b"".join(part() for part in parts))
 
-    def _one_dense(self, tensor: torch.Tensor) -> Later:
+    def _one_dense(self, tensor: torch.Tensor) -> PendingHashes:
         device = self.gpu = tensor.get_device()
         if device != current_gpu():
             with torch.cuda.device(device):
@@ -47,13 +47,13 @@ class Fingerprinter:
         self.hasher.one(tensor, device, buffer.numbers, slot)
         return functools.partial(buffer.read, slot, 1)
 
-    def many(self, tensors: list[torch.Tensor]) -> Later:
+    def many(self, tensors: list[torch.Tensor]) -> PendingHashes:
         """With the flags, in one launch for each card."""
         if table := self._table_for(tensors):
             return self._launch(tensors, table)
-        found = [pieces(tensor) for tensor in tensors]
+        found = [dense_pieces(tensor) for tensor in tensors]
         by_gpu: defaultdict[int, list[torch.Tensor]] = defaultdict(list)
-        places: list[list[Later | tuple[int, int]]] = []
+        places: list[list[PendingHashes | tuple[int, int]]] = []
         for parts in found:
             places.append([])
             for piece in parts:
@@ -61,7 +61,7 @@ class Fingerprinter:
                     by_gpu[piece.get_device()].append(piece)
                     places[-1].append((piece.get_device(), 8 * (len(by_gpu[piece.get_device()]) - 1)))
                 else:
-                    places[-1].append(_on_host(piece, True))
+                    places[-1].append(_on_cpu(piece, True))
         launched = {}
         for gpu, dense in by_gpu.items():
             key = _key(dense)
@@ -97,20 +97,20 @@ class Fingerprinter:
         if table := self._tables.get(key):
             return table
         simple = (
-            PLAIN.issuperset(map(type, tensors))
+            PLAIN_TYPES.issuperset(map(type, tensors))
             and not functools.reduce(operator.or_, key[1]) & 3
             and len(set(map(torch.Tensor.get_device, tensors))) == 1
             and (all(map(torch.Tensor.is_contiguous, tensors)) or all(map(is_dense, tensors)))
         )
         return self._new_table(tensors, key) if simple else None
 
-    def _new_table(self, tensors: list[torch.Tensor], key: Key) -> TensorTable:
+    def _new_table(self, tensors: list[torch.Tensor], key: TableKey) -> TensorTable:
         if len(self._tables) >= CACHED_TABLES:
             self._tables.clear()
         table = self._tables[key] = make_table(tensors, key[1], key[2])
         return table
 
-    def _launch(self, tensors: list[torch.Tensor], table: TensorTable) -> Later:
+    def _launch(self, tensors: list[torch.Tensor], table: TensorTable) -> PendingHashes:
         self.gpu = table.device
         if table.device != current_gpu():
             with torch.cuda.device(table.device):
@@ -120,18 +120,18 @@ class Fingerprinter:
         return functools.partial(buffer.read, slot, table.rows)
 
 
-def _key(tensors: list[torch.Tensor]) -> Key:
+def _key(tensors: list[torch.Tensor]) -> TableKey:
     stream = raw_stream(tensors[0].get_device())
     return stream, tuple(map(torch.Tensor.data_ptr, tensors)), tuple(map(size_of, tensors)), tensors[0].dtype
 
 
-def host_fingerprint(tensor: torch.Tensor) -> int:
+def cpu_fingerprint(tensor: torch.Tensor) -> int:
     memory = (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
     return int.from_bytes(hashlib.sha1(memory, usedforsecurity=False).digest()[:8], "little") & ~FLAGS
 
 
-def _on_host(tensor: torch.Tensor, flags: bool) -> Later:
-    data = struct.pack("Q", host_fingerprint(tensor) | (int(reference_hash.flags_of(tensor.detach())) if flags else 0))
+def _on_cpu(tensor: torch.Tensor, flags: bool) -> PendingHashes:
+    data = struct.pack("Q", cpu_fingerprint(tensor) | (int(reference_hash.flags_of(tensor.detach())) if flags else 0))
     return lambda: data
 
 

@@ -70,13 +70,13 @@ class DeviceHasher:
     def kernels(self, device: int) -> Kernels | None:
         if device not in self._kernels:
             try:
-                with _variable("TRITON_CACHE_DIR", self._kernel_cache):  # compile once for all runs
-                    self._compile_and_try(device)
+                with _environment_variable("TRITON_CACHE_DIR", self._kernel_cache):  # compile once for all runs
+                    self._compile_and_verify(device)
             except Exception:  # no Triton, no C compiler, or a card that it does not support
                 self._kernels[device], self.method = None, "torch"
         return self._kernels[device]
 
-    def _compile_and_try(self, device: int) -> None:
+    def _compile_and_verify(self, device: int) -> None:
         from . import triton_kernels
 
         sample = torch.arange(40_001, device=device).to(torch.bfloat16)
@@ -112,7 +112,7 @@ def _other_columns(sizes: tuple[int, ...], dtypes: tuple[torch.dtype, ...]) -> t
 
 
 @contextlib.contextmanager
-def _variable(name: str, value: str) -> Iterator[None]:
+def _environment_variable(name: str, value: str) -> Iterator[None]:
     before = os.environ.get(name)
     os.environ[name] = value
     try:

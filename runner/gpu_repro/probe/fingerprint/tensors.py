@@ -8,9 +8,9 @@ import torch
 
 from .. import torch_compat
 
-PLAIN = {torch.Tensor, torch.nn.Parameter}
+PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
 SCALARS = (str, bytes, int, float, type(None))
-USUAL = {torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.int32, torch.bool}
+COMMON_DTYPES = {torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.int32, torch.bool}
 LOWEST_ADDRESS = 1 << 40  # below it may lie an offset into memory that has been freed
 MAX_DEPTH = 8
 
@@ -32,7 +32,7 @@ def tensors_in(value: Any, depth: int = 0) -> list[torch.Tensor]:
         return []
     found = []
     for item in items:
-        if type(item) in PLAIN:
+        if type(item) in PLAIN_TYPES:
             found.append(item)
         elif not isinstance(item, SCALARS):
             found += tensors_in(item, depth + 1)
@@ -53,24 +53,29 @@ def has_memory(tensor: torch.Tensor) -> bool:
     return bool(tensor.numel() and tensor.untyped_storage().nbytes() and tensor.data_ptr())
 
 
-def pieces(tensor: torch.Tensor) -> list[torch.Tensor]:
+def dense_pieces(tensor: torch.Tensor) -> list[torch.Tensor]:
     """Dense tensors that hold all of this one's values; none if it has no values."""
-    if type(tensor) in PLAIN and tensor.is_cuda and tensor.dtype in USUAL and tensor.layout is torch.strided:
+    if (
+        type(tensor) in PLAIN_TYPES
+        and tensor.is_cuda
+        and tensor.dtype in COMMON_DTYPES
+        and tensor.layout is torch.strided
+    ):
         address = tensor.data_ptr()  # the usual case first, in as few calls as can be
         if address >= LOWEST_ADDRESS and not address & 3 and not tensor.is_nested and is_dense(tensor):
             return [tensor] if tensor.numel() else []
-    if type(tensor) not in PLAIN:
+    if type(tensor) not in PLAIN_TYPES:
         if torch.nn.parameter.is_lazy(tensor) or type(tensor).__name__ == torch_compat.ASYNC_COLLECTIVE_CLASS:
             return []
         if hasattr(tensor, "__tensor_flatten__"):
             inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
-            return [piece for part in tensors_in(inner) for piece in pieces(part)]
+            return [piece for part in tensors_in(inner) for piece in dense_pieces(part)]
         if torch_compat.dispatch_keys_of(tensor).has(torch_compat.DispatchKey.Python):
             return []
     if tensor.is_meta or torch_compat.is_func_wrapper(tensor) or torch_compat.is_zero_tensor(tensor):
         return []
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
-        return [piece for part in _parts(tensor.detach()) for piece in pieces(part)]
+        return [piece for part in _parts(tensor.detach()) for piece in dense_pieces(part)]
     if not has_memory(tensor):
         return []
     if not (tensor.is_cuda or tensor.is_cpu):

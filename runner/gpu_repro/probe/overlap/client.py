@@ -14,7 +14,7 @@ from ..protocol.settings import ProbeSettings
 from ..protocol.turn_taking import SerialReason
 from .stagger import LAST, Stagger
 
-MEMORY_SHARE = 0.6  # if all runs' caches together would take more of the card, each is emptied between turns
+MEMORY_SHARE = 0.6  # if all runs' caches together would take more of the GPU, each is emptied between turns
 
 
 class Turns:
@@ -36,10 +36,10 @@ class Turns:
         except FileExistsError:
             return
         self._order = os.open(os.path.join(folder, turn_taking.ORDER), os.O_RDONLY)
-        self._trail = Stagger(os.path.join(folder, turn_taking.TRAIL), self._settings.leader, self._stay_behind)
+        self._stagger = Stagger(os.path.join(folder, turn_taking.TRAIL), self._settings.leader, self._stay_behind)
         self._pid = os.getpid()
-        self._say(turn_taking.FREE)
-        self._trail.reach("start")
+        self._publish(turn_taking.FREE)
+        self._stagger.reach("start")
         sys.meta_path.insert(0, self)
 
     @property
@@ -53,14 +53,14 @@ class Turns:
     def reach(self, point: str) -> None:
         """The more points there are, the more closely a follower can follow."""
         if self._free and self.active and threading.current_thread() is threading.main_thread():
-            self._trail.reach(point)
+            self._stagger.reach(point)
 
     def warm_up(self) -> None:
-        """Before the first use of the model. Another check may be timing steps on this card."""
+        """Before the first use of the model. Another check may be timing steps on this GPU."""
         if self.active and self._free and not self._request:
-            self._trail.reach("warm-up")
+            self._stagger.reach("warm-up")
             self._ask(turn_taking.READY)
-            self._say(turn_taking.FREE)
+            self._publish(turn_taking.FREE)
 
     def claim(self) -> None:
         """Go on only in turns. Kernels that are chosen by timing need that from the start."""
@@ -73,7 +73,7 @@ class Turns:
             return True
         self._ticks += 1
         if self._free and steps + 1 < self._settings.warmup:
-            self._trail.reach(f"step {self._ticks}")
+            self._stagger.reach(f"step {self._ticks}")
         elif self._free or self._ticks >= self._until:
             self._park()
         self._settling -= 1
@@ -82,7 +82,7 @@ class Turns:
     def leave(self) -> None:
         """The runs end together, since tearing one down would disturb the timing of the next."""
         if self.active:
-            self._rest()
+            self._go_idle()
             self._pid = None
             self._ask(turn_taking.LEAVING)
 
@@ -98,12 +98,12 @@ class Turns:
             self._wait_until(lambda: False)
 
     def _park(self) -> None:
-        self._rest()
+        self._go_idle()
         self._until = self._ask(turn_taking.PARKED)
-        self._settling = 1 + self.prefetch  # the card was idle, and the loader's workers have got ahead
-        self._say(turn_taking.TURN)
+        self._settling = 1 + self.prefetch  # the GPU was idle, and the loader's workers have got ahead
+        self._publish(turn_taking.TURN)
 
-    def _rest(self) -> None:
+    def _go_idle(self) -> None:
         if is_imported("torch"):
             from .. import torch_compat
 
@@ -111,28 +111,28 @@ class Turns:
                 self.alone(SerialReason.MEMORY)
         if self._free:
             self._free = False
-            self._trail.reach(LAST)
+            self._stagger.reach(LAST)
 
     def _make_room(self, cuda: Any) -> bool:
         """Returns whether memory has been enough. Short of it, cuDNN silently takes other kernels."""
-        for card in range(cuda.device_count()):
-            stats = cuda.memory_stats(card)
+        for gpu in range(cuda.device_count()):
+            stats = cuda.memory_stats(gpu)
             if stats.get("num_ooms") or stats.get("num_alloc_retries"):
                 return False
             reserved = stats.get("reserved_bytes.all.current", 0)
             if reserved and not cuda.is_current_stream_capturing():
                 try:
-                    cuda.synchronize(card)
+                    cuda.synchronize(gpu)
                 except RuntimeError:  # the script's own CUDA error, which it will meet itself
                     continue
-                if reserved * self._settings.group_size > MEMORY_SHARE * cuda.get_device_properties(card).total_memory:
+                if reserved * self._settings.group_size > MEMORY_SHARE * cuda.get_device_properties(gpu).total_memory:
                     cuda.empty_cache()
         return True
 
     def _ask(self, doing: str) -> int:
         """Waits for the host's answer: the tick up to which we may go."""
         self._request += 1
-        self._say(doing)
+        self._publish(doing)
         answer: list[str] = []
 
         def answered() -> bool:
@@ -145,9 +145,9 @@ class Turns:
         return int(answer[1])
 
     def _stay_behind(self, is_clear: Callable[[], bool]) -> None:
-        self._say(turn_taking.BEHIND)
+        self._publish(turn_taking.BEHIND)
         self._wait_until(is_clear)
-        self._say(turn_taking.FREE)
+        self._publish(turn_taking.FREE)
 
     def _wait_until(self, condition: Callable[[], bool], poll: float = turn_taking.SLOW_POLL_SECONDS) -> None:
         while not condition():
@@ -159,5 +159,5 @@ class Turns:
                 self._pid = None
                 os._exit(turn_taking.CUT_OFF)
 
-    def _say(self, doing: str) -> None:
+    def _publish(self, doing: str) -> None:
         turn_taking.put(self._state, *turn_taking.State(doing, os.getpid(), self._request, self._ticks, self.prefetch))

@@ -26,7 +26,7 @@ def install(context: Context) -> None:
         turns.claim()
         return original(*args, **kwargs)
 
-    for framework in ("jax", "tensorflow"):  # they take most of the card as they start
+    for framework in ("jax", "tensorflow"):  # they take most of the GPU as they start
         context.after_import(framework, lambda _: turns.alone(SerialReason.FRAMEWORK))
     context.patch("torch.distributed.distributed_c10d", "rendezvous", alone(SerialReason.PROCESSES))
     context.patch("torch.cuda", "mem_get_info", alone(SerialReason.MEMORY))  # it may size its batches by the answer

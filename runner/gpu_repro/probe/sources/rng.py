@@ -13,103 +13,109 @@ from ..patching import Function, around
 from ..protocol.events import OsEntropyRead, SeedCall, UnseededPrivateRng
 from ..protocol.settings import AFTER_FORK, FIXED_SEED, MAX_SEED, Seeding, Source
 from ..user_code import calling_modules
-from .rng_first_use import FirstUse
+from .unseeded_draws import UnseededDrawTracer
 
 # Their seeds follow from another generator's, name temporary files, or serve torch's compiler.
-PLUMBING = ("torch.", "tempfile", "multiprocessing.", "sympy.")
-ENTROPY_PATH = ("random", "secrets", "uuid")
+IGNORED_CALLERS = ("torch.", "tempfile", "multiprocessing.", "sympy.")
+ENTROPY_MODULES = ("random", "secrets", "uuid")  # between a caller and `os.urandom`
+PROBE_PACKAGE = str(__package__).rpartition(".")[0]
 
 
 def install(context: Context) -> None:
-    _Entropy(context).install()
+    _SeedingHooks(context).install()
 
 
-class _Entropy:
+class _SeedingHooks:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._settings = context.settings
+        self._diagnosing = self._settings.instruments.trace_rng or bool(self._settings.intervention.controls)
         self._inside = threading.local()  # one seeding call makes others
-        self._first_use = FirstUse(context)
-        self._pass_through: tuple[str, ...] = ENTROPY_PATH  # modules that only pass a seeding call on
+        self._draws = UnseededDrawTracer(context)
+        self._pass_through: tuple[str, ...] = ENTROPY_MODULES  # modules that only pass a seeding call on
         self._streams: dict[object, random.Random] = {}
 
     def install(self) -> None:
-        self._start("random", random.seed)
-        self._wrap(random, "seed", "random", "a")
-        self._wrap(random.Random, "seed", "random.Random", "a", private=True, at=1)
+        self._prepare_global("random", random.seed)
+        self._patch_seeding(random, "seed", "random", "a")
+        self._patch_seeding(random.Random, "seed", "random.Random", "a", private=True, at=1)
         if self._context.is_controlled(Source.GLOBAL_RNG, AFTER_FORK):
-            os.register_at_fork(after_in_child=lambda: self._quietly(random.seed, FIXED_SEED))
-        if self._settings.instruments.trace_rng or self._settings.intervention.controls:
+            os.register_at_fork(after_in_child=lambda: self._unrecorded(random.seed, FIXED_SEED))
+        if self._diagnosing:
             around(random, "_urandom", self._urandom)
             around(os, "urandom", self._urandom)
         self._context.after_import("numpy.random", self._watch_numpy)
         self._context.after_import("torch", self._watch_torch)
 
-    def _start(self, generator: str, seed: Function) -> None:
+    def _prepare_global(self, generator: str, seed: Function) -> None:
         if self._settings.seeding != Seeding.SCRIPT:
-            self._quietly(seed, self._settings.seed)
+            self._unrecorded(seed, self._settings.seed)
         elif self._context.is_controlled(Source.GLOBAL_RNG, generator):
-            self._quietly(seed, FIXED_SEED)
+            self._unrecorded(seed, FIXED_SEED)
         elif self._settings.instruments.trace_rng:
-            self._first_use.watch(generator)
+            self._draws.watch(generator)
 
     def _watch_numpy(self, numpy_random: ModuleType) -> None:
-        self._start("numpy", numpy_random.seed)
-        self._wrap(numpy_random, "seed", "numpy", "seed")
-        self._wrap(numpy_random, "default_rng", "numpy.random.default_rng", "seed", private=True)
+        self._prepare_global("numpy", numpy_random.seed)
+        self._patch_seeding(numpy_random, "seed", "numpy", "seed")
+        self._patch_seeding(numpy_random, "default_rng", "numpy.random.default_rng", "seed", private=True)
         # Every NumPy generator that gets no seed asks this function for one.
         if hasattr(numpy_random.bit_generator, "randbits"):
             around(numpy_random.bit_generator, "randbits", self._numpy_entropy)
-        if self._settings.instruments.trace_rng or self._settings.intervention.controls:
-            state = _Opened(numpy_random.MT19937)
-            self._wrap(state, "_legacy_seeding", "numpy.random.RandomState", "seed", private=True, at=1)
+        if self._diagnosing:
+            state = _PatchableClass(numpy_random.MT19937)
+            self._patch_seeding(state, "_legacy_seeding", "numpy.random.RandomState", "seed", private=True, at=1)
 
     def _watch_torch(self, torch: Any) -> None:
         from .. import torch_compat
 
         self._pass_through += torch_compat.DYNAMO_WRAPPER_MODULES
-        self._start("torch", torch.manual_seed)
-        torch.manual_seed = self._wrap(torch.random, "manual_seed", "torch", "seed")
+        self._prepare_global("torch", torch.manual_seed)
+        torch.manual_seed = self._patch_seeding(torch.random, "manual_seed", "torch", "seed")
         torch.seed = around(torch.random, "seed", self._torch_reseed)
         for name in ("manual_seed", "manual_seed_all"):
-            self._wrap(torch.cuda, name, "cuda", "seed")
-        if self._settings.instruments.trace_rng or self._settings.intervention.controls:
-            generator = _Opened(torch.Generator)
-            self._wrap(generator, "manual_seed", "torch.Generator", "seed", private=True, at=1)
+            self._patch_seeding(torch.cuda, name, "cuda", "seed")
+        if self._diagnosing:
+            generator = _PatchableClass(torch.Generator)
+            self._patch_seeding(generator, "manual_seed", "torch.Generator", "seed", private=True, at=1)
             around(generator, "seed", self._torch_entropy)
 
-    def _quietly(self, function: Function, *args: Any, **kwargs: Any) -> Any:
-        before, self._inside.active = self._nested(), True
+    def _unrecorded(self, function: Function, *args: Any, **kwargs: Any) -> Any:
+        before = self._is_nested()
+        self._inside.active = True
         try:
             return function(*args, **kwargs)
         finally:
             self._inside.active = before
 
-    def _nested(self) -> bool:
+    def _is_nested(self) -> bool:
         return getattr(self._inside, "active", False)
 
-    def _wrap(self, owner: Any, name: str, generator: str, keyword: str, private: bool = False, at: int = 0) -> Any:
+    def _patch_seeding(
+        self, owner: Any, name: str, generator: str, keyword: str, private: bool = False, at: int = 0
+    ) -> Any:
         """`at` and `keyword` say where the seed is among the arguments."""
 
         def seed(original: Function, *args: Any, **kwargs: Any) -> Any:
-            if self._nested():
+            if self._is_nested():
                 return original(*args, **kwargs)
-            self._first_use.check()
+            self._draws.check()
             value = args[at] if len(args) > at else kwargs.pop(keyword, None)
-            value = self._choose(generator, value, private)
+            value = self._choose_seed(generator, value, private)
             try:
-                return self._quietly(original, *args[:at], value, *args[at + 1 :], **kwargs)
+                return self._unrecorded(original, *args[:at], value, *args[at + 1 :], **kwargs)
             finally:
-                self._first_use.seeded(generator, args[0] if at else None)
-                for callback in self._context.after_seeding if generator == "torch" else ():
-                    callback()
+                self._draws.seeded(generator, args[0] if at else None)
+                if generator == "torch":
+                    for callback in self._context.after_seeding:
+                        callback()
 
         return around(owner, name, seed)
 
-    def _choose(self, generator: str, value: object, private: bool) -> object:
+    def _choose_seed(self, generator: str, value: object, private: bool) -> object:
         """Note a seeding call, and return the seed that it is to use."""
         caller = next((name for name in calling_modules() if name not in self._pass_through), "")
-        if caller.startswith(PLUMBING):
+        if caller.startswith(IGNORED_CALLERS):
             return value
         site = self._context.sites.here()
         called_from = self._context.sites.caller()
@@ -118,7 +124,7 @@ class _Entropy:
             self._context.record.event(UnseededPrivateRng(generator, called_from, site=site))
         else:
             source = Source.SEED_CALL
-            self._context.record.event(SeedCall(generator, _show(value), called_from, site=site))
+            self._context.record.event(SeedCall(generator, _seed_text(value), called_from, site=site))
         if self._context.is_controlled(source, site):
             return FIXED_SEED
         if self._settings.seeding == Seeding.OVERRIDE and hasattr(value, "__index__") and not private:
@@ -126,41 +132,39 @@ class _Entropy:
         return value
 
     def _numpy_entropy(self, original: Function, bits: int) -> object:
-        if not self._nested() and self._choose("numpy.random", None, private=True) is not None:
+        if not self._is_nested() and self._choose_seed("numpy.random", None, private=True) is not None:
             return FIXED_SEED
-        return self._quietly(original, bits)
+        return self._unrecorded(original, bits)
 
     def _torch_reseed(self, original: Function) -> Any:
-        self._first_use.check()
-        self._first_use.seeded("torch")
-        if self._choose("torch", None, private=False) is not None:
-            return self._quietly(sys.modules["torch"].manual_seed, FIXED_SEED).initial_seed()
-        return self._quietly(original)
+        self._draws.check()
+        self._draws.seeded("torch")
+        if self._choose_seed("torch", None, private=False) is not None:
+            return self._unrecorded(sys.modules["torch"].manual_seed, FIXED_SEED).initial_seed()
+        return self._unrecorded(original)
 
     def _torch_entropy(self, original: Function, generator: Any) -> Any:
-        if not self._nested() and self._choose("torch.Generator", None, private=True) is not None:
-            return self._quietly(generator.manual_seed, FIXED_SEED).initial_seed()
+        if not self._is_nested() and self._choose_seed("torch.Generator", None, private=True) is not None:
+            return self._unrecorded(generator.manual_seed, FIXED_SEED).initial_seed()
         return original(generator)
 
     def _urandom(self, original: Function, size: int) -> Any:
         """`os.urandom`, `SystemRandom`, `secrets` and `uuid4`, where the user's own code calls them."""
         frame: Any = sys._getframe()
-        while frame and frame.f_globals.get("__name__", "").startswith(
-            (*ENTROPY_PATH, str(__package__).rpartition(".")[0])
-        ):
+        while frame and frame.f_globals.get("__name__", "").startswith((*ENTROPY_MODULES, PROBE_PACKAGE)):
             frame = frame.f_back
-        if self._nested() or frame is None or self._context.sites[frame.f_code.co_filename] is None:
+        if self._is_nested() or frame is None or self._context.sites[frame.f_code.co_filename] is None:
             return original(size)
         site = self._context.sites.innermost(frame)
         self._context.record.event(OsEntropyRead(site=site))
         if not self._context.is_controlled(Source.OS_ENTROPY, site):
             return original(size)
         if site not in self._streams:
-            self._streams[site] = self._quietly(random.Random, FIXED_SEED)
+            self._streams[site] = self._unrecorded(random.Random, FIXED_SEED)
         return self._streams[site].randbytes(size)
 
 
-def _show(value: object) -> str:
+def _seed_text(value: object) -> str:
     """A seed as text that is equal between runs exactly when the seed is."""
     if hasattr(value, "tolist"):
         value = value.tolist()
@@ -169,7 +173,7 @@ def _show(value: object) -> str:
     return repr(value)[:200] if simple else type(value).__name__
 
 
-class _Opened:
+class _PatchableClass:
     """Lets a method of a class written in C be replaced. Only diagnostic runs do this."""
 
     def __init__(self, cls: type) -> None:

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 
 from ..context import Context
@@ -10,16 +11,16 @@ from ..protocol.settings import Site
 
 SET_METHODS = {"union", "intersection", "difference", "symmetric_difference"}
 SET_OPERATORS = (ast.BitOr, ast.BitAnd, ast.BitXor, ast.Sub)
-TAKE_ORDER = {"list", "tuple", "enumerate", "zip", "iter", "map", "filter", "fromkeys", "join", "extend", "array"}
+ORDER_DEPENDENT = {"list", "tuple", "enumerate", "zip", "iter", "map", "filter", "fromkeys", "join", "extend", "array"}
 
 
-def note_set_uses(context: Context) -> None:
+def record_set_uses(context: Context) -> None:
     for name, source in sorted(context.sites.loaded_sources().items()):
         lines = source.splitlines(keepends=True)
         starts = list(itertools.accumulate(map(len, lines), initial=0))
-        starts[0] = 3 if source.startswith(b"\xef\xbb\xbf") else 0
+        starts[0] = len(BOM_UTF8) if source.startswith(BOM_UTF8) else 0
         tree = ast.parse(source)
-        for node in _ordered_sets(tree):
+        for node in _iterated_sets(tree):
             begin = starts[node.lineno - 1] + node.col_offset
             end = starts[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0)
             before = source[starts[node.lineno - 1] : begin].lstrip()
@@ -31,30 +32,30 @@ def note_set_uses(context: Context) -> None:
                 context.record.event(HashCall(site=Site(name, call.lineno)))
 
 
-def _called(node: ast.AST | None) -> str:
+def _called_name(node: ast.AST | None) -> str:
     function = node.func if isinstance(node, ast.Call) else None
     return getattr(function, "id", "") or getattr(function, "attr", "")
 
 
-def _ordered_sets(tree: ast.AST) -> Iterator[ast.expr]:
+def _iterated_sets(tree: ast.AST) -> Iterator[ast.expr]:
     names: set[str] = set()
 
     def is_set(node: ast.AST | None) -> bool:
         if isinstance(node, ast.BinOp) and isinstance(node.op, SET_OPERATORS):
-            return any(is_set(side) or _called(side) == "keys" for side in (node.left, node.right))
+            return any(is_set(side) or _called_name(side) == "keys" for side in (node.left, node.right))
         if isinstance(node, ast.Name | ast.Attribute):
             return ast.unparse(node) in names
-        return isinstance(node, ast.Set | ast.SetComp) or _called(node) in {"set", "frozenset", *SET_METHODS}
+        return isinstance(node, ast.Set | ast.SetComp) or _called_name(node) in {"set", "frozenset", *SET_METHODS}
 
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign | ast.AnnAssign) and is_set(node.value):
             names.update(map(ast.unparse, node.targets if isinstance(node, ast.Assign) else [node.target]))
     for node in ast.walk(tree):
-        taken: list[ast.expr] = []
+        iterated: list[ast.expr] = []
         if isinstance(node, ast.For | ast.comprehension):
-            taken = [node.iter]
+            iterated = [node.iter]
         elif isinstance(node, ast.Starred):
-            taken = [node.value]
-        elif isinstance(node, ast.Call) and _called(node) in TAKE_ORDER:
-            taken = node.args
-        yield from filter(is_set, taken)
+            iterated = [node.value]
+        elif isinstance(node, ast.Call) and _called_name(node) in ORDER_DEPENDENT:
+            iterated = node.args
+        yield from filter(is_set, iterated)

@@ -26,10 +26,10 @@ SETTER_MODULES = ("torch.backends", "torch.utils.deterministic")
 
 def install(context: Context) -> None:
     _watch_variables(context)
-    context.after_import("torch", lambda torch: _hold_flags(context, torch))
+    context.after_import("torch", lambda torch: _enforce_flags(context, torch))
 
 
-def _hold_inductor(config: Any) -> None:
+def _make_inductor_deterministic(config: Any) -> None:
     """As `use_deterministic_algorithms` does, but without importing the compiler for it."""
     if hasattr(config, "deterministic"):
         config.deterministic = True
@@ -40,50 +40,50 @@ def _caller() -> str:
     return next((m for m in calling_modules() if m != "torch" and not m.startswith(SETTER_MODULES)), "")
 
 
-def _hold_flags(context: Context, torch: Any) -> None:
+def _enforce_flags(context: Context, torch: Any) -> None:
     from .. import torch_compat
 
-    held = context.settings.intervention.flags
+    enforced = context.settings.intervention.flags
 
-    def decide(flag: str, wanted: object) -> bool:
+    def overrides(flag: str, wanted: object) -> bool:
         """Note what the script asks for. Returns whether we hold the flag against it."""
         caller = _caller()
         if caller.startswith("torch."):
             return False
-        overridden = flag in held and wanted != held[flag]
+        overridden = flag in enforced and wanted != enforced[flag]
         if caller != "contextlib":  # `cudnn.flags()` resets flags that its user never named
             context.record.event(SwitchSet(flag, str(wanted), overridden, site=context.sites.here()))
         return overridden
 
     def set_strict(original: Function, mode: bool, *, warn_only: bool = False) -> None:
-        if not decide(STRICT, "warn_only" if mode and warn_only else mode):
+        if not overrides(STRICT, "warn_only" if mode and warn_only else mode):
             original(mode, warn_only=warn_only)
         elif config := sys.modules.get(torch_compat.INDUCTOR_CONFIG):
-            _hold_inductor(config)
+            _make_inductor_deterministic(config)
 
     def setter(flag: str) -> Function:
         def set_flag(original: Function, value: bool) -> None:
-            original(held[flag] if decide(flag, value) else value)
+            original(enforced[flag] if overrides(flag, value) else value)
 
         return set_flag
 
     def set_tf32() -> None:
-        torch_compat.set_cublas_tf32(held[TF32])
-        torch_compat.set_cudnn_tf32(held[TF32])
+        torch_compat.set_cublas_tf32(enforced[TF32])
+        torch_compat.set_cudnn_tf32(enforced[TF32])
 
-    if STRICT in held:
-        torch_compat.set_strict(held[STRICT])
-    if held.get(STRICT):
-        context.after_import(torch_compat.INDUCTOR_CONFIG, _hold_inductor)
+    if STRICT in enforced:
+        torch_compat.set_strict(enforced[STRICT])
+    if enforced.get(STRICT):
+        context.after_import(torch_compat.INDUCTOR_CONFIG, _make_inductor_deterministic)
         if needs_cublas_variable(str(torch.__version__)):
             os.environ.setdefault(CUBLAS, CUBLAS_VALUES[0])  # in time: it is read at the first cuBLAS call
-    if BENCHMARK in held:
-        torch_compat.set_cudnn_benchmark(held[BENCHMARK])
-    if CUDNN_DETERMINISTIC in held:
-        torch_compat.set_cudnn_deterministic(held[CUDNN_DETERMINISTIC])
-    if FILL in held:  # only set, not enforced: a script that turns the fill off changes no correct result
-        torch_compat.set_fill(held[FILL])
-    if TF32 in held:  # only set to measure its cost, so it is enough that it is in force after the warm-up
+    if BENCHMARK in enforced:
+        torch_compat.set_cudnn_benchmark(enforced[BENCHMARK])
+    if CUDNN_DETERMINISTIC in enforced:
+        torch_compat.set_cudnn_deterministic(enforced[CUDNN_DETERMINISTIC])
+    if FILL in enforced:  # only set, not enforced: a script that turns the fill off changes no correct result
+        torch_compat.set_fill(enforced[FILL])
+    if TF32 in enforced:  # only set to measure its cost, so it is enough that it is in force after the warm-up
         context.after_step.append(set_tf32)
     torch_compat.patch_strict_setter(set_strict)
     torch_compat.patch_cudnn_setter("benchmark", setter(BENCHMARK))
@@ -91,16 +91,17 @@ def _hold_flags(context: Context, torch: Any) -> None:
 
 
 def _watch_variables(context: Context) -> None:
-    held, at_start = context.settings.intervention.variables, dict(os.environ)
+    enforced, at_start = context.settings.intervention.variables, dict(os.environ)
 
     def set_variable(original: Function, environ: object, name: str, value: str) -> None:
         # Some libraries empty the environment for a moment, and then put it back.
         if environ is os.environ and isinstance(value, str) and value not in (os.environ.get(name), at_start.get(name)):
+            equivalent = name == CUBLAS and value in CUBLAS_VALUES
             if name == HASH_SEED or (name == CUBLAS and _cuda_started()):
                 context.record.event(VariableSetLate(name, value, site=context.sites.here()))
-            elif name in held and not (name == CUBLAS and value in CUBLAS_VALUES) and not _from_torch():
+            elif name in enforced and not equivalent and not _from_torch():
                 context.record.event(SwitchSet(name, value, held=True, variable=True, site=context.sites.here()))
-                value = held[name]
+                value = enforced[name]
         original(environ, name, value)
 
     around(type(os.environ), "__setitem__", set_variable)

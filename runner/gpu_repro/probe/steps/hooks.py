@@ -30,7 +30,7 @@ def install(context: Context) -> Observer:
     _watch_graphs(observer)
     _watch_saving(context, observer)
     _keep_scriptable()
-    context.after_seeding.append(lambda: observer.observe(observer.reseeded))
+    context.after_seeding.append(lambda: observer.observe(observer.after_seeding))
     context.before_exit.append(observer.at_exit)
     return observer
 
@@ -74,7 +74,7 @@ def _watch_calls(observer: Observer) -> None:
             output = original(self, *args, **kwargs)
         finally:
             observer.depth -= 1
-        if not training or observer.unit != OPTIMIZER or observer.feeds.alert:
+        if not training or observer.unit != OPTIMIZER or observer.model_inputs.is_tracking:
             observer.observe(observer.after_forward, self, output, training)
         return output
 
@@ -91,7 +91,7 @@ def _watch_loaders(observer: Observer) -> None:
             batch = original(iterator)
         finally:
             observer.depth -= 1
-        observer.observe(observer.loaded, batch, iterator, time.perf_counter() - began)
+        observer.observe(observer.after_load, batch, iterator, time.perf_counter() - began)
         return batch
 
     around(torch_compat.LoaderIterator, "__next__", next_batch)
@@ -127,7 +127,7 @@ def _watch_backward(observer: Observer) -> None:
 
     def scale(original: Function, scaler: object, outputs: object) -> Any:
         if not is_dynamo_compiling():
-            observer.observe(observer.scaled, outputs)
+            observer.observe(observer.before_scaling, outputs)
         return original(scaler, outputs)
 
     around(torch.autograd, "backward", backward)
@@ -167,12 +167,16 @@ def _watch_optimizers(observer: Observer) -> None:
 def _watch_saving(context: Context, observer: Observer) -> None:
     def save(original: Function, *args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling() and get_ident() == observer.thread:
-            observer.observe(observer.saved, args[0] if args else kwargs.get("obj"))
+            observer.observe(observer.before_save, args[0] if args else kwargs.get("obj"))
             for callback in context.on_saving:
                 callback(args[1] if len(args) > 1 else kwargs.get("f"))
         return original(*args, **kwargs)
 
-    context.on_saving.append(lambda _: observer.aside() if get_ident() == observer.thread else None)
+    def interrupt_timing(path: object) -> None:
+        if get_ident() == observer.thread:
+            observer.interrupt_timing()
+
+    context.on_saving.append(interrupt_timing)
     torch.save = around(torch.serialization, "save", save)
 
 

@@ -21,8 +21,8 @@ from ..protocol.events import UnseenBackward
 from ..protocol.record import Flags, ProcessEnd, ProcessState, Reseeded, Tensors, Versions, WorkloadSummary
 from ..protocol.settings import StepUnit
 from . import process_info, step_limit
-from .inputs import ModelInputs, sample
-from .journal import Journal
+from .model_inputs import ModelInputs, sample
+from .record_queue import RecordQueue
 from .timer import Elapsed, StepTimer
 from .weights import Named, Weights, state_of
 from .workload import Workload, graph_of
@@ -38,7 +38,7 @@ class Observer:
         self._context = context
         self._record = context.record
         self.fingerprinter = Fingerprinter(os.path.join(context.settings.cache or context.settings.scratch, "kernels"))
-        self.weights = Weights(on_death=self._on_death)
+        self.weights = Weights(on_deleted=self._on_deleted)
         self.has_optimizer = False
         self._inherited: list[object] = []
         self._begin()
@@ -52,8 +52,8 @@ class Observer:
         self.in_backward = False
         self.in_update = False
         self.captured: list[Observation] | None = None  # during CUDA-graph capture
-        self._journal = Journal(self._context, self.fingerprinter)
-        self._clock = StepTimer(self.fingerprinter)
+        self._queue = RecordQueue(self._context, self.fingerprinter)
+        self._timer = StepTimer(self.fingerprinter)
         self.busy = self._ended = self._stopped = False
         self.unit: StepUnit | None = None
         self._limit: int | None = None
@@ -66,13 +66,13 @@ class Observer:
         self._last_model: Callable[[], object] = lambda: None
         self._new_model = False
         self._flushed = 0.0
-        self.feeds = ModelInputs()
+        self.model_inputs = ModelInputs()
         self._workload = Workload()
 
     def observe(self, method: Callable[..., None], *args: Any) -> None:
         """The one way in. Whatever goes wrong in `method` stays out of the script."""
         if self._stopped and method in (self.before_backward, self.after_update, self._step_call):
-            step_limit.leave_now()
+            step_limit.exit_now()
         if self.busy or self._ended or self._record.broken:
             return
         if tracing():
@@ -85,7 +85,7 @@ class Observer:
         self.busy, began = True, time.perf_counter()
         try:
             without_tracing(method, *args)
-            self._clock.own_seconds += time.perf_counter() - max(began, self._clock.started or 0)
+            self._timer.own_seconds += time.perf_counter() - max(began, self._timer.started or 0)
         except Exception:
             self._record.fault()
         finally:
@@ -113,79 +113,79 @@ class Observer:
     def _step_call(self) -> Callable[..., None] | None:
         return self.before_forward if self.unit == FORWARD else None
 
-    def aside(self) -> None:
+    def interrupt_timing(self) -> None:
         """The script evaluates or saves, which is no part of a step's time."""
-        self._clock.aside = not self.busy or self._clock.aside
+        self._timer.interrupted = not self.busy or self._timer.interrupted
 
-    def loaded(self, batch: object, loader: Any, seconds: float) -> None:
+    def after_load(self, batch: object, loader: Any, seconds: float) -> None:
         self._close_manual_update()
         tensors = tensors_in(batch)
         if workers := getattr(loader, torch_compat.LOADER_WORKERS_ATTRIBUTE, 0):
             self._context.turns.prefetch = workers * torch_compat.prefetch_factor_of(loader)
         rows = _rows(tensors)
-        self._journal.data(Tensors.LOADER, list(map(sample, tensors)), rows=rows, wait=round(seconds * 1e3, 3))
+        self._queue.add_unnamed(Tensors.LOADER, list(map(sample, tensors)), rows=rows, wait=round(seconds * 1e3, 3))
 
     def before_forward(self, module: torch.nn.Module, inputs: object, training: bool) -> None:
         self._close_manual_update()
         if self._new_model:
             self._new_model = False
-            self.feeds.wake()
+            self.model_inputs.restart_tracking()
             self.weights.notice(module, changed=False)
         if self._starting():
-            self._begin_work()
+            self._wait_for_gpu()
             if training:
                 self._models[id(module)] = module
-            self._first_sight([*state_of(module, "_parameters"), *state_of(module, "_buffers")])
+            self._record_initial([*state_of(module, "_parameters"), *state_of(module, "_buffers")])
         elif training and id(module) not in self._models:  # the next fold, or the next stage
             self._models[id(module)] = module
-            self._first_sight([tensor for tensor in state_of(module, "_parameters") if tensor.requires_grad])
-        data = self.feeds.data_in(inputs)
-        self._journal.data(Tensors.BATCH if training else Tensors.INPUT, data, rows=_rows(data))
+            self._record_initial([tensor for tensor in state_of(module, "_parameters") if tensor.requires_grad])
+        data = self.model_inputs.data_in(inputs)
+        self._queue.add_unnamed(Tensors.BATCH if training else Tensors.INPUT, data, rows=_rows(data))
         if not training and self.unit not in (None, FORWARD):
             # A teacher's call is part of the step. So is a generator's, which stays in training mode.
-            self._clock.aside |= id(module) in self._models and not module.training
-        elif self._workload.looks_left:
-            self._workload.look_at_call(module, data)
+            self._timer.interrupted |= id(module) in self._models and not module.training
+        elif self._workload.inspections_left:
+            self._workload.inspect_call(module, data)
             self._context.turns.reach("first forward")
-        if training and self._clock.aside:
-            self._clock.resume()
+        if training and self._timer.interrupted:
+            self._timer.resume()
 
-    def _begin_work(self) -> None:
+    def _wait_for_gpu(self) -> None:
         if torch_compat.get_cudnn_benchmark() and torch.cuda.is_initialized():
             self._context.turns.claim()
         self._context.turns.warm_up()
 
     def after_forward(self, module: torch.nn.Module, output: object, training: bool) -> None:
         counts = self.unit in (None, FORWARD)
-        elapsed = self._clock.stop() if counts else None
+        elapsed = self._timer.stop() if counts else None
         outputs = tensors_in(output)
-        self.feeds.came_out(outputs)
+        self.model_inputs.remember_outputs(outputs)
         if self._starting():
-            self._first_sight(list(state_of(module, "_parameters")))  # a lazy module has only now made them
+            self._record_initial(list(state_of(module, "_parameters")))  # a lazy module has only now made them
         if not training:
-            self._journal.data(Tensors.OUTPUT, outputs)
+            self._queue.add_unnamed(Tensors.OUTPUT, outputs)
         elif counts:
-            self._journal.data(Tensors.OUTPUT, outputs, only=FORWARD)
+            self._queue.add_unnamed(Tensors.OUTPUT, outputs, only=FORWARD)
         if elapsed is not None:
             self._close_step(FORWARD, elapsed)
             self._stop_if_due()
 
-    def reseeded(self) -> None:
+    def after_seeding(self) -> None:
         """What a script does before it seeds and trains, such as trying the shapes, is not its result."""
         if self.unit == FORWARD:
             self._initial.clear()
-            self._journal.plain(Reseeded())
+            self._queue.add_line(Reseeded())
 
-    def saved(self, content: object) -> None:
+    def before_save(self, content: object) -> None:
         """A checkpoint can hold what no module does, such as averaged weights in a dict."""
         site = self._context.sites.here()
         tensors = [tensor for tensor in tensors_in(content) if tensor.is_floating_point()]
         if self.unit is not None and site is not None:
             where = f"that {site.file}:{site.line} saves after step {self._record.steps}"
             names = tuple(f"tensor {n + 1} {where}" for n in range(len(tensors)))
-            self._journal.named(Tensors.SAVED, (names, tensors), after=self._record.steps)
+            self._queue.add_named(Tensors.SAVED, (names, tensors), after=self._record.steps)
 
-    def scaled(self, loss: object) -> None:
+    def before_scaling(self, loss: object) -> None:
         self._unscaled = loss.detach() if isinstance(loss, torch.Tensor) else None
 
     def before_backward(self, roots: object, inputs: object, is_loss: bool) -> None:
@@ -195,45 +195,45 @@ class Observer:
         self._close_manual_update()
         losses = tensors_in(roots)
         if self.unit != OPTIMIZER:
-            self._begin_work()
+            self._wait_for_gpu()
             self._context.turns.reach("first backward")
             graph = graph_of(losses)
             if self._workload.wants_graph:
-                self._workload.look_at_graph(graph)
+                self._workload.inspect_graph(graph)
             reached = [node.variable for node in graph if isinstance(getattr(node, "variable", None), torch.Tensor)]
             self._leaves = [t for t in tensors_in(inputs) if t.is_leaf] or reached
             self.weights.notice_leaves(self._leaves)
             if self.unit != BACKWARD:
-                self._first_sight([leaf for leaf in self._leaves if isinstance(leaf, torch.nn.Parameter)])
-                self._first_sight(self._leaves, only=BACKWARD)
+                self._record_initial([leaf for leaf in self._leaves if isinstance(leaf, torch.nn.Parameter)])
+                self._record_initial(self._leaves, only=BACKWARD)
         for loss in losses if self._unscaled is None else [self._unscaled]:
-            self._journal.loss(loss, **({} if is_loss else {"only": BACKWARD}))
+            self._queue.add_loss(loss, **({} if is_loss else {"only": BACKWARD}))
         self._unscaled = None
 
     def after_backward(self, returned: object) -> None:
         if self.unit == OPTIMIZER:
             return
-        elapsed = self._clock.stop()
+        elapsed = self._timer.stop()
         leaves, self._leaves = self._leaves, []
         if returned is None:
-            self._journal.named(Tensors.GRADIENTS, _gradients(self.weights.names_of(leaves), leaves), only=BACKWARD)
+            self._queue.add_named(Tensors.GRADIENTS, _gradients(self.weights.names_of(leaves), leaves), only=BACKWARD)
         else:
-            self._journal.data(Tensors.GRADIENTS, tensors_in(returned), only=BACKWARD)
+            self._queue.add_unnamed(Tensors.GRADIENTS, tensors_in(returned), only=BACKWARD)
         self._close_step(BACKWARD, elapsed)
         self._weights_due = True
 
     def before_update(self, optimizer: Any) -> None:
         self._weights_due = False
         if self.unit != OPTIMIZER:
-            self._first_sight(self.weights.notice_optimizer(optimizer)[1])
+            self._record_initial(self.weights.notice_optimizer(optimizer)[1])
 
     def after_update(self, optimizer: Any) -> None:
         # Gradients are read here, not before the update, because a closure computes them inside it.
-        elapsed = self._clock.stop()
+        elapsed = self._timer.stop()
         self._weights_due = False
-        self._retire()
-        self._journal.named(Tensors.GRADIENTS, _gradients(*self.weights.notice_optimizer(optimizer)))
-        self._journal.named(Tensors.WEIGHTS, self.weights.current())
+        self._record_deleted()
+        self._queue.add_named(Tensors.GRADIENTS, _gradients(*self.weights.notice_optimizer(optimizer)))
+        self._queue.add_named(Tensors.WEIGHTS, self.weights.current())
         self._close_step(OPTIMIZER, elapsed)
         self._stop_if_due()
 
@@ -242,14 +242,14 @@ class Observer:
             return
         self._limit = None
         self._close_manual_update()
-        self._retire()
-        self._journal.named(Tensors.FINAL, self.weights.current())
-        self._journal.plain(Versions(self._versions()))
+        self._record_deleted()
+        self._queue.add_named(Tensors.FINAL, self.weights.current())
+        self._queue.add_line(Versions(self._versions()))
         facts = self._workload.facts(self.fingerprinter.gpu, bool(process_info.flags_in_force()["matmul.tf32"]))
-        self._journal.plain(WorkloadSummary(facts))
-        self._journal.plain(ProcessEnd(self._stopped))
+        self._queue.add_line(WorkloadSummary(facts))
+        self._queue.add_line(ProcessEnd(self._stopped))
         self._ended = True
-        self._journal.flush(wait=True)
+        self._queue.flush(wait=True)
         self._record.status(ProcessState.STOPPED if self._stopped else ProcessState.ENDED)
 
     def _versions(self) -> dict[str, str]:
@@ -261,18 +261,18 @@ class Observer:
         """Whether the first step of the strongest unit may still be ahead."""
         return self.unit is None or (self.unit == FORWARD and torch.is_grad_enabled())
 
-    def _first_sight(self, tensors: list[torch.Tensor], **tags: str) -> None:
+    def _record_initial(self, tensors: list[torch.Tensor], **tags: str) -> None:
         new = {id(t): t for t in tensors if id(t) not in self._initial and not torch.nn.parameter.is_lazy(t)}
         if new:
             self._initial.update({} if tags else new)
             found = [(name, t) for name, t in zip(*self.weights.current(), strict=True) if id(t) in new]
-            self._journal.named(Tensors.INITIAL, (tuple(n for n, _ in found), [t for _, t in found]), **tags)
+            self._queue.add_named(Tensors.INITIAL, (tuple(n for n, _ in found), [t for _, t in found]), **tags)
 
     def _close_manual_update(self) -> None:
         """Without an optimizer, the update is known to be over only when the next step begins."""
         if self._weights_due:
             self._weights_due = False
-            self._journal.named(Tensors.WEIGHTS, self.weights.current(), only=BACKWARD, late=True)
+            self._queue.add_named(Tensors.WEIGHTS, self.weights.current(), only=BACKWARD, late=True)
             self._stop_if_due()
 
     def _close_step(self, unit: StepUnit, elapsed: Elapsed) -> None:
@@ -282,9 +282,9 @@ class Observer:
             role = process_info.role(self._context.settings.project)
             if role.pooled:
                 step_limit.finish_when_terminated(self.at_exit, lambda: self.busy)
-            self._journal.plain(role)
-            self._journal.plain(Versions(self._versions()))
-        self._journal.step(unit, elapsed, self._clock.was_aside)
+            self._queue.add_line(role)
+            self._queue.add_line(Versions(self._versions()))
+        self._queue.add_step_end(unit, elapsed, self._timer.was_interrupted)
         for callback in self._context.after_step:
             callback()
         self._record.steps += 1
@@ -292,13 +292,13 @@ class Observer:
         if self._record.steps % FLUSH_STEPS == 1 or now > self._flushed + FLUSH_SECONDS:
             self._flushed = now
             self._flush()
-        self._clock.start(timed=self._context.turns.tick(self._record.steps))
+        self._timer.start(timed=self._context.turns.tick(self._record.steps))
 
     def _flush(self) -> None:
         if (flags := process_info.flags_in_force()) != self._flags:
             self._flags = flags
-            self._journal.plain(Flags(flags))
-        self._journal.flush()
+            self._queue.add_line(Flags(flags))
+        self._queue.flush()
         self._record.status(ProcessState.RUNNING)
 
     def _stop_if_due(self) -> None:
@@ -306,13 +306,13 @@ class Observer:
             self._stopped = True
             self.finish()
 
-    def _on_death(self) -> None:
+    def _on_deleted(self) -> None:
         if self.unit is not None and self.captured is None and threading.get_ident() == self.thread:
-            self.observe(self._retire)
+            self.observe(self._record_deleted)
 
-    def _retire(self) -> None:
+    def _record_deleted(self) -> None:
         """A model that lives in a function is gone before the process ends."""
-        self._journal.named(Tensors.FINAL, self.weights.take_dead())
+        self._queue.add_named(Tensors.FINAL, self.weights.take_deleted())
 
 
 _gradient = operator.attrgetter("grad")

@@ -86,17 +86,15 @@ def _uses_tf32(op: str, old_getter: Function) -> bool:
 
 
 def role(project: str) -> Role:
-    """What lets the host pair this process with its twin in another run."""
+    """What lets the host pair this process with its replay in another run."""
     rank = os.environ.get("RANK", "")
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         rank = str(torch.distributed.get_rank())
     multiprocessing = sys.modules.get("multiprocessing")
+    is_child = multiprocessing is not None and multiprocessing.parent_process() is not None
     return Role(
         rank=int(rank) if rank.isdecimal() else None,
-        pooled=any(name.endswith(POOLS) for name in calling_modules())
-        and multiprocessing is not None
-        and multiprocessing.parent_process() is not None
-        and not rank,
+        pooled=is_child and not rank and any(name.endswith(POOLS) for name in calling_modules()),
         child=multiprocessing.current_process()._identity if multiprocessing else (),
         # Hashed, because arguments may hold secrets.
         command=zlib.crc32(" ".join(sys.argv).replace(os.path.dirname(project), "").encode(errors="replace")),

@@ -17,7 +17,7 @@ RETRY_SECONDS = 0.01
 
 # A script may evaluate before it trains, and accumulate before it updates. So a count in a weaker unit
 # stops it only much later, if there are signs of a stronger one.
-TRAINS = re.compile(rb"backward|optim|\.fit\(|trainer\b", re.IGNORECASE)
+TRAINING_SIGNS = re.compile(rb"backward|optim|\.fit\(|trainer\b", re.IGNORECASE)
 COMMENTS = re.compile(rb'""".*?"""|#[^\n]*', re.DOTALL)
 EXTRA_STEPS = {StepUnit.FORWARD: 10_000, StepUnit.BACKWARD: 1_024}
 
@@ -27,7 +27,7 @@ def limit_for(context: Context, unit: StepUnit, has_optimizer: bool) -> int | No
     if steps is None or unit not in EXTRA_STEPS:
         return steps
     sources = context.sites.loaded_sources().values() if unit == StepUnit.FORWARD else ()
-    more_to_come = has_optimizer or any(TRAINS.search(COMMENTS.sub(b"", source)) for source in sources)
+    more_to_come = has_optimizer or any(TRAINING_SIGNS.search(COMMENTS.sub(b"", source)) for source in sources)
     return steps + EXTRA_STEPS[unit] if more_to_come else steps
 
 
@@ -50,14 +50,14 @@ def finish_when_terminated(finish: Callable[[], None], is_busy: Callable[[], boo
 def unwind() -> NoReturn:
     """Leave as `sys.exit(0)` does, so that files are closed and workers are joined."""
     if threading.current_thread() is not threading.main_thread():
-        leave_now()
-    watchdog = threading.Timer(UNWIND_SECONDS, leave_now)
+        exit_now()
+    watchdog = threading.Timer(UNWIND_SECONDS, exit_now)
     watchdog.daemon = True
     watchdog.start()
     raise SystemExit(0)
 
 
-def leave_now() -> NoReturn:
+def exit_now() -> NoReturn:
     """For a script that caught the exit and went on, or hangs on its way out."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):

@@ -13,7 +13,7 @@ Elapsed = Callable[[], float | None]  # milliseconds
 class StepTimer:
     def __init__(self, fingerprinter: Fingerprinter) -> None:
         self.own_seconds = 0.0
-        self.aside = self.was_aside = False
+        self.interrupted = self.was_interrupted = False
         self._fingerprinter = fingerprinter
         self.started: float | None = None
         self._event: torch.cuda.Event | None = None
@@ -21,31 +21,31 @@ class StepTimer:
         self._spare: dict[int, list[torch.cuda.Event]] = {}  # making an event costs more than recording it
 
     def start(self, timed: bool) -> None:
-        self.aside = self.was_aside = False
+        self.interrupted = self.was_interrupted = False
         self.started = None
         if timed:
-            self._set()
+            self._start_now()
 
     def resume(self) -> None:
         """Training goes on after an evaluation or a checkpoint. The step counts from here, without its loading."""
-        if self.started is not None and not self.was_aside:
-            self._set()
-        self.aside, self.was_aside = False, True
+        if self.started is not None and not self.was_interrupted:
+            self._start_now()
+        self.interrupted, self.was_interrupted = False, True
 
-    def _set(self) -> None:
+    def _start_now(self) -> None:
         self._gpu, self.started, self.own_seconds = self._fingerprinter.gpu, time.perf_counter(), 0.0
-        self._event = None if self._gpu is None else self._mark(self._gpu)
+        self._event = None if self._gpu is None else self._record_event(self._gpu)
 
     def stop(self) -> Elapsed:
         """The time since `start`; None for a step that is not timed."""
-        self.was_aside |= self.aside
+        self.was_interrupted |= self.interrupted
         began, gpu, started, self.started = self._event, self._gpu, self.started, None
         if started is None:
             return lambda: None
         if began is None or gpu is None:
             elapsed = (time.perf_counter() - started - self.own_seconds) * 1e3
             return lambda: elapsed
-        ended = self._mark(gpu)
+        ended = self._record_event(gpu)
 
         def read() -> float:
             began.synchronize()
@@ -55,7 +55,7 @@ class StepTimer:
 
         return read
 
-    def _mark(self, gpu: int) -> torch.cuda.Event:
+    def _record_event(self, gpu: int) -> torch.cuda.Event:
         spare = self._spare.setdefault(gpu, [])
         event = spare.pop() if spare else torch.cuda.Event(enable_timing=True)
         # Going by way of a sheet also means that the event is done when the sheet has arrived.

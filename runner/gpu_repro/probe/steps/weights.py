@@ -31,14 +31,14 @@ class _Owner:
 
 
 class Weights:
-    def __init__(self, on_death: Callable[[], None]) -> None:
-        self._on_death = on_death
+    def __init__(self, on_deleted: Callable[[], None]) -> None:
+        self._on_deleted = on_deleted
         self._holders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._changed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._leaves: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
         self._leaf_names: dict[int, str] = {}
         self._owners: dict[int, _Owner] = {}
-        self._dead: list[_Owner] = []
+        self._deleted: list[_Owner] = []
         self._labels: Counter[str] = Counter()
         self._slots: list[Slot] = []
         self._names: tuple[str, ...] = ()
@@ -93,12 +93,12 @@ class Weights:
             tensors += [leaf for _, leaf in leaves]
         return names, tensors
 
-    def take_dead(self) -> Named:
+    def take_deleted(self) -> Named:
         """The last state of what has been deleted since. We let go of it here."""
-        dead, self._dead = self._dead, []
-        if dead:
+        deleted, self._deleted = self._deleted, []
+        if deleted:
             self._slots, self._containers, self._stale = [], [], True
-        return _present([slot for owner in dead for slot in owner.slots])
+        return _present([slot for owner in deleted for slot in owner.slots])
 
     def _refresh(self) -> None:
         if not self._labels:
@@ -114,11 +114,15 @@ class Weights:
         before, self._owners, self.module_names = self._owners, {}, {}
         for holder in roots + optimizers:
             is_module = isinstance(holder, torch.nn.Module)
-            slots = [slot for slot in (_module_slots if is_module else _group_slots)(holder) if _first(slot, seen)]
+            all_slots = _module_slots(holder) if is_module else _group_slots(holder)
+            slots = [slot for slot in all_slots if _is_first_use(slot, seen)]
             if not slots:
                 continue
-            owner = before.get(id(holder)) or self._adopt(holder)
-            owner.slots = [(_variable_name(c[k]) or f"{owner.label}.{name}", c, k) for name, c, k in slots]
+            owner = before.get(id(holder)) or self._new_owner(holder)
+            owner.slots = [
+                (_variable_name(container[key]) or f"{owner.label}.{name}", container, key)
+                for name, container, key in slots
+            ]
             self._owners[id(holder)] = owner
             if is_module:
                 self.module_names |= {id(m): name for name, m in holder.named_modules(prefix=owner.label)}
@@ -129,15 +133,15 @@ class Weights:
         for key in seen & set(self._leaves):
             del self._leaves[key]
 
-    def _adopt(self, holder: Any) -> _Owner:
+    def _new_owner(self, holder: Any) -> _Owner:
         key = id(holder)
 
-        def died(_: object) -> None:
+        def on_collected(_: object) -> None:
             if (owner := self._owners.pop(key, None)) is not None:
-                self._dead.append(owner)
-                self._on_death()
+                self._deleted.append(owner)
+                self._on_deleted()
 
-        return _Owner(self._label(holder, type(holder).__name__), weakref.ref(holder, died))
+        return _Owner(self._label(holder, type(holder).__name__), weakref.ref(holder, on_collected))
 
     def _label(self, value: object, fallback: str) -> str:
         label = _variable_name(value) or fallback
@@ -180,7 +184,7 @@ def _group_slots(optimizer: Any) -> list[Slot]:
     ]
 
 
-def _first(slot: Slot, seen: set[int]) -> bool:
+def _is_first_use(slot: Slot, seen: set[int]) -> bool:
     tensor = slot[1][slot[2]]
     if tensor is None:
         return True

@@ -1,4 +1,4 @@
-"""Facts about the work that explain its timing: its precision, its inputs and its memory."""
+"""OpFacts about the work that explain its timing: its precision, its inputs and its memory."""
 
 import sys
 from typing import Any
@@ -6,41 +6,43 @@ from typing import Any
 import torch
 
 from .. import torch_compat
-from ..fingerprint.tensors import pieces
+from ..fingerprint.tensors import dense_pieces
 from ..protocol.record import WorkloadFacts
 from .weights import state_of
 
-HALVES = (torch.bfloat16, torch.float16)
-LOOKS = 3  # at the first batches only, because each look waits for the device
+PRECISIONS = (torch.bfloat16, torch.float16, torch.float32, torch.float64)  # the first in use names the workload's
+INSPECTED_CALLS = 3  # only the first, because each inspection waits for the GPU
 LIBRARIES = ("flash_attn", "transformer_engine")  # whose determinism has a variable of its own
 
 
 class Workload:
     def __init__(self) -> None:
-        self.looks_left = LOOKS
+        self.inspections_left = INSPECTED_CALLS
         self.wants_graph = True
         self._dtypes: set[torch.dtype] = set()
         self._constant: list[bool] = []
 
-    def look_at_call(self, module: torch.nn.Module, data: list[torch.Tensor]) -> None:
-        self.looks_left -= 1
+    def inspect_call(self, module: torch.nn.Module, data: list[torch.Tensor]) -> None:
+        self.inspections_left -= 1
         self._dtypes.update(parameter.dtype for parameter in state_of(module, "_parameters"))
         self._dtypes.update(torch.get_autocast_dtype(d) for d in ("cuda", "cpu") if torch.is_autocast_enabled(d))
-        # A mask may well be constant, so it takes all inputs to be.
-        parts = [part for tensor in data if tensor.dim() > 1 for part in pieces(tensor) if part.element_size() > 1]
+        # A mask may well be constant, so a batch counts as constant only if all its tensors are.
+        parts = [
+            part for tensor in data if tensor.dim() > 1 for part in dense_pieces(tensor) if part.element_size() > 1
+        ]
         comparable = [part for part in parts if part.numel() > 1 and part.dtype.is_signed]
         if comparable:
             self._constant.append(all(torch.equal(*torch.aminmax(part)) for part in comparable))
 
-    def look_at_graph(self, nodes: list[Any]) -> None:
+    def inspect_graph(self, nodes: list[Any]) -> None:
         """Autocast may be entered inside the model, as Accelerate does. The graph shows it."""
         self.wants_graph = False
         for node in nodes:
             self._dtypes.update(entry.dtype for entry in getattr(node, torch_compat.NODE_INPUTS_ATTRIBUTE, ()))
 
     def facts(self, gpu: int | None, tf32: bool) -> WorkloadFacts:
-        dtype = next((dtype for dtype in (*HALVES, torch.float32, torch.float64) if dtype in self._dtypes), None)
-        precision = dtype and str(dtype).removeprefix("torch.")
+        used = [dtype for dtype in PRECISIONS if dtype in self._dtypes]
+        precision = str(used[0]).removeprefix("torch.") if used else None
         facts = WorkloadFacts(
             precision="tf32" if precision == "float32" and tf32 and gpu is not None else precision,
             constant_inputs=bool(self._constant) and all(self._constant),

@@ -13,18 +13,18 @@ from ..fingerprint.tensors import has_memory
 from ..no_tracing import without_tracing
 from ..patching import Function
 from ..user_code import PROBE
-from .op_facts import flat
+from .op_facts import flatten_tensors
 from .op_replay import OpReplay
 
 
-def watch_kernels(context: Context, twin: OpReplay) -> None:
+def watch_kernels(context: Context, replay: OpReplay) -> None:
     def launch(name: str, original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        twin.origins.mark()
-        origin, inputs = twin.origins.here(), flat((*args, *kwargs.values()))
-        if not twin.due(name, origin, inputs):
+        replay.origins.mark()
+        origin, inputs = replay.origins.here(), flatten_tensors((*args, *kwargs.values()))
+        if not replay.is_due(name, origin, inputs):
             return original(*args, **kwargs)
         memory = _memory_of(inputs)
-        return twin.twice(name, origin, lambda: original(*args, **kwargs), memory, lambda _: memory, [])
+        return replay.run_twice(name, origin, lambda: original(*args, **kwargs), memory, lambda _: memory, [])
 
     def triton_kernel(original: Function, kernel: Any, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("warmup") or kernel.fn.__code__.co_filename.startswith(PROBE):

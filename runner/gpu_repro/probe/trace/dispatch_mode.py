@@ -9,13 +9,13 @@ from .. import torch_compat
 from ..context import Context
 from ..steps.observer import Observer
 from .compiled_kernels import watch_kernels
-from .intercept import Interceptor
-from .memory_fill import Memory
+from .memory_fill import MemoryFiller
 from .op_facts import Handler, run_op
-from .op_hashes import Values
+from .op_hashes import OpHasher
+from .op_interceptor import OpInterceptor
+from .op_origins import Origins
 from .op_replay import OpReplay
-from .origins import Origins
-from .refused_ops import Refusals
+from .refused_ops import RefusedOpRunner
 
 
 class OpMode(torch_compat.DispatchMode):
@@ -44,23 +44,23 @@ def start_tracing(context: Context, observer: Observer) -> None:
     """Each handler wraps the one before it."""
     intervention, instruments = context.settings.intervention, context.settings.instruments
     origins = Origins(context, observer)
-    handler: Handler = Refusals(context.record, origins) if intervention.permit_refused else run_op
+    handler: Handler = RefusedOpRunner(context.record, origins) if intervention.permit_refused else run_op
     if intervention.fills:
-        handler = Memory(context, origins, handler)
-    untraced = handler
+        handler = MemoryFiller(context, origins, handler)
+    intervening = handler
     if instruments.replay_ops:
-        handler = twin = OpReplay(context, observer, origins, handler)
-        watch_kernels(context, twin)
-        if untraced is run_op:
-            Interceptor(context, observer, twin)
+        handler = replay = OpReplay(context, observer, origins, handler)
+        watch_kernels(context, replay)
+        if intervening is run_op:
+            OpInterceptor(context, observer, replay)
             return
     if instruments.hash_ops:
-        handler = Values(context, observer, origins, handler)
+        handler = OpHasher(context, observer, origins, handler)
     mode = OpMode(origins, handler)
     mode.__enter__()
 
     def in_child(op: Any, args: Any, kwargs: Any) -> Any:
-        return (untraced if torch.utils.data.get_worker_info() else handler)(op, args, kwargs)
+        return (intervening if torch.utils.data.get_worker_info() else handler)(op, args, kwargs)
 
     os.register_at_fork(after_in_child=lambda: setattr(mode, "handler", in_child))
     context.before_exit.append(lambda: setattr(mode, "handler", run_op))

@@ -6,9 +6,9 @@ import torch
 
 from .. import torch_compat
 from ..context import Context
-from ..fingerprint.fingerprinter import host_fingerprint
+from ..fingerprint.fingerprinter import cpu_fingerprint
 from ..fingerprint.gpu_hash import DeviceHasher
-from ..fingerprint.tensors import pieces
+from ..fingerprint.tensors import dense_pieces
 from ..no_tracing import without_tracing
 from ..patching import Function
 
@@ -42,12 +42,14 @@ class HashBuffer:
     def add(self, tensor: torch.Tensor) -> HashSlots:
         self.adding = True
         try:
-            return [self._add_on_gpu(piece) if piece.is_cuda else self._add_on_host(piece) for piece in pieces(tensor)]
+            return [
+                self._add_on_gpu(piece) if piece.is_cuda else self._add_on_cpu(piece) for piece in dense_pieces(tensor)
+            ]
         finally:
             self.adding = False
 
-    def _add_on_host(self, tensor: torch.Tensor) -> int:
-        self._values.append(host_fingerprint(tensor))
+    def _add_on_cpu(self, tensor: torch.Tensor) -> int:
+        self._values.append(cpu_fingerprint(tensor))
         return len(self._values) - 1
 
     def _add_on_gpu(self, tensor: torch.Tensor) -> int:
@@ -73,7 +75,7 @@ class HashBuffer:
             torch.cuda.synchronize(device)
         self._waiting.clear()
 
-    def settle(self) -> list[int]:
+    def take_values(self) -> list[int]:
         """The values that all receipts so far point into. The ledger then starts afresh."""
         self._collect()
         values, self._values = self._values, []

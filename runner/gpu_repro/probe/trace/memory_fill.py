@@ -7,16 +7,16 @@ from typing import Any
 import torch
 
 from ..context import Context
-from ..fingerprint.tensors import PLAIN
+from ..fingerprint.tensors import PLAIN_TYPES
 from ..patching import Function, around
 from ..protocol.events import MemoryAllocated
 from ..protocol.settings import EVERYWHERE, Site, Source
 from ..user_code import frames_outside_probe
 from .op_facts import FACTS, Handler
-from .origins import Origins
+from .op_origins import Origins
 
 
-class Memory:
+class MemoryFiller:
     def __init__(self, context: Context, origins: Origins, run: Handler) -> None:
         self._context = context
         self._fills = context.settings.intervention.fills
@@ -26,7 +26,7 @@ class Memory:
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
         result = self._run(op, args, kwargs)
-        if FACTS[op].allocates and type(result) in PLAIN and result.layout is torch.strided and result.numel():
+        if FACTS[op].allocates and type(result) in PLAIN_TYPES and result.layout is torch.strided and result.numel():
             value = self._value_at(self._origins.here().site, "torch")
             if value is not None and not result.is_meta:
                 result.fill_(value)

@@ -46,7 +46,7 @@ def run_op(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Facts:
+class OpFacts:
     name: str
     allocates: bool = False
     computes: bool = False
@@ -57,16 +57,16 @@ class Facts:
     real_outputs: int | None = None
 
     def written(self, args: Any, kwargs: Any) -> list[torch.Tensor]:
-        return flat([args[at] if at < len(args) else kwargs.get(name) for at, name in self.writes])
+        return flatten_tensors([args[at] if at < len(args) else kwargs.get(name) for at, name in self.writes])
 
     def outputs(self, result: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
         if result is None:
             return self.written(args, kwargs)
-        return flat(result[: self.real_outputs] if isinstance(result, tuple) else [result])
+        return flatten_tensors(result[: self.real_outputs] if isinstance(result, tuple) else [result])
 
 
-class _FactsByOp(dict[Any, Facts]):
-    def __missing__(self, op: Any) -> Facts:
+class _FactsByOp(dict[Any, OpFacts]):
+    def __missing__(self, op: Any) -> OpFacts:
         facts = self[op] = _facts(op)
         return facts
 
@@ -74,19 +74,19 @@ class _FactsByOp(dict[Any, Facts]):
 FACTS = _FactsByOp()
 
 
-def _facts(op: Any) -> Facts:
+def _facts(op: Any) -> OpFacts:
     if not isinstance(op, torch_compat.OpOverload):  # flex_attention, cond: their insides are not ours to see
-        return Facts(str(op))
+        return OpFacts(str(op))
     schema = torch_compat.schema_of(op)
     name = schema.name
     if ALLOCATES.match(name):
-        return Facts(name, allocates=True)
+        return OpFacts(name, allocates=True)
     view = (op.is_view and name != "aten::lift_fresh") or torch.Tag.inplace_view in op.tags
     if view or RESHAPES.match(name) or SIDE_EFFECTS.match(name):
-        return Facts(name)
+        return OpFacts(name)
     arguments = schema.arguments
     overwrites = bool(OVERWRITES.match(name))
-    return Facts(
+    return OpFacts(
         name,
         computes=True,
         may_vary=not (overwrites or torch.Tag.pointwise in op.tags or ORDERLESS.match(name)),
@@ -101,7 +101,7 @@ def _facts(op: Any) -> Facts:
     )
 
 
-def flat(values: Any) -> list[torch.Tensor]:
+def flatten_tensors(values: Any) -> list[torch.Tensor]:
     """The tensors among an op's arguments or results, which nest at most one list deep."""
     found = []
     for value in values:

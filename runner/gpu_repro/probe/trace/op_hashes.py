@@ -6,32 +6,32 @@ from typing import Any
 import torch
 
 from ..context import Context
-from ..fingerprint.tensors import PLAIN
+from ..fingerprint.tensors import PLAIN_TYPES
 from ..no_tracing import without_tracing
 from ..protocol.record import TracedOp, TracedOps, TracedTensor
 from ..steps.observer import Observer
 from .hash_buffer import HashBuffer, HashSlots
-from .op_facts import FACTS, Handler, flat
-from .origins import Origin, Origins
+from .op_facts import FACTS, Handler, flatten_tensors
+from .op_origins import Origin, Origins
 
 MAX_OPS = 200_000
 NUMBERS = (int, float, complex)
 
-Seen = tuple[int, HashSlots, torch.dtype, Any]  # the memory's address, the fingerprint, the type, the shape
+HashedTensor = tuple[int, HashSlots, torch.dtype, Any]  # the memory's address, the fingerprint, the type, the shape
 
 
-class Values:
+class OpHasher:
     def __init__(self, context: Context, observer: Observer, origins: Origins, run: Handler) -> None:
         self._record = context.record
         self._instruments = context.settings.instruments
         self._observer = observer
         self._origins = origins
         self._run = run
-        self._ledger = HashBuffer(context, observer.fingerprinter.hasher)
-        self._rows: list[tuple[str, Origin, int, list[Seen], list[Seen]]] = []
+        self._hashes = HashBuffer(context, observer.fingerprinter.hasher)
+        self._rows: list[tuple[str, Origin, int, list[HashedTensor], list[HashedTensor]]] = []
         self._left = MAX_OPS
-        context.after_step.append(self._settle)
-        context.before_exit.append(lambda: without_tracing(self._settle))
+        context.after_step.append(self._write_step)
+        context.before_exit.append(lambda: without_tracing(self._write_step))
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
         facts = FACTS[op]
@@ -40,30 +40,31 @@ class Values:
         self._left -= 1
         arguments = (*args, *kwargs.values())
         unread = set(map(id, facts.written(args, kwargs))) if facts.overwrites else ()
-        reads = [] if facts.allocates or facts.name.endswith("_like") or "::new_" in facts.name else flat(arguments)
-        inputs = [self._see(tensor) for tensor in reads if id(tensor) not in unread]
+        reads_only_shapes = facts.allocates or facts.name.endswith("_like") or "::new_" in facts.name
+        reads = [] if reads_only_shapes else flatten_tensors(arguments)
+        inputs = [self._hash(tensor) for tensor in reads if id(tensor) not in unread]
         result = self._run(op, args, kwargs)
-        outputs = [self._see(tensor, facts.computes) for tensor in facts.outputs(result, args, kwargs)]
-        self._rows.append((facts.name, self._origins.here(), _numbers(arguments), inputs, outputs))
+        outputs = [self._hash(tensor, facts.computes) for tensor in facts.outputs(result, args, kwargs)]
+        self._rows.append((facts.name, self._origins.here(), _checksum_of_numbers(arguments), inputs, outputs))
         return result
 
     def _in_focus(self) -> bool:
         done = self._record.steps if self._observer.unit == self._instruments.unit else 0
         return done >= self._instruments.focus - 1 and self._left > 0 and self._observer.captured is None
 
-    def _see(self, tensor: torch.Tensor, has_values: bool = True) -> Seen:
-        plain = type(tensor) in PLAIN and tensor.layout is torch.strided and not tensor.is_nested
+    def _hash(self, tensor: torch.Tensor, has_values: bool = True) -> HashedTensor:
+        plain = type(tensor) in PLAIN_TYPES and tensor.layout is torch.strided and not tensor.is_nested
         address = tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize if plain else id(tensor)
-        receipt = self._ledger.add(tensor) if has_values else []
-        return address, receipt, tensor.dtype, None if tensor.is_nested else tensor.shape
+        slots = self._hashes.add(tensor) if has_values else []
+        return address, slots, tensor.dtype, None if tensor.is_nested else tensor.shape
 
-    def _settle(self) -> None:
-        values, rows, self._rows = self._ledger.settle(), self._rows, []
+    def _write_step(self) -> None:
+        values, rows, self._rows = self._hashes.take_values(), self._rows, []
 
-        def tensors(seen: list[Seen]) -> tuple[TracedTensor, ...]:
+        def tensors(hashed: list[HashedTensor]) -> tuple[TracedTensor, ...]:
             return tuple(
-                TracedTensor(at, [values[place] for place in receipt], str(dtype), shape)
-                for at, receipt, dtype, shape in seen
+                TracedTensor(at, [values[place] for place in slots], str(dtype), shape)
+                for at, slots, dtype, shape in hashed
             )
 
         names = self._observer.weights.module_names
@@ -77,7 +78,7 @@ class Values:
             self._record.write(TracedOps(ops))
 
 
-def _numbers(arguments: tuple[Any, ...]) -> int:
+def _checksum_of_numbers(arguments: tuple[Any, ...]) -> int:
     """A Python number can carry a difference into an op as well as a tensor can."""
     plain = [a for a in arguments if isinstance(a, NUMBERS) or (type(a) is list and a and isinstance(a[0], NUMBERS))]
     return zlib.crc32(repr(plain).encode()) if plain else 0

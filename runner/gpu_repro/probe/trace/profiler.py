@@ -20,7 +20,7 @@ def install(context: Context, torch: Any) -> None:
         elif done == PROFILED_STEPS and running:
             profile = running.pop()
             profile.stop()
-            # Whichever side is slower holds the step up: the cuBLAS workspace costs only host time.
+            # Whichever side is slower delays the step: the cuBLAS workspace costs only CPU time.
             times = {
                 op.key: max(op.self_cpu_time_total, op.self_device_time_total) / PROFILED_STEPS / 1e3
                 for op in profile.key_averages()
@@ -28,5 +28,9 @@ def install(context: Context, torch: Any) -> None:
             }
             context.record.event(OpsProfiled(times))
 
+    def before_exit() -> None:
+        if running:
+            running.pop().stop()
+
     context.after_step.append(after_step)
-    context.before_exit.append(lambda: running.pop().stop() if running else None)
+    context.before_exit.append(before_exit)

@@ -5,12 +5,12 @@ from typing import Any
 from .. import torch_compat
 from ..protocol.events import OpRefused
 from ..protocol.settings import REFUSAL
-from ..record_writer import Record
-from .origins import Origins
+from ..record_writer import RecordWriter
+from .op_origins import Origins
 
 
-class Refusals:
-    def __init__(self, record: Record, origins: Origins) -> None:
+class RefusedOpRunner:
+    def __init__(self, record: RecordWriter, origins: Origins) -> None:
         self._record = record
         self._origins = origins
         self._seen: set[object] = set()

@@ -38,17 +38,17 @@ def _cuda_state() -> object:
         return 0
 
 
-STATES: dict[str, Callable[[], object]] = {
+STATE_READERS: dict[str, Callable[[], object]] = {
     "random": random.getstate,
     AFTER_FORK: random.getstate,
     "numpy": _numpy_state,
     "torch": _torch_state,
     "cuda": _cuda_state,
 }
-ALSO = {"torch": ("cuda",), "random": (AFTER_FORK,)}
+ALSO_SEEDS = {"torch": ("cuda",), "random": (AFTER_FORK,)}
 
 
-class FirstUse:
+class UnseededDrawTracer:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._watched: dict[str, object] = {}
@@ -60,22 +60,24 @@ class FirstUse:
             context.before_exit.append(self.check)
 
     def watch(self, generator: str) -> None:
-        for name in (generator, "cuda") if generator == "torch" else (generator,):
-            self._watched[name] = STATES[name]()
+        self._watched[generator] = STATE_READERS[generator]()
+        if generator == "torch":
+            self._watched["cuda"] = _cuda_state()
 
     def seeded(self, generator: str, instance: object = None) -> None:
         """`instance` is the object whose method was called, which may be a global generator after all."""
-        names = [generator, *ALSO.get(generator, ())]
+        names = [generator, *ALSO_SEEDS.get(generator, ())]
         if generator == "torch.Generator":
             torch = sys.modules["torch"]
             names = ["torch"] if instance is torch.default_generator else []
-            names += ["cuda"] if any(instance is default for default in torch.cuda.default_generators) else []
+            if any(instance is default for default in torch.cuda.default_generators):
+                names.append("cuda")
         for name in names:
             self._watched.pop(name, None)
 
     def check(self) -> None:
         for name, before in list(self._watched.items()):
-            if (state := STATES[name]()) == before:
+            if (state := STATE_READERS[name]()) == before:
                 continue
             if self._line is not None and self._context.sites.is_import(self._line):
                 self._watched[name] = state  # a library drew a number while it was imported

@@ -15,7 +15,7 @@ from torch.utils.data import get_worker_info
 from .. import torch_compat
 from ..context import Context
 from ..steps.observer import Observer
-from .op_facts import FACTS, INNER, LOOKUPS, Facts
+from .op_facts import FACTS, INNER, LOOKUPS, OpFacts
 from .op_replay import OpReplay
 
 KEY = "BackendSelect"
@@ -27,10 +27,10 @@ class _Thread(threading.local):
     inside = False  # an op's kernel calls other ops
 
 
-class Interceptor:
-    def __init__(self, context: Context, observer: Observer, twin: OpReplay) -> None:
+class OpInterceptor:
+    def __init__(self, context: Context, observer: Observer, replay: OpReplay) -> None:
         self._observer = observer
-        self._twin = twin
+        self._replay = replay
         self._thread = _Thread()
         self._libraries: dict[str, torch.library.Library] = {}
         self._known: set[str] = set()
@@ -60,9 +60,9 @@ class Interceptor:
                     self._libraries[namespace] = torch.library.Library(namespace, "IMPL")
                 self._libraries[namespace].impl(op, self._kernel(op, FACTS[op]), KEY, with_keyset=True)
 
-    def _kernel(self, op: Any, facts: Facts) -> Any:
+    def _kernel(self, op: Any, facts: OpFacts) -> Any:
         redispatch = torch_compat.redispatch_of(op)
-        thread, observer, twin = self._thread, self._observer, self._twin
+        thread, observer, replay = self._thread, self._observer, self._replay
 
         def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
             keys = keys & BELOW
@@ -72,8 +72,8 @@ class Interceptor:
             try:
                 if len(sys.modules) != self._modules:
                     self._register()
-                twin.origins.mark()
-                return twin.handle(facts, lambda: redispatch(keys, *args, **kwargs), args, kwargs)
+                replay.origins.mark()
+                return replay.handle(facts, lambda: redispatch(keys, *args, **kwargs), args, kwargs)
             finally:
                 thread.inside = False
                 torch_compat.set_eval_frame(compiler)

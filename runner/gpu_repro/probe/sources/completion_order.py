@@ -5,12 +5,12 @@ from typing import Any
 
 from ..context import Context
 from ..patching import Function
-from ..protocol.events import AutotunerChose, CompilerImported, CompletionOrderUsed
+from ..protocol.events import CompletionOrderUsed
 from ..protocol.settings import Source
 
 
 def install(context: Context) -> None:
-    def unordered(what: str) -> bool:
+    def must_order(what: str) -> bool:
         """Returns whether this use is to be put in order."""
         site = context.sites.here()
         context.record.event(CompletionOrderUsed(what, site=site))
@@ -19,36 +19,18 @@ def install(context: Context) -> None:
     def create_loader(original: Function, loader: Any, *args: Any, **kwargs: Any) -> None:
         original(loader, *args, **kwargs)
         if not getattr(loader, "in_order", True):
-            loader.in_order = unordered("DataLoader")
+            loader.in_order = must_order("DataLoader")
 
     def imap_unordered(original: Function, pool: Any, *args: Any, **kwargs: Any) -> Any:
-        return pool.imap(*args, **kwargs) if unordered("imap_unordered") else original(pool, *args, **kwargs)
+        return pool.imap(*args, **kwargs) if must_order("imap_unordered") else original(pool, *args, **kwargs)
 
     def as_completed(original: Function, fs: Any, *args: Any, **kwargs: Any) -> Any:
         def in_order() -> Iterator[Any]:
             for future in list(fs):
                 yield from original([future], *args, **kwargs)
 
-        return in_order() if unordered("as_completed") else original(fs, *args, **kwargs)
-
-    def autotune(original: Function, tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        kernel = tuner.base_fn.__name__
-        if context.is_controlled(Source.AUTOTUNING, kernel):
-            tuner.configs = tuner.configs[:1]
-        known = len(tuner.cache)
-        result = original(tuner, *args, **kwargs)
-        if len(tuner.cache) > known:
-            context.record.event(AutotunerChose(kernel, str(tuner.best_config), site=context.sites.here()))
-        return result
+        return in_order() if must_order("as_completed") else original(fs, *args, **kwargs)
 
     context.patch("torch.utils.data.dataloader", "DataLoader.__init__", create_loader)
     context.patch("multiprocessing.pool", "Pool.imap_unordered", imap_unordered)
     context.patch("concurrent.futures", "as_completed", as_completed)
-    context.patch("triton.runtime.autotuner", "Autotuner.run", autotune)
-    context.after_import("torch", lambda _: _watch_compiler(context))
-
-
-def _watch_compiler(context: Context) -> None:
-    from .. import torch_compat
-
-    context.after_import(torch_compat.INDUCTOR_COMPILER, lambda _: context.record.event(CompilerImported()))

@@ -14,7 +14,7 @@ import torch
 from ..context import Context
 from ..fingerprint.fingerprinter import FLAGS, Fingerprinter
 from ..fingerprint.reference_hash import HAS_NAN, NON_FINITE
-from ..fingerprint.tensors import pieces
+from ..fingerprint.tensors import dense_pieces
 from ..protocol.record import Fingerprint, Line, StepEnd, TensorNames, Tensors
 from ..protocol.settings import StepUnit
 from .weights import Named
@@ -28,23 +28,23 @@ def _digest(data: bytes) -> str:
     return hashlib.sha1(data, usedforsecurity=False).hexdigest()[:16]
 
 
-class Journal:
+class RecordQueue:
     def __init__(self, context: Context, fingerprinter: Fingerprinter) -> None:
         self._record = context.record
         self._log = context.settings.log
         self._fingerprinter = fingerprinter
         self._entries: list[Callable[[], Line]] = []
         self._in_flight: deque[tuple[list[Callable[[], Line]], list[torch.cuda.Event]]] = deque()
-        self._layouts: dict[tuple[str, ...], int] = {}
+        self._name_lists: dict[tuple[str, ...], int] = {}
         self._tensors = bytearray()
         self._tensors_written = 0
         self._trained: set[str] = set()
         self._infinite_at_start: set[str] = set()
 
-    def plain(self, entry: Line) -> None:
+    def add_line(self, entry: Line) -> None:
         self._entries.append(lambda: entry)
 
-    def data(self, kind: Tensors, tensors: list[torch.Tensor], **tags: Any) -> None:
+    def add_unnamed(self, kind: Tensors, tensors: list[torch.Tensor], **tags: Any) -> None:
         """Tensors that have no names: inputs and outputs."""
         if not tensors:
             return
@@ -58,7 +58,7 @@ class Journal:
 
         self._entries.append(make)
 
-    def named(self, kind: Tensors, named: Named, **tags: Any) -> None:
+    def add_named(self, kind: Tensors, named: Named, **tags: Any) -> None:
         names, tensors = named
         if not tensors:
             return
@@ -69,39 +69,39 @@ class Journal:
         def make() -> Line:
             data, at = read(), self._tensors_written + len(self._tensors)
             self._tensors += array("I", data)[1::2]  # the upper halves are enough to name a tensor
-            entry = Fingerprint(kind, _digest(data), self._layout(kind, names), at, **tags)
+            entry = Fingerprint(kind, _digest(data), self._names_id(kind, names), at, **tags)
             if kind not in (Tensors.GRADIENTS, Tensors.SAVED) and data[::8].translate(None, UNFLAGGED):
-                entry.non_finite = self._non_finite(kind, dict(zip(names, data[::8], strict=True)))
+                entry.non_finite = self._first_non_finite(kind, dict(zip(names, data[::8], strict=True)))
             return entry
 
         self._entries.append(make)
 
-    def _non_finite(self, kind: Tensors, flags: dict[str, int]) -> str | None:
+    def _first_non_finite(self, kind: Tensors, flags: dict[str, int]) -> str | None:
         flagged = [name for name in flags if flags[name] & NON_FINITE and name in self._trained]
         if kind == Tensors.INITIAL:  # a parameter may start with -inf in it, as a mask
             self._infinite_at_start.update(flagged)
         return next((name for name in flagged if flags[name] & HAS_NAN or name not in self._infinite_at_start), None)
 
-    def _layout(self, kind: Tensors, names: tuple[str, ...]) -> int:
+    def _names_id(self, kind: Tensors, names: tuple[str, ...]) -> int:
         if kind == Tensors.GRADIENTS and not self._trained.issuperset(names):
             self._trained.update(names)
-        if (number := self._layouts.get(names)) is None:
-            number = self._layouts[names] = len(self._layouts)
+        if (number := self._name_lists.get(names)) is None:
+            number = self._name_lists[names] = len(self._name_lists)
             self._record.write(TensorNames(number, names))
         return number
 
-    def loss(self, tensor: torch.Tensor, **tags: Any) -> None:
-        found = [tensor] if type(tensor) is torch.Tensor and not tensor.is_meta else pieces(tensor)
+    def add_loss(self, tensor: torch.Tensor, **tags: Any) -> None:
+        found = [tensor] if type(tensor) is torch.Tensor and not tensor.is_meta else dense_pieces(tensor)
         if len(found) != 1 or found[0].numel() != 1 or not tensor.is_floating_point():
-            self.data(Tensors.LOSS, [tensor], **tags)
+            self.add_unnamed(Tensors.LOSS, [tensor], **tags)
             return
         read = self._fingerprinter.value(found[0])
         self._entries.append(lambda: Fingerprint(Tensors.LOSS, read().hex(), value=read(), **tags))
 
-    def step(self, unit: StepUnit, milliseconds: Callable[[], float | None], aside: bool) -> None:
+    def add_step_end(self, unit: StepUnit, milliseconds: Callable[[], float | None], interrupted: bool) -> None:
         """Close a step. The clock and the log's size let the host tell at which step a metric came."""
         clock, log = time.clock_gettime(CLOCK_REALTIME_COARSE), os.fstat(self._log_file).st_size
-        self._entries.append(lambda: StepEnd(unit, clock, log, milliseconds(), aside))
+        self._entries.append(lambda: StepEnd(unit, clock, log, milliseconds(), interrupted))
 
     @functools.cached_property
     def _log_file(self) -> int:

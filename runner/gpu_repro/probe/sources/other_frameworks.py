@@ -16,9 +16,9 @@ def install(context: Context) -> None:
     strict, first_process = bool(context.settings.intervention.flags.get(STRICT)), os.getpid()
     context.after_import(TENSORFLOW, lambda tensorflow: _seed_tensorflow(context, tensorflow))
     if strict:
-        context.after_import(TENSORFLOW, lambda tensorflow: _hold_tensorflow(context, tensorflow))
+        context.after_import(TENSORFLOW, lambda tensorflow: _make_tensorflow_deterministic(context, tensorflow))
     context.after_import(JAX, lambda jax: _watch_jax(context, jax, strict))
-    context.before_exit.append(lambda: _note_exit(context) if os.getpid() == first_process else None)
+    context.before_exit.append(lambda: _record_exit(context, first_process))
 
 
 def _seed_tensorflow(context: Context, tensorflow: Any) -> None:
@@ -28,7 +28,7 @@ def _seed_tensorflow(context: Context, tensorflow: Any) -> None:
         tensorflow.random.set_seed(FIXED_SEED)
 
 
-def _hold_tensorflow(context: Context, tensorflow: Any) -> None:
+def _make_tensorflow_deterministic(context: Context, tensorflow: Any) -> None:
     def get_seed(original: Function, op_seed: object) -> Any:
         # TensorFlow now refuses a draw that has no seed. Let it vary instead, so that the runs show its effect.
         try:
@@ -48,9 +48,9 @@ def _watch_jax(context: Context, jax: ModuleType, strict: bool) -> None:
     started = False
 
     @context.record.safely
-    def note_device(clients: dict[str, Any]) -> None:
-        cards = [client.local_devices()[0].device_kind for name, client in clients.items() if name != "cpu"]
-        _note_run(context, {JAX: jax.__version__, "device": cards[0] if cards else "CPU"})
+    def record_device(clients: dict[str, Any]) -> None:
+        gpus = [client.local_devices()[0].device_kind for name, client in clients.items() if name != "cpu"]
+        _record_run(context, {JAX: jax.__version__, "device": gpus[0] if gpus else "CPU"})
 
     def backends(original: Function) -> Any:
         nonlocal started
@@ -59,7 +59,7 @@ def _watch_jax(context: Context, jax: ModuleType, strict: bool) -> None:
         if strict:
             _add_xla_flag()  # XLA reads its flags here, and the script may have set its own since the import
         clients, started = original(), True
-        note_device(clients)
+        record_device(clients)
         return clients
 
     if strict:
@@ -74,14 +74,16 @@ def _add_xla_flag() -> None:
         os.environ["XLA_FLAGS"] = f"{flags} {XLA_FLAG}".lstrip()
 
 
-def _note_run(context: Context, versions: dict[str, str]) -> None:
+def _record_run(context: Context, versions: dict[str, str]) -> None:
     """This note tells the host that the probe was there, and that there were no torch steps to miss."""
     context.record.event(RanWithoutTorch({"python": platform.python_version(), **versions}))
 
 
-def _note_exit(context: Context) -> None:
+def _record_exit(context: Context, first_process: int) -> None:
+    if os.getpid() != first_process:  # a forked child
+        return
     if (versions := _tensorflow_in_use()) or "torch" not in sys.modules:
-        _note_run(context, versions)
+        _record_run(context, versions)
 
 
 def _tensorflow_in_use() -> dict[str, str]:
@@ -90,7 +92,5 @@ def _tensorflow_in_use() -> dict[str, str]:
     if eager is None or not getattr(eager, "_initialized", False):
         return {}
     config = sys.modules[TENSORFLOW].config
-    cards = [
-        config.experimental.get_device_details(gpu).get("device_name") for gpu in config.get_visible_devices("GPU")
-    ]
-    return {TENSORFLOW: sys.modules[TENSORFLOW].__version__, "device": (cards[0] or "GPU") if cards else "CPU"}
+    gpus = [config.experimental.get_device_details(gpu).get("device_name") for gpu in config.get_visible_devices("GPU")]
+    return {TENSORFLOW: sys.modules[TENSORFLOW].__version__, "device": (gpus[0] or "GPU") if gpus else "CPU"}

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from ..fingerprint.tensors import PLAIN, tensors_in
+from ..fingerprint.tensors import PLAIN_TYPES, tensors_in
 
 LOADER_SAMPLE = 1 << 12  # values per tensor; a whole batch is hashed when it reaches the model
-CALLS_TO_LEARN = 16
+CALLS_TO_TRACK = 16
 
 
 class ModelInputs:
@@ -17,30 +17,30 @@ class ModelInputs:
     def __init__(self) -> None:
         self._outputs: weakref.WeakSet[Any] = weakref.WeakSet()
         self._given: list[Any] = []
-        self._calls_left = CALLS_TO_LEARN
+        self._calls_left = CALLS_TO_TRACK
 
     @property
-    def alert(self) -> bool:
+    def is_tracking(self) -> bool:
         """A lone model that has not been fed its own output by now is spared the bookkeeping."""
         return self._calls_left > 0
 
-    def wake(self) -> None:
-        self._calls_left = CALLS_TO_LEARN
+    def restart_tracking(self) -> None:
+        self._calls_left = CALLS_TO_TRACK
 
     def data_in(self, inputs: object) -> list[torch.Tensor]:
         tensors = [tensor for tensor in tensors_in(inputs) if not tensor.requires_grad]
-        if not self.alert:
+        if not self.is_tracking:
             return tensors
         self._given = list(map(_storage, tensors))
         data = [tensor for tensor, storage in zip(tensors, self._given, strict=True) if storage not in self._outputs]
-        self._calls_left = self._calls_left - 1 if len(data) == len(tensors) else CALLS_TO_LEARN
-        if not self.alert:
+        self._calls_left = self._calls_left - 1 if len(data) == len(tensors) else CALLS_TO_TRACK
+        if not self.is_tracking:
             self._given = []
         return data
 
-    def came_out(self, outputs: list[torch.Tensor]) -> None:
+    def remember_outputs(self, outputs: list[torch.Tensor]) -> None:
         given, self._given = self._given, []
-        for storage in map(_storage, outputs if self.alert else ()):
+        for storage in map(_storage, outputs if self.is_tracking else ()):
             if storage is not None and not any(storage is other for other in given):
                 self._outputs.add(storage)
 
@@ -53,4 +53,4 @@ def sample(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _storage(tensor: torch.Tensor) -> Any:
-    return tensor.untyped_storage() if type(tensor) in PLAIN and tensor.layout is torch.strided else None
+    return tensor.untyped_storage() if type(tensor) in PLAIN_TYPES and tensor.layout is torch.strided else None

@@ -1,0 +1,81 @@
+"""Note what ties a script to this disk: directory listings, and files that other runs can reach."""
+
+import builtins
+import io
+import os
+import stat
+from typing import Any
+
+from ..context import Context
+from ..patching import Function, around
+from ..protocol.events import OutsideFileRead
+from ..protocol.turn_taking import SerialReason
+from ..user_code import SYSTEM_FOLDERS, calling_modules
+
+RAM_DISK = "/dev/shm/"
+# Downloads and settings, which runs are meant to share.
+SHARED = ("/huggingface/hub/", "/torch/hub/", "/.config/", "/matplotlib/", "/site-packages/", "/.triton/", "/.nv/")
+DOWNLOAD_LOCKS = "/huggingface/"  # held only while a data set is opened
+SHARED_VARIABLES = ("HF_HUB_CACHE", "TORCH_HOME")
+
+
+def _folders(*paths: str | None) -> list[str]:
+    return [os.path.join(path, "") for path in paths if path]
+
+
+def install(context: Context) -> None:
+    settings = context.settings
+    own = tuple(_folders(settings.scratch, settings.cache, os.environ.get("TMPDIR")))
+    copies = (settings.project, settings.mount)  # not the checkout, which all runs can reach
+    ignored = (*SYSTEM_FOLDERS, *own, *_folders(*copies, *map(os.environ.get, SHARED_VARIABLES)))
+
+    @context.record.safely
+    def check_read(file: Any, name: Any) -> None:
+        # Going by the time of writing also catches files that C code wrote, as torch.save does.
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode) and settings.check_started <= status.st_mtime:
+            path = os.path.realpath(os.fsdecode(name))
+            shared = path.startswith(ignored) or any(part in path for part in SHARED)
+            if not status.st_size or shared or context.sites.importing_library():
+                return
+            if status.st_mtime < settings.run_started:
+                context.record.event(OutsideFileRead(path, site=context.sites.here()))
+            else:  # a run beside this one may have written it
+                context.turns.alone(SerialReason.OUTSIDE_FILE, ascii(path))
+
+    @context.record.safely
+    def check_write(name: object) -> None:
+        """Runs that overlap must not write to one file. This stops them before any has."""
+        if settings.group_size > 1 and isinstance(name, str | bytes | os.PathLike):
+            path = os.path.realpath(os.fsdecode(name))
+            is_private = path.startswith(own) or (path.startswith(SYSTEM_FOLDERS) and not path.startswith(RAM_DISK))
+            if not (is_private or any(part in path for part in SHARED if part != "/torch/hub/")):
+                context.turns.alone(SerialReason.OUTSIDE_FILE, ascii(path))
+
+    def open_file(original: Function, file: object, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if mode.strip("rbt"):  # it may write
+            may_be_checkpoint = "b" in mode and "a" not in mode
+            for callback in context.on_saving if may_be_checkpoint else [check_write]:
+                callback(file)
+        opened = original(file, mode, *args, **kwargs)
+        if "r" in mode and not isinstance(file, int):
+            check_read(opened, file)
+        return opened
+
+    def open_descriptor(original: Function, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
+        """As lock files are made. A run that held one while it waits for its turn would stop the others."""
+        writes = flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT) and kwargs.get("dir_fd") is None
+        if writes and DOWNLOAD_LOCKS not in str(path) and next(calling_modules(), "") != "tempfile":
+            check_write(path)
+        return original(path, flags, *args, **kwargs)
+
+    def save_file(original: Function, *args: Any, **kwargs: Any) -> Any:
+        for callback in context.on_saving:
+            callback(args[1] if len(args) > 1 else kwargs.get("filename"))
+        return original(*args, **kwargs)
+
+    context.on_saving.append(check_write)
+    builtins.open = around(io, "open", open_file)
+    if settings.group_size > 1:
+        os.supports_dir_fd.add(around(os, "open", open_descriptor))
+    context.patch("safetensors.torch", "save_file", save_file)
