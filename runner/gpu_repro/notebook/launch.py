@@ -1,4 +1,7 @@
-"""`python launch.py NOTEBOOK [ARGUMENT...]`. It loads this folder as a package, off the notebook's import path."""
+"""Run a notebook: `python launch.py NOTEBOOK [ARGUMENT...]`.
+
+It loads this folder as a package, and keeps it off the notebook's import path.
+"""
 
 import importlib
 import importlib.util

@@ -1,4 +1,4 @@
-"""What a cell may hold besides Python: magics and shell lines. IPython runs them, if the user has it."""
+"""Turn a cell's magics and shell lines into Python, with IPython if the user has it."""
 
 import builtins
 import importlib.util
@@ -22,7 +22,10 @@ def _without_line_magic(line: str) -> str:
 
 
 class Interpreter:
+    """Handles cells without IPython. It can only drop the magics that change no result."""
+
     def to_python(self, lines: Sequence[str]) -> str:
+        """Return a cell's source as Python, with each line in its place."""
         first = next(number for number, line in enumerate(lines) if line.strip())
         plain = list(map(_without_line_magic, lines))
         if WRAPPER.fullmatch(plain[first]):
@@ -30,14 +33,17 @@ class Interpreter:
         return "\n".join(plain)
 
     def after_cell(self) -> None:
-        """Raises what went wrong in the cell without an exception."""
+        """Raise for a failure that the cell only displayed."""
 
     def advice(self, error: Exception) -> str:
+        """Return a sentence to add to the message about a failed cell, or nothing."""
         needed = isinstance(error, SyntaxError) or "get_ipython" in str(error)
         return " If it uses a magic or a shell line, install IPython beside its other packages." if needed else ""
 
 
 class _WithIPython(Interpreter):
+    """Handles all magics and shell lines, through an IPython shell that shares the notebook's namespace."""
+
     def __init__(self, main: ModuleType) -> None:
         os.environ["IPYTHONDIR"] = tempfile.mkdtemp(prefix="ipython-")  # no history, and no start-up files
         from IPython.core.interactiveshell import InteractiveShell
@@ -74,6 +80,7 @@ class _WithIPython(Interpreter):
 
 
 def interpreter_for(main: ModuleType) -> Interpreter:
+    """Return the interpreter for a notebook whose globals are those of `main`."""
     if importlib.util.find_spec("IPython"):
         return _WithIPython(main)
     vars(builtins)["display"] = print

@@ -21,6 +21,7 @@ FOLDER = os.path.dirname(__file__)
 
 
 def run_notebook(name: str) -> None:
+    """Run the notebook's cells as `__main__`, and exit with a message at the first one that fails."""
     path = os.path.abspath(name)
     try:
         cells = [cell for cell in read_cells(path) if "skip-execution" not in cell.tags]
@@ -77,6 +78,7 @@ def _fill_linecache(path: str, cells: list[Cell], sources: list[str]) -> None:
 
 
 def _run_cell(interpreter: Interpreter, source: str, path: str, namespace: dict[str, Any]) -> None:
+    """Run one cell, and print the value of its last expression as Jupyter does."""
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     body = compile(source, path, "exec", flags | ast.PyCF_ONLY_AST).body
     shows_value = body and isinstance(body[-1], ast.Expr) and not source.rstrip().endswith(";")
@@ -91,6 +93,7 @@ def _run_cell(interpreter: Interpreter, source: str, path: str, namespace: dict[
 
 
 def _evaluate(code: CodeType, namespace: dict[str, Any]) -> object:
+    """Evaluate compiled code, in an event loop if it has a top-level `await`."""
     value = eval(code, namespace)
     if not code.co_flags & inspect.CO_COROUTINE:
         return value
@@ -105,6 +108,7 @@ def _event_loop() -> Any:
 
 
 def _fail(error: Exception, message: str) -> None:
+    """Print a cell's traceback without our own frames, and exit with `message`."""
     trace = error.__traceback__
     while trace is not None and trace.tb_frame.f_code.co_filename.startswith(FOLDER):
         trace = trace.tb_next

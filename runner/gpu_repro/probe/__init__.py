@@ -1,5 +1,11 @@
-"""All that runs inside the user's process.
+"""The probe: the code that runs inside the user's training process and records what it does.
 
-It needs only the standard library and the user's torch, and imports nothing from the rest of
-gpu_repro: `boot/sitecustomize.py` loads this folder under a name of its own.
+`boot/sitecustomize.py` loads this folder under a name of its own and calls `start` (or `exec_mode`). It needs only the
+standard library and the user's torch, and imports nothing from the rest of gpu_repro.
+
+- `protocol/`: the settings that it gets and the records that it writes, shared with the host.
+- `sources/`: sources of variation, such as RNGs and directory listings. Installed at start-up.
+- `steps/`: detects training steps and records them, with `fingerprint/`. Installed once the script imports torch.
+- `trace/`: op-level instruments, for follow-up runs only.
+- `overlap/`: takes turns on a GPU with other runs.
 """

@@ -1,4 +1,4 @@
-"""In a run of the base commit, note the ways by which the change could reach it all the same."""
+"""In a run of the base commit, record any use of files that belong to the change under test."""
 
 import os
 import sys
@@ -13,6 +13,7 @@ OUR_PACKAGE = os.path.dirname(os.path.dirname(PROBE)) + os.sep
 
 
 def install(context: Context) -> None:
+    """Start watching, if this is a run of the base commit."""
     base = context.settings.base
     if base is None:
         return
@@ -22,6 +23,7 @@ def install(context: Context) -> None:
 
 
 def _record_installed_copies(context: Context, base: BaseFiles) -> None:
+    """Record each changed file that was imported from an installed package, where it may be the new version."""
     files = map(file_of, list(sys.modules.values()))
     loaded = {file.rpartition(INSTALLED)[2] for file in files if INSTALLED in file}
     for name in base.changed:
@@ -31,7 +33,10 @@ def _record_installed_copies(context: Context, base: BaseFiles) -> None:
 
 
 def _watch_reads(context: Context, base: BaseFiles) -> None:
-    """Unlike a wrapper around `open`, the hook also sees the interpreter open the script."""
+    """Record reads of changed files in the checkout, and of recent untracked files.
+
+    It uses an audit hook, which unlike a wrapper around `open` also sees the interpreter open the script.
+    """
     settings = context.settings
     checkout = os.path.join(os.path.realpath(settings.checkout or settings.project), "")
     copies = [os.path.join(os.path.realpath(root), "") for root in (settings.project, settings.mount) if root]

@@ -11,11 +11,12 @@ from .context import Context
 from .patching import Function, around
 from .user_code import INSTALLED
 
-# Python before 3.12.8 keeps a file that a full disk cut short, and then fails to import the module for good.
+# Marks a complete file. Python before 3.12.8 keeps one that a full disk cut short, and can then never import it.
 END_MARK = b"\0whole"
 
 
 def install(context: Context) -> None:
+    """Make the import system write libraries' bytecode to our cache, and read it there if they have none."""
     settings = context.settings
     if sys.pycache_prefix or settings.cache is None:
         return

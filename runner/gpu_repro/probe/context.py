@@ -1,4 +1,4 @@
-"""What every part of the probe shares."""
+"""The state that all modules of the probe share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,16 +13,19 @@ from .user_code import Sites
 
 @dataclass(frozen=True)
 class Context:
+    """The run's settings, its record, and the callbacks by which one module of the probe tells others of an event."""
+
     settings: ProbeSettings
     record: RecordWriter
     sites: Sites
     turns: Turns
     after_step: list[Callable[[], None]] = field(default_factory=list)
-    after_seeding: list[Callable[[], None]] = field(default_factory=list)  # of torch's global generator
+    after_seeding: list[Callable[[], None]] = field(default_factory=list)  # of torch's global RNG
     on_saving: list[Callable[[object], None]] = field(default_factory=list)  # gets the path, before it is written
     before_exit: list[Callable[[], None]] = field(default_factory=list)
 
     def after_import(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+        """Call back once the script has imported `name`. An exception is recorded as a fault of the probe."""
         after_import(name, self.record.safely(callback))
 
     def patch(self, module: str, path: str, wrapper: Function) -> None:

@@ -1,4 +1,4 @@
-"""Under `gpu-repro exec`: hold a recipe's switches, and watch nothing."""
+"""The probe's entry point under `gpu-repro exec`: enforce a recipe's switches, and record nothing."""
 
 import json
 import os
@@ -15,17 +15,20 @@ from .user_code import Sites
 
 
 class _NullWriter(RecordWriter):
+    """A record that is never written, and in which a fault ends the process."""
+
     def _write_json(self, entries: list[dict[str, Any]]) -> None:
         pass
 
     def fault(self) -> None:
-        """Training that only seems to be deterministic is worse than none."""
+        """Print the exception and exit. Training that only seems to be deterministic is worse than none."""
         print(f"{traceback.format_exc()}gpu-repro: cannot enforce the recipe, so the run stops.", file=sys.stderr)
         sys.stderr.flush()
         os._exit(2)
 
 
 def start() -> None:
+    """Read the recipe from the environment, and install the modules that enforce it."""
     recipe = json.loads(os.environ[RECIPE_VARIABLE])
     intervention = Intervention(
         flags=recipe["flags"],

@@ -1,4 +1,4 @@
-"""Keep the probe's own tensor work out of sight of torch.compile and of the script's modes."""
+"""Hide the probe's own tensor work from torch.compile and from the script's modes, and tell when torch is tracing."""
 
 import sys
 from collections.abc import Callable
@@ -15,6 +15,7 @@ TRACING_MODES = (torch_compat.DispatchModeKey.FAKE, torch_compat.DispatchModeKey
 
 
 def without_tracing(function: Callable[..., T], *args: Any) -> T:
+    """Call `function` with Dynamo, `__torch_function__` and `__torch_dispatch__` turned off."""
     compiler = torch_compat.set_eval_frame(None)
     try:
         with torch_compat.DisableTorchFunction(), torch_compat.DisableTorchDispatch():
@@ -24,7 +25,10 @@ def without_tracing(function: Callable[..., T], *args: Any) -> T:
 
 
 def compiling() -> bool:
-    """Not every torch version sets the flag while it traces a backward pass."""
+    """Whether torch.compile is tracing.
+
+    Not every torch version sets its flag while it traces a backward pass, so we also look for its dispatch modes.
+    """
     if torch.compiler.is_compiling():
         return True
     return bool(torch_compat.dispatch_mode_count()) and any(map(torch_compat.get_dispatch_mode, TRACING_MODES))
@@ -36,7 +40,10 @@ def tracing() -> bool:
 
 
 def hide_from_compiler() -> None:
-    """After a graph break, Dynamo would compile each of our wrappers as if it were the script's."""
+    """Tell Dynamo to skip every function of the probe.
+
+    After a graph break, it would otherwise compile each of our wrappers as if it were the script's.
+    """
     for name, module in list(sys.modules.items()):
         if name.startswith(f"{__package__}."):
             for value in list(vars(module).values()):
@@ -47,6 +54,7 @@ def hide_from_compiler() -> None:
 
 
 def _skip(code: CodeType) -> None:
+    """Skip a function's code and that of the functions defined in it."""
     torch_compat.skip_code(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

@@ -1,4 +1,4 @@
-"""What runs in the place of an op that strict mode refuses: our kernel, or the native one if it is allowed."""
+"""Override ops that strict mode refuses: with our deterministic kernel, or the native one if the op is allowed."""
 
 import importlib.util
 import os
@@ -17,6 +17,7 @@ _registrations: list[object] = []  # torch drops a registration with its owner
 
 
 def install(context: Context) -> None:
+    """Register the overrides that this run's intervention asks for."""
     intervention = context.settings.intervention
     for name in intervention.allowed_ops:  # first, since the replacements leave alone an op that is taken
         _allow(name)
@@ -26,6 +27,7 @@ def install(context: Context) -> None:
 
 
 def _load_replacements() -> Any:
+    """Import `gpu_repro.replacements` by its path, since gpu_repro is not installed in the user's environment."""
     folder = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "replacements")
     init = os.path.join(folder, "__init__.py")
     spec = importlib.util.spec_from_file_location(PACKAGE, init, submodule_search_locations=[folder])
@@ -36,7 +38,10 @@ def _load_replacements() -> Any:
 
 
 def _allow(name: str) -> None:
-    """Only this op comes through Python, so that the others keep their speed."""
+    """Let all overloads of an op run in strict mode.
+
+    Only this op comes through Python, so that the others keep their speed.
+    """
     space, _, bare = name.partition("::")
     packet = getattr(getattr(torch.ops, space), bare, None)
     library = torch.library.Library(space, "IMPL")
@@ -48,6 +53,7 @@ def _allow(name: str) -> None:
 
 
 def _without_strict_mode(op: Any) -> Function:
+    """Make a kernel that runs the native op with strict mode turned off."""
     below = torch_compat.dispatch_keys_after(torch_compat.DispatchKey.BackendSelect)
     set_strict = torch_compat.set_strict
 

@@ -1,4 +1,4 @@
-"""Ways into code that we do not own: run after a module is imported, and replace a function."""
+"""Hook into code that we do not own: run a callback after a module is imported, and replace a function."""
 
 import functools
 import importlib.machinery
@@ -11,7 +11,7 @@ Function = Callable[..., Any]
 
 
 class DelegatingFinder:
-    """An import finder that asks the others, to see or change what they find."""
+    """The base of import finders that look at or change what the other finders find."""
 
     def __init__(self) -> None:
         self._searching: set[str] = set()
@@ -19,6 +19,7 @@ class DelegatingFinder:
     def find_with_others(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None
     ) -> importlib.machinery.ModuleSpec | None:
+        """Return the spec that the rest of `sys.meta_path` finds. Asked again during that search, it finds nothing."""
         if name in self._searching:
             return None
         self._searching.add(name)
@@ -30,6 +31,8 @@ class DelegatingFinder:
 
 
 class _ImportWatcher(DelegatingFinder):
+    """An import finder that runs callbacks as soon as the modules they wait for have been executed."""
+
     def __init__(self) -> None:
         super().__init__()
         self.waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
@@ -43,6 +46,7 @@ class _ImportWatcher(DelegatingFinder):
         return spec
 
     def _follow(self, name: str, loader: Any) -> None:
+        """Make `loader` run the callbacks for `name` after it has executed that module."""
         execute = loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
@@ -73,7 +77,7 @@ def is_imported(name: str) -> bool:
 
 
 class _Unbound:
-    """Like a built-in function, it does not become a method when it is stored on a class."""
+    """A callable that, like a built-in function, does not become a method when it is stored on a class."""
 
     __name__: str
 

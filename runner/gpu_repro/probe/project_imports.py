@@ -1,7 +1,7 @@
-"""Lead the project's imports into the run's own copy.
+"""Redirect imports of the project's modules from the checkout to the run's own copy.
 
-Code imported from the checkout would miss what `setup` made and the edits that we try, and all runs
-would share what it writes beside itself. In a run of the base commit it would be the new code.
+Code imported from the checkout would miss what `setup` made and the edits that we try, and all runs would share what it
+writes beside itself. In a run of the base commit it would be the new code.
 """
 
 import importlib.machinery
@@ -17,6 +17,7 @@ from .user_code import INSTALLED, OUR_CODE
 
 
 def install(context: Context) -> None:
+    """Redirect the entries of `sys.path`, and all later imports."""
     settings = context.settings
     if settings.checkout is None:  # it runs in place
         return
@@ -26,7 +27,10 @@ def install(context: Context) -> None:
 
 
 class _CopyFinder(DelegatingFinder):
-    """An editable install leads to the checkout, by a path entry or by a finder of its own."""
+    """An import finder that takes from the copy what others find in the checkout.
+
+    An editable install leads to the checkout, by a path entry or by a finder of its own.
+    """
 
     def __init__(self, copy: str, checkout: str, is_base: bool) -> None:
         super().__init__()
@@ -35,6 +39,7 @@ class _CopyFinder(DelegatingFinder):
         self._checkout = os.path.join(checkout, "")
 
     def redirect(self, path: str) -> str:
+        """Return the copy's counterpart of a path in the checkout, and any other path as it is."""
         real = os.path.join(os.path.realpath(path), "") if os.path.isabs(path) else ""
         if not real.startswith(self._checkout) or real.startswith((self._copy, *OUR_CODE)) or INSTALLED in real:
             return path
@@ -45,6 +50,7 @@ class _CopyFinder(DelegatingFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
+        """Find a module as the other finders do, but in the copy if they find it in the checkout."""
         if name.startswith("_gpu_repro"):
             return None
         if path is not None and not self._is_base:  # a submodule follows its package

@@ -1,7 +1,7 @@
-"""One process's record: JSON lines, per-tensor fingerprints beside them, and a live status.
+"""Write one process's record: JSON lines, per-tensor fingerprints beside them, and a live status.
 
-Every write goes straight to the file, so a killed process loses nothing and a forked one
-repeats nothing. docs/results.md describes the format.
+Every write goes straight to the file, so a killed process loses nothing and a forked one repeats nothing.
+docs/results.md describes the format.
 """
 
 import contextlib
@@ -23,6 +23,11 @@ EVENTS_PER_SITE = 20  # a data set that seeds once per sample must not fill the 
 
 
 class RecordWriter:
+    """Writes the record of the current process. A forked child starts one of its own.
+
+    `steps` counts the finished steps, and the observer advances it. `broken` is true after a fault of the probe.
+    """
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._begin()
@@ -36,6 +41,7 @@ class RecordWriter:
         self._event_counts: Counter[object] = Counter()
 
     def _file(self, suffix: str) -> int:
+        """Return the descriptor of one of the record's files, which is created on first use."""
         if suffix not in self._files:
             path = os.path.join(self._folder, f"{int(self._started * 1e6)}-{os.getpid()}{suffix}")
             append = 0 if suffix == ".status" else os.O_APPEND
@@ -58,6 +64,7 @@ class RecordWriter:
         self._append(".bin", data)
 
     def status(self, state: ProcessState) -> None:
+        """Overwrite the status file, by which the host follows the run's progress."""
         os.pwrite(self._file(".status"), f"{self.steps:12d} {state.value:12}".encode(), 0)
 
     def event(self, event: Event) -> None:
@@ -72,7 +79,10 @@ class RecordWriter:
                 self.fault()
 
     def fault(self) -> None:
-        """Our own failure must not reach the script, and must not pass for a clean run either."""
+        """Record the exception being handled as a fault of the probe.
+
+        Our own failure must not reach the script, and must not pass for a clean run either.
+        """
         if self.broken:
             return
         self.broken = True
@@ -84,6 +94,8 @@ class RecordWriter:
                 print(f"gpu-repro: cannot write the record: {error}", file=sys.stderr)
 
     def safely(self, function: Callable[P, object]) -> Callable[P, None]:
+        """Wrap `function` so that an exception in it is recorded as a fault, and not raised."""
+
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> None:
             try:

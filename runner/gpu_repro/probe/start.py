@@ -1,4 +1,4 @@
-"""Install the probe in a process that has only just started."""
+"""The probe's entry point in a run of a check: install it in a process that has only just started."""
 
 import atexit
 import os
@@ -34,6 +34,7 @@ MODULES = (
 
 
 def start() -> None:
+    """Load the run's settings and install all that needs no torch. The rest waits for the script to import it."""
     settings = ProbeSettings.load(os.environ[SETTINGS_VARIABLE])
     context = Context(settings, RecordWriter(settings.records), Sites(settings.roots), Turns(settings))
     for install in (_watch_exit, _watch_crash, *(module.install for module in MODULES)):
@@ -46,6 +47,7 @@ def start() -> None:
 
 
 def _watch_torch(context: Context, torch: ModuleType) -> None:
+    """Install the parts of the probe that need torch."""
     from . import no_tracing, op_overrides, torch_compat, trace
     from .steps import hooks
     from .trace import profiler
@@ -60,6 +62,8 @@ def _watch_torch(context: Context, torch: ModuleType) -> None:
 
 
 def _watch_exit(context: Context) -> None:
+    """Run the `before_exit` callbacks when the process ends, also through `os._exit`."""
+
     def finish() -> None:
         for callback in (*context.before_exit, context.turns.leave):
             context.record.safely(callback)()
@@ -73,6 +77,7 @@ def _watch_exit(context: Context) -> None:
 
 
 def _watch_crash(context: Context) -> None:
+    """Record an uncaught exception, with the innermost line of the user's code in its traceback."""
     show = sys.excepthook
 
     def excepthook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

@@ -16,6 +16,7 @@ SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/log/")
 
 
 def frames_outside_probe() -> Iterator[FrameType]:
+    """Yield the frames of the current stack that are not ours, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if not frame.f_code.co_filename.startswith(OUR_CODE):
@@ -24,12 +25,15 @@ def frames_outside_probe() -> Iterator[FrameType]:
 
 
 def calling_modules() -> Iterator[str]:
-    """Module names up the stack, from the one that called the patched function."""
+    """Yield the module names up the stack, starting with the one that called the patched function."""
     return (str(frame.f_globals.get("__name__")) for frame in frames_outside_probe())
 
 
 class Sites(dict[str, str | None]):
-    """Maps a code object's file name to the name we report, or to None for a library's."""
+    """Finds lines of the user's code.
+
+    As a dict, it maps a code object's file name to the name that we report, or to None for a library's file.
+    """
 
     def __init__(self, roots: list[str]) -> None:
         super().__init__()
@@ -41,6 +45,7 @@ class Sites(dict[str, str | None]):
         return name
 
     def _classify(self, filename: str) -> str | None:
+        """Return the name to report for a file of the user's, which is relative if it lies in the project."""
         path = os.path.abspath(filename)
         if path.startswith((*OUR_CODE, STDLIB)) or _installed(path) or not os.path.isfile(path):
             return None
@@ -54,6 +59,7 @@ class Sites(dict[str, str | None]):
         return path if main and os.path.dirname(path) == os.path.dirname(os.path.abspath(main)) else None
 
     def innermost(self, frame: FrameType | None) -> Site | None:
+        """Return the first line of the user's code from `frame` outwards."""
         while frame is not None:
             if (name := self[frame.f_code.co_filename]) is not None:
                 return Site(name, frame.f_lineno or frame.f_code.co_firstlineno)
@@ -61,10 +67,11 @@ class Sites(dict[str, str | None]):
         return None
 
     def here(self) -> Site | None:
+        """Return the innermost line of the user's code on the current stack."""
         return self.innermost(sys._getframe(1))
 
     def caller(self) -> Site | None:
-        """The user's line that called the function in which `here` lies."""
+        """Return the user's line that called the function in which `here` lies."""
         frames = (frame for frame in frames_outside_probe() if self[frame.f_code.co_filename] is not None)
         inner = next(frames, None)
         if inner is None or inner.f_code.co_name == "<module>":
@@ -72,7 +79,7 @@ class Sites(dict[str, str | None]):
         return self.innermost(next(frames, None))
 
     def loaded_sources(self) -> dict[str, bytes]:
-        """The user's modules that this process has imported."""
+        """Return the source of each of the user's modules that this process has imported, by its name."""
         sources = {}
         for path in {self._script, *map(file_of, list(sys.modules.values()))}:
             if path.endswith(".py") and (name := self[path]) is not None:
@@ -85,6 +92,7 @@ class Sites(dict[str, str | None]):
         return sources
 
     def is_import(self, site: Site) -> bool:
+        """Whether that line is an import statement."""
         import linecache
 
         line = linecache.getline(os.path.join(self._roots[0], site.file), site.line)
@@ -101,11 +109,13 @@ class Sites(dict[str, str | None]):
 
 
 def file_of(module: object) -> str:
+    """Return a module's `__file__`, without the attribute access that would make a lazy module load itself."""
     if not isinstance(module, ModuleType):
         return ""
     return str(object.__getattribute__(module, "__dict__").get("__file__"))
 
 
 def _installed(path: str) -> bool:
+    """Whether a file belongs to an installed package, or is a launcher beside the interpreter, such as torchrun."""
     launcher = os.path.dirname(path) == os.path.dirname(sys.executable)
     return launcher or not LIBRARY_FOLDERS.isdisjoint(path.split(os.sep))

@@ -1,4 +1,4 @@
-"""Python runs this at start-up because its folder is on PYTHONPATH. Nothing else may live here."""
+"""Start the probe. Python runs this at start-up because its folder is on PYTHONPATH, so nothing else may live here."""
 
 import importlib
 import importlib.machinery
@@ -17,6 +17,7 @@ def _execute(spec: importlib.machinery.ModuleSpec | None) -> None:
 
 
 def _start(module: str) -> None:
+    """Load the probe's folder as the package `PACKAGE`, and call `start()` in one of its modules."""
     folder = os.path.dirname(BOOT)
     init = os.path.join(folder, "__init__.py")
     _execute(importlib.util.spec_from_file_location(PACKAGE, init, submodule_search_locations=[folder]))
@@ -24,6 +25,7 @@ def _start(module: str) -> None:
 
 
 def _run_hidden_sitecustomize() -> None:
+    """Run the environment's own `sitecustomize`, which this one hides."""
     others = [entry for entry in sys.path if os.path.abspath(entry) != BOOT]
     _execute(importlib.machinery.PathFinder.find_spec("sitecustomize", others))
 

@@ -1,4 +1,4 @@
-"""Device memory into which kernels write their numbers, fetched for many steps in one copy."""
+"""GPU buffers into which kernels write their results, so that those of many steps are fetched in one copy."""
 
 import ctypes
 
@@ -10,7 +10,7 @@ SLOTS = 1 << 14
 
 
 class DeviceBuffer:
-    """Zeroed 64-bit slots that belong to one stream."""
+    """Zeroed 64-bit slots that belong to one stream. It is filled, sent to the CPU once, and then read."""
 
     def __init__(self, device: int, slots: int) -> None:
         self.stream = torch.cuda.current_stream(device)
@@ -23,6 +23,7 @@ class DeviceBuffer:
         self._bytes = b""
 
     def send(self) -> torch.cuda.Event:
+        """Start the copy to the CPU, unless it has been started, and return the event that marks its end."""
         if self.sent is None:
             with torch.cuda.stream(self.stream):
                 self._copy = self.numbers.to("cpu", non_blocking=True)
@@ -30,7 +31,7 @@ class DeviceBuffer:
         return self.sent
 
     def read(self, start: int, count: int) -> bytes:
-        """Waits for the device, unless the sheet has been sent and has arrived."""
+        """Return the bytes of `count` slots. It waits for the GPU if the copy has not arrived."""
         if not self._bytes:
             self.send().synchronize()
             assert self._copy is not None
@@ -39,12 +40,14 @@ class DeviceBuffer:
 
 
 class DeviceBuffers:
+    """Hands out slots, from one open buffer for each device and stream."""
+
     def __init__(self) -> None:
         self._open: dict[tuple[int, int], DeviceBuffer] = {}
         self._full: list[DeviceBuffer] = []
 
     def reserve(self, device: int, count: int) -> tuple[DeviceBuffer, int]:
-        """Slots for work on the device's current stream: their sheet, and the first of them."""
+        """Reserve slots for work on the device's current stream. Returns their buffer and the first one's index."""
         key = (device, raw_stream(device))
         buffer = self._open.get(key)
         if buffer is None or buffer.sent is not None or buffer.used + count > buffer.size:

@@ -1,4 +1,4 @@
-"""One 64-bit number for each tensor of any kind, to be read when the device has got to it."""
+"""Compute one 64-bit fingerprint for each tensor of any kind, to be read later, when the GPU has got to it."""
 
 import ctypes
 import functools
@@ -27,18 +27,24 @@ PendingHashes = Callable[[], bytes]  # eight bytes for each tensor; it waits if 
 
 
 class Fingerprinter:
+    """Hashes tensors on their own device. Each method returns a function that reads the result.
+
+    The flags are the two lowest bits of a fingerprint, which say whether the tensor has a NaN or an infinity.
+    """
+
     def __init__(self, kernel_cache: str) -> None:
         self.hasher = DeviceHasher(kernel_cache)
         self.buffers = DeviceBuffers()
-        self.gpu: int | None = None  # the card on which we last saw tensors
+        self.gpu: int | None = None  # the GPU on which we last saw tensors
         self._tables: dict[object, TensorTable] = {}
 
     def one(self, tensor: torch.Tensor) -> PendingHashes:
-        """Without the flags, and with no table to upload: for tensors that are gone by the next step."""
+        """Hash one tensor, without the flags. It uploads no table, which suits tensors that last only a step."""
         parts = [self._one_dense(piece) if piece.is_cuda else _on_cpu(piece, False) for piece in dense_pieces(tensor)]
         return parts[0] if len(parts) == 1 else lambda: _combined(b"".join(part() for part in parts))
 
     def _one_dense(self, tensor: torch.Tensor) -> PendingHashes:
+        """Hash one dense CUDA tensor, on its GPU."""
         device = self.gpu = tensor.get_device()
         if device != current_gpu():
             with torch.cuda.device(device):
@@ -48,11 +54,12 @@ class Fingerprinter:
         return functools.partial(buffer.read, slot, 1)
 
     def many(self, tensors: list[torch.Tensor]) -> PendingHashes:
-        """With the flags, in one launch for each card."""
+        """Hash a list of tensors, with the flags, in one launch for each GPU."""
         if table := self._table_for(tensors):
             return self._launch(tensors, table)
         found = [dense_pieces(tensor) for tensor in tensors]
         by_gpu: defaultdict[int, list[torch.Tensor]] = defaultdict(list)
+        # For each piece of each tensor: its hash if it is on the CPU, else its GPU and its offset in that GPU's result.
         places: list[list[PendingHashes | tuple[int, int]]] = []
         for parts in found:
             places.append([])
@@ -77,7 +84,7 @@ class Fingerprinter:
         return read
 
     def value(self, scalar: torch.Tensor) -> Callable[[], float]:
-        """A float as it is now."""
+        """Copy a scalar's present value, to be read later."""
         if not scalar.is_cuda:
             number: float = scalar.item()
             return lambda: number
@@ -87,7 +94,10 @@ class Fingerprinter:
         return lambda: struct.unpack("d", buffer.read(slot, 1))[0]
 
     def _table_for(self, tensors: list[torch.Tensor]) -> TensorTable | None:
-        """The usual case: all are dense and on one card. If they lie where they lay, that is known."""
+        """Return the kernel's table if all tensors are dense and on one GPU, which is the common case.
+
+        It is cached for as long as they keep their addresses.
+        """
         if not tensors or not tensors[0].is_cuda:
             return None
         try:
@@ -111,6 +121,7 @@ class Fingerprinter:
         return table
 
     def _launch(self, tensors: list[torch.Tensor], table: TensorTable) -> PendingHashes:
+        """Hash the tensors of one table, on its GPU."""
         self.gpu = table.device
         if table.device != current_gpu():
             with torch.cuda.device(table.device):
@@ -126,6 +137,7 @@ def _key(tensors: list[torch.Tensor]) -> TableKey:
 
 
 def cpu_fingerprint(tensor: torch.Tensor) -> int:
+    """Hash the memory of a dense CPU tensor with SHA-1, leaving the flags zero."""
     memory = (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
     return int.from_bytes(hashlib.sha1(memory, usedforsecurity=False).digest()[:8], "little") & ~FLAGS
 
@@ -136,7 +148,7 @@ def _on_cpu(tensor: torch.Tensor, flags: bool) -> PendingHashes:
 
 
 def _combined(parts: bytes) -> bytes:
-    """One number for a tensor that lies in several pieces."""
+    """Combine the fingerprints of a tensor's pieces into one."""
     total = flags = 0
     for value in array("Q", parts):
         total, flags = total * reference_hash.FIRST + (value & ~FLAGS), flags | value & FLAGS

@@ -1,7 +1,7 @@
-"""Fingerprint dense CUDA tensors where they lie, without making the host wait.
+"""Fingerprint dense CUDA tensors in place, without making the CPU wait.
 
-Many training loops are bound by the host, so what counts here is microseconds of Python: the kernels
-take plain addresses, and are launched without Triton's argument binding.
+Many training loops are CPU-bound, so what counts here is microseconds of Python: the kernels take plain addresses, and
+are launched without Triton's argument binding.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ dtype_of = operator.attrgetter("dtype")
 
 
 class TensorTable(NamedTuple):
-    """Tells the kernel where a list of tensors lies."""
+    """The addresses, sizes and formats of a list of tensors, uploaded for the kernel that hashes them all."""
 
     columns: torch.Tensor
     address: int
@@ -37,12 +37,14 @@ class TensorTable(NamedTuple):
 
 
 class Kernels(NamedTuple):
+    """The two Triton kernels, compiled for one device."""
+
     one: Any
     many: Any
 
 
 class DeviceHasher:
-    """Each method works on the current device."""
+    """Launches the hash kernels, or plain torch ops where Triton fails. Each method works on the current device."""
 
     def __init__(self, kernel_cache: str) -> None:
         self._kernel_cache = kernel_cache
@@ -50,7 +52,7 @@ class DeviceHasher:
         self.method = "triton"
 
     def one(self, tensor: torch.Tensor, device: int, out: torch.Tensor, slot: int) -> None:
-        """Into `out[slot]`, which must be zero. It leaves out the flags, and needs no table."""
+        """Hash one tensor into `out[slot]`, which must be zero. It leaves out the flags, and needs no table."""
         if kernels := self.kernels(device):
             size = tensor.nbytes
             launch = kernels.one[-(-size // BLOCK_BYTES), 1, 1]
@@ -59,6 +61,7 @@ class DeviceHasher:
             out[slot] = reference_hash.fingerprint(tensor) >> reference_hash.FLAG_BITS << reference_hash.FLAG_BITS
 
     def many(self, tensors: list[torch.Tensor], table: TensorTable, out: torch.Tensor, slot: int) -> None:
+        """Hash each tensor, with the flags, into the slots of `out` from `slot` on, which must be zero."""
         if kernels := self.kernels(table.device):
             launch = kernels.many[table.blocks, 1, 1]
             launch(table.address, table.rows, out.data_ptr() + 8 * slot, stream=raw_stream(table.device))
@@ -68,15 +71,17 @@ class DeviceHasher:
                     out[index] = reference_hash.fingerprint(tensor)
 
     def kernels(self, device: int) -> Kernels | None:
+        """Return the device's kernels, which are compiled on first use, or None if they do not work there."""
         if device not in self._kernels:
             try:
                 with _environment_variable("TRITON_CACHE_DIR", self._kernel_cache):  # compile once for all runs
                     self._compile_and_verify(device)
-            except Exception:  # no Triton, no C compiler, or a card that it does not support
+            except Exception:  # no Triton, no C compiler, or a GPU that it does not support
                 self._kernels[device], self.method = None, "torch"
         return self._kernels[device]
 
     def _compile_and_verify(self, device: int) -> None:
+        """Compile the kernels, and check them against the reference hash."""
         from . import triton_kernels
 
         sample = torch.arange(40_001, device=device).to(torch.bfloat16)
@@ -93,19 +98,23 @@ class DeviceHasher:
 
 
 def make_table(tensors: list[torch.Tensor], addresses: tuple[int, ...], sizes: tuple[int, ...]) -> TensorTable:
+    """Build the table for dense tensors on one GPU, and upload it without waiting."""
     if min(addresses) < LOWEST_ADDRESS:
         sizes = tuple(size if has_memory(tensor) else 0 for size, tensor in zip(sizes, tensors, strict=True))
     rest, blocks = _other_columns(sizes, tuple(map(dtype_of, tensors)))
-    host = torch.frombuffer(array("q", addresses) + rest, dtype=torch.int64)
-    if host.nbytes > ASYNCHRONOUS_BYTES:
-        host = host.pin_memory()
-    columns = host.to(tensors[0].device, non_blocking=True)
+    on_cpu = torch.frombuffer(array("q", addresses) + rest, dtype=torch.int64)
+    if on_cpu.nbytes > ASYNCHRONOUS_BYTES:
+        on_cpu = on_cpu.pin_memory()
+    columns = on_cpu.to(tensors[0].device, non_blocking=True)
     return TensorTable(columns, columns.data_ptr(), columns.get_device(), len(tensors), blocks)
 
 
 @functools.lru_cache(64)
 def _other_columns(sizes: tuple[int, ...], dtypes: tuple[torch.dtype, ...]) -> tuple["array[int]", int]:
-    """Gradients move from step to step, and keep all else."""
+    """Return the table's columns after the addresses, and the number of blocks.
+
+    They are cached, because gradients change their addresses from step to step and keep all else.
+    """
     *firsts, blocks = itertools.accumulate((-(-size // BLOCK_BYTES) or 1 for size in sizes), initial=0)
     formats = zip(*(reference_hash.FLOATS.get(dtype, reference_hash.NOT_FLOAT) for dtype in dtypes), strict=True)
     return array("q", itertools.chain(sizes, firsts, *formats)), blocks
@@ -113,6 +122,7 @@ def _other_columns(sizes: tuple[int, ...], dtypes: tuple[torch.dtype, ...]) -> t
 
 @contextlib.contextmanager
 def _environment_variable(name: str, value: str) -> Iterator[None]:
+    """Set a variable for the duration of a `with` block."""
     before = os.environ.get(name)
     os.environ[name] = value
     try:

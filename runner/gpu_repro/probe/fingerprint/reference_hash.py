@@ -1,8 +1,8 @@
-"""The on-device fingerprint, in plain torch. `kernel.py` computes the same number in one launch.
+"""The definition of the GPU fingerprint, in plain torch. `triton_kernels.py` computes the same number in one launch.
 
 A tensor's bytes are read as 32-bit words. Each word is mixed with its position, and the results
 are summed modulo 2**64. Integer addition is associative, so the order in which blocks finish does
-not matter, while the order of the words does. The two lowest bits say what the values were.
+not matter, while the order of the words does. The two lowest bits flag non-finite values.
 """
 
 import torch
@@ -20,6 +20,7 @@ CHUNK_WORDS = 1 << 20  # bounds the scratch memory
 
 
 def flags_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the bits NON_FINITE and HAS_NAN for a tensor, as a scalar on its device."""
     if tensor.dtype not in FLOATS:
         return torch.zeros((), dtype=torch.int64, device=tensor.device)
     real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
@@ -41,7 +42,7 @@ NOT_FLOAT = (0, 0, 1, 1)
 
 
 def fingerprint(tensor: torch.Tensor) -> torch.Tensor:
-    """For a dense tensor. The result stays on its device."""
+    """Hash a dense tensor. The result stays on its device."""
     total = torch.zeros((), dtype=torch.int64, device=tensor.device)
     if not tensor.numel():
         return total

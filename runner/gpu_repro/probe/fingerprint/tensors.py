@@ -16,6 +16,7 @@ MAX_DEPTH = 8
 
 
 def tensors_in(value: Any, depth: int = 0) -> list[torch.Tensor]:
+    """Return the tensors in nested lists, tuples, mappings and dataclasses, in a repeatable order."""
     if isinstance(value, torch.Tensor):
         return [value]
     if isinstance(value, SCALARS) or depth > MAX_DEPTH:
@@ -49,19 +50,19 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 
 def has_memory(tensor: torch.Tensor) -> bool:
-    """FSDP frees a parameter's memory and keeps its shape."""
+    """Whether the tensor has values to read. FSDP frees a parameter's memory and keeps its shape."""
     return bool(tensor.numel() and tensor.untyped_storage().nbytes() and tensor.data_ptr())
 
 
 def dense_pieces(tensor: torch.Tensor) -> list[torch.Tensor]:
-    """Dense tensors that hold all of this one's values; none if it has no values."""
+    """Return dense tensors that together have all of this one's values, or none if it has no values."""
     if (
         type(tensor) in PLAIN_TYPES
         and tensor.is_cuda
         and tensor.dtype in COMMON_DTYPES
         and tensor.layout is torch.strided
     ):
-        address = tensor.data_ptr()  # the usual case first, in as few calls as can be
+        address = tensor.data_ptr()  # the common case first, in as few calls as can be
         if address >= LOWEST_ADDRESS and not address & 3 and not tensor.is_nested and is_dense(tensor):
             return [tensor] if tensor.numel() else []
     if type(tensor) not in PLAIN_TYPES:
@@ -90,12 +91,14 @@ def dense_pieces(tensor: torch.Tensor) -> list[torch.Tensor]:
 
 
 def _compact(tensor: torch.Tensor) -> torch.Tensor:
+    """Make a dense copy of a strided tensor."""
     # An expanded mask can be thousands of times larger than its memory: take each value once.
     shape = [1 if stride == 0 else size for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
     return tensor.as_strided(shape, tensor.stride()).contiguous()
 
 
 def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """Take a nested, quantized or sparse tensor apart into ordinary ones."""
     if tensor.is_nested:
         return list(tensor.unbind())
     if tensor.is_quantized:

@@ -1,4 +1,4 @@
-"""Triton kernels for the fingerprint that `mixing.py` defines."""
+"""Triton kernels for the fingerprint that `reference_hash.py` defines."""
 
 from collections.abc import Callable
 from typing import Any
@@ -30,6 +30,7 @@ def _mix(words: tl.tensor, at: tl.tensor) -> tl.tensor:
 
 @jit()
 def _magnitude(words: tl.tensor, at: tl.tensor, upper: tl.tensor, lower: tl.tensor, even: tl.tensor) -> tl.tensor:
+    """Return each word's float bits without the sign, to compare with those of infinity."""
     return tl.maximum(words & upper, (words << 16) & lower) * ((at.to(tl.int32) | even) & 1)
 
 
@@ -37,7 +38,7 @@ def _magnitude(words: tl.tensor, at: tl.tensor, upper: tl.tensor, lower: tl.tens
 def _block(
     address: tl.tensor, size: tl.tensor, block: tl.tensor, upper: tl.tensor, lower: tl.tensor, even: tl.tensor
 ) -> tl.tensor:
-    """The sum of one block's mixed words, and the largest magnitude among them."""
+    """Return the sum of one block's mixed words, and the largest magnitude among them."""
     count = size // 4
     first = block.to(tl.int64) * WORDS
     base = address.to(tl.pointer_type(tl.int32))
@@ -69,8 +70,11 @@ def _block(
 
 @jit(do_not_specialize=["table_address", "rows", "out_address"])
 def fingerprint_many(table_address: tl.int64, rows: tl.int32, out_address: tl.int64) -> None:
-    """The table holds seven runs of `rows` numbers: addresses, sizes, first blocks, and the four of
-    mixing.FLOATS. The output starts as zeros, one for each row."""
+    """Hash the tensors of a table, one block in each program, into one zeroed number for each row.
+
+    The table has seven columns of `rows` numbers: addresses, sizes, first blocks, and the four of
+    `reference_hash.FLOATS`.
+    """
     table = table_address.to(tl.pointer_type(tl.int64))
     out = out_address.to(tl.pointer_type(tl.int64))
     program = tl.program_id(0)
@@ -98,7 +102,7 @@ def fingerprint_many(table_address: tl.int64, rows: tl.int32, out_address: tl.in
 
 @jit(do_not_specialize=["address", "size", "slot"])
 def fingerprint_one(address: tl.int64, size: tl.int64, slot: tl.int64) -> None:
-    """Adds into the number at the address `slot`, without the flags. It needs no table."""
+    """Hash one tensor into the zeroed number at the address `slot`, without the flags. It needs no table."""
     zero = tl.program_id(0) * 0
     total, _ = _block(address, size, tl.program_id(0), zero, zero, zero)
     tl.atomic_add(slot.to(tl.pointer_type(tl.int64)), total << FLAG_BITS, sem="relaxed")

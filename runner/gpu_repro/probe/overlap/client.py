@@ -18,7 +18,7 @@ MEMORY_SHARE = 0.6  # if all runs' caches together would take more of the GPU, e
 
 
 class Turns:
-    """Does nothing in a run that has the machine to itself, or in a child process."""
+    """Takes turns on the GPU as the host orders. It does nothing in a run that is alone, or in a child process."""
 
     def __init__(self, settings: ProbeSettings) -> None:
         self._settings = settings
@@ -47,16 +47,16 @@ class Turns:
         return self._pid is not None and self._pid == os.getpid()
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
-        """Finds nothing. Imports are the points at which a follower checks its distance."""
+        """Report an import as a point of progress, at which a follower checks its distance. It finds nothing."""
         self.reach(name)
 
     def reach(self, point: str) -> None:
-        """The more points there are, the more closely a follower can follow."""
+        """Report a point of progress. The more points there are, the more closely a follower can follow."""
         if self._free and self.active and threading.current_thread() is threading.main_thread():
             self._stagger.reach(point)
 
     def warm_up(self) -> None:
-        """Before the first use of the model. Another check may be timing steps on this GPU."""
+        """Wait for the host before the first use of the model. Another check may be timing steps on this GPU."""
         if self.active and self._free and not self._request:
             self._stagger.reach("warm-up")
             self._ask(turn_taking.READY)
@@ -68,7 +68,7 @@ class Turns:
             self._park()
 
     def tick(self, steps: int) -> bool:
-        """Between two steps. Returns whether the next one can be timed."""
+        """Count a step, and wait if the turn is over. Returns whether the next step can be timed."""
         if not self.active:
             return True
         self._ticks += 1
@@ -80,14 +80,14 @@ class Turns:
         return not self._free and self._settling < 0
 
     def leave(self) -> None:
-        """The runs end together, since tearing one down would disturb the timing of the next."""
+        """Wait for the other runs before exiting, since tearing one down would disturb the timing of the next."""
         if self.active:
             self._go_idle()
             self._pid = None
             self._ask(turn_taking.LEAVING)
 
     def alone(self, reason: SerialReason, detail: str = "") -> None:
-        """Sharing could change this run. Never returns in one that shares: the host starts it again."""
+        """Ask to run alone, as sharing could change this run. If it shares, this waits for the host to restart it."""
         if self._settings.group_size > 1 or (self._settings.group_size and reason == SerialReason.MEMORY):
             folder = self._settings.records
             os.write(
@@ -114,7 +114,10 @@ class Turns:
             self._stagger.reach(LAST)
 
     def _make_room(self, cuda: Any) -> bool:
-        """Returns whether memory has been enough. Short of it, cuDNN silently takes other kernels."""
+        """Free cached memory if needed, and return whether there was enough.
+
+        Else cuDNN silently takes other kernels.
+        """
         for gpu in range(cuda.device_count()):
             stats = cuda.memory_stats(gpu)
             if stats.get("num_ooms") or stats.get("num_alloc_retries"):
@@ -130,7 +133,7 @@ class Turns:
         return True
 
     def _ask(self, doing: str) -> int:
-        """Waits for the host's answer: the tick up to which we may go."""
+        """Publish a request, and wait for the host's answer: the tick up to which we may go."""
         self._request += 1
         self._publish(doing)
         answer: list[str] = []

@@ -1,4 +1,4 @@
-"""Signs that a script needs the machine to itself, and signs that it chooses kernels by timing them."""
+"""Detect that a script needs the machine to itself, or that it chooses kernels by timing them."""
 
 import sys
 from typing import Any

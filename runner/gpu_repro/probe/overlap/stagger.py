@@ -16,6 +16,8 @@ _exit = os._exit  # before the probe wraps it
 
 
 class Stagger:
+    """Logs this run's progress, and waits wherever the leader is less than a second ahead."""
+
     def __init__(self, own: str, leader: str | None, wait_until: Callable[[Callable[[], bool]], None]) -> None:
         self._own = os.open(own, os.O_WRONLY | os.O_APPEND)
         self._leader = None if leader is None else os.open(leader, os.O_RDONLY)
@@ -34,7 +36,7 @@ class Stagger:
             self._wait_until(lambda: self._is_clear(ascii(point)))
 
     def _write(self, line: bytes) -> None:
-        """An error here would reach the script as a failed import. The host starts the run again, alone."""
+        """Log a line or exit, since an error would reach the script as a failed import. The host then restarts it."""
         try:
             if os.write(self._own, line) < len(line):
                 _exit(turn_taking.CUT_OFF)

@@ -9,6 +9,8 @@ from ..protocol.settings import Source
 
 
 def install(context: Context) -> None:
+    """Patch Triton's autotuner, and watch for torch.compile, which tunes kernels too."""
+
     def autotune(original: Function, tuner: Any, *args: Any, **kwargs: Any) -> Any:
         kernel = tuner.base_fn.__name__
         if context.is_controlled(Source.AUTOTUNING, kernel):
@@ -24,6 +26,7 @@ def install(context: Context) -> None:
 
 
 def _watch_compiler(context: Context) -> None:
+    """Record that the script uses torch.compile, once it does."""
     from .. import torch_compat
 
     context.after_import(torch_compat.INDUCTOR_COMPILER, lambda _: context.record.event(CompilerImported()))

@@ -1,4 +1,4 @@
-"""Note choices that timing makes: results taken as they finish, and autotuned kernels. Pin those named."""
+"""Record where results are taken in the order in which workers finish, and put them in order for an experiment."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,8 +10,10 @@ from ..protocol.settings import Source
 
 
 def install(context: Context) -> None:
+    """Patch `DataLoader(in_order=False)`, `Pool.imap_unordered` and `as_completed`."""
+
     def must_order(what: str) -> bool:
-        """Returns whether this use is to be put in order."""
+        """Record a use of completion order, and return whether this run controls it."""
         site = context.sites.here()
         context.record.event(CompletionOrderUsed(what, site=site))
         return context.is_controlled(Source.COMPLETION_ORDER, site)

@@ -17,9 +17,11 @@ LISTING_MODULES = ("os", "glob", "pathlib")
 
 
 def install(context: Context) -> None:
+    """Patch `os.listdir` and `os.scandir`, on which glob, pathlib and `os.walk` are built."""
     intervention = context.settings.intervention
 
     def reorder(entries: list[Any], name_of: Callable[[Any], Any]) -> list[Any]:
+        """Sort or reverse a listing, if this run's intervention names the line that asked for it."""
         site = context.sites.here()
         if context.is_controlled(Source.LISTING, site):
             return sorted(entries, key=name_of)
@@ -48,7 +50,7 @@ def install(context: Context) -> None:
 
 
 class ReorderedEntries:
-    """What `os.scandir` returns, in an order of our choosing."""
+    """Stands in for the iterator that `os.scandir` returns, with the entries in an order of our choosing."""
 
     def __init__(self, entries: list[os.DirEntry[Any]]) -> None:
         self._entries = iter(entries)
@@ -70,6 +72,7 @@ class ReorderedEntries:
 
 
 def _is_data_folder(context: Context, path: object) -> bool:
+    """Whether the order of this listing could reach training, judging by the folder and by who lists it."""
     if isinstance(path, int):
         return False
     try:
@@ -83,7 +86,7 @@ def _is_data_folder(context: Context, path: object) -> bool:
 
 
 def _listing_function() -> str:
-    """The standard library's function that was called to get here, such as walk or glob."""
+    """Name the standard library's function that was called to get here, such as walk or glob."""
     name = "scandir"
     for frame in frames_outside_probe():
         if str(frame.f_globals.get("__name__")).split(".")[0] not in LISTING_MODULES:

@@ -1,4 +1,4 @@
-"""Scripts whose steps we cannot see: TensorFlow's and JAX's determinism settings, and what a process used."""
+"""Support scripts whose steps we cannot see: seed TensorFlow, make it and JAX deterministic, and record versions."""
 
 import os
 import platform
@@ -13,6 +13,7 @@ from ..protocol.settings import FIXED_SEED, JAX, STRICT, TENSORFLOW, XLA_FLAG, S
 
 
 def install(context: Context) -> None:
+    """Hook TensorFlow and JAX, should the script import them."""
     strict, first_process = bool(context.settings.intervention.flags.get(STRICT)), os.getpid()
     context.after_import(TENSORFLOW, lambda tensorflow: _seed_tensorflow(context, tensorflow))
     if strict:
@@ -22,6 +23,7 @@ def install(context: Context) -> None:
 
 
 def _seed_tensorflow(context: Context, tensorflow: Any) -> None:
+    """Seed TensorFlow's global RNG, if the spec or an experiment asks for it."""
     if context.settings.seeding != Seeding.SCRIPT:
         tensorflow.random.set_seed(context.settings.seed)
     elif context.is_controlled(Source.GLOBAL_RNG, TENSORFLOW):
@@ -29,6 +31,8 @@ def _seed_tensorflow(context: Context, tensorflow: Any) -> None:
 
 
 def _make_tensorflow_deterministic(context: Context, tensorflow: Any) -> None:
+    """Turn on op determinism, and record the unseeded draws that it would refuse."""
+
     def get_seed(original: Function, op_seed: object) -> Any:
         # TensorFlow now refuses a draw that has no seed. Let it vary instead, so that the runs show its effect.
         try:
@@ -45,6 +49,7 @@ def _make_tensorflow_deterministic(context: Context, tensorflow: Any) -> None:
 
 
 def _watch_jax(context: Context, jax: ModuleType, strict: bool) -> None:
+    """Record JAX's version and device when its backends start. In strict mode, add XLA's flag before that."""
     started = False
 
     @context.record.safely
@@ -75,11 +80,12 @@ def _add_xla_flag() -> None:
 
 
 def _record_run(context: Context, versions: dict[str, str]) -> None:
-    """This note tells the host that the probe was there, and that there were no torch steps to miss."""
+    """Tell the host that the probe was loaded, and that there were no torch steps to miss."""
     context.record.event(RanWithoutTorch({"python": platform.python_version(), **versions}))
 
 
 def _record_exit(context: Context, first_process: int) -> None:
+    """At exit, record a process that used TensorFlow, or never imported torch."""
     if os.getpid() != first_process:  # a forked child
         return
     if (versions := _tensorflow_in_use()) or "torch" not in sys.modules:
@@ -87,7 +93,10 @@ def _record_exit(context: Context, first_process: int) -> None:
 
 
 def _tensorflow_in_use() -> dict[str, str]:
-    """Other libraries import TensorFlow just because it is installed, so it must also have started."""
+    """Return TensorFlow's version and device, or nothing if it has not started.
+
+    Being imported is not enough: other libraries import it just because it is installed.
+    """
     eager = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
     if eager is None or not getattr(eager, "_initialized", False):
         return {}

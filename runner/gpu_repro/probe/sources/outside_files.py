@@ -1,4 +1,4 @@
-"""Note what ties a script to this disk: directory listings, and files that other runs can reach."""
+"""Watch files outside the run's copy of the project, through which one run of a check could affect another."""
 
 import builtins
 import io
@@ -24,6 +24,7 @@ def _folders(*paths: str | None) -> list[str]:
 
 
 def install(context: Context) -> None:
+    """Patch the ways to open a file. Writing a binary one also calls `Context.on_saving`."""
     settings = context.settings
     own = tuple(_folders(settings.scratch, settings.cache, os.environ.get("TMPDIR")))
     copies = (settings.project, settings.mount)  # not the checkout, which all runs can reach
@@ -31,6 +32,7 @@ def install(context: Context) -> None:
 
     @context.record.safely
     def check_read(file: Any, name: Any) -> None:
+        """Record a read of an outside file that was written during this check."""
         # Going by the time of writing also catches files that C code wrote, as torch.save does.
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode) and settings.check_started <= status.st_mtime:
@@ -45,7 +47,7 @@ def install(context: Context) -> None:
 
     @context.record.safely
     def check_write(name: object) -> None:
-        """Runs that overlap must not write to one file. This stops them before any has."""
+        """Ask to run alone before a write to an outside file, since runs that overlap must not write to one file."""
         if settings.group_size > 1 and isinstance(name, str | bytes | os.PathLike):
             path = os.path.realpath(os.fsdecode(name))
             is_private = path.startswith(own) or (path.startswith(SYSTEM_FOLDERS) and not path.startswith(RAM_DISK))
@@ -63,7 +65,7 @@ def install(context: Context) -> None:
         return opened
 
     def open_descriptor(original: Function, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-        """As lock files are made. A run that held one while it waits for its turn would stop the others."""
+        """Check `os.open`, which makes lock files. A run that kept a lock between its turns would stop the others."""
         writes = flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT) and kwargs.get("dir_fd") is None
         if writes and DOWNLOAD_LOCKS not in str(path) and next(calling_modules(), "") != "tempfile":
             check_write(path)

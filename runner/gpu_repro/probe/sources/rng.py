@@ -1,4 +1,4 @@
-"""Note how generators are seeded and where they draw on the OS, and pin those that are named."""
+"""Record how RNGs are seeded and where entropy is read from the OS, and control those that an experiment names."""
 
 import gc
 import os
@@ -15,7 +15,7 @@ from ..protocol.settings import AFTER_FORK, FIXED_SEED, MAX_SEED, Seeding, Sourc
 from ..user_code import calling_modules
 from .unseeded_draws import UnseededDrawTracer
 
-# Their seeds follow from another generator's, name temporary files, or serve torch's compiler.
+# Their seeds follow from another RNG's, name temporary files, or serve torch's compiler.
 IGNORED_CALLERS = ("torch.", "tempfile", "multiprocessing.", "sympy.")
 ENTROPY_MODULES = ("random", "secrets", "uuid")  # between a caller and `os.urandom`
 PROBE_PACKAGE = str(__package__).rpartition(".")[0]
@@ -26,6 +26,8 @@ def install(context: Context) -> None:
 
 
 class _SeedingHooks:
+    """Patches the seeding functions of `random`, NumPy and torch. Only a diagnosis patches C classes and `urandom`."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._settings = context.settings
@@ -36,6 +38,7 @@ class _SeedingHooks:
         self._streams: dict[object, random.Random] = {}
 
     def install(self) -> None:
+        """Patch `random` now, and NumPy and torch when the script imports them."""
         self._prepare_global("random", random.seed)
         self._patch_seeding(random, "seed", "random", "a")
         self._patch_seeding(random.Random, "seed", "random.Random", "a", private=True, at=1)
@@ -47,19 +50,21 @@ class _SeedingHooks:
         self._context.after_import("numpy.random", self._watch_numpy)
         self._context.after_import("torch", self._watch_torch)
 
-    def _prepare_global(self, generator: str, seed: Function) -> None:
+    def _prepare_global(self, rng: str, seed: Function) -> None:
+        """Seed a global RNG if this run is to, or else watch for its first draw if it traces RNGs."""
         if self._settings.seeding != Seeding.SCRIPT:
             self._unrecorded(seed, self._settings.seed)
-        elif self._context.is_controlled(Source.GLOBAL_RNG, generator):
+        elif self._context.is_controlled(Source.GLOBAL_RNG, rng):
             self._unrecorded(seed, FIXED_SEED)
         elif self._settings.instruments.trace_rng:
-            self._draws.watch(generator)
+            self._draws.watch(rng)
 
     def _watch_numpy(self, numpy_random: ModuleType) -> None:
+        """Prepare NumPy's global RNG, and patch the ways to seed it and its RNG objects."""
         self._prepare_global("numpy", numpy_random.seed)
         self._patch_seeding(numpy_random, "seed", "numpy", "seed")
         self._patch_seeding(numpy_random, "default_rng", "numpy.random.default_rng", "seed", private=True)
-        # Every NumPy generator that gets no seed asks this function for one.
+        # Every NumPy RNG that gets no seed asks this function for one.
         if hasattr(numpy_random.bit_generator, "randbits"):
             around(numpy_random.bit_generator, "randbits", self._numpy_entropy)
         if self._diagnosing:
@@ -67,6 +72,7 @@ class _SeedingHooks:
             self._patch_seeding(state, "_legacy_seeding", "numpy.random.RandomState", "seed", private=True, at=1)
 
     def _watch_torch(self, torch: Any) -> None:
+        """Prepare torch's global RNG, and patch the ways to seed it and a `torch.Generator`."""
         from .. import torch_compat
 
         self._pass_through += torch_compat.DYNAMO_WRAPPER_MODULES
@@ -81,6 +87,7 @@ class _SeedingHooks:
             around(generator, "seed", self._torch_entropy)
 
     def _unrecorded(self, function: Function, *args: Any, **kwargs: Any) -> Any:
+        """Call `function` without recording or changing the seeding calls that it makes."""
         before = self._is_nested()
         self._inside.active = True
         try:
@@ -91,29 +98,30 @@ class _SeedingHooks:
     def _is_nested(self) -> bool:
         return getattr(self._inside, "active", False)
 
-    def _patch_seeding(
-        self, owner: Any, name: str, generator: str, keyword: str, private: bool = False, at: int = 0
-    ) -> Any:
-        """`at` and `keyword` say where the seed is among the arguments."""
+    def _patch_seeding(self, owner: Any, name: str, rng: str, keyword: str, private: bool = False, at: int = 0) -> Any:
+        """Patch a seeding function so that `_choose_seed` decides its seed, and return the patched one.
+
+        `at` and `keyword` say where the seed is among the arguments. `private` means that the RNG is not a global one.
+        """
 
         def seed(original: Function, *args: Any, **kwargs: Any) -> Any:
             if self._is_nested():
                 return original(*args, **kwargs)
             self._draws.check()
             value = args[at] if len(args) > at else kwargs.pop(keyword, None)
-            value = self._choose_seed(generator, value, private)
+            value = self._choose_seed(rng, value, private)
             try:
                 return self._unrecorded(original, *args[:at], value, *args[at + 1 :], **kwargs)
             finally:
-                self._draws.seeded(generator, args[0] if at else None)
-                if generator == "torch":
+                self._draws.seeded(rng, args[0] if at else None)
+                if rng == "torch":
                     for callback in self._context.after_seeding:
                         callback()
 
         return around(owner, name, seed)
 
-    def _choose_seed(self, generator: str, value: object, private: bool) -> object:
-        """Note a seeding call, and return the seed that it is to use."""
+    def _choose_seed(self, rng: str, value: object, private: bool) -> object:
+        """Record a seeding call, and return the seed that it is to use."""
         caller = next((name for name in calling_modules() if name not in self._pass_through), "")
         if caller.startswith(IGNORED_CALLERS):
             return value
@@ -121,10 +129,10 @@ class _SeedingHooks:
         called_from = self._context.sites.caller()
         if private and value is None:
             source = Source.PRIVATE_RNG
-            self._context.record.event(UnseededPrivateRng(generator, called_from, site=site))
+            self._context.record.event(UnseededPrivateRng(rng, called_from, site=site))
         else:
             source = Source.SEED_CALL
-            self._context.record.event(SeedCall(generator, _seed_text(value), called_from, site=site))
+            self._context.record.event(SeedCall(rng, _seed_text(value), called_from, site=site))
         if self._context.is_controlled(source, site):
             return FIXED_SEED
         if self._settings.seeding == Seeding.OVERRIDE and hasattr(value, "__index__") and not private:
@@ -132,24 +140,27 @@ class _SeedingHooks:
         return value
 
     def _numpy_entropy(self, original: Function, bits: int) -> object:
+        """Wrap the function from which an unseeded NumPy RNG gets its seed."""
         if not self._is_nested() and self._choose_seed("numpy.random", None, private=True) is not None:
             return FIXED_SEED
         return self._unrecorded(original, bits)
 
     def _torch_reseed(self, original: Function) -> Any:
+        """Wrap `torch.seed`, which seeds the global RNG from the OS."""
         self._draws.check()
         self._draws.seeded("torch")
         if self._choose_seed("torch", None, private=False) is not None:
             return self._unrecorded(sys.modules["torch"].manual_seed, FIXED_SEED).initial_seed()
         return self._unrecorded(original)
 
-    def _torch_entropy(self, original: Function, generator: Any) -> Any:
+    def _torch_entropy(self, original: Function, rng: Any) -> Any:
+        """Wrap `torch.Generator.seed`, which seeds that RNG from the OS."""
         if not self._is_nested() and self._choose_seed("torch.Generator", None, private=True) is not None:
-            return self._unrecorded(generator.manual_seed, FIXED_SEED).initial_seed()
-        return original(generator)
+            return self._unrecorded(rng.manual_seed, FIXED_SEED).initial_seed()
+        return original(rng)
 
     def _urandom(self, original: Function, size: int) -> Any:
-        """`os.urandom`, `SystemRandom`, `secrets` and `uuid4`, where the user's own code calls them."""
+        """Record and control `os.urandom`, `SystemRandom`, `secrets` and `uuid4`, where the user's code calls them."""
         frame: Any = sys._getframe()
         while frame and frame.f_globals.get("__name__", "").startswith((*ENTROPY_MODULES, PROBE_PACKAGE)):
             frame = frame.f_back
@@ -165,7 +176,7 @@ class _SeedingHooks:
 
 
 def _seed_text(value: object) -> str:
-    """A seed as text that is equal between runs exactly when the seed is."""
+    """Return a seed as text that is equal between runs exactly when the seed is."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     value = getattr(value, "entropy", value)
@@ -174,7 +185,7 @@ def _seed_text(value: object) -> str:
 
 
 class _PatchableClass:
-    """Lets a method of a class written in C be replaced. Only diagnostic runs do this."""
+    """A proxy through which a method of a class written in C can be replaced. Only a diagnosis does this."""
 
     def __init__(self, cls: type) -> None:
         vars(self)["_class"] = cls

@@ -1,4 +1,4 @@
-"""Where the user's code may take the order of a set. These are only leads: the host tries each one."""
+"""Find where the user's source may depend on the order of a set. These are only suspects: the host tries each one."""
 
 import ast
 import itertools
@@ -15,6 +15,7 @@ ORDER_DEPENDENT = {"list", "tuple", "enumerate", "zip", "iter", "map", "filter",
 
 
 def record_set_uses(context: Context) -> None:
+    """Record each iteration over a set, and each call of `hash()`, in the user's loaded modules."""
     for name, source in sorted(context.sites.loaded_sources().items()):
         lines = source.splitlines(keepends=True)
         starts = list(itertools.accumulate(map(len, lines), initial=0))
@@ -33,11 +34,13 @@ def record_set_uses(context: Context) -> None:
 
 
 def _called_name(node: ast.AST | None) -> str:
+    """Return the name of the function or method that `node` calls, or "" if there is none."""
     function = node.func if isinstance(node, ast.Call) else None
     return getattr(function, "id", "") or getattr(function, "attr", "")
 
 
 def _iterated_sets(tree: ast.AST) -> Iterator[ast.expr]:
+    """Yield the expressions that look like sets and are looped over, unpacked or passed on in order."""
     names: set[str] = set()
 
     def is_set(node: ast.AST | None) -> bool:

@@ -1,4 +1,4 @@
-"""Hold the determinism switches against the script, and note where it sets them."""
+"""Enforce the determinism flags and environment variables of this run, and record where the script sets them."""
 
 import os
 import sys
@@ -25,28 +25,30 @@ SETTER_MODULES = ("torch.backends", "torch.utils.deterministic")
 
 
 def install(context: Context) -> None:
+    """Watch the environment from now on, and torch's flags once it is imported."""
     _watch_variables(context)
     context.after_import("torch", lambda torch: _enforce_flags(context, torch))
 
 
 def _make_inductor_deterministic(config: Any) -> None:
-    """As `use_deterministic_algorithms` does, but without importing the compiler for it."""
+    """Set Inductor's flag as `use_deterministic_algorithms` does, but without importing the compiler for it."""
     if hasattr(config, "deterministic"):
         config.deterministic = True
 
 
 def _caller() -> str:
-    """The first module on the stack that is not merely torch's way to a flag."""
+    """Name the first module on the stack that is not merely torch's public way to a flag."""
     return next((m for m in calling_modules() if m != "torch" and not m.startswith(SETTER_MODULES)), "")
 
 
 def _enforce_flags(context: Context, torch: Any) -> None:
+    """Set this run's flags, and patch their setters so that the script cannot change them."""
     from .. import torch_compat
 
     enforced = context.settings.intervention.flags
 
     def overrides(flag: str, wanted: object) -> bool:
-        """Note what the script asks for. Returns whether we hold the flag against it."""
+        """Record the value that the script asks for, and return whether we enforce another."""
         caller = _caller()
         if caller.startswith("torch."):
             return False
@@ -91,6 +93,7 @@ def _enforce_flags(context: Context, torch: Any) -> None:
 
 
 def _watch_variables(context: Context) -> None:
+    """Patch `os.environ` to enforce this run's variables, and to record those that are set too late to work."""
     enforced, at_start = context.settings.intervention.variables, dict(os.environ)
 
     def set_variable(original: Function, environ: object, name: str, value: str) -> None:

@@ -1,7 +1,7 @@
-"""Find the line that first draws from a global generator that nobody has seeded.
+"""Find the line that first draws from a global RNG that nobody has seeded.
 
-After each line of the user's code we look whether the generator's state has moved. That sees draws
-made by any library, in Python or C, and wraps none of them. Only scouting runs pay for it.
+After each line of the user's code we look whether the RNG's state has moved. That sees draws made by any library, in
+Python or C, and wraps none of them. Only runs with `Instruments.trace_rng` pay for it.
 """
 
 import os
@@ -49,6 +49,8 @@ ALSO_SEEDS = {"torch": ("cuda",), "random": (AFTER_FORK,)}
 
 
 class UnseededDrawTracer:
+    """Follows the user's code with `sys.settrace`, and watches each global RNG until it is seeded or drawn from."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._watched: dict[str, object] = {}
@@ -59,15 +61,19 @@ class UnseededDrawTracer:
             os.register_at_fork(after_in_child=self._after_fork)
             context.before_exit.append(self.check)
 
-    def watch(self, generator: str) -> None:
-        self._watched[generator] = STATE_READERS[generator]()
-        if generator == "torch":
+    def watch(self, rng: str) -> None:
+        """Start watching a global RNG. "torch" includes those of the GPUs."""
+        self._watched[rng] = STATE_READERS[rng]()
+        if rng == "torch":
             self._watched["cuda"] = _cuda_state()
 
-    def seeded(self, generator: str, instance: object = None) -> None:
-        """`instance` is the object whose method was called, which may be a global generator after all."""
-        names = [generator, *ALSO_SEEDS.get(generator, ())]
-        if generator == "torch.Generator":
+    def seeded(self, rng: str, instance: object = None) -> None:
+        """Stop watching the RNGs that a seeding call has covered.
+
+        `instance` is the object whose method was called, which may be a global RNG after all.
+        """
+        names = [rng, *ALSO_SEEDS.get(rng, ())]
+        if rng == "torch.Generator":
             torch = sys.modules["torch"]
             names = ["torch"] if instance is torch.default_generator else []
             if any(instance is default for default in torch.cuda.default_generators):
@@ -76,6 +82,7 @@ class UnseededDrawTracer:
             self._watched.pop(name, None)
 
     def check(self) -> None:
+        """Record a draw, on the line that last ran, for each watched RNG whose state has moved."""
         for name, before in list(self._watched.items()):
             if (state := STATE_READERS[name]()) == before:
                 continue
@@ -85,6 +92,7 @@ class UnseededDrawTracer:
                 self._context.record.event(UnseededDraw("torch" if name == "cuda" else name, site=self._line))
 
     def _after_fork(self) -> None:
+        """In a forked child, leave CUDA alone, and watch `random` anew, as Python has seeded it afresh."""
         self._watched.pop("random", None)
         self._watched.pop("cuda", None)
         self.watch(AFTER_FORK)
@@ -93,6 +101,7 @@ class UnseededDrawTracer:
         return self._on_line if self._context.sites[frame.f_code.co_filename] is not None else None
 
     def _on_line(self, frame: FrameType, event: str, arg: object) -> Any:
+        """Check the line that has just run, and remember the next one."""
         try:
             self.check()
             self._line = self._context.sites.innermost(frame.f_back if event == "return" else frame)

@@ -1,7 +1,7 @@
-"""The places in torch at which the observer is told what the script does.
+"""Patch torch so that the observer is told of model calls, batches, backward passes, updates and checkpoints.
 
-Torch's global module hooks would put every nested call on its slow path and into compiled graphs,
-so `Module.__call__` is wrapped instead: a nested call costs two tests.
+Torch's global module hooks would put every nested call on its slow path and into compiled graphs, so `Module.__call__`
+is wrapped instead: a nested call costs two tests.
 """
 
 import functools
@@ -21,6 +21,7 @@ from .observer import OPTIMIZER, Observation, Observer
 
 
 def install(context: Context) -> Observer:
+    """Make the process's observer, and connect it to torch."""
     observer = Observer(context)
     _watch_registration(observer)
     _watch_calls(observer)
@@ -36,7 +37,7 @@ def install(context: Context) -> Observer:
 
 
 def _watch_registration(observer: Observer) -> None:
-    """Learn of modules that are never called, such as EMA copies."""
+    """Report each module as it is built or copied, to learn of those that are never called, such as EMA copies."""
 
     def on_register(table: str) -> Function:
         def hook(module: torch.nn.Module, name: str, value: object) -> None:
@@ -58,6 +59,7 @@ def _watch_registration(observer: Observer) -> None:
 
 
 def _watch_calls(observer: Observer) -> None:
+    """Report each outermost call of a model. Dynamo traces this wrapper, and must see only the original call."""
     original = torch.nn.Module.__call__
 
     def call(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -82,6 +84,8 @@ def _watch_calls(observer: Observer) -> None:
 
 
 def _watch_loaders(observer: Observer) -> None:
+    """Report each batch that a DataLoader gives the training thread, and how long it took."""
+
     def next_batch(original: Function, iterator: object) -> Any:
         if observer.depth or get_ident() != observer.thread:
             return original(iterator)
@@ -98,6 +102,8 @@ def _watch_loaders(observer: Observer) -> None:
 
 
 def _watch_backward(observer: Observer) -> None:
+    """Report each outermost backward pass, and the loss before a `GradScaler` scales it."""
+
     def run(original: Function, args: Any, kwargs: Any, roots: object, inputs: object, is_loss: bool) -> Any:
         if observer.in_backward or (observer.depth and not is_loss):
             return original(*args, **kwargs)
@@ -136,7 +142,10 @@ def _watch_backward(observer: Observer) -> None:
 
 
 def _watch_optimizers(observer: Observer) -> None:
-    """Every optimizer class has its `step` wrapped by `profile_hook_step` when it is first used."""
+    """Report each optimizer step.
+
+    We patch `profile_hook_step`, with which torch wraps the `step` of every optimizer class when it is first used.
+    """
     wrap = torch.optim.Optimizer.profile_hook_step
 
     def profile_hook_step(function: Function) -> Function:
@@ -165,6 +174,8 @@ def _watch_optimizers(observer: Observer) -> None:
 
 
 def _watch_saving(context: Context, observer: Observer) -> None:
+    """Report what goes through `torch.save`, and keep all saving out of the step times."""
+
     def save(original: Function, *args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling() and get_ident() == observer.thread:
             observer.observe(observer.before_save, args[0] if args else kwargs.get("obj"))
@@ -181,14 +192,14 @@ def _watch_saving(context: Context, observer: Observer) -> None:
 
 
 def _keep_scriptable() -> None:
-    """TorchScript knows these functions by their identity."""
+    """Register our wrappers with TorchScript, which knows the functions that they wrap by their identity."""
     for function in (torch.autograd.backward, torch.autograd.grad, torch.manual_seed, torch.save):
         if name := torch_compat.find_jit_builtin(function.__wrapped__):
             torch_compat.register_jit_builtin(function, name)
 
 
 def _watch_graphs(observer: Observer) -> None:
-    """Nothing runs during capture, so what was seen then is observed after each replay."""
+    """Follow CUDA graphs. Nothing runs during capture, so what was seen then is observed after each replay."""
     seen: weakref.WeakKeyDictionary[Any, list[Observation]] = weakref.WeakKeyDictionary()
 
     def capture_begin(original: Function, graph: object, *args: Any, **kwargs: Any) -> None:

@@ -12,7 +12,10 @@ CALLS_TO_TRACK = 16
 
 
 class ModelInputs:
-    """An output that comes back in is not data, even when it is detached: a hidden state, a fake image."""
+    """Picks the data out of a model's inputs, by tracking the memory of earlier outputs.
+
+    An output that comes back in is not data, even when it is detached: a hidden state, a fake image.
+    """
 
     def __init__(self) -> None:
         self._outputs: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -21,13 +24,14 @@ class ModelInputs:
 
     @property
     def is_tracking(self) -> bool:
-        """A lone model that has not been fed its own output by now is spared the bookkeeping."""
+        """Whether outputs are still tracked. That stops after `CALLS_TO_TRACK` calls in which none came back."""
         return self._calls_left > 0
 
     def restart_tracking(self) -> None:
         self._calls_left = CALLS_TO_TRACK
 
     def data_in(self, inputs: object) -> list[torch.Tensor]:
+        """Return the input tensors that need no gradient and are no earlier output."""
         tensors = [tensor for tensor in tensors_in(inputs) if not tensor.requires_grad]
         if not self.is_tracking:
             return tensors
@@ -39,6 +43,7 @@ class ModelInputs:
         return data
 
     def remember_outputs(self, outputs: list[torch.Tensor]) -> None:
+        """Remember the memory of a call's outputs, unless it is that of an input which the model passed through."""
         given, self._given = self._given, []
         for storage in map(_storage, outputs if self.is_tracking else ()):
             if storage is not None and not any(storage is other for other in given):
@@ -46,7 +51,7 @@ class ModelInputs:
 
 
 def sample(tensor: torch.Tensor) -> torch.Tensor:
-    """Enough of a loader's batch to know it again."""
+    """Return enough of a loader's tensor to know it again: evenly spaced values, if it is large and on the CPU."""
     if tensor.is_cuda or _storage(tensor) is None or tensor.is_nested or tensor.numel() <= LOADER_SAMPLE:
         return tensor
     return tensor.detach().reshape(-1)[:: tensor.numel() // LOADER_SAMPLE | 1]

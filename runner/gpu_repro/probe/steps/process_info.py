@@ -1,4 +1,4 @@
-"""The hardware and libraries that this process really uses, and which process of the run it is."""
+"""Describe this process: the hardware, libraries and flags that it really uses, and its role in the run."""
 
 import ctypes
 import os
@@ -20,6 +20,7 @@ POOLS = ("multiprocessing.pool", "concurrent.futures.process", "loky.process_exe
 
 
 def loaded_versions(gpu: int | None) -> dict[str, str]:
+    """Return the device's name and the versions of Python, torch and the CUDA libraries that are loaded."""
     found = {"python": platform.python_version(), "torch": str(torch.__version__)}
     if gpu is None:
         return {**found, "device": "CPU"}
@@ -36,11 +37,13 @@ def loaded_versions(gpu: int | None) -> dict[str, str]:
 
 
 def _open(libraries: list[str], name: str) -> ctypes.CDLL | None:
+    """Open the loaded library whose file name starts with `name`, if there is one."""
     paths = [path for path in libraries if os.path.basename(path).startswith(name) and os.path.exists(path)]
     return ctypes.CDLL(paths[0]) if paths else None
 
 
 def _driver(libraries: list[str]) -> str | None:
+    """Read the driver's version from the file name of libcuda, or else from /proc."""
     matches = (re.search(r"libcuda\.so\.(\d+\.[\d.]+)$", path) for path in libraries)
     if match := next(filter(None, matches), None):
         return match[1]
@@ -53,6 +56,7 @@ def _driver(libraries: list[str]) -> str | None:
 
 
 def _cuda(libraries: list[str]) -> str | None:
+    """Ask the loaded CUDA runtime for its version."""
     library, number = _open(libraries, "libcudart.so"), ctypes.c_int()
     if library is None or library.cudaRuntimeGetVersion(ctypes.byref(number)):
         return None
@@ -60,6 +64,7 @@ def _cuda(libraries: list[str]) -> str | None:
 
 
 def _property_version(libraries: list[str], name: str, function: str) -> str | None:
+    """Ask cuDNN or cuBLAS for its major, minor and patch version."""
     library, parts = _open(libraries, name), [ctypes.c_int() for _ in range(3)]
     if library is None or any(library[function](kind, ctypes.byref(part)) for kind, part in enumerate(parts)):
         return None
@@ -86,7 +91,7 @@ def _uses_tf32(op: str, old_getter: Function) -> bool:
 
 
 def role(project: str) -> Role:
-    """What lets the host pair this process with its replay in another run."""
+    """Identify this process, so that the host can pair it with its counterpart in another run."""
     rank = os.environ.get("RANK", "")
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         rank = str(torch.distributed.get_rank())

@@ -1,4 +1,4 @@
-"""Write fingerprints to the record in the order they were taken, several steps at a time."""
+"""Queue the record's lines until their fingerprints have arrived from the GPU, and write them in order."""
 
 import functools
 import hashlib
@@ -29,6 +29,12 @@ def _digest(data: bytes) -> str:
 
 
 class RecordQueue:
+    """The lines that are not yet written.
+
+    Each `add_` method starts the hashing at once, and queues a function that makes the line from the result. `flush`
+    handles several steps at a time, so that the CPU need not wait for the GPU.
+    """
+
     def __init__(self, context: Context, fingerprinter: Fingerprinter) -> None:
         self._record = context.record
         self._log = context.settings.log
@@ -45,7 +51,7 @@ class RecordQueue:
         self._entries.append(lambda: entry)
 
     def add_unnamed(self, kind: Tensors, tensors: list[torch.Tensor], **tags: Any) -> None:
-        """Tensors that have no names: inputs and outputs."""
+        """Queue one digest for tensors that have no names, such as inputs and outputs."""
         if not tensors:
             return
         shapes = [(tensor.dtype, None if tensor.is_nested else tuple(tensor.shape)) for tensor in tensors]
@@ -59,6 +65,7 @@ class RecordQueue:
         self._entries.append(make)
 
     def add_named(self, kind: Tensors, named: Named, **tags: Any) -> None:
+        """Queue a digest of weights or gradients, and a fingerprint of each for the .bin file."""
         names, tensors = named
         if not tensors:
             return
@@ -77,12 +84,14 @@ class RecordQueue:
         self._entries.append(make)
 
     def _first_non_finite(self, kind: Tensors, flags: dict[str, int]) -> str | None:
+        """Name the first trained tensor that has a NaN, or an infinity that it did not start with."""
         flagged = [name for name in flags if flags[name] & NON_FINITE and name in self._trained]
         if kind == Tensors.INITIAL:  # a parameter may start with -inf in it, as a mask
             self._infinite_at_start.update(flagged)
         return next((name for name in flagged if flags[name] & HAS_NAN or name not in self._infinite_at_start), None)
 
     def _names_id(self, kind: Tensors, names: tuple[str, ...]) -> int:
+        """Return the id of a list of names, which is written to the record on first use."""
         if kind == Tensors.GRADIENTS and not self._trained.issuperset(names):
             self._trained.update(names)
         if (number := self._name_lists.get(names)) is None:
@@ -91,6 +100,7 @@ class RecordQueue:
         return number
 
     def add_loss(self, tensor: torch.Tensor, **tags: Any) -> None:
+        """Queue a loss: its exact value if it is one float, and else its digest."""
         found = [tensor] if type(tensor) is torch.Tensor and not tensor.is_meta else dense_pieces(tensor)
         if len(found) != 1 or found[0].numel() != 1 or not tensor.is_floating_point():
             self.add_unnamed(Tensors.LOSS, [tensor], **tags)
@@ -99,7 +109,7 @@ class RecordQueue:
         self._entries.append(lambda: Fingerprint(Tensors.LOSS, read().hex(), value=read(), **tags))
 
     def add_step_end(self, unit: StepUnit, milliseconds: Callable[[], float | None], interrupted: bool) -> None:
-        """Close a step. The clock and the log's size let the host tell at which step a metric came."""
+        """Queue the end of a step. The clock and the log's size let the host tell at which step a metric came."""
         clock, log = time.clock_gettime(CLOCK_REALTIME_COARSE), os.fstat(self._log_file).st_size
         self._entries.append(lambda: StepEnd(unit, clock, log, milliseconds(), interrupted))
 
@@ -108,7 +118,7 @@ class RecordQueue:
         return os.open(self._log, os.O_RDONLY)
 
     def flush(self, wait: bool = False) -> None:
-        """Send for the latest fingerprints, and write those that have arrived."""
+        """Start copying the latest fingerprints from the GPU, and write those that have arrived, or with `wait` all."""
         self._in_flight.append((self._entries, self._fingerprinter.buffers.send()))
         self._entries, arrived = [], []
         while self._in_flight:

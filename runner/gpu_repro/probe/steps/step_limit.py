@@ -23,6 +23,7 @@ EXTRA_STEPS = {StepUnit.FORWARD: 10_000, StepUnit.BACKWARD: 1_024}
 
 
 def limit_for(context: Context, unit: StepUnit, has_optimizer: bool) -> int | None:
+    """Return after how many steps of this unit the script is stopped, or None if it runs to its end."""
     steps = context.settings.steps
     if steps is None or unit not in EXTRA_STEPS:
         return steps
@@ -32,7 +33,10 @@ def limit_for(context: Context, unit: StepUnit, has_optimizer: bool) -> int | No
 
 
 def finish_when_terminated(finish: Callable[[], None], is_busy: Callable[[], bool]) -> None:
-    """A pool ends its idle workers with SIGTERM, often just as they have begun to leave by themselves."""
+    """Call `finish` on SIGTERM, and then die of the signal.
+
+    A pool ends its idle workers with SIGTERM, often just as they have begun to exit by themselves.
+    """
 
     def terminated(number: int, frame: object) -> None:
         if is_busy():  # we are in the middle of the record
@@ -48,7 +52,7 @@ def finish_when_terminated(finish: Callable[[], None], is_busy: Callable[[], boo
 
 
 def unwind() -> NoReturn:
-    """Leave as `sys.exit(0)` does, so that files are closed and workers are joined."""
+    """Exit as `sys.exit(0)` does, so that files are closed and workers are joined."""
     if threading.current_thread() is not threading.main_thread():
         exit_now()
     watchdog = threading.Timer(UNWIND_SECONDS, exit_now)
@@ -58,7 +62,7 @@ def unwind() -> NoReturn:
 
 
 def exit_now() -> NoReturn:
-    """For a script that caught the exit and went on, or hangs on its way out."""
+    """Exit without unwinding, for a script that caught the exit and went on, or hangs on its way out."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()

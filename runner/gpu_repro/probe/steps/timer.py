@@ -11,6 +11,12 @@ Elapsed = Callable[[], float | None]  # milliseconds
 
 
 class StepTimer:
+    """Times one step after another.
+
+    The observer adds its own time to `own_seconds`, and sets `interrupted` when the script evaluates or saves.
+    `was_interrupted` then stays true until the next step starts.
+    """
+
     def __init__(self, fingerprinter: Fingerprinter) -> None:
         self.own_seconds = 0.0
         self.interrupted = self.was_interrupted = False
@@ -21,13 +27,14 @@ class StepTimer:
         self._spare: dict[int, list[torch.cuda.Event]] = {}  # making an event costs more than recording it
 
     def start(self, timed: bool) -> None:
+        """Begin a step, whose time is taken only if `timed`."""
         self.interrupted = self.was_interrupted = False
         self.started = None
         if timed:
             self._start_now()
 
     def resume(self) -> None:
-        """Training goes on after an evaluation or a checkpoint. The step counts from here, without its loading."""
+        """Time the step from here, without its loading, as training goes on after an evaluation or a checkpoint."""
         if self.started is not None and not self.was_interrupted:
             self._start_now()
         self.interrupted, self.was_interrupted = False, True
@@ -37,7 +44,7 @@ class StepTimer:
         self._event = None if self._gpu is None else self._record_event(self._gpu)
 
     def stop(self) -> Elapsed:
-        """The time since `start`; None for a step that is not timed."""
+        """End the step, and return a function that reads its time later. That gives None if it was not timed."""
         self.was_interrupted |= self.interrupted
         began, gpu, started, self.started = self._event, self._gpu, self.started, None
         if started is None:
@@ -56,8 +63,9 @@ class StepTimer:
         return read
 
     def _record_event(self, gpu: int) -> torch.cuda.Event:
+        """Record a CUDA event on the current stream."""
         spare = self._spare.setdefault(gpu, [])
         event = spare.pop() if spare else torch.cuda.Event(enable_timing=True)
-        # Going by way of a sheet also means that the event is done when the sheet has arrived.
+        # On a result buffer's stream, so that reading the event never blocks once the buffer has been copied.
         event.record(self._fingerprinter.buffers.reserve(gpu, 0)[0].stream)
         return event

@@ -1,7 +1,7 @@
-"""Which tensors are the weights, and what they are called.
+"""Keep track of which tensors are the weights, and what they are called.
 
-They are the state of live modules, optimizers' parameters and the leaves of a backward pass. A
-module's or optimizer's tensors are held only while it lives, so memory is freed when it would be.
+They are the state of live modules, optimizers' parameters and the leaves of a backward pass. We keep a module's or
+optimizer's tensors only while it lives, so memory is freed when it would be without us.
 """
 
 import gc
@@ -25,13 +25,18 @@ Named = tuple[tuple[str, ...], list[torch.Tensor]]
 
 @dataclass
 class _Owner:
+    """An outermost module or an optimizer, with the slots of the tensors that are named after it."""
+
     label: str
     ref: weakref.ref[Any]
     slots: list[Slot] = field(default_factory=list)
 
 
 class Weights:
+    """The process's weights by name. The list is cached, and rebuilt when a module or an optimizer changes."""
+
     def __init__(self, on_deleted: Callable[[], None]) -> None:
+        """`on_deleted` is called when a module or an optimizer that has weights is garbage collected."""
         self._on_deleted = on_deleted
         self._holders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._changed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -49,12 +54,12 @@ class Weights:
         self.module_names: dict[int, str] = {}
 
     def notice(self, holder: Any, changed: bool = True) -> None:
-        """A module or an optimizer that is new, or has a new member."""
+        """Register a module or an optimizer. `changed` says that a known one may have a new member."""
         if changed or id(holder) not in self._holders:
             self._holders[id(holder)] = self._changed[id(holder)] = holder
 
     def notice_optimizer(self, optimizer: Any) -> Named:
-        """Returns its parameters."""
+        """Register an optimizer, and return its parameters with their names."""
         parameters = list(itertools.chain.from_iterable(group["params"] for group in optimizer.param_groups))
         ids = tuple(map(id, parameters))
         known = self._optimized.get(id(optimizer))
@@ -65,10 +70,12 @@ class Weights:
         return known[1], parameters
 
     def names_of(self, tensors: list[torch.Tensor]) -> tuple[str, ...]:
+        """Return the name of each tensor. One that is no weight is named by its position."""
         by_id = {id(tensor): name for name, tensor in zip(*self.current(), strict=True)}
         return tuple(by_id.get(id(tensor), f"tensor {index}") for index, tensor in enumerate(tensors))
 
     def notice_leaves(self, leaves: Iterable[torch.Tensor]) -> None:
+        """Count as weights those leaves of a backward pass that no module or optimizer has."""
         known = set(map(id, self.current()[1]))
         for leaf in leaves:
             if id(leaf) not in known:
@@ -77,6 +84,7 @@ class Weights:
         self._leaf_names = {key: self._leaf_names[key] for key in self._leaves}
 
     def current(self) -> Named:
+        """Return all weights as they are now, with their names."""
         if self._stale or self._changed:
             self._refresh()
         try:
@@ -94,13 +102,14 @@ class Weights:
         return names, tensors
 
     def take_deleted(self) -> Named:
-        """The last state of what has been deleted since. We let go of it here."""
+        """Return the last weights of the owners deleted since the previous call, and drop our references to them."""
         deleted, self._deleted = self._deleted, []
         if deleted:
             self._slots, self._containers, self._stale = [], [], True
         return _present([slot for owner in deleted for slot in owner.slots])
 
     def _refresh(self) -> None:
+        """Rebuild the list of weights. A shared tensor belongs to its first owner, and modules come first."""
         if not self._labels:
             gc.collect()  # garbage must not count in one run and be gone in the next
         self._stale = False
@@ -134,6 +143,7 @@ class Weights:
             del self._leaves[key]
 
     def _new_owner(self, holder: Any) -> _Owner:
+        """Name a module or an optimizer, and watch for its deletion."""
         key = id(holder)
 
         def on_collected(_: object) -> None:
@@ -144,18 +154,23 @@ class Weights:
         return _Owner(self._label(holder, type(holder).__name__), weakref.ref(holder, on_collected))
 
     def _label(self, value: object, fallback: str) -> str:
+        """Make a unique name for `value`, from the script's variable if it has one."""
         label = _variable_name(value) or fallback
         self._labels[label] += 1
         return label if self._labels[label] == 1 else f"{label}#{self._labels[label]}"
 
 
 def state_of(module: torch.nn.Module, table: str) -> Iterator[torch.Tensor]:
-    """Not by `parameters()`, which scripts override."""
+    """Yield the tensors in `_parameters` or `_buffers` of a module and its children.
+
+    It avoids `parameters()`, which scripts override.
+    """
     for _, part in torch.nn.Module.named_modules(module):
         yield from (tensor for _, tensor in getattr(part, table).items() if tensor is not None)
 
 
 def _variable_name(value: object) -> str | None:
+    """Return the name of a global variable of the script that refers to `value`."""
     if value is None:
         return None
     script = vars(sys.modules["__main__"])
@@ -167,6 +182,7 @@ def _made_by_compiler(module: torch.nn.Module) -> bool:
 
 
 def _module_slots(root: torch.nn.Module) -> list[Slot]:
+    """List the slots of a module's parameters and buffers. An empty buffer counts, as it may be set later."""
     return [
         (f"{path}.{key}".lstrip("."), container, key)
         for path, module in root.named_modules()
@@ -185,6 +201,7 @@ def _group_slots(optimizer: Any) -> list[Slot]:
 
 
 def _is_first_use(slot: Slot, seen: set[int]) -> bool:
+    """Whether the slot is empty or its tensor is not yet in `seen`, to which it is then added."""
     tensor = slot[1][slot[2]]
     if tensor is None:
         return True
@@ -194,6 +211,7 @@ def _is_first_use(slot: Slot, seen: set[int]) -> bool:
 
 
 def _present(slots: list[Slot]) -> Named:
+    """Return the names and tensors of the slots that still have one."""
     found = {}
     for name, container, key in slots:
         try:

@@ -1,4 +1,4 @@
-"""OpFacts about the work that explain its timing: its precision, its inputs and its memory."""
+"""Collect the facts that explain a workload's timing: its precision, its inputs and its memory."""
 
 import sys
 from typing import Any
@@ -16,6 +16,8 @@ LIBRARIES = ("flash_attn", "transformer_engine")  # whose determinism has a vari
 
 
 class Workload:
+    """Inspects the first model calls and the first autograd graph, and sums them up at exit."""
+
     def __init__(self) -> None:
         self.inspections_left = INSPECTED_CALLS
         self.wants_graph = True
@@ -23,6 +25,7 @@ class Workload:
         self._constant: list[bool] = []
 
     def inspect_call(self, module: torch.nn.Module, data: list[torch.Tensor]) -> None:
+        """Collect the dtypes of a model call, and whether its inputs are constant."""
         self.inspections_left -= 1
         self._dtypes.update(parameter.dtype for parameter in state_of(module, "_parameters"))
         self._dtypes.update(torch.get_autocast_dtype(d) for d in ("cuda", "cpu") if torch.is_autocast_enabled(d))
@@ -35,12 +38,13 @@ class Workload:
             self._constant.append(all(torch.equal(*torch.aminmax(part)) for part in comparable))
 
     def inspect_graph(self, nodes: list[Any]) -> None:
-        """Autocast may be entered inside the model, as Accelerate does. The graph shows it."""
+        """Collect the dtypes in an autograd graph. They show an autocast inside the model, such as Accelerate's."""
         self.wants_graph = False
         for node in nodes:
             self._dtypes.update(entry.dtype for entry in getattr(node, torch_compat.NODE_INPUTS_ATTRIBUTE, ()))
 
     def facts(self, gpu: int | None, tf32: bool) -> WorkloadFacts:
+        """Sum up what was seen, with the GPU's properties if one was used."""
         used = [dtype for dtype in PRECISIONS if dtype in self._dtypes]
         precision = str(used[0]).removeprefix("torch.") if used else None
         facts = WorkloadFacts(
@@ -58,7 +62,7 @@ class Workload:
 
 
 def graph_of(roots: list[torch.Tensor]) -> list[Any]:
-    """The nodes behind `roots`, in the order of the forward pass."""
+    """Return the autograd nodes behind `roots`, in the order of the forward pass."""
     seen: dict[Any, None] = {}
     stack = [root.grad_fn for root in roots]
     while stack:

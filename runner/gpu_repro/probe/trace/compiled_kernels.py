@@ -1,4 +1,4 @@
-"""Kernels that the dispatcher never sees: Triton's, and those that torch.compile generates.
+"""Replay the kernels that the dispatcher never sees: Triton's, and those that torch.compile generates.
 
 Any argument may be written to, so all their memory is saved, compared and put back.
 """
@@ -18,6 +18,8 @@ from .op_replay import OpReplay
 
 
 def watch_kernels(context: Context, replay: OpReplay) -> None:
+    """Route the launches of Triton kernels, and of Inductor's GPU and CPU kernels, through `replay`."""
+
     def launch(name: str, original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         replay.origins.mark()
         origin, inputs = replay.origins.here(), flatten_tensors((*args, *kwargs.values()))
@@ -48,6 +50,7 @@ def watch_kernels(context: Context, replay: OpReplay) -> None:
 
 
 def _memory_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Return a byte tensor over each distinct storage behind `tensors`."""
     storages = {
         tensor.untyped_storage().data_ptr(): tensor.untyped_storage()
         for tensor in tensors

@@ -19,6 +19,8 @@ from .refused_ops import RefusedOpRunner
 
 
 class OpMode(torch_compat.DispatchMode):
+    """A dispatch mode that passes every op to `handler`."""
+
     supports_higher_order_operators = True
 
     def __init__(self, origins: Origins, handler: Handler) -> None:
@@ -28,7 +30,7 @@ class OpMode(torch_compat.DispatchMode):
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Without this, torch.compile falls back to eager mode, and its faults vanish."""
+        """Let torch.compile work under this mode. It would else fall back to eager mode, and its faults vanish."""
         return True
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -41,7 +43,10 @@ class OpMode(torch_compat.DispatchMode):
 
 
 def start_tracing(context: Context, observer: Observer) -> None:
-    """Each handler wraps the one before it."""
+    """Chain the handlers that this run needs, each around the one before it, and send ops through them.
+
+    If replay is the only one, the cheaper `OpInterceptor` takes the place of the dispatch mode.
+    """
     intervention, instruments = context.settings.intervention, context.settings.instruments
     origins = Origins(context, observer)
     handler: Handler = RefusedOpRunner(context.record, origins) if intervention.permit_refused else run_op
@@ -60,6 +65,7 @@ def start_tracing(context: Context, observer: Observer) -> None:
     mode.__enter__()
 
     def in_child(op: Any, args: Any, kwargs: Any) -> Any:
+        """Handle an op in a forked child. A loader's worker gets the interventions, but not the instruments."""
         return (intervening if torch.utils.data.get_worker_info() else handler)(op, args, kwargs)
 
     os.register_at_fork(after_in_child=lambda: setattr(mode, "handler", in_child))

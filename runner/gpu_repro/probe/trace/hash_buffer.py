@@ -1,4 +1,4 @@
-"""Fingerprints of single tensors, left on the device until a step ends."""
+"""Collect the fingerprints of single tensors, which stay on the GPU until a step ends."""
 
 import os
 
@@ -14,10 +14,12 @@ from ..patching import Function
 
 SLOTS = 1 << 16
 
-HashSlots = list[int]  # places in the ledger, one for each piece of a tensor
+HashSlots = list[int]  # indices into the values, one for each piece of a tensor
 
 
 class HashBuffer:
+    """Hashes tensors now and gives the values later: `add` returns indices into the next `take_values`."""
+
     def __init__(self, context: Context, hasher: DeviceHasher) -> None:
         self._hasher = hasher
         self.adding = False  # hashing calls ops too. Traced, they would take the slot that is being written.
@@ -28,11 +30,15 @@ class HashBuffer:
         context.patch(*torch_compat.START_CUDA_GRAPHS, self._before_graphs)
 
     def _before_graphs(self, original: Function, manager: object, device_index: int) -> None:
-        """Later we would be inside the graphs' private memory pool, where nothing of ours may stay."""
+        """Allocate the buffer before Inductor sets up CUDA graphs.
+
+        Later we would be inside the graphs' private memory pool, where nothing of ours may stay.
+        """
         without_tracing(self.open, device_index)
         original(manager, device_index)
 
     def open(self, device: int) -> torch.Tensor:
+        """Return a GPU's buffer, which is allocated on first use."""
         if device not in self._buffers:
             with torch.inference_mode(False):
                 self._buffers[device] = torch.zeros(SLOTS, dtype=torch.int64, device=device)
@@ -40,6 +46,7 @@ class HashBuffer:
         return self._buffers[device]
 
     def add(self, tensor: torch.Tensor) -> HashSlots:
+        """Start hashing a tensor, and return where its fingerprints will be."""
         self.adding = True
         try:
             return [
@@ -53,6 +60,7 @@ class HashBuffer:
         return len(self._values) - 1
 
     def _add_on_gpu(self, tensor: torch.Tensor) -> int:
+        """Hash a dense CUDA tensor into the next free slot of its GPU's buffer, and return its value's index."""
         device = tensor.get_device()
         if device != torch_compat.current_gpu():
             with torch.cuda.device(device):
@@ -66,6 +74,7 @@ class HashBuffer:
         return places[-1]
 
     def _collect(self) -> None:
+        """Wait for the GPUs, move their results into the list of values, and zero their buffers."""
         for device, places in self._waiting.items():
             torch.cuda.synchronize(device)
             buffer = self._buffers[device]
@@ -76,7 +85,7 @@ class HashBuffer:
         self._waiting.clear()
 
     def take_values(self) -> list[int]:
-        """The values that all receipts so far point into. The ledger then starts afresh."""
+        """Return the values that all slots so far point into, and start afresh."""
         self._collect()
         values, self._values = self._values, []
         return values

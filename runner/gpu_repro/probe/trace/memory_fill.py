@@ -1,4 +1,4 @@
-"""Fill new memory with a chosen value, line by line, to find a line whose memory is read unwritten."""
+"""Fill uninitialised memory with a value chosen by line, to find the line whose memory is read before it is written."""
 
 import sys
 from types import ModuleType
@@ -17,6 +17,8 @@ from .op_origins import Origins
 
 
 class MemoryFiller:
+    """An op handler that fills what `torch.empty` and its kin return. It patches NumPy's `empty` too."""
+
     def __init__(self, context: Context, origins: Origins, run: Handler) -> None:
         self._context = context
         self._fills = context.settings.intervention.fills
@@ -33,10 +35,13 @@ class MemoryFiller:
         return result
 
     def _value_at(self, site: Site | None, library: str) -> int | None:
+        """Record an allocation, and return the value to fill it with, if there is one."""
         self._context.record.event(MemoryAllocated(library, site=site))
         return self._fills.get(Source.MEMORY.at(site), self._fills.get(EVERYWHERE))
 
     def _watch_numpy(self, numpy: ModuleType) -> None:
+        """Fill the numeric arrays that the user's own code gets from `empty` and `empty_like`."""
+
         def empty(original: Function, *args: Any, **kwargs: Any) -> Any:
             array = original(*args, **kwargs)
             sites = self._context.sites

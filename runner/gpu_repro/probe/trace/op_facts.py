@@ -1,4 +1,4 @@
-"""What the tracers need to know about an op, worked out once from its schema."""
+"""Classify ops for the tracers: which may vary, which arguments they write, and which outputs count."""
 
 import re
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import torch
 
 from .. import torch_compat
 
-Handler = Callable[[Any, Any, Any], Any]
+Handler = Callable[[Any, Any, Any], Any]  # runs an op: (op, args, kwargs) -> result
 
 ALLOCATES = re.compile(r"aten::(new_)?empty(_like|_strided|_permuted)?$")
 # Running these twice would send, wait or log twice.
@@ -47,25 +47,31 @@ def run_op(op: Any, args: Any, kwargs: Any) -> Any:
 
 @dataclass(frozen=True)
 class OpFacts:
+    """What the tracers need to know about an op. `FACTS[op]` works it out once, from the op's schema."""
+
     name: str
-    allocates: bool = False
-    computes: bool = False
-    may_vary: bool = False
-    overwrites: bool = False
-    random: bool = False
+    allocates: bool = False  # it returns uninitialised memory
+    computes: bool = False  # it makes values, unlike a view or a collective
+    may_vary: bool = False  # equal inputs might give different outputs
+    overwrites: bool = False  # it does not read the arguments that it writes
+    random: bool = False  # it may draw from an RNG
     writes: tuple[tuple[int, str], ...] = ()  # arguments, by position and name
-    real_outputs: int | None = None
+    real_outputs: int | None = None  # how many outputs come before the scratch space; None for all
 
     def written(self, args: Any, kwargs: Any) -> list[torch.Tensor]:
+        """Return the tensors among a call's arguments that the op writes to."""
         return flatten_tensors([args[at] if at < len(args) else kwargs.get(name) for at, name in self.writes])
 
     def outputs(self, result: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
+        """Return the tensors that make up a call's result, without its scratch space."""
         if result is None:
             return self.written(args, kwargs)
         return flatten_tensors(result[: self.real_outputs] if isinstance(result, tuple) else [result])
 
 
 class _FactsByOp(dict[Any, OpFacts]):
+    """A cache of `OpFacts` that fills itself."""
+
     def __missing__(self, op: Any) -> OpFacts:
         facts = self[op] = _facts(op)
         return facts
@@ -75,6 +81,7 @@ FACTS = _FactsByOp()
 
 
 def _facts(op: Any) -> OpFacts:
+    """Classify an op by its name, tags and schema."""
     if not isinstance(op, torch_compat.OpOverload):  # flex_attention, cond: their insides are not ours to see
         return OpFacts(str(op))
     schema = torch_compat.schema_of(op)
@@ -102,7 +109,7 @@ def _facts(op: Any) -> OpFacts:
 
 
 def flatten_tensors(values: Any) -> list[torch.Tensor]:
-    """The tensors among an op's arguments or results, which nest at most one list deep."""
+    """Return the tensors among an op's arguments or results, which nest at most one list deep."""
     found = []
     for value in values:
         if isinstance(value, torch.Tensor):

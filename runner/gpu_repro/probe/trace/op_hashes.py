@@ -1,4 +1,4 @@
-"""Fingerprint what goes into and comes out of every op, in the step at which the runs part."""
+"""Fingerprint the inputs and outputs of every op, from the step at which the runs diverge."""
 
 import zlib
 from typing import Any
@@ -21,6 +21,8 @@ HashedTensor = tuple[int, HashSlots, torch.dtype, Any]  # the memory's address, 
 
 
 class OpHasher:
+    """An op handler that hashes each op's tensors, and writes them to the record after each step."""
+
     def __init__(self, context: Context, observer: Observer, origins: Origins, run: Handler) -> None:
         self._record = context.record
         self._instruments = context.settings.instruments
@@ -49,16 +51,19 @@ class OpHasher:
         return result
 
     def _in_focus(self) -> bool:
+        """Whether to hash now: from the focus step on, for at most `MAX_OPS` ops, and not during a capture."""
         done = self._record.steps if self._observer.unit == self._instruments.unit else 0
         return done >= self._instruments.focus - 1 and self._left > 0 and self._observer.captured is None
 
     def _hash(self, tensor: torch.Tensor, has_values: bool = True) -> HashedTensor:
+        """Start hashing a tensor, and describe it. New memory has no values to hash."""
         plain = type(tensor) in PLAIN_TYPES and tensor.layout is torch.strided and not tensor.is_nested
         address = tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize if plain else id(tensor)
         slots = self._hashes.add(tensor) if has_values else []
         return address, slots, tensor.dtype, None if tensor.is_nested else tensor.shape
 
     def _write_step(self) -> None:
+        """Fetch the hashes of the ops since the last step, and write them as one line."""
         values, rows, self._rows = self._hashes.take_values(), self._rows, []
 
         def tensors(hashed: list[HashedTensor]) -> tuple[TracedTensor, ...]:
@@ -79,6 +84,6 @@ class OpHasher:
 
 
 def _checksum_of_numbers(arguments: tuple[Any, ...]) -> int:
-    """A Python number can carry a difference into an op as well as a tensor can."""
+    """Checksum an op's Python numbers, which can carry a difference into it as well as a tensor can."""
     plain = [a for a in arguments if isinstance(a, NUMBERS) or (type(a) is list and a and isinstance(a[0], NUMBERS))]
     return zlib.crc32(repr(plain).encode()) if plain else 0

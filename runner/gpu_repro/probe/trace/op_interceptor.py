@@ -1,8 +1,8 @@
-"""See only the ops that may vary, at no cost to the rest.
+"""Intercept only the ops that may vary, at no cost to the rest.
 
-A dispatch mode calls into Python for every view and addition, which more than doubles a step that
-the host bounds. Every op passes the dispatch key BackendSelect, below autograd, where only factories
-have a kernel. We register one there for each op that we care about.
+A dispatch mode calls into Python for every view and addition, which more than doubles a CPU-bound step. Every op passes
+the dispatch key BackendSelect, below autograd, where only factories have a kernel. We register one there for each op
+that we care about.
 """
 
 import sys
@@ -24,10 +24,14 @@ BELOW = torch_compat.dispatch_keys_after(torch_compat.DispatchKey.BackendSelect)
 
 
 class _Thread(threading.local):
+    """Per thread: whether one of our kernels is running."""
+
     inside = False  # an op's kernel calls other ops
 
 
 class OpInterceptor:
+    """Sends the training thread's ops that may vary to `OpReplay`, from its creation until exit."""
+
     def __init__(self, context: Context, observer: Observer, replay: OpReplay) -> None:
         self._observer = observer
         self._replay = replay
@@ -46,7 +50,7 @@ class OpInterceptor:
             self._register()
 
     def _register(self) -> None:
-        """Again after imports and the first step, which may bring ops of their own."""
+        """Register a kernel for each new op of interest. Imports and the first step may bring ops of their own."""
         self._modules = len(sys.modules)
         for name in set(torch_compat.all_op_names()) - self._known:
             self._known.add(name)
@@ -61,6 +65,7 @@ class OpInterceptor:
                 self._libraries[namespace].impl(op, self._kernel(op, FACTS[op]), KEY, with_keyset=True)
 
     def _kernel(self, op: Any, facts: OpFacts) -> Any:
+        """Make the BackendSelect kernel for one op."""
         redispatch = torch_compat.redispatch_of(op)
         thread, observer, replay = self._thread, self._observer, self._replay
 
@@ -81,6 +86,7 @@ class OpInterceptor:
         return kernel
 
     def _on_training_thread(self) -> bool:
+        """Whether this is the training thread, or a backward pass is running, which has threads of its own."""
         if self._observer.in_backward:
             return True
         return threading.get_ident() == self._observer.thread and get_worker_info() is None

@@ -1,4 +1,4 @@
-"""Where an op comes from: the user's line and the module; for a backward op, those of its forward op."""
+"""Find where an op comes from: the user's line and the module, or for a backward op those of its forward op."""
 
 import sys
 from types import FrameType
@@ -17,12 +17,16 @@ REMEMBERED_NODES = 500_000
 
 
 class Origin(NamedTuple):
+    """The line and the module that an op is attributed to."""
+
     site: Site | None
     module: int | None  # its id, so that we keep no module alive
     backward: bool = False
 
 
 class Origins:
+    """Tracks the stack of module calls, and the origin of each autograd node."""
+
     def __init__(self, context: Context, observer: Observer) -> None:
         self._context = context
         self._sites = context.sites
@@ -33,6 +37,7 @@ class Origins:
         self._follow_modules()
 
     def _follow_modules(self) -> None:
+        """Patch `Module.__call__` to keep the stack of running modules."""
         original, stack = torch.nn.Module.__call__, self._modules
 
         def call(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -47,7 +52,10 @@ class Origins:
         replace(torch.nn.Module, "__call__", call)
 
     def mark(self) -> None:
-        """Call at every op. Autograd numbers a node just before it dispatches the op that made it."""
+        """Remember the origin of the newest autograd node.
+
+        Call it at every op: autograd numbers a node just before it dispatches the op that made it.
+        """
         node = torch_compat.next_node_number() - 1
         if node != self._last_node and torch_compat.running_node() is None:
             self._last_node = node
@@ -56,6 +64,7 @@ class Origins:
             self._by_node.setdefault(node, Origin(self._sites.innermost(sys._getframe(1)), self._modules[-1], True))
 
     def here(self) -> Origin:
+        """Return the origin of the op that is running."""
         node = torch_compat.running_node()
         if node is None:
             return Origin(self._sites.innermost(sys._getframe(1)), self._modules[-1])

@@ -1,4 +1,4 @@
-"""Run ops twice on equal inputs, and note those whose outputs differ.
+"""Run ops twice on equal inputs, and record those whose outputs differ.
 
 Comparing two runs finds only the first such op, because all that follows it differs too. This finds
 each of them. Both calls use the very same memory, so that strides and alignment cannot differ.
@@ -27,6 +27,8 @@ _signature = operator.attrgetter("shape", "dtype")
 
 
 class OpReplay:
+    """An op handler that runs a sample of the calls twice, and compares their hashes after each step."""
+
     def __init__(self, context: Context, observer: Observer, origins: Origins, run: Handler) -> None:
         self._record = context.record
         self._observer = observer
@@ -45,6 +47,7 @@ class OpReplay:
         return self.handle(FACTS[op], lambda: self._run(op, args, kwargs), args, kwargs)
 
     def handle(self, facts: OpFacts, call: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+        """Run an op through `call`: twice if it may vary and is due, and else once."""
         if not facts.may_vary:
             return call()
         arguments = (*args, *kwargs.values()) if kwargs else args
@@ -58,10 +61,10 @@ class OpReplay:
         )
 
     def is_due(self, name: str, origin: Origin, inputs: list[torch.Tensor]) -> bool:
-        """Whether to try this call.
+        """Count this call, and return whether to replay it.
 
-        For dense floating-point inputs the shapes decide the kernel and its order of work, so one of
-        twelve equal layers stands for all. Where there are indices, the values matter too.
+        For dense floating-point inputs the shapes decide the kernel and its order of work, so one of twelve equal
+        layers stands for all. Where there are indices, the values matter too.
         """
         if self._observer.captured is not None or self._record.broken or self._hashes.adding:
             return False
@@ -92,6 +95,10 @@ class OpReplay:
         outputs: Callable[[Any], list[torch.Tensor]],
         generators: list[torch.Generator],
     ) -> Any:
+        """Run `call` twice and return the second result, restoring `written` and the RNGs in between.
+
+        `outputs` picks the tensors to compare from a result.
+        """
         try:
             backups = [tensor.clone() for tensor in written]
         except torch.cuda.OutOfMemoryError:
@@ -117,6 +124,7 @@ class OpReplay:
             return None
 
     def _compare_trials(self) -> None:
+        """Record each op whose two calls differed, once for each line."""
         self._step += 1
         values, trials, self._trials = self._hashes.take_values(), self._trials, []
         for name, origin, first, second in trials:
@@ -134,6 +142,7 @@ def _has_indices(tensor: torch.Tensor) -> bool:
 
 
 def _generators(inputs: list[torch.Tensor], arguments: tuple[Any, ...]) -> list[torch.Generator]:
+    """Return the RNGs that an op might draw from."""
     gpus = {tensor.get_device() for tensor in inputs if tensor.is_cuda}
     given = [value for value in arguments if isinstance(value, torch.Generator)]
     return [torch.default_generator, *given, *(torch.cuda.default_generators[gpu] for gpu in gpus)]

@@ -1,4 +1,4 @@
-"""Note how long each op takes, in the few steps after the warm-up."""
+"""Record how long each op takes, in the few steps after the warm-up."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from ..protocol.settings import PROFILED_STEPS
 
 
 def install(context: Context, torch: Any) -> None:
+    """Run torch's profiler for `PROFILED_STEPS` steps after the warm-up."""
     activities = [torch.profiler.ProfilerActivity.CPU]
     running: list[Any] = []
 

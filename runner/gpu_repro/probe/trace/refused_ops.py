@@ -1,4 +1,4 @@
-"""Run what strict mode refuses natively, and note it, so that one run lists every such op."""
+"""Record the ops that strict mode refuses and run them natively, so that one run lists them all."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from .op_origins import Origins
 
 
 class RefusedOpRunner:
+    """An op handler that catches a refusal, records it, and runs the op again with strict mode off."""
+
     def __init__(self, record: RecordWriter, origins: Origins) -> None:
         self._record = record
         self._origins = origins
