@@ -3,6 +3,7 @@
 import pytest
 
 from gpu_repro.probe.project_imports import _CopyFinder
+from gpu_repro.probe.protocol.settings import Edit
 
 # It keeps a random number beside itself, as a data module keeps its split.
 CACHING = """
@@ -38,7 +39,7 @@ def test_runs_share_nothing_that_the_package_keeps_beside_itself(project, tmp_pa
 def test_an_edit_that_we_try_reaches_the_package(project, monkeypatch):
     project.write("src/mylib.py", "X = 1")
     monkeypatch.setenv("PYTHONPATH", str(project.root / "src"))
-    result = project.run("import mylib\nprint(f'x={mylib.X}')", SPEC, inserts=(("src/mylib.py", 5, "7"),))
+    result = project.run("import mylib\nprint(f'x={mylib.X}')", SPEC, edits=(Edit("src/mylib.py", 5, "7"),))
     assert result.readings["x"].value == 17
 
 

@@ -137,8 +137,9 @@ class Project:
         """Yields a function that carries out one real run, for tests that need fewer than a whole check."""
         with self.executor(spec) as executor:
 
-            def run(mode="as-written", seed=1, case=0, permit_refused=False, **instruments):
-                intervention = intervention_for(Mode(mode), spec.env) | Intervention(permit_refused=permit_refused)
+            def run(mode="as-written", seed=1, case=0, permit_refused=False, edits=(), **instruments):
+                intervention = intervention_for(Mode(mode), spec.env)
+                intervention |= Intervention(permit_refused=permit_refused, edits=edits)
                 planned = Run(
                     cases_of(spec)[case], Mode(mode), seed, "run", intervention, spec.steps, Instruments(**instruments)
                 )
