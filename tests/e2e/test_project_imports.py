@@ -2,7 +2,8 @@
 
 import pytest
 
-from gpu_repro.probe.project_imports import _IntoTheCopy
+from gpu_repro.probe.project_imports import _CopyFinder
+from gpu_repro.probe.protocol.settings import Edit
 
 # It keeps a random number beside itself, as a data module keeps its split.
 CACHING = """
@@ -38,7 +39,7 @@ def test_runs_share_nothing_that_the_package_keeps_beside_itself(project, tmp_pa
 def test_an_edit_that_we_try_reaches_the_package(project, monkeypatch):
     project.write("src/mylib.py", "X = 1")
     monkeypatch.setenv("PYTHONPATH", str(project.root / "src"))
-    result = project.run("import mylib\nprint(f'x={mylib.X}')", SPEC, inserts=(("src/mylib.py", 5, "7"),))
+    result = project.run("import mylib\nprint(f'x={mylib.X}')", SPEC, edits=(Edit("src/mylib.py", 5, "7"),))
     assert result.readings["x"].value == 17
 
 
@@ -50,4 +51,4 @@ def test_an_environment_inside_the_project_keeps_its_path(tmp_path, is_base):
     library.mkdir(parents=True)
     copy.mkdir()
     (copy / "env").symlink_to(checkout / "env")
-    assert _IntoTheCopy(str(copy), str(checkout), is_base).moved(str(library)) == str(library)
+    assert _CopyFinder(str(copy), str(checkout), is_base).redirect(str(library)) == str(library)

@@ -1,4 +1,4 @@
-"""In a run of the base commit, note the ways by which the change could reach it all the same."""
+"""In a run of the base commit, record any use of files that belong to the change under test."""
 
 import os
 import sys
@@ -9,19 +9,21 @@ from .protocol.events import CheckoutRead, InstalledCopyImported, RecentFileRead
 from .protocol.settings import BaseFiles
 from .user_code import INSTALLED, PROBE, file_of
 
-OURS = os.path.dirname(os.path.dirname(PROBE)) + os.sep
+OUR_PACKAGE = os.path.dirname(os.path.dirname(PROBE)) + os.sep
 
 
 def install(context: Context) -> None:
+    """Start watching, if this is a run of the base commit."""
     base = context.settings.base
     if base is None:
         return
-    context.before_exit.append(lambda: _note_installed_copies(context, base))
+    context.before_exit.append(lambda: _record_installed_copies(context, base))
     if context.settings.intervention.flags:  # the runs as written are timed, and an audit hook slows all of Python
         _watch_reads(context, base)
 
 
-def _note_installed_copies(context: Context, base: BaseFiles) -> None:
+def _record_installed_copies(context: Context, base: BaseFiles) -> None:
+    """Record each changed file that was imported from an installed package, where it may be the new version."""
     files = map(file_of, list(sys.modules.values()))
     loaded = {file.rpartition(INSTALLED)[2] for file in files if INSTALLED in file}
     for name in base.changed:
@@ -31,7 +33,10 @@ def _note_installed_copies(context: Context, base: BaseFiles) -> None:
 
 
 def _watch_reads(context: Context, base: BaseFiles) -> None:
-    """Unlike a wrapper around `open`, the hook also sees the interpreter open the script."""
+    """Record reads of changed files in the checkout, and of recent untracked files.
+
+    It uses an audit hook, which unlike a wrapper around `open` also sees the interpreter open the script.
+    """
     settings = context.settings
     checkout = os.path.join(os.path.realpath(settings.checkout or settings.project), "")
     copies = [os.path.join(os.path.realpath(root), "") for root in (settings.project, settings.mount) if root]
@@ -46,7 +51,7 @@ def _watch_reads(context: Context, base: BaseFiles) -> None:
             return
         if flags & os.O_TRUNC:  # what it reads there later is its own
             recent.pop(path, None)
-        elif flags & os.O_WRONLY or path.startswith(OURS):
+        elif flags & os.O_WRONLY or path.startswith(OUR_PACKAGE):
             return
         elif found := recent.pop(path, None):
             context.record.event(RecentFileRead(found))

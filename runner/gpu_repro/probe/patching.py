@@ -1,4 +1,4 @@
-"""Ways into code that we do not own: run after a module is imported, and replace a function."""
+"""Hook into code that we do not own: run a callback after a module is imported, and replace a function."""
 
 import functools
 import importlib.machinery
@@ -10,15 +10,16 @@ from typing import Any
 Function = Callable[..., Any]
 
 
-class Bystander:
-    """An import finder that asks the others, to see or change what they find."""
+class DelegatingFinder:
+    """The base of import finders that look at or change what the other finders find."""
 
     def __init__(self) -> None:
         self._searching: set[str] = set()
 
-    def ask_the_others(
+    def find_with_others(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None
     ) -> importlib.machinery.ModuleSpec | None:
+        """Return the spec that the rest of `sys.meta_path` finds. Asked again during that search, it finds nothing."""
         if name in self._searching:
             return None
         self._searching.add(name)
@@ -29,7 +30,9 @@ class Bystander:
             self._searching.discard(name)
 
 
-class _ImportWatcher(Bystander):
+class _ImportWatcher(DelegatingFinder):
+    """An import finder that runs callbacks as soon as the modules they wait for have been executed."""
+
     def __init__(self) -> None:
         super().__init__()
         self.waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
@@ -37,12 +40,13 @@ class _ImportWatcher(Bystander):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        spec = self.ask_the_others(name, path, target) if name in self.waiting else None
+        spec = self.find_with_others(name, path, target) if name in self.waiting else None
         if spec is not None and spec.loader is not None:
             self._follow(name, spec.loader)
         return spec
 
     def _follow(self, name: str, loader: Any) -> None:
+        """Make `loader` run the callbacks for `name` after it has executed that module."""
         execute = loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
@@ -67,8 +71,13 @@ def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
     _watcher.waiting.setdefault(name, []).append(callback)
 
 
+def is_imported(name: str) -> bool:
+    """Whether a module that `after_import` was asked about has been imported to its end."""
+    return name in sys.modules and name not in _watcher.waiting
+
+
 class _Unbound:
-    """Like a built-in function, it does not become a method when it is stored on a class."""
+    """A callable that, like a built-in function, does not become a method when it is stored on a class."""
 
     __name__: str
 

@@ -1,7 +1,7 @@
-"""Lead the project's imports into the run's own copy.
+"""Redirect imports of the project's modules from the checkout to the run's own copy.
 
-Code imported from the checkout would miss what `setup` made and the edits that we try, and all runs
-would share what it writes beside itself. In a run of the base commit it would be the new code.
+Code imported from the checkout would miss what `setup` made and the edits that we try, and all runs would share what it
+writes beside itself. In a run of the base commit it would be the new code.
 """
 
 import importlib.machinery
@@ -12,21 +12,25 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from .context import Context
-from .patching import Bystander
+from .patching import DelegatingFinder
 from .user_code import INSTALLED, OUR_CODE
 
 
 def install(context: Context) -> None:
+    """Redirect the entries of `sys.path`, and all later imports."""
     settings = context.settings
     if settings.checkout is None:  # it runs in place
         return
-    finder = _IntoTheCopy(settings.project, settings.checkout, is_base=settings.base is not None)
-    sys.path[:] = map(finder.moved, sys.path)
+    finder = _CopyFinder(settings.project, settings.checkout, is_base=settings.base is not None)
+    sys.path[:] = map(finder.redirect, sys.path)
     sys.meta_path.insert(0, finder)
 
 
-class _IntoTheCopy(Bystander):
-    """An editable install leads to the checkout, by a path entry or by a finder of its own."""
+class _CopyFinder(DelegatingFinder):
+    """An import finder that takes from the copy what others find in the checkout.
+
+    An editable install leads to the checkout, by a path entry or by a finder of its own.
+    """
 
     def __init__(self, copy: str, checkout: str, is_base: bool) -> None:
         super().__init__()
@@ -34,7 +38,8 @@ class _IntoTheCopy(Bystander):
         self._copy = os.path.join(copy, "")
         self._checkout = os.path.join(checkout, "")
 
-    def moved(self, path: str) -> str:
+    def redirect(self, path: str) -> str:
+        """Return the copy's counterpart of a path in the checkout, and any other path as it is."""
         real = os.path.join(os.path.realpath(path), "") if os.path.isabs(path) else ""
         if not real.startswith(self._checkout) or real.startswith((self._copy, *OUR_CODE)) or INSTALLED in real:
             return path
@@ -45,15 +50,20 @@ class _IntoTheCopy(Bystander):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
+        """Find a module as the other finders do, but in the copy if they find it in the checkout."""
         if name.startswith("_gpu_repro"):
             return None
         if path is not None and not self._is_base:  # a submodule follows its package
             return None
-        spec = self.ask_the_others(name, path, target)
-        if spec is None or not spec.has_location or not spec.origin or self.moved(spec.origin) == spec.origin:
-            if spec and not spec.has_location and spec.submodule_search_locations:  # a namespace package
-                spec.submodule_search_locations = list(map(self.moved, spec.submodule_search_locations))
+        spec = self.find_with_others(name, path, target)
+        if spec is None:
+            return None
+        if not spec.has_location:
+            if spec.submodule_search_locations:  # a namespace package
+                spec.submodule_search_locations = list(map(self.redirect, spec.submodule_search_locations))
             return spec
-        if not os.path.exists(self.moved(spec.origin)):
+        if not spec.origin or (origin := self.redirect(spec.origin)) == spec.origin:
+            return spec
+        if not os.path.exists(origin):
             raise ModuleNotFoundError(f"No module named {name!r} at the base commit", name=name)
-        return importlib.util.spec_from_file_location(name, self.moved(spec.origin))
+        return importlib.util.spec_from_file_location(name, origin)

@@ -1,4 +1,4 @@
-"""Install the probe in a process that has only just started."""
+"""The probe's entry point in a run of a check: install it in a process that has only just started."""
 
 import atexit
 import os
@@ -13,39 +13,57 @@ from .overlap.client import Turns
 from .patching import Function, around
 from .protocol.events import Crashed, TorchImported
 from .protocol.settings import SETTINGS_VARIABLE, ProbeSettings, Site
-from .record_writer import Record
-from .sources import files, frameworks, ordering, rng, switches
+from .record_writer import RecordWriter
+from .sources import autotuning, completion_order, listings, other_frameworks, outside_files, rng, switches
 from .user_code import Sites
+
+# These need no torch. Each has an `install(context)`, and they are installed in this order.
+MODULES = (
+    project_imports,
+    base_isolation,
+    bytecode_cache,
+    switches,
+    rng,
+    listings,
+    outside_files,
+    completion_order,
+    autotuning,
+    other_frameworks,
+    exclusive_use,
+)
 
 
 def start() -> None:
+    """Load the run's settings and install all that needs no torch. The rest waits for the script to import it."""
     settings = ProbeSettings.load(os.environ[SETTINGS_VARIABLE])
-    context = Context(settings, Record(settings.records), Sites(settings.roots), Turns(settings))
-    parts = (project_imports, base_isolation, bytecode_cache, switches, rng, files, ordering, frameworks, exclusive_use)
-    for install in (_watch_exit, _watch_crash, *(part.install for part in parts)):
+    context = Context(settings, RecordWriter(settings.records), Sites(settings.roots), Turns(settings))
+    for install in (_watch_exit, _watch_crash, *(module.install for module in MODULES)):
         context.record.safely(install)(context)
     if settings.instruments.list_sets:
-        from .sources.set_order import note_set_uses
+        from .sources.set_order import record_set_uses
 
-        context.before_exit.append(lambda: note_set_uses(context))
+        context.before_exit.append(lambda: record_set_uses(context))
     context.after_import("torch", lambda torch: _watch_torch(context, torch))
 
 
 def _watch_torch(context: Context, torch: ModuleType) -> None:
-    from . import no_tracing, op_overrides, trace
+    """Install the parts of the probe that need torch."""
+    from . import no_tracing, op_overrides, torch_compat, trace
     from .steps import hooks
     from .trace import profiler
 
     context.record.event(TorchImported(str(torch.__version__)))
     observer = hooks.install(context)
-    op_overrides.install(context, torch)
+    op_overrides.install(context)
     trace.install(context, observer)
     if context.settings.instruments.profile:
         profiler.install(context, torch)
-    context.after_import("torch._dynamo", lambda _: no_tracing.hide_from_compiler())
+    context.after_import(torch_compat.DYNAMO, lambda _: no_tracing.hide_from_compiler())
 
 
 def _watch_exit(context: Context) -> None:
+    """Run the `before_exit` callbacks when the process ends, also through `os._exit`."""
+
     def finish() -> None:
         for callback in (*context.before_exit, context.turns.leave):
             context.record.safely(callback)()
@@ -59,6 +77,7 @@ def _watch_exit(context: Context) -> None:
 
 
 def _watch_crash(context: Context) -> None:
+    """Record an uncaught exception, with the innermost line of the user's code in its traceback."""
     show = sys.excepthook
 
     def excepthook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

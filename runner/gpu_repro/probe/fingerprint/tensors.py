@@ -6,14 +6,17 @@ from typing import Any
 
 import torch
 
-PLAIN = {torch.Tensor, torch.nn.Parameter}
+from .. import torch_compat
+
+PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
 SCALARS = (str, bytes, int, float, type(None))
-USUAL = {torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.int32, torch.bool}
+COMMON_DTYPES = {torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.int32, torch.bool}
 LOWEST_ADDRESS = 1 << 40  # below it may lie an offset into memory that has been freed
 MAX_DEPTH = 8
 
 
 def tensors_in(value: Any, depth: int = 0) -> list[torch.Tensor]:
+    """Return the tensors in nested lists, tuples, mappings and dataclasses, in a repeatable order."""
     if isinstance(value, torch.Tensor):
         return [value]
     if isinstance(value, SCALARS) or depth > MAX_DEPTH:
@@ -30,7 +33,7 @@ def tensors_in(value: Any, depth: int = 0) -> list[torch.Tensor]:
         return []
     found = []
     for item in items:
-        if type(item) in PLAIN:
+        if type(item) in PLAIN_TYPES:
             found.append(item)
         elif not isinstance(item, SCALARS):
             found += tensors_in(item, depth + 1)
@@ -47,28 +50,33 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 
 def has_memory(tensor: torch.Tensor) -> bool:
-    """FSDP frees a parameter's memory and keeps its shape."""
+    """Whether the tensor has values to read. FSDP frees a parameter's memory and keeps its shape."""
     return bool(tensor.numel() and tensor.untyped_storage().nbytes() and tensor.data_ptr())
 
 
-def pieces(tensor: torch.Tensor) -> list[torch.Tensor]:
-    """Dense tensors that hold all of this one's values; none if it has no values."""
-    if type(tensor) in PLAIN and tensor.is_cuda and tensor.dtype in USUAL and tensor.layout is torch.strided:
-        address = tensor.data_ptr()  # the usual case first, in as few calls as can be
+def dense_pieces(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """Return dense tensors that together have all of this one's values, or none if it has no values."""
+    if (
+        type(tensor) in PLAIN_TYPES
+        and tensor.is_cuda
+        and tensor.dtype in COMMON_DTYPES
+        and tensor.layout is torch.strided
+    ):
+        address = tensor.data_ptr()  # the common case first, in as few calls as can be
         if address >= LOWEST_ADDRESS and not address & 3 and not tensor.is_nested and is_dense(tensor):
             return [tensor] if tensor.numel() else []
-    if type(tensor) not in PLAIN:
-        if torch.nn.parameter.is_lazy(tensor) or type(tensor).__name__ == "AsyncCollectiveTensor":
+    if type(tensor) not in PLAIN_TYPES:
+        if torch.nn.parameter.is_lazy(tensor) or type(tensor).__name__ == torch_compat.ASYNC_COLLECTIVE_CLASS:
             return []
         if hasattr(tensor, "__tensor_flatten__"):
             inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
-            return [piece for part in tensors_in(inner) for piece in pieces(part)]
-        if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
+            return [piece for part in tensors_in(inner) for piece in dense_pieces(part)]
+        if torch_compat.dispatch_keys_of(tensor).has(torch_compat.DispatchKey.Python):
             return []
-    if tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor) or tensor._is_zerotensor():
+    if tensor.is_meta or torch_compat.is_func_wrapper(tensor) or torch_compat.is_zero_tensor(tensor):
         return []
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
-        return [piece for part in _parts(tensor.detach()) for piece in pieces(part)]
+        return [piece for part in _parts(tensor.detach()) for piece in dense_pieces(part)]
     if not has_memory(tensor):
         return []
     if not (tensor.is_cuda or tensor.is_cpu):
@@ -83,18 +91,21 @@ def pieces(tensor: torch.Tensor) -> list[torch.Tensor]:
 
 
 def _compact(tensor: torch.Tensor) -> torch.Tensor:
+    """Make a dense copy of a strided tensor."""
     # An expanded mask can be thousands of times larger than its memory: take each value once.
     shape = [1 if stride == 0 else size for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
     return tensor.as_strided(shape, tensor.stride()).contiguous()
 
 
 def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """Take a nested, quantized or sparse tensor apart into ordinary ones."""
     if tensor.is_nested:
         return list(tensor.unbind())
     if tensor.is_quantized:
         return [tensor.dequantize()]
     if tensor.layout is torch.sparse_coo:
-        return [tensor._indices(), tensor._values()]  # coalescing would wait for the device
+        # Not coalesced, since that would wait for the device.
+        return [torch_compat.sparse_indices(tensor), torch_compat.sparse_values(tensor)]
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
         return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
     if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):

@@ -8,16 +8,17 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ..patching import is_imported
 from ..protocol import turn_taking
 from ..protocol.settings import ProbeSettings
 from ..protocol.turn_taking import SerialReason
 from .stagger import LAST, Stagger
 
-MEMORY_SHARE = 0.6  # if all runs' caches together would take more of the card, each is emptied between turns
+MEMORY_SHARE = 0.6  # if all runs' caches together would take more of the GPU, each is emptied between turns
 
 
 class Turns:
-    """Does nothing in a run that has the machine to itself, or in a child process."""
+    """Takes turns on the GPU as the host orders. It does nothing in a run that is alone, or in a child process."""
 
     def __init__(self, settings: ProbeSettings) -> None:
         self._settings = settings
@@ -35,10 +36,10 @@ class Turns:
         except FileExistsError:
             return
         self._order = os.open(os.path.join(folder, turn_taking.ORDER), os.O_RDONLY)
-        self._trail = Stagger(os.path.join(folder, turn_taking.TRAIL), self._settings.leader, self._stay_behind)
+        self._stagger = Stagger(os.path.join(folder, turn_taking.TRAIL), self._settings.leader, self._stay_behind)
         self._pid = os.getpid()
-        self._say(turn_taking.FREE)
-        self._trail.reach("start")
+        self._publish(turn_taking.FREE)
+        self._stagger.reach("start")
         sys.meta_path.insert(0, self)
 
     @property
@@ -46,20 +47,20 @@ class Turns:
         return self._pid is not None and self._pid == os.getpid()
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
-        """Finds nothing. Imports are the points at which a follower checks its distance."""
+        """Report an import as a point of progress, at which a follower checks its distance. It finds nothing."""
         self.reach(name)
 
     def reach(self, point: str) -> None:
-        """The more points there are, the more closely a follower can follow."""
+        """Report a point of progress. The more points there are, the more closely a follower can follow."""
         if self._free and self.active and threading.current_thread() is threading.main_thread():
-            self._trail.reach(point)
+            self._stagger.reach(point)
 
     def warm_up(self) -> None:
-        """Before the first use of the model. Another check may be timing steps on this card."""
+        """Wait for the host before the first use of the model. Another check may be timing steps on this GPU."""
         if self.active and self._free and not self._request:
-            self._trail.reach("warm-up")
+            self._stagger.reach("warm-up")
             self._ask(turn_taking.READY)
-            self._say(turn_taking.FREE)
+            self._publish(turn_taking.FREE)
 
     def claim(self) -> None:
         """Go on only in turns. Kernels that are chosen by timing need that from the start."""
@@ -67,26 +68,26 @@ class Turns:
             self._park()
 
     def tick(self, steps: int) -> bool:
-        """Between two steps. Returns whether the next one can be timed."""
+        """Count a step, and wait if the turn is over. Returns whether the next step can be timed."""
         if not self.active:
             return True
         self._ticks += 1
         if self._free and steps + 1 < self._settings.warmup:
-            self._trail.reach(f"step {self._ticks}")
+            self._stagger.reach(f"step {self._ticks}")
         elif self._free or self._ticks >= self._until:
             self._park()
         self._settling -= 1
         return not self._free and self._settling < 0
 
     def leave(self) -> None:
-        """The runs end together, since tearing one down would disturb the timing of the next."""
+        """Wait for the other runs before exiting, since tearing one down would disturb the timing of the next."""
         if self.active:
-            self._rest()
+            self._go_idle()
             self._pid = None
             self._ask(turn_taking.LEAVING)
 
     def alone(self, reason: SerialReason, detail: str = "") -> None:
-        """Sharing could change this run. Never returns in one that shares: the host starts it again."""
+        """Ask to run alone, as sharing could change this run. If it shares, this waits for the host to restart it."""
         if self._settings.group_size > 1 or (self._settings.group_size and reason == SerialReason.MEMORY):
             folder = self._settings.records
             os.write(
@@ -97,40 +98,44 @@ class Turns:
             self._wait_until(lambda: False)
 
     def _park(self) -> None:
-        self._rest()
+        self._go_idle()
         self._until = self._ask(turn_taking.PARKED)
-        self._settling = 1 + self.prefetch  # the card was idle, and the loader's workers have got ahead
-        self._say(turn_taking.TURN)
+        self._settling = 1 + self.prefetch  # the GPU was idle, and the loader's workers have got ahead
+        self._publish(turn_taking.TURN)
 
-    def _rest(self) -> None:
-        torch: Any = sys.modules.get("torch")
-        cuda = getattr(torch, "cuda", None)
-        if getattr(cuda, "_initialized", False) and not self._make_room(cuda):
-            self.alone(SerialReason.MEMORY)
+    def _go_idle(self) -> None:
+        if is_imported("torch"):
+            from .. import torch_compat
+
+            if torch_compat.cuda_started() and not self._make_room(sys.modules["torch"].cuda):
+                self.alone(SerialReason.MEMORY)
         if self._free:
             self._free = False
-            self._trail.reach(LAST)
+            self._stagger.reach(LAST)
 
     def _make_room(self, cuda: Any) -> bool:
-        """Returns whether memory has been enough. Short of it, cuDNN silently takes other kernels."""
-        for card in range(cuda.device_count()):
-            stats = cuda.memory_stats(card)
+        """Free cached memory if needed, and return whether there was enough.
+
+        Else cuDNN silently takes other kernels.
+        """
+        for gpu in range(cuda.device_count()):
+            stats = cuda.memory_stats(gpu)
             if stats.get("num_ooms") or stats.get("num_alloc_retries"):
                 return False
             reserved = stats.get("reserved_bytes.all.current", 0)
             if reserved and not cuda.is_current_stream_capturing():
                 try:
-                    cuda.synchronize(card)
+                    cuda.synchronize(gpu)
                 except RuntimeError:  # the script's own CUDA error, which it will meet itself
                     continue
-                if reserved * self._settings.group_size > MEMORY_SHARE * cuda.get_device_properties(card).total_memory:
+                if reserved * self._settings.group_size > MEMORY_SHARE * cuda.get_device_properties(gpu).total_memory:
                     cuda.empty_cache()
         return True
 
     def _ask(self, doing: str) -> int:
-        """Waits for the host's answer: the tick up to which we may go."""
+        """Publish a request, and wait for the host's answer: the tick up to which we may go."""
         self._request += 1
-        self._say(doing)
+        self._publish(doing)
         answer: list[str] = []
 
         def answered() -> bool:
@@ -143,9 +148,9 @@ class Turns:
         return int(answer[1])
 
     def _stay_behind(self, is_clear: Callable[[], bool]) -> None:
-        self._say(turn_taking.BEHIND)
+        self._publish(turn_taking.BEHIND)
         self._wait_until(is_clear)
-        self._say(turn_taking.FREE)
+        self._publish(turn_taking.FREE)
 
     def _wait_until(self, condition: Callable[[], bool], poll: float = turn_taking.SLOW_POLL_SECONDS) -> None:
         while not condition():
@@ -157,5 +162,5 @@ class Turns:
                 self._pid = None
                 os._exit(turn_taking.CUT_OFF)
 
-    def _say(self, doing: str) -> None:
+    def _publish(self, doing: str) -> None:
         turn_taking.put(self._state, *turn_taking.State(doing, os.getpid(), self._request, self._ticks, self.prefetch))

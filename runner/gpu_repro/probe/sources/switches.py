@@ -1,12 +1,11 @@
-"""Hold the determinism switches against the script, and note where it sets them."""
+"""Enforce the determinism flags and environment variables of this run, and record where the script sets them."""
 
 import os
 import sys
-from types import ModuleType
 from typing import Any
 
 from ..context import Context
-from ..patching import Function, around
+from ..patching import Function, around, is_imported
 from ..protocol.events import SwitchSet, VariableSetLate
 from ..protocol.settings import (
     BENCHMARK,
@@ -25,99 +24,87 @@ from ..user_code import calling_modules
 SETTER_MODULES = ("torch.backends", "torch.utils.deterministic")
 
 
-def flags_in_force(torch: Any) -> dict[str, bool | str]:
-    strict = torch.are_deterministic_algorithms_enabled()
-    return {
-        STRICT: "warn_only" if strict and torch.is_deterministic_algorithms_warn_only_enabled() else strict,
-        FILL: strict and torch._C._get_deterministic_fill_uninitialized_memory(),
-        BENCHMARK: torch._C._get_cudnn_benchmark(),
-        CUDNN_DETERMINISTIC: torch._C._get_cudnn_deterministic(),
-        "matmul.tf32": _tf32(torch, "cuda", "matmul", torch._C._get_cublas_allow_tf32),
-        "cudnn.tf32": _tf32(torch, "cuda", "conv", torch._C._get_cudnn_allow_tf32),
-    }
-
-
-def _tf32(torch: Any, backend: str, op: str, old_getter: Function) -> bool:
-    # The old getters raise once a script has used the newer precision settings.
-    getter = getattr(torch._C, "_get_fp32_precision_getter", None)
-    return bool(getter(backend, op) == "tf32" if getter else old_getter())
-
-
 def install(context: Context) -> None:
+    """Watch the environment from now on, and torch's flags once it is imported."""
     _watch_variables(context)
-    context.after_import("torch", lambda torch: _hold_flags(context, torch))
-    if context.settings.intervention.flags.get(STRICT):
-        context.after_import("torch._inductor.config", _hold_inductor)
+    context.after_import("torch", lambda torch: _enforce_flags(context, torch))
 
 
-def _hold_inductor(config: Any) -> None:
-    """As `use_deterministic_algorithms` does, but without importing the compiler for it."""
+def _make_inductor_deterministic(config: Any) -> None:
+    """Set Inductor's flag as `use_deterministic_algorithms` does, but without importing the compiler for it."""
     if hasattr(config, "deterministic"):
         config.deterministic = True
 
 
 def _caller() -> str:
-    """The first module on the stack that is not merely torch's way to a flag."""
+    """Name the first module on the stack that is not merely torch's public way to a flag."""
     return next((m for m in calling_modules() if m != "torch" and not m.startswith(SETTER_MODULES)), "")
 
 
-def _hold_flags(context: Context, torch: Any) -> None:
-    held = context.settings.intervention.flags
+def _enforce_flags(context: Context, torch: Any) -> None:
+    """Set this run's flags, and patch their setters so that the script cannot change them."""
+    from .. import torch_compat
 
-    def decide(flag: str, wanted: object) -> bool:
-        """Note what the script asks for. Returns whether we hold the flag against it."""
+    enforced = context.settings.intervention.flags
+
+    def overrides(flag: str, wanted: object) -> bool:
+        """Record the value that the script asks for, and return whether we enforce another."""
         caller = _caller()
         if caller.startswith("torch."):
             return False
-        overridden = flag in held and wanted != held[flag]
+        overridden = flag in enforced and wanted != enforced[flag]
         if caller != "contextlib":  # `cudnn.flags()` resets flags that its user never named
             context.record.event(SwitchSet(flag, str(wanted), overridden, site=context.sites.here()))
         return overridden
 
     def set_strict(original: Function, mode: bool, *, warn_only: bool = False) -> None:
-        if not decide(STRICT, "warn_only" if mode and warn_only else mode):
+        if not overrides(STRICT, "warn_only" if mode and warn_only else mode):
             original(mode, warn_only=warn_only)
-        elif config := sys.modules.get("torch._inductor.config"):
-            _hold_inductor(config)
+        elif config := sys.modules.get(torch_compat.INDUCTOR_CONFIG):
+            _make_inductor_deterministic(config)
 
     def setter(flag: str) -> Function:
         def set_flag(original: Function, value: bool) -> None:
-            original(held[flag] if decide(flag, value) else value)
+            original(enforced[flag] if overrides(flag, value) else value)
 
         return set_flag
 
-    if STRICT in held:
-        torch._C._set_deterministic_algorithms(held[STRICT])
-        if held[STRICT] and needs_cublas_variable(str(torch.__version__)):
+    def set_tf32() -> None:
+        torch_compat.set_cublas_tf32(enforced[TF32])
+        torch_compat.set_cudnn_tf32(enforced[TF32])
+
+    if STRICT in enforced:
+        torch_compat.set_strict(enforced[STRICT])
+    if enforced.get(STRICT):
+        context.after_import(torch_compat.INDUCTOR_CONFIG, _make_inductor_deterministic)
+        if needs_cublas_variable(str(torch.__version__)):
             os.environ.setdefault(CUBLAS, CUBLAS_VALUES[0])  # in time: it is read at the first cuBLAS call
-    if TF32 in held:  # only ever priced, so it is enough that it holds after the warm-up
-        context.after_step.append(lambda: _set_tf32(torch, held[TF32]))
-    around(torch._C, "_set_deterministic_algorithms", set_strict)
-    for flag, name in ((BENCHMARK, "benchmark"), (CUDNN_DETERMINISTIC, "deterministic")):
-        if flag in held:
-            getattr(torch._C, f"_set_cudnn_{name}")(held[flag])
-        # The property took its setter when torch was imported.
-        vars(type(torch.backends.cudnn))[name].setter = around(torch._C, f"_set_cudnn_{name}", setter(flag))
-    if FILL in held:  # not held: a script that turns the fill off changes no correct result
-        torch._C._set_deterministic_fill_uninitialized_memory(held[FILL])
-
-
-def _set_tf32(torch: Any, on: bool) -> None:
-    torch._C._set_cublas_allow_tf32(on)
-    torch._C._set_cudnn_allow_tf32(on)
+    if BENCHMARK in enforced:
+        torch_compat.set_cudnn_benchmark(enforced[BENCHMARK])
+    if CUDNN_DETERMINISTIC in enforced:
+        torch_compat.set_cudnn_deterministic(enforced[CUDNN_DETERMINISTIC])
+    if FILL in enforced:  # only set, not enforced: a script that turns the fill off changes no correct result
+        torch_compat.set_fill(enforced[FILL])
+    if TF32 in enforced:  # only set to measure its cost, so it is enough that it is in force after the warm-up
+        context.after_step.append(set_tf32)
+    torch_compat.patch_strict_setter(set_strict)
+    torch_compat.patch_cudnn_setter("benchmark", setter(BENCHMARK))
+    torch_compat.patch_cudnn_setter("deterministic", setter(CUDNN_DETERMINISTIC))
 
 
 def _watch_variables(context: Context) -> None:
-    held, at_start = context.settings.intervention.variables, dict(os.environ)
+    """Patch `os.environ` to enforce this run's variables, and to record those that are set too late to work."""
+    enforced, at_start = context.settings.intervention.variables, dict(os.environ)
 
     def set_variable(original: Function, environ: object, name: str, value: str) -> None:
         # Some libraries empty the environment for a moment, and then put it back.
         if environ is os.environ and isinstance(value, str) and value not in (os.environ.get(name), at_start.get(name)):
-            if name == HASH_SEED or (name == CUBLAS and _cuda_started(sys.modules.get("torch"))):
+            equivalent = name == CUBLAS and value in CUBLAS_VALUES
+            if name == HASH_SEED or (name == CUBLAS and _cuda_started()):
                 context.record.event(VariableSetLate(name, value, site=context.sites.here()))
-            elif name in held and not (name == CUBLAS and value in CUBLAS_VALUES) and not _from_torch():
+            elif name in enforced and not equivalent and not _from_torch():
                 context.record.event(SwitchSet(name, value, held=True, variable=True, site=context.sites.here()))
-                value = held[name]
+                value = enforced[name]
         original(environ, name, value)
 
     around(type(os.environ), "__setitem__", set_variable)
@@ -127,5 +114,9 @@ def _from_torch() -> bool:
     return next(calling_modules(), "").startswith("torch.")
 
 
-def _cuda_started(torch: ModuleType | None) -> bool:
-    return bool(getattr(getattr(torch, "cuda", None), "_initialized", False))
+def _cuda_started() -> bool:
+    if not is_imported("torch"):
+        return False
+    from .. import torch_compat
+
+    return torch_compat.cuda_started()

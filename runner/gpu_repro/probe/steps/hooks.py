@@ -1,7 +1,7 @@
-"""The places in torch at which the observer is told what the script does.
+"""Patch torch so that the observer is told of model calls, batches, backward passes, updates and checkpoints.
 
-Torch's global module hooks would put every nested call on its slow path and into compiled graphs,
-so `Module.__call__` is wrapped instead: a nested call costs two tests.
+Torch's global module hooks would put every nested call on its slow path and into compiled graphs, so `Module.__call__`
+is wrapped instead: a nested call costs two tests.
 """
 
 import functools
@@ -14,12 +14,14 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as modules
 
+from .. import torch_compat
 from ..context import Context
 from ..patching import Function, around, replace
 from .observer import OPTIMIZER, Observation, Observer
 
 
 def install(context: Context) -> Observer:
+    """Make the process's observer, and connect it to torch."""
     observer = Observer(context)
     _watch_registration(observer)
     _watch_calls(observer)
@@ -29,13 +31,13 @@ def install(context: Context) -> Observer:
     _watch_graphs(observer)
     _watch_saving(context, observer)
     _keep_scriptable()
-    context.after_seeding.append(lambda: observer.observe(observer.reseeded))
+    context.after_seeding.append(lambda: observer.observe(observer.after_seeding))
     context.before_exit.append(observer.at_exit)
     return observer
 
 
 def _watch_registration(observer: Observer) -> None:
-    """Learn of modules that are never called, such as EMA copies."""
+    """Report each module as it is built or copied, to learn of those that are never called, such as EMA copies."""
 
     def on_register(table: str) -> Function:
         def hook(module: torch.nn.Module, name: str, value: object) -> None:
@@ -57,6 +59,7 @@ def _watch_registration(observer: Observer) -> None:
 
 
 def _watch_calls(observer: Observer) -> None:
+    """Report each outermost call of a model. Dynamo traces this wrapper, and must see only the original call."""
     original = torch.nn.Module.__call__
 
     def call(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -73,7 +76,7 @@ def _watch_calls(observer: Observer) -> None:
             output = original(self, *args, **kwargs)
         finally:
             observer.depth -= 1
-        if not training or observer.unit != OPTIMIZER or observer.feeds.alert:
+        if not training or observer.unit != OPTIMIZER or observer.model_inputs.is_tracking:
             observer.observe(observer.after_forward, self, output, training)
         return output
 
@@ -81,6 +84,8 @@ def _watch_calls(observer: Observer) -> None:
 
 
 def _watch_loaders(observer: Observer) -> None:
+    """Report each batch that a DataLoader gives the training thread, and how long it took."""
+
     def next_batch(original: Function, iterator: object) -> Any:
         if observer.depth or get_ident() != observer.thread:
             return original(iterator)
@@ -90,13 +95,15 @@ def _watch_loaders(observer: Observer) -> None:
             batch = original(iterator)
         finally:
             observer.depth -= 1
-        observer.observe(observer.loaded, batch, iterator, time.perf_counter() - began)
+        observer.observe(observer.after_load, batch, iterator, time.perf_counter() - began)
         return batch
 
-    around(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", next_batch)
+    around(torch_compat.LoaderIterator, "__next__", next_batch)
 
 
 def _watch_backward(observer: Observer) -> None:
+    """Report each outermost backward pass, and the loss before a `GradScaler` scales it."""
+
     def run(original: Function, args: Any, kwargs: Any, roots: object, inputs: object, is_loss: bool) -> Any:
         if observer.in_backward or (observer.depth and not is_loss):
             return original(*args, **kwargs)
@@ -126,7 +133,7 @@ def _watch_backward(observer: Observer) -> None:
 
     def scale(original: Function, scaler: object, outputs: object) -> Any:
         if not is_dynamo_compiling():
-            observer.observe(observer.scaled, outputs)
+            observer.observe(observer.before_scaling, outputs)
         return original(scaler, outputs)
 
     around(torch.autograd, "backward", backward)
@@ -135,7 +142,10 @@ def _watch_backward(observer: Observer) -> None:
 
 
 def _watch_optimizers(observer: Observer) -> None:
-    """Every optimizer class has its `step` wrapped by `profile_hook_step` when it is first used."""
+    """Report each optimizer step.
+
+    We patch `profile_hook_step`, with which torch wraps the `step` of every optimizer class when it is first used.
+    """
     wrap = torch.optim.Optimizer.profile_hook_step
 
     def profile_hook_step(function: Function) -> Function:
@@ -145,7 +155,7 @@ def _watch_optimizers(observer: Observer) -> None:
         @functools.wraps(original)
         def step(self: object, /, *args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
-                torch._dynamo.graph_break()  # torch's optimizers break the graph here as well
+                torch_compat.graph_break()  # torch's optimizers break the graph here as well
             if observer.in_update:  # a wrapper around another optimizer is one step
                 return original(self, *args, **kwargs)
             if observer.unit != OPTIMIZER:
@@ -164,27 +174,32 @@ def _watch_optimizers(observer: Observer) -> None:
 
 
 def _watch_saving(context: Context, observer: Observer) -> None:
+    """Report what goes through `torch.save`, and keep all saving out of the step times."""
+
     def save(original: Function, *args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling() and get_ident() == observer.thread:
-            observer.observe(observer.saved, args[0] if args else kwargs.get("obj"))
+            observer.observe(observer.before_save, args[0] if args else kwargs.get("obj"))
             for callback in context.on_saving:
                 callback(args[1] if len(args) > 1 else kwargs.get("f"))
         return original(*args, **kwargs)
 
-    context.on_saving.append(lambda _: observer.aside() if get_ident() == observer.thread else None)
+    def interrupt_timing(path: object) -> None:
+        if get_ident() == observer.thread:
+            observer.interrupt_timing()
+
+    context.on_saving.append(interrupt_timing)
     torch.save = around(torch.serialization, "save", save)
 
 
 def _keep_scriptable() -> None:
-    """TorchScript knows these functions by their identity."""
-    builtins = torch.jit._builtins
+    """Register our wrappers with TorchScript, which knows the functions that they wrap by their identity."""
     for function in (torch.autograd.backward, torch.autograd.grad, torch.manual_seed, torch.save):
-        if name := builtins._find_builtin(function.__wrapped__):
-            builtins._register_builtin(function, name)
+        if name := torch_compat.find_jit_builtin(function.__wrapped__):
+            torch_compat.register_jit_builtin(function, name)
 
 
 def _watch_graphs(observer: Observer) -> None:
-    """Nothing runs during capture, so what was seen then is observed after each replay."""
+    """Follow CUDA graphs. Nothing runs during capture, so what was seen then is observed after each replay."""
     seen: weakref.WeakKeyDictionary[Any, list[Observation]] = weakref.WeakKeyDictionary()
 
     def capture_begin(original: Function, graph: object, *args: Any, **kwargs: Any) -> None:

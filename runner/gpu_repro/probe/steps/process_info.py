@@ -1,4 +1,4 @@
-"""The hardware and libraries that this process really uses, and which process of the run it is."""
+"""Describe this process: the hardware, libraries and flags that it really uses, and its role in the run."""
 
 import ctypes
 import os
@@ -9,7 +9,10 @@ import zlib
 
 import torch
 
+from .. import torch_compat
+from ..patching import Function
 from ..protocol.record import Role
+from ..protocol.settings import BENCHMARK, CUDNN_DETERMINISTIC, FILL, STRICT
 from ..user_code import calling_modules
 
 # Which task a worker of these gets is a matter of chance.
@@ -17,6 +20,7 @@ POOLS = ("multiprocessing.pool", "concurrent.futures.process", "loky.process_exe
 
 
 def loaded_versions(gpu: int | None) -> dict[str, str]:
+    """Return the device's name and the versions of Python, torch and the CUDA libraries that are loaded."""
     found = {"python": platform.python_version(), "torch": str(torch.__version__)}
     if gpu is None:
         return {**found, "device": "CPU"}
@@ -33,11 +37,13 @@ def loaded_versions(gpu: int | None) -> dict[str, str]:
 
 
 def _open(libraries: list[str], name: str) -> ctypes.CDLL | None:
+    """Open the loaded library whose file name starts with `name`, if there is one."""
     paths = [path for path in libraries if os.path.basename(path).startswith(name) and os.path.exists(path)]
     return ctypes.CDLL(paths[0]) if paths else None
 
 
 def _driver(libraries: list[str]) -> str | None:
+    """Read the driver's version from the file name of libcuda, or else from /proc."""
     matches = (re.search(r"libcuda\.so\.(\d+\.[\d.]+)$", path) for path in libraries)
     if match := next(filter(None, matches), None):
         return match[1]
@@ -50,6 +56,7 @@ def _driver(libraries: list[str]) -> str | None:
 
 
 def _cuda(libraries: list[str]) -> str | None:
+    """Ask the loaded CUDA runtime for its version."""
     library, number = _open(libraries, "libcudart.so"), ctypes.c_int()
     if library is None or library.cudaRuntimeGetVersion(ctypes.byref(number)):
         return None
@@ -57,24 +64,42 @@ def _cuda(libraries: list[str]) -> str | None:
 
 
 def _property_version(libraries: list[str], name: str, function: str) -> str | None:
+    """Ask cuDNN or cuBLAS for its major, minor and patch version."""
     library, parts = _open(libraries, name), [ctypes.c_int() for _ in range(3)]
     if library is None or any(library[function](kind, ctypes.byref(part)) for kind, part in enumerate(parts)):
         return None
     return ".".join(str(part.value) for part in parts)
 
 
+def flags_in_force() -> dict[str, bool | str]:
+    """Read the determinism and precision switches as they are now."""
+    strict = torch.are_deterministic_algorithms_enabled()
+    return {
+        STRICT: "warn_only" if strict and torch.is_deterministic_algorithms_warn_only_enabled() else strict,
+        FILL: strict and torch_compat.get_fill(),
+        BENCHMARK: torch_compat.get_cudnn_benchmark(),
+        CUDNN_DETERMINISTIC: torch_compat.get_cudnn_deterministic(),
+        "matmul.tf32": _uses_tf32("matmul", torch_compat.get_cublas_tf32),
+        "cudnn.tf32": _uses_tf32("conv", torch_compat.get_cudnn_tf32),
+    }
+
+
+def _uses_tf32(op: str, old_getter: Function) -> bool:
+    # The old getters raise once a script has used the newer precision settings.
+    getter = torch_compat.get_fp32_precision
+    return bool(getter("cuda", op) == "tf32" if getter else old_getter())
+
+
 def role(project: str) -> Role:
-    """What lets the host pair this process with its twin in another run."""
+    """Identify this process, so that the host can pair it with its counterpart in another run."""
     rank = os.environ.get("RANK", "")
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         rank = str(torch.distributed.get_rank())
     multiprocessing = sys.modules.get("multiprocessing")
+    is_child = multiprocessing is not None and multiprocessing.parent_process() is not None
     return Role(
         rank=int(rank) if rank.isdecimal() else None,
-        pooled=any(name.endswith(POOLS) for name in calling_modules())
-        and multiprocessing is not None
-        and multiprocessing.parent_process() is not None
-        and not rank,
+        pooled=is_child and not rank and any(name.endswith(POOLS) for name in calling_modules()),
         child=multiprocessing.current_process()._identity if multiprocessing else (),
         # Hashed, because arguments may hold secrets.
         command=zlib.crc32(" ".join(sys.argv).replace(os.path.dirname(project), "").encode(errors="replace")),

@@ -4,22 +4,23 @@ import os
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from .. import torch_compat
 from ..context import Context
-from ..no_tracing import set_eval_frame
 from ..steps.observer import Observer
 from .compiled_kernels import watch_kernels
-from .intercept import Interceptor
-from .memory_fill import Memory
+from .memory_fill import MemoryFiller
 from .op_facts import Handler, run_op
-from .op_hashes import Values
+from .op_hashes import OpHasher
+from .op_interceptor import OpInterceptor
+from .op_origins import Origins
 from .op_replay import OpReplay
-from .origins import Origins
-from .refused_ops import Refusals
+from .refused_ops import RefusedOpRunner
 
 
-class OpMode(TorchDispatchMode):  # type: ignore[misc]
+class OpMode(torch_compat.DispatchMode):
+    """A dispatch mode that passes every op to `handler`."""
+
     supports_higher_order_operators = True
 
     def __init__(self, origins: Origins, handler: Handler) -> None:
@@ -29,43 +30,43 @@ class OpMode(TorchDispatchMode):  # type: ignore[misc]
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Without this, torch.compile falls back to eager mode, and its faults vanish."""
+        """Let torch.compile work under this mode. It would else fall back to eager mode, and its faults vanish."""
         return True
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # we turn it off ourselves, at a tenth of the cost
-
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        compiler = set_eval_frame(None)
+        compiler = torch_compat.set_eval_frame(None)
         try:
             self._mark()
             return self.handler(op, args, kwargs or {})
         finally:
-            set_eval_frame(compiler)
+            torch_compat.set_eval_frame(compiler)
 
 
 def start_tracing(context: Context, observer: Observer) -> None:
-    """Each handler wraps the one before it."""
+    """Chain the handlers that this run needs, each around the one before it, and send ops through them.
+
+    If replay is the only one, the cheaper `OpInterceptor` takes the place of the dispatch mode.
+    """
     intervention, instruments = context.settings.intervention, context.settings.instruments
     origins = Origins(context, observer)
-    handler: Handler = Refusals(context.record, origins) if intervention.permit_refused else run_op
+    handler: Handler = RefusedOpRunner(context.record, origins) if intervention.permit_refused else run_op
     if intervention.fills:
-        handler = Memory(context, origins, handler)
-    untraced = handler
+        handler = MemoryFiller(context, origins, handler)
+    intervening = handler
     if instruments.replay_ops:
-        handler = twin = OpReplay(context, observer, origins, handler)
-        watch_kernels(context, twin)
-        if untraced is run_op:
-            Interceptor(context, observer, twin)
+        handler = replay = OpReplay(context, observer, origins, handler)
+        watch_kernels(context, replay)
+        if intervening is run_op:
+            OpInterceptor(context, observer, replay)
             return
     if instruments.hash_ops:
-        handler = Values(context, observer, origins, handler)
+        handler = OpHasher(context, observer, origins, handler)
     mode = OpMode(origins, handler)
     mode.__enter__()
 
     def in_child(op: Any, args: Any, kwargs: Any) -> Any:
-        return (untraced if torch.utils.data.get_worker_info() else handler)(op, args, kwargs)
+        """Handle an op in a forked child. A loader's worker gets the interventions, but not the instruments."""
+        return (intervening if torch.utils.data.get_worker_info() else handler)(op, args, kwargs)
 
     os.register_at_fork(after_in_child=lambda: setattr(mode, "handler", in_child))
     context.before_exit.append(lambda: setattr(mode, "handler", run_op))

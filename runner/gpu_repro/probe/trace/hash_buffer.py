@@ -1,22 +1,25 @@
-"""Fingerprints of single tensors, left on the device until a step ends."""
+"""Collect the fingerprints of single tensors, which stay on the GPU until a step ends."""
 
 import os
 
 import torch
 
+from .. import torch_compat
 from ..context import Context
-from ..fingerprint.fingerprinter import host_fingerprint
+from ..fingerprint.fingerprinter import cpu_fingerprint
 from ..fingerprint.gpu_hash import DeviceHasher
-from ..fingerprint.tensors import pieces
+from ..fingerprint.tensors import dense_pieces
 from ..no_tracing import without_tracing
 from ..patching import Function
 
 SLOTS = 1 << 16
 
-HashSlots = list[int]  # places in the ledger, one for each piece of a tensor
+HashSlots = list[int]  # indices into the values, one for each piece of a tensor
 
 
 class HashBuffer:
+    """Hashes tensors now and gives the values later: `add` returns indices into the next `take_values`."""
+
     def __init__(self, context: Context, hasher: DeviceHasher) -> None:
         self._hasher = hasher
         self.adding = False  # hashing calls ops too. Traced, they would take the slot that is being written.
@@ -24,14 +27,18 @@ class HashBuffer:
         self._values: list[int] = []
         self._waiting: dict[int, list[int]] = {}  # by device: the places that its slots stand for
         os.register_at_fork(after_in_child=self._waiting.clear)
-        context.patch("torch._inductor.cudagraph_trees", "CUDAGraphTreeManager.__init__", self._before_graphs)
+        context.patch(*torch_compat.START_CUDA_GRAPHS, self._before_graphs)
 
     def _before_graphs(self, original: Function, manager: object, device_index: int) -> None:
-        """Later we would be inside the graphs' private memory pool, where nothing of ours may stay."""
+        """Allocate the buffer before Inductor sets up CUDA graphs.
+
+        Later we would be inside the graphs' private memory pool, where nothing of ours may stay.
+        """
         without_tracing(self.open, device_index)
         original(manager, device_index)
 
     def open(self, device: int) -> torch.Tensor:
+        """Return a GPU's buffer, which is allocated on first use."""
         if device not in self._buffers:
             with torch.inference_mode(False):
                 self._buffers[device] = torch.zeros(SLOTS, dtype=torch.int64, device=device)
@@ -39,19 +46,23 @@ class HashBuffer:
         return self._buffers[device]
 
     def add(self, tensor: torch.Tensor) -> HashSlots:
+        """Start hashing a tensor, and return where its fingerprints will be."""
         self.adding = True
         try:
-            return [self._add_on_gpu(piece) if piece.is_cuda else self._add_on_host(piece) for piece in pieces(tensor)]
+            return [
+                self._add_on_gpu(piece) if piece.is_cuda else self._add_on_cpu(piece) for piece in dense_pieces(tensor)
+            ]
         finally:
             self.adding = False
 
-    def _add_on_host(self, tensor: torch.Tensor) -> int:
-        self._values.append(host_fingerprint(tensor))
+    def _add_on_cpu(self, tensor: torch.Tensor) -> int:
+        self._values.append(cpu_fingerprint(tensor))
         return len(self._values) - 1
 
     def _add_on_gpu(self, tensor: torch.Tensor) -> int:
+        """Hash a dense CUDA tensor into the next free slot of its GPU's buffer, and return its value's index."""
         device = tensor.get_device()
-        if device != torch._C._cuda_getDevice():
+        if device != torch_compat.current_gpu():
             with torch.cuda.device(device):
                 return self._add_on_gpu(tensor)
         if len(self._waiting.get(device, ())) == SLOTS:
@@ -63,6 +74,7 @@ class HashBuffer:
         return places[-1]
 
     def _collect(self) -> None:
+        """Wait for the GPUs, move their results into the list of values, and zero their buffers."""
         for device, places in self._waiting.items():
             torch.cuda.synchronize(device)
             buffer = self._buffers[device]
@@ -72,8 +84,8 @@ class HashBuffer:
             torch.cuda.synchronize(device)
         self._waiting.clear()
 
-    def settle(self) -> list[int]:
-        """The values that all receipts so far point into. The ledger then starts afresh."""
+    def take_values(self) -> list[int]:
+        """Return the values that all slots so far point into, and start afresh."""
         self._collect()
         values, self._values = self._values, []
         return values

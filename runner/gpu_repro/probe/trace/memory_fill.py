@@ -1,4 +1,4 @@
-"""Fill new memory with a chosen value, line by line, to find a line whose memory is read unwritten."""
+"""Fill uninitialised memory with a value chosen by line, to find the line whose memory is read before it is written."""
 
 import sys
 from types import ModuleType
@@ -7,16 +7,18 @@ from typing import Any
 import torch
 
 from ..context import Context
-from ..fingerprint.tensors import PLAIN
+from ..fingerprint.tensors import PLAIN_TYPES
 from ..patching import Function, around
 from ..protocol.events import MemoryAllocated
 from ..protocol.settings import EVERYWHERE, Site, Source
 from ..user_code import frames_outside_probe
 from .op_facts import FACTS, Handler
-from .origins import Origins
+from .op_origins import Origins
 
 
-class Memory:
+class MemoryFiller:
+    """An op handler that fills what `torch.empty` and its kin return. It patches NumPy's `empty` too."""
+
     def __init__(self, context: Context, origins: Origins, run: Handler) -> None:
         self._context = context
         self._fills = context.settings.intervention.fills
@@ -26,17 +28,20 @@ class Memory:
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
         result = self._run(op, args, kwargs)
-        if FACTS[op].allocates and type(result) in PLAIN and result.layout is torch.strided and result.numel():
+        if FACTS[op].allocates and type(result) in PLAIN_TYPES and result.layout is torch.strided and result.numel():
             value = self._value_at(self._origins.here().site, "torch")
             if value is not None and not result.is_meta:
                 result.fill_(value)
         return result
 
     def _value_at(self, site: Site | None, library: str) -> int | None:
+        """Record an allocation, and return the value to fill it with, if there is one."""
         self._context.record.event(MemoryAllocated(library, site=site))
         return self._fills.get(Source.MEMORY.at(site), self._fills.get(EVERYWHERE))
 
     def _watch_numpy(self, numpy: ModuleType) -> None:
+        """Fill the numeric arrays that the user's own code gets from `empty` and `empty_like`."""
+
         def empty(original: Function, *args: Any, **kwargs: Any) -> Any:
             array = original(*args, **kwargs)
             sites = self._context.sites

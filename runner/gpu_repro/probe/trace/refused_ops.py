@@ -1,17 +1,18 @@
-"""Run what strict mode refuses natively, and note it, so that one run lists every such op."""
+"""Record the ops that strict mode refuses and run them natively, so that one run lists them all."""
 
 from typing import Any
 
-import torch
-
+from .. import torch_compat
 from ..protocol.events import OpRefused
 from ..protocol.settings import REFUSAL
-from ..record_writer import Record
-from .origins import Origins
+from ..record_writer import RecordWriter
+from .op_origins import Origins
 
 
-class Refusals:
-    def __init__(self, record: Record, origins: Origins) -> None:
+class RefusedOpRunner:
+    """An op handler that catches a refusal, records it, and runs the op again with strict mode off."""
+
+    def __init__(self, record: RecordWriter, origins: Origins) -> None:
         self._record = record
         self._origins = origins
         self._seen: set[object] = set()
@@ -27,11 +28,11 @@ class Refusals:
         if (op, origin.site) not in self._seen:
             self._seen.add((op, origin.site))
             module = self._origins.module_name(origin)
-            self._record.event(OpRefused(op._schema.name, kernel, module, origin.backward, site=origin.site))
+            name = torch_compat.schema_of(op).name
+            self._record.event(OpRefused(name, kernel, module, origin.backward, site=origin.site))
         # Off for this op alone: `warn_only` for the whole run would loosen attention as well.
-        set_strict = torch._C._set_deterministic_algorithms.__wrapped__
-        set_strict(False)
+        torch_compat.set_strict(False)
         try:
             return op(*args, **kwargs)
         finally:
-            set_strict(True)
+            torch_compat.set_strict(True)

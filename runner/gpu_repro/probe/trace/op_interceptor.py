@@ -1,8 +1,8 @@
-"""See only the ops that may vary, at no cost to the rest.
+"""Intercept only the ops that may vary, at no cost to the rest.
 
-A dispatch mode calls into Python for every view and addition, which more than doubles a step that
-the host bounds. Every op passes the dispatch key BackendSelect, below autograd, where only factories
-have a kernel. We register one there for each op that we care about.
+A dispatch mode calls into Python for every view and addition, which more than doubles a CPU-bound step. Every op passes
+the dispatch key BackendSelect, below autograd, where only factories have a kernel. We register one there for each op
+that we care about.
 """
 
 import sys
@@ -12,26 +12,29 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
+from .. import torch_compat
 from ..context import Context
-from ..no_tracing import set_eval_frame
 from ..steps.observer import Observer
-from .op_facts import FACTS, INNER, LOOKUPS, Facts
+from .op_facts import FACTS, INNER, LOOKUPS, OpFacts
 from .op_replay import OpReplay
 
 KEY = "BackendSelect"
-BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-
-_has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+SKIPPED_KEYS = (KEY, "CompositeImplicitAutograd")  # an op with such a kernel is a factory, or is made of other ops
+BELOW = torch_compat.dispatch_keys_after(torch_compat.DispatchKey.BackendSelect)
 
 
 class _Thread(threading.local):
+    """Per thread: whether one of our kernels is running."""
+
     inside = False  # an op's kernel calls other ops
 
 
-class Interceptor:
-    def __init__(self, context: Context, observer: Observer, twin: OpReplay) -> None:
+class OpInterceptor:
+    """Sends the training thread's ops that may vary to `OpReplay`, from its creation until exit."""
+
+    def __init__(self, context: Context, observer: Observer, replay: OpReplay) -> None:
         self._observer = observer
-        self._twin = twin
+        self._replay = replay
         self._thread = _Thread()
         self._libraries: dict[str, torch.library.Library] = {}
         self._known: set[str] = set()
@@ -47,11 +50,11 @@ class Interceptor:
             self._register()
 
     def _register(self) -> None:
-        """Again after imports and the first step, which may bring ops of their own."""
+        """Register a kernel for each new op of interest. Imports and the first step may bring ops of their own."""
         self._modules = len(sys.modules)
-        for name in set(torch._C._dispatch_get_all_op_names()) - self._known:
+        for name in set(torch_compat.all_op_names()) - self._known:
             self._known.add(name)
-            if _has_kernel(name, KEY) or _has_kernel(name, "CompositeImplicitAutograd") or INNER.match(name):
+            if any(torch_compat.has_kernel_for_key(name, key) for key in SKIPPED_KEYS) or INNER.match(name):
                 continue
             namespace, _, rest = name.partition("::")
             base, _, overload = rest.partition(".")
@@ -61,26 +64,29 @@ class Interceptor:
                     self._libraries[namespace] = torch.library.Library(namespace, "IMPL")
                 self._libraries[namespace].impl(op, self._kernel(op, FACTS[op]), KEY, with_keyset=True)
 
-    def _kernel(self, op: Any, facts: Facts) -> Any:
-        redispatch, thread, observer, twin = op._handle.redispatch_boxed, self._thread, self._observer, self._twin
+    def _kernel(self, op: Any, facts: OpFacts) -> Any:
+        """Make the BackendSelect kernel for one op."""
+        redispatch = torch_compat.redispatch_of(op)
+        thread, observer, replay = self._thread, self._observer, self._replay
 
         def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
             keys = keys & BELOW
             if thread.inside or observer.busy or not self._active or not self._on_training_thread():
                 return redispatch(keys, *args, **kwargs)
-            thread.inside, compiler = True, set_eval_frame(None)
+            thread.inside, compiler = True, torch_compat.set_eval_frame(None)
             try:
                 if len(sys.modules) != self._modules:
                     self._register()
-                twin.origins.mark()
-                return twin.handle(facts, lambda: redispatch(keys, *args, **kwargs), args, kwargs)
+                replay.origins.mark()
+                return replay.handle(facts, lambda: redispatch(keys, *args, **kwargs), args, kwargs)
             finally:
                 thread.inside = False
-                set_eval_frame(compiler)
+                torch_compat.set_eval_frame(compiler)
 
         return kernel
 
     def _on_training_thread(self) -> bool:
+        """Whether this is the training thread, or a backward pass is running, which has threads of its own."""
         if self._observer.in_backward:
             return True
         return threading.get_ident() == self._observer.thread and get_worker_info() is None
