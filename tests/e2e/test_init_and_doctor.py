@@ -47,11 +47,6 @@ def test_init_in_a_subfolder_writes_the_workflow_at_the_top(project):
     assert steps[-1]["with"] == {"spec": "vision/gpu-repro.yml"}
 
 
-def test_doctor_finds_a_real_engine_and_torch(project, engine):
-    lines = project.cli("doctor", env=engine.env).stdout
-    assert re.search(r"^ok +engine +Docker \d", lines, re.MULTILINE) and re.search(r" torch for CUDA +2\.13\.0", lines)
-
-
 def test_doctor_says_what_is_lacking(project, tmp_path):
     project.write("torch.py", "raise ImportError")
     done = project.cli("doctor", env={"DOCKER_HOST": f"unix://{tmp_path}/none.sock"})

@@ -11,9 +11,9 @@ GpuGroup = TypeVar("GpuGroup")
 
 
 def spread(
-    jobs: Sequence[Job], lanes: Sequence[GpuGroup], work: Callable[[Job, GpuGroup], None], stop: threading.Event
+    jobs: Sequence[Job], groups: Sequence[GpuGroup], work: Callable[[Job, GpuGroup], None], stop: threading.Event
 ) -> None:
-    """Call `work(job, gpus)` for every job, with one job at a time on each group of GPUs in `lanes`.
+    """Call `work(job, gpus)` for every job, with one job at a time on each group of GPUs in `groups`.
 
     The first failure sets `stop`, which the other jobs should watch, and is raised once they have all cleaned up.
     """
@@ -35,11 +35,11 @@ def spread(
             failures.append(failure)
             stop.set()
 
-    with ThreadPoolExecutor(max_workers=len(lanes)) as pool:
+    with ThreadPoolExecutor(max_workers=len(groups)) as pool:
         try:
-            others = [pool.submit(run_jobs, gpus) for gpus in lanes[1 : len(jobs)]]
+            others = [pool.submit(run_jobs, gpus) for gpus in groups[1 : len(jobs)]]
             # The first group works in this thread, so that Ctrl-C also interrupts work that does not watch `stop`.
-            run_jobs(lanes[0])
+            run_jobs(groups[0])
             wait(others)
         finally:
             stop.set()

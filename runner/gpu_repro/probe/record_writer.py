@@ -1,7 +1,7 @@
 """Write one process's record: JSON lines, per-tensor fingerprints beside them, and a live status.
 
 Every write goes straight to the file, so a killed process loses nothing and a forked one repeats nothing.
-docs/results.md describes the format.
+docs/reference/results.md describes the format.
 """
 
 import contextlib

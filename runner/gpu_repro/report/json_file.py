@@ -44,7 +44,7 @@ def read_report(folder: Path) -> Report:
     if mismatch := best_match(Draft202012Validator(load_schema("report")).iter_errors(data)):
         raise UserError(f"{path} is not a report: {mismatch.json_path}: {mismatch.message[:200]}", advice)
     try:
-        return from_plain(Report, data)
+        return from_plain(Report, data, strict=False)
     except ValueError as error:
         raise UserError(f"{path} is not a report: {str(error)[:200]}", advice) from None
 

@@ -16,10 +16,13 @@ def to_plain(value: object) -> Any:
     return msgspec.to_builtins(value, enc_hook=_encode)
 
 
-def from_plain(kind: type[T], data: object) -> T:
-    """Build a `kind` from JSON values, skipping unknown fields. Raises ValueError if they do not fit."""
+def from_plain(kind: type[T], data: object, strict: bool = True) -> T:
+    """Build a `kind` from JSON values, skipping unknown fields. Raises ValueError if they do not fit.
+
+    Without `strict`, 1.0 is an integer, as it is in JSON Schema.
+    """
     try:
-        return msgspec.convert(data, kind, dec_hook=_decode)
+        return msgspec.convert(data, kind, dec_hook=_decode, strict=strict)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
 
