@@ -10,7 +10,7 @@ from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
 from gpu_repro.plan.runs import Case, Run, runs_of
 from gpu_repro.probe.protocol.settings import Intervention
 from gpu_repro.recording.run_folder import Recording
-from gpu_repro.spec.allow import allowance_for
+from gpu_repro.spec.allowed_findings import allowance_for
 from gpu_repro.spec.model import Spec
 
 ByMode = dict[Mode, list[Recording]]

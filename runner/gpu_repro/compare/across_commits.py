@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gpu_repro.compare.difference import Aspect, Difference, earliest
 from gpu_repro.compare.metric_gaps import step_of
 from gpu_repro.compare.saved_results import mismatches, uncounted_parts
-from gpu_repro.model.metric_names import is_result
+from gpu_repro.model.metric_kinds import is_result
 from gpu_repro.probe.protocol.record import Tensors
 from gpu_repro.probe.protocol.settings import StepUnit
 from gpu_repro.recording.metrics.readings import Reading

@@ -9,7 +9,7 @@ from gpu_repro.compare.metric_gaps import Spread, comparable, metric_names, spre
 from gpu_repro.compare.saved_results import differing_files
 from gpu_repro.model.enums import Agreement, Mode
 from gpu_repro.model.finding import Finding, Problem
-from gpu_repro.model.metric_names import is_result, loosely
+from gpu_repro.model.metric_kinds import is_result, loosely
 from gpu_repro.model.report import MetricReport
 from gpu_repro.recording.run_folder import Recording, by_seed
 from gpu_repro.spec.model import Spec, Tolerance

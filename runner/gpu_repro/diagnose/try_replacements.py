@@ -14,7 +14,7 @@ from gpu_repro.probe.protocol.events import ReplacementUsed
 from gpu_repro.probe.protocol.settings import Intervention
 from gpu_repro.recording.run_folder import events_in
 from gpu_repro.replacements.catalog import COVERED
-from gpu_repro.spec.allow import allowance_for
+from gpu_repro.spec.allowed_findings import allowance_for
 from gpu_repro.spec.model import Spec
 
 ADVICE = "Use our deterministic kernel for it: add this to the spec, and train with `gpu-repro exec`"

@@ -16,7 +16,7 @@ from gpu_repro.probe.protocol.settings import Site
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.recording.source_lines import SourceLine
 from gpu_repro.report.build import case_summary
-from gpu_repro.spec.allow import allowance_for
+from gpu_repro.spec.allowed_findings import allowance_for
 from gpu_repro.spec.model import Allowance
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import sys
 from types import ModuleType, TracebackType
 from typing import Any
 
-from . import base_isolation, bytecode_cache, project_imports
+from . import base_commit_leaks, bytecode_cache, project_imports
 from .context import Context
 from .overlap import exclusive_use
 from .overlap.client import Turns
@@ -20,7 +20,7 @@ from .user_code import Sites
 # These need no torch. Each has an `install(context)`, and they are installed in this order.
 MODULES = (
     project_imports,
-    base_isolation,
+    base_commit_leaks,
     bytecode_cache,
     switches,
     rng,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gpu_repro.model.finding import Problem
-from gpu_repro.model.metric_names import is_result
+from gpu_repro.model.metric_kinds import is_result
 from gpu_repro.probe.protocol.events import Event, RanWithoutTorch
 from gpu_repro.recording.failure import failure_of
 from gpu_repro.recording.manifest import Manifest, read_manifest

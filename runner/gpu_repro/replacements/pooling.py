@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from . import bands, windows
+from . import axis_weights, windows
 
 
 def adaptive_backward(
     dims: int, grad: torch.Tensor, image: torch.Tensor, winners: torch.Tensor | None = None
 ) -> torch.Tensor:
-    axes = ((bands.adaptive, (winners is None,)),) * dims
+    axes = ((axis_weights.adaptive, (winners is None,)),) * dims
     return windows.backward(grad, tuple(image.shape), axes, dims == 2 and windows.is_channels_last(image), winners)
 
 
@@ -28,7 +28,9 @@ def average_3d_backward(
 ) -> torch.Tensor:
     divisors = [None] if divisor is None else [divisor, 1, 1]
     options = _for_each_axis(size, stride or size, padding, [count_padding], divisors)
-    return windows.backward(grad, tuple(volume.shape), tuple((bands.sliding_average, one) for one in options), False)
+    return windows.backward(
+        grad, tuple(volume.shape), tuple((axis_weights.sliding_average, one) for one in options), False
+    )
 
 
 def max_3d_backward(
@@ -41,7 +43,7 @@ def max_3d_backward(
     ceil_mode: bool,
     winners: torch.Tensor,
 ) -> torch.Tensor:
-    axes = tuple((bands.sliding_max, one) for one in _for_each_axis(size, stride or size, padding, dilation))
+    axes = tuple((axis_weights.sliding_max, one) for one in _for_each_axis(size, stride or size, padding, dilation))
     channels_last = volume.dim() == 5 and windows.is_channels_last(volume)
     return windows.backward(grad, tuple(volume.shape), axes, channels_last, winners)
 

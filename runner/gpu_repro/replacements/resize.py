@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import torch
 
-from . import bands, windows
+from . import axis_weights, windows
 from .routing import Declined
 
 
 def backward(
-    rule: bands.Rule,
+    rule: axis_weights.Rule,
     keeps_layout: bool,
     grad: torch.Tensor,
     output_size: list[int],
@@ -23,7 +23,7 @@ def backward(
         raise Declined
     axes: tuple[windows.Axis, ...]
     if output_size == input_size[2:]:  # the native op copies, whatever the scales
-        axes = ((bands.identity, ()),) * dims
+        axes = ((axis_weights.identity, ()),) * dims
     else:  # the dispatcher leaves out the last scales if they are None
         axes = tuple([(rule, (align_corners, scale)) for scale in (*scales, None, None, None)[:dims]])
     return windows.backward(grad, tuple(input_size), axes, keeps_layout and windows.is_channels_last(grad))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import bands, counting, ctc, grid_sample, indexing, median, nll, pooling, resize, sparse
+from . import axis_weights, counting, ctc, grid_sample, indexing, median, nll, pooling, resize, sparse
 from .routing import Declined, Function, Replacement
 
 SPARSE = ("SparseCUDA", "SparseCsrCUDA")
@@ -38,12 +38,12 @@ def _with_values_and_indices(serve: Function) -> Function:
 
 
 REPLACEMENTS = (
-    Replacement("upsample_linear1d_backward", partial(resize.backward, bands.linear, False)),
-    Replacement("upsample_bilinear2d_backward", partial(resize.backward, bands.linear, True)),
-    Replacement("upsample_trilinear3d_backward", partial(resize.backward, bands.linear, True)),
-    Replacement("upsample_bicubic2d_backward", partial(resize.backward, bands.cubic, False)),
-    Replacement("_upsample_bilinear2d_aa_backward", partial(resize.backward, bands.antialiased_linear, True)),
-    Replacement("_upsample_bicubic2d_aa_backward", partial(resize.backward, bands.antialiased_cubic, False)),
+    Replacement("upsample_linear1d_backward", partial(resize.backward, axis_weights.linear, False)),
+    Replacement("upsample_bilinear2d_backward", partial(resize.backward, axis_weights.linear, True)),
+    Replacement("upsample_trilinear3d_backward", partial(resize.backward, axis_weights.linear, True)),
+    Replacement("upsample_bicubic2d_backward", partial(resize.backward, axis_weights.cubic, False)),
+    Replacement("_upsample_bilinear2d_aa_backward", partial(resize.backward, axis_weights.antialiased_linear, True)),
+    Replacement("_upsample_bicubic2d_aa_backward", partial(resize.backward, axis_weights.antialiased_cubic, False)),
     Replacement("_adaptive_avg_pool2d_backward", partial(pooling.adaptive_backward, 2)),
     Replacement("_adaptive_avg_pool3d_backward", partial(pooling.adaptive_backward, 3)),
     Replacement("adaptive_max_pool2d_backward", partial(pooling.adaptive_backward, 2)),

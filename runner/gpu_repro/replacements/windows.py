@@ -15,11 +15,11 @@ from typing import Any
 import torch
 from torch._prims_common import make_channels_last_strides_for, make_contiguous_strides_for, suggest_memory_format
 
-from . import bands
+from . import axis_weights
 from .launch import FLOATS, INT32_LIMIT, Kernel, Tensors, accumulator, blocks, empty
 from .routing import Declined
 
-Axis = tuple[bands.Rule, tuple[Any, ...]]  # a rule and its options
+Axis = tuple[axis_weights.Rule, tuple[Any, ...]]  # a rule and its options
 
 KERNEL = Kernel("sum_windows")
 BLOCK = 512
@@ -34,7 +34,7 @@ _cached_bytes = 0
 class Pass:
     """One launch of the kernel, with all that can be worked out ahead."""
 
-    bands: tuple[bands.Band, ...]
+    bands: tuple[axis_weights.Band, ...]
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
@@ -93,9 +93,10 @@ def _plan(
     def make_pass(before: tuple[int, ...], after: tuple[int, ...], rules: Sequence[Axis], dtype: Any) -> Pass:
         missing = 3 - len(rules)  # the kernel always has three axes
         inputs, outputs = (1,) * missing + after[lead:], (1,) * missing + before[lead:]
-        padded = [(bands.identity, ())] * missing + list(rules)
+        padded = [(axis_weights.identity, ())] * missing + list(rules)
         used = [
-            bands.band(rule, inputs[n], outputs[n], options, wide, device) for n, (rule, options) in enumerate(padded)
+            axis_weights.band(rule, inputs[n], outputs[n], options, wide, device)
+            for n, (rule, options) in enumerate(padded)
         ]
         inner = after[1] if channels_last else 1
         if inner * math.prod(outputs) >= INT32_LIMIT or max(band.weights.numel() for band in used) >= INT32_LIMIT:
@@ -113,7 +114,7 @@ def _plan(
     passes = []
     for axis in range(len(axes)):  # outermost first, so that the largest tensor is read in whole rows
         after = target[: lead + axis + 1] + source[lead + axis + 1 :]
-        rules = [axes[n] if n == axis else (bands.identity, ()) for n in range(len(axes))]
+        rules = [axes[n] if n == axis else (axis_weights.identity, ()) for n in range(len(axes))]
         passes.append(make_pass(source, after, rules, dtype if axis == len(axes) - 1 else wide))
         source = after
     return tuple(passes)
@@ -123,7 +124,7 @@ def _charge(size: int) -> None:
     global _cached_bytes
     if _cached_bytes > MOST_CACHED_BYTES:
         _plan.cache_clear()
-        bands.band.cache_clear()
+        axis_weights.band.cache_clear()
         _cached_bytes = 0
     _cached_bytes += size
 

@@ -6,7 +6,7 @@ import warnings
 import regex
 
 from gpu_repro.errors import closest, suggest
-from gpu_repro.model.metric_names import is_result
+from gpu_repro.model.metric_kinds import is_result
 from gpu_repro.spec.model import LOSS, Metric, Tolerance
 from gpu_repro.spec.placeholders import fill, names_in
 from gpu_repro.spec.yaml_document import Document, KeyPath

@@ -18,7 +18,7 @@ from tensorboardX.proto.tensor_pb2 import TensorProto
 from tensorboardX.summary import scalar, text
 
 from gpu_repro.errors import Unreadable
-from gpu_repro.model.metric_names import is_result
+from gpu_repro.model.metric_kinds import is_result
 from gpu_repro.recording.artifacts.output_files import read_parts
 from gpu_repro.recording.metrics import log_patterns, sources
 from gpu_repro.recording.metrics.numbers import read_number

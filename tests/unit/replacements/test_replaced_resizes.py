@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from against_native import check, floats, laid_out, layouts, lengths, on_both, replaced, seeded, with_gradients
-from gpu_repro.replacements import bands, windows
+from gpu_repro.replacements import axis_weights, windows
 
 KINDS = {
     "linear": (1, {"mode": "linear"}),
@@ -61,7 +61,7 @@ def test_long_signals_of_many_lengths_do_not_pile_up_tables(device, monkeypatch)
         signal = torch.randn(1, 2, length, device=device)
         check(with_gradients(lambda x: F.interpolate(x, 7001, mode="linear")), signal)
         check(with_gradients(lambda x: F.adaptive_avg_pool1d(x, 49)), signal)
-    assert bands.band.cache_info().currsize <= 4
+    assert axis_weights.band.cache_info().currsize <= 4
 
 
 @on_both

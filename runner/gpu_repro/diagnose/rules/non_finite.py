@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Finding, Fix
-from gpu_repro.model.metric_names import words_in
+from gpu_repro.model.metric_kinds import words_in
 from gpu_repro.plan.runs import Run
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.spec.model import LOSS

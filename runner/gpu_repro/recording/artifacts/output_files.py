@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from gpu_repro.errors import Unreadable
-from gpu_repro.model.metric_names import is_timing, is_volatile
+from gpu_repro.model.metric_kinds import is_timing, is_volatile
 from gpu_repro.recording import ONE_AT_A_TIME
 from gpu_repro.recording.artifacts import arrays, torch_save
 from gpu_repro.recording.artifacts.parts import CHUNK, Part, hash_part

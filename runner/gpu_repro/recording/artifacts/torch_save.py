@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from gpu_repro.errors import Unreadable
-from gpu_repro.model.metric_names import is_result, is_volatile
+from gpu_repro.model.metric_kinds import is_result, is_volatile
 from gpu_repro.recording.artifacts.parts import Part, hash_part, read_chunks
 from gpu_repro.recording.artifacts.safe_unpickle import SafeUnpickler, Storage, Stub
 

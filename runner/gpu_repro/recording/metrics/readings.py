@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_repro.errors import Unreadable
-from gpu_repro.model.metric_names import is_volatile, loosely
+from gpu_repro.model.metric_kinds import is_volatile, loosely
 from gpu_repro.recording import ONE_AT_A_TIME
 from gpu_repro.recording.metrics.log_patterns import MatchedNumber, labels_in, search_log, search_text_file
 from gpu_repro.recording.metrics.series import Sample, Series, group_samples, without_position
