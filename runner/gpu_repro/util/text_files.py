@@ -12,6 +12,7 @@ from gpu_repro.errors import Unreadable
 MAX_LINE = 1 << 20
 HEAD_BYTES = 1 << 16  # files are streamed, so their start decides the encoding
 SAMPLE_LENGTH = 4096
+NOT_ASCII = bytes(range(128, 256))
 UNICODE = ("utf-32", "utf-16", "utf-16-le", "utf-16-be", "ascii", "utf-8")
 
 
@@ -27,6 +28,8 @@ def open_text(path: Path) -> TextIO:
     """Open a text file for streaming. A byte that cannot be decoded becomes U+FFFD, and the rest is still read."""
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
+    if len(head) == HEAD_BYTES:  # it may end in the middle of a character
+        head = head.rstrip(NOT_ASCII)
     return path.open(encoding=encoding_of(head), errors="replace")
 
 
