@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from gpu_repro.compare.across_commits import first_change, result_changes
+from gpu_repro.compare.divergence import compare
+from gpu_repro.compare.policy import Policy
 from gpu_repro.execute.base_commit import prepare_base
 from gpu_repro.util.progress import Progress
 from helpers import Project
@@ -105,8 +106,8 @@ def answer(tmp_path):
         base, answers = Project(tmp_path / "base/project").run(before, spec), []
         for number, (old, new) in enumerate(changes):
             head = Project(tmp_path / f"{number}/project").run(before.replace(old, new), spec)
-            found = [first_change(base, head), *result_changes([base] * 2, [head] * 2)]
-            answers.append([item if isinstance(item, str) else item.describe() for item in found if item])
+            found = compare(base, head, policy=Policy(across_commits=True))
+            answers.append([found.first.describe()] if found.first else [item.what for item in found.not_compared])
         return answers
 
     return answer

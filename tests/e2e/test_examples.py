@@ -105,6 +105,8 @@ def test_tensorflows_own_event_files_are_found_and_the_runner_seeds_it(tmp_path)
     project = copy_of("tensorflow", tmp_path)
     project.write("train.py", script)
     with project.runner(project.spec("script: train.py\nseeding: runner")) as run:
-        one, again, other = ({name: r.value for name, r in run(seed=seed).found.items()} for seed in (1, 1, 2))
+        one, again, other = (
+            {name: r.value for name, r in run(seed=seed).undeclared_results.items()} for seed in (1, 1, 2)
+        )
     assert list(one) == ["loss"] and 0 < one["loss"] < 1
     assert one == again != other

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, Outcome
-from gpu_repro.compare.across_commits import UncountedChange, first_change, result_changes
 from gpu_repro.compare.agreement import RunsAgreement, agreement_of
-from gpu_repro.compare.difference import Aspect, Difference, earliest
 from gpu_repro.compare.metric_gaps import last_values
+from gpu_repro.compare.policy import Policy
 from gpu_repro.compare.seed_noise import change_between
 from gpu_repro.compare.speed import measure
 from gpu_repro.model.codes import Code
@@ -124,31 +123,27 @@ def _judged(
     spec: Spec, report: BaseReport, old: Sequence[Recording], new: Sequence[Recording], metric_names: list[str]
 ) -> BaseReport:
     """Complete the report with where the two commits' results first differ, and by how much."""
-    sides = list(zip(by_seed(old).values(), by_seed(new).values(), strict=True))
-    found = [item for base, head in sides for item in (first_change(base[0], head[0]), *result_changes(base, head))]
-    first = earliest([item for item in found if isinstance(item, Difference)])
-    if first is None:
-        return replace(report, agreement=Agreement.BITWISE, uncounted=_uncounted(found, new[0]))
-    one_of_each = [repeats[0] for pair in sides for repeats in pair]
-    tolerated = agreement_of(spec, one_of_each).level == Agreement.WITHIN_TOLERANCE
-    if not tolerated and any(agreement_of(spec, side).level != Agreement.BITWISE for side in (old, new)):
+    policy = Policy(spec.ignore, across_commits=True)
+    one_of_each = [repeats[0] for side in (old, new) for repeats in by_seed(side).values()]
+    between = agreement_of(spec, one_of_each, policy)
+    own = [agreement_of(spec, side) for side in (old, new)]
+    # What differs between the runs of one commit, such as a timing, says nothing about the change.
+    varying = {item.what for side in own for item in side.not_compared}
+    uncounted = some([item.what for item in between.not_compared if item.what not in varying]) or None
+    if between.level == Agreement.BITWISE:
+        return replace(report, agreement=Agreement.BITWISE, uncounted=uncounted)
+    if between.level == Agreement.ERROR:
+        return replace(report, inconclusive=between.problems[0].message.removesuffix("."))
+    if between.level == Agreement.DIVERGED and any(side.level != Agreement.BITWISE for side in own):
         return replace(report, inconclusive="the sides differ, but neither repeats itself in every bit")
     return replace(
         report,
-        agreement=Agreement.WITHIN_TOLERANCE if tolerated else Agreement.DIVERGED,
-        first_step=first.step if new[0].has_steps else None,
-        first_difference=first.describe(),
+        agreement=between.level,
+        first_step=between.first_step,
+        first_difference=between.first_difference,
         metrics={name: change for name in metric_names if (change := _metric_change(name, old, new))},
-        uncounted=_uncounted(found, new[0]) if tolerated else None,
+        uncounted=uncounted if between.level.agrees else None,
     )
-
-
-def _uncounted(found: Sequence[Difference | UncountedChange | None], head: Recording) -> str | None:
-    """Name what differs and did not count: what a harmless change can move, and metrics that the spec does not name."""
-    metrics = [item.name for item in found if isinstance(item, Difference) and item.part == Aspect.METRIC]
-    undeclared = [name for name in metrics if name and name not in head.readings]
-    uncounted = [item for item in found if isinstance(item, UncountedChange)]
-    return some(list(dict.fromkeys(undeclared + uncounted))) or None
 
 
 def _metric_change(name: str, old: Sequence[Recording], new: Sequence[Recording]) -> MetricChange | None:

@@ -16,6 +16,7 @@ from gpu_repro.model.report import (
     Curves,
     GpuSample,
     MetricReport,
+    NotCompared,
     OpTime,
     Recipe,
     SeedReport,
@@ -78,6 +79,7 @@ class CaseFields(TypedDict, total=False):
     stopped_early: bool
     environment: Mapping[str, str]
     files_compared: tuple[str, ...]
+    not_compared: tuple[NotCompared, ...]
     curves: Curves | None
     precision: str | None
     recipe: Recipe | None

@@ -6,18 +6,15 @@ from dataclasses import replace
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeFields, Outcome
 from gpu_repro.checks.loss_curves import loss_curves
 from gpu_repro.compare.agreement import ComparedRuns
-from gpu_repro.compare.metric_gaps import comparable
-from gpu_repro.compare.saved_results import uncounted_parts
 from gpu_repro.diagnose.diagnosis import diagnose
 from gpu_repro.diagnose.rules import early_metric, non_finite
 from gpu_repro.diagnose.try_replacements import offer_replacements
 from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
 from gpu_repro.model.finding import Problem
-from gpu_repro.recording.run_folder import Recording, by_seed
+from gpu_repro.recording.run_folder import Recording
 from gpu_repro.spec.model import Spec
-from gpu_repro.util.text import some
 
-LISTED_FILES, LISTED_METRICS = 20, 5
+LISTED_FILES = 20
 
 
 class Repeatability(Check):
@@ -38,6 +35,7 @@ class Repeatability(Check):
             step_unit=next(units, None),
             stopped_early=any(recording.stopped for recording in counted),
             files_compared=_files_compared(counted),
+            not_compared=required.not_compared,
             curves=loss_curves(compared.runs, case.request.matrix_size),
         )
         modes = {mode: _mode_fields(compared, mode) for mode in compared.runs}
@@ -78,8 +76,6 @@ def _problems(spec: Spec, compared: ComparedRuns) -> Iterator[Problem]:
     if spec.steps and usable and not any(recording.has_steps for recording in usable):
         message = "`steps` had no effect: we see only PyTorch's steps, so the script ran to its end."
         yield Problem(message, "Shorten it with its own option, and remove `steps`.", severity=Severity.WARNING)
-    if required.level == Agreement.BITWISE:
-        yield from _uncounted(usable)
     if not required.problems:  # else the other mode nearly always has the same
         others = (compared.agreements[mode] for mode in DECIDING_MODES if mode != spec.require)
         yield from (replace(problem, severity=Severity.WARNING) for other in others for problem in other.problems)
@@ -95,18 +91,3 @@ def _lean_problems(compared: ComparedRuns) -> Iterator[Problem]:
         message = "The runs agree in deterministic mode, and diverge without its NaN fill and cuBLAS workspace."
         advice = "Look for memory from `torch.empty` that is read before it is written, or for several CUDA streams."
         yield Problem(message, advice, severity=Severity.WARNING)
-
-
-def _uncounted(recordings: Sequence[Recording]) -> Iterator[Problem]:
-    """Warn of undeclared numbers that differ. Any of them may be a timing under a name that we do not know."""
-    names: list[str] = []
-    for first, *others in by_seed(recordings).values():
-        for name, reading in first.extras.items():
-            differs = any(reading.differs_from(other.reading(name) or reading) for other in others)
-            if differs and comparable(name, [first, *others]):
-                names.append(f"{name[:60]} in {reading.source}")
-        names += [name for other in others for name in uncounted_parts(first, other)]
-    if names:
-        listed = some(list(dict.fromkeys(names)), LISTED_METRICS)
-        message = f"These differ between runs, and did not count: {listed}."
-        yield Problem(message, "If one is a result, declare it under `metrics`.", severity=Severity.WARNING)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, Outcome
 from gpu_repro.compare import seed_noise
 from gpu_repro.compare.agreement import ComparedRuns
+from gpu_repro.compare.difference import WRITTEN, Aspect
 from gpu_repro.compare.metric_gaps import last_values, metric_names, spread_of
-from gpu_repro.compare.saved_results import differing_files
 from gpu_repro.diagnose.rules import seed_ignored
 from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode
 from gpu_repro.model.report import SeedReport, SeedSpread
@@ -81,8 +81,10 @@ def _covering_tolerance(spec: Spec, compared: ComparedRuns, mode: Mode) -> dict[
     """Suggest an absolute tolerance for each metric of a mode that diverged. Empty where none would make it pass."""
     recordings = compared.runs[mode]
     groups = by_seed(recordings).values()
-    files_differ = any(any(differing_files(first, other)) for first, *others in groups for other in others)
-    if compared.agreements[mode].comparison.inputs or files_differ:
+    comparison = compared.agreements[mode].comparison
+    if comparison.inputs or any(difference.part == Aspect.FILE for difference in comparison.differences):
+        return {}
+    if (first := comparison.first) and first.part in WRITTEN and first.name not in recordings[0].readings:
         return {}
     tolerance = {}
     for name in metric_names(spec, recordings):

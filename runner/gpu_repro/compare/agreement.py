@@ -1,18 +1,18 @@
 """Decide whether the runs of one mode agree: bitwise, within the spec's tolerance, or not at all."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpu_repro.compare.difference import Aspect, Difference
+from gpu_repro.compare.difference import WRITTEN, Aspect
 from gpu_repro.compare.divergence import Comparison, compare
-from gpu_repro.compare.metric_gaps import Spread, comparable, metric_names, spread_of, summarise, tolerance_for
-from gpu_repro.compare.saved_results import differing_files
+from gpu_repro.compare.metric_gaps import Spread, metric_names, spread_of, summarise, tolerance_for
+from gpu_repro.compare.policy import Policy, described
 from gpu_repro.model.enums import Agreement, Mode
 from gpu_repro.model.finding import Finding, Problem
-from gpu_repro.model.metric_kinds import is_result, loosely
-from gpu_repro.model.report import MetricReport
+from gpu_repro.model.metric_kinds import loosely
+from gpu_repro.model.report import MetricReport, NotCompared
 from gpu_repro.recording.run_folder import Recording, by_seed
-from gpu_repro.spec.model import Spec, Tolerance
+from gpu_repro.spec.model import LOGGED_LOSS, LOSS, Spec, Tolerance
 
 MACHINE_KEYS = ("device", "torch", "tensorflow", "jax")
 SHOWN_UNDECLARED = 4  # undeclared metrics in a report; a logger may write hundreds
@@ -30,6 +30,7 @@ class RunsAgreement:
     problems: tuple[Problem, ...] = ()
     seed: int | None = None  # at which the runs differ most
     comparison: Comparison = field(default_factory=Comparison)
+    not_compared: tuple[NotCompared, ...] = ()  # over all seeds
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class ComparedRuns:
         return [recording for recording in self.runs[mode] if recording.ok]
 
 
-def agreement_of(spec: Spec, recordings: Sequence[Recording]) -> RunsAgreement:
+def agreement_of(spec: Spec, recordings: Sequence[Recording], policy: Policy | None = None) -> RunsAgreement:
     """Compare the repeats of each seed, and return the worst agreement over all seeds."""
     if problem := next((recording.failure for recording in recordings if recording.failure), None) or _mixed_machines(
         recordings
@@ -58,12 +59,14 @@ def agreement_of(spec: Spec, recordings: Sequence[Recording]) -> RunsAgreement:
         for seed, repeats in groups.items()
     }
     complete = [name for name in names if all(found[name] for found in spreads.values())]
-    judged = [_agreement_for_seed(spec, seed, repeats, spreads[seed]) for seed, repeats in groups.items()]
+    policy = policy or Policy(spec.ignore)
+    judged = [_agreement_for_seed(spec, policy, repeats, spreads[seed]) for seed, repeats in groups.items()]
     worst = max(judged, key=lambda one: (one.level.rank, -(one.first_step or 0)))
     reports = {name: summarise([s for found in spreads.values() if (s := found[name])]) for name in complete}
     return replace(
         worst,
-        metrics=_metrics_to_show(recordings, reports),
+        metrics=reports | _undeclared_to_show(recordings, reports, judged),
+        not_compared=tuple(dict.fromkeys(item for one in judged for item in one.not_compared)),
         problems=(
             *(_missing_metric(name, recordings) for name in names if name not in complete),
             *_missing_files(recordings),
@@ -71,48 +74,59 @@ def agreement_of(spec: Spec, recordings: Sequence[Recording]) -> RunsAgreement:
     )
 
 
-def _metrics_to_show(recordings: Sequence[Recording], counted: Mapping[str, MetricReport]) -> dict[str, MetricReport]:
-    """Choose the report's metrics: all declared ones, and a few others.
-
-    Of those, the ones that differ come first, and then those of an evaluation.
-    """
-    first = recordings[0]
-    shown = {name: report for name, report in counted.items() if name not in first.found}
-    others = {name: report for name, report in counted.items() if name in first.found}
-    for name in filter(is_result, first.extras):
+def _undeclared_to_show(
+    recordings: Sequence[Recording], declared: Iterable[str], judged: Sequence[RunsAgreement]
+) -> dict[str, MetricReport]:
+    """Choose a few undeclared metrics for the report: first those that differ, and then those of an evaluation."""
+    differing = [name for one in judged for name in _differing_metrics(one.comparison)]
+    results = [name for name in recordings[0].undeclared_results if name != LOGGED_LOSS]
+    # Once training differs, every logged number does, and only results are worth their room.
+    first_to_differ = [first.name for one in judged if (first := one.comparison.first) and first.part == Aspect.METRIC]
+    names = sorted(results, key=lambda name: (name not in differing, "train" in name.lower()))
+    shown: dict[str, MetricReport] = {}
+    seen = set(map(loosely, declared))
+    for name in filter(None, [*first_to_differ, *names]):
+        if len(shown) == SHOWN_UNDECLARED or loosely(name) in seen:
+            continue
         spreads = [spread_of(name, repeats, Tolerance()) for repeats in by_seed(recordings).values()]
-        if all(spreads) and comparable(name, recordings):
-            others[name] = summarise([spread for spread in spreads if spread])
-    room, seen = len(shown) + SHOWN_UNDECLARED, set(map(loosely, shown))
-    for name in sorted(others, key=lambda name: (others[name].max_delta == 0, "train" in name.lower())):
-        if len(shown) < room and loosely(name) not in seen:
-            shown[name] = others[name]
+        if all(spreads) and (name in differing or not any(spread and spread.delta for spread in spreads)):
+            shown[name] = summarise([spread for spread in spreads if spread])
             seen.add(loosely(name))
     return shown
 
 
+def _differing_metrics(comparison: Comparison) -> list[str]:
+    return [found.name for found in comparison.differences if found.part == Aspect.METRIC and found.name]
+
+
 def _agreement_for_seed(
-    spec: Spec, seed: int, repeats: Sequence[Recording], spreads: Mapping[str, Spread | None]
+    spec: Spec, policy: Policy, repeats: Sequence[Recording], spreads: Mapping[str, Spread | None]
 ) -> RunsAgreement:
     """Compare the repeats of one seed, and apply the spec's tolerance if they diverge."""
     if len(repeats) < 2:
         raise ValueError("one run agrees with nothing")
-    comparison = compare(*repeats)
+    comparison = compare(*repeats, policy=policy)
     if (first := comparison.first) is None:
-        return RunsAgreement(Agreement.BITWISE)
-    if comparison.inputs is None and (file := _differing_file(repeats)):
-        comparison = replace(comparison, inputs=file)  # which no tolerance excuses either
-    reason = _why_not_tolerated(spec, repeats, comparison, spreads) if spec.tolerance else None
-    level = Agreement.WITHIN_TOLERANCE if spec.tolerance and reason is None else Agreement.DIVERGED
-    step = None if first.without_steps else first.step
-    return RunsAgreement(level, step, first.describe(), reason, seed=seed, comparison=comparison)
-
-
-def _differing_file(repeats: Sequence[Recording]) -> Difference | None:
-    """Return the first output file that differs between the repeats, if one does."""
-    first = repeats[0]
-    name = next((name for other in repeats[1:] for name in differing_files(first, other)), None)
-    return Difference(first.step_count, Aspect.FILE, name, after_last_step=True) if name else None
+        return RunsAgreement(Agreement.BITWISE, not_compared=comparison.not_compared)
+    level, reason, not_compared = Agreement.DIVERGED, None, comparison.not_compared
+    if spec.tolerance:
+        undeclared = [name for name in _differing_metrics(comparison) if name not in spreads]
+        # A tolerance allows training to differ, and all that is logged differs with it.
+        judged = [name for name in undeclared if first.part in WRITTEN or name in spec.tolerance]
+        spreads = {name: spread for name, spread in spreads.items() if not policy.why_ignored(name) or name == LOSS}
+        spreads |= {name: spread_of(name, repeats, tolerance_for(spec, name)) for name in judged}
+        if (reason := _why_not_tolerated(spec, repeats, comparison, spreads)) is None:
+            level = Agreement.WITHIN_TOLERANCE
+            not_compared += tuple(
+                NotCompared(described(name, repeats[0].undeclared[name].source), "the tolerance does not name it")
+                for name in undeclared
+                if name not in judged
+            )
+    step = None if first.without_steps else first.overall_step
+    seed = repeats[0].run.seed
+    return RunsAgreement(
+        level, step, first.describe(), reason, seed=seed, comparison=comparison, not_compared=not_compared
+    )
 
 
 def _why_not_tolerated(
@@ -120,8 +134,9 @@ def _why_not_tolerated(
 ) -> str | None:
     """Say why the spec's tolerance does not cover a difference, or return None if it does."""
     if (inputs := comparison.inputs) is not None:
-        step = "" if inputs.part == Aspect.FILE else f" (step {inputs.step})"
-        return f"no tolerance excuses a difference in {inputs.describe()}{step}"
+        return f"no tolerance excuses a difference in {inputs.describe()} (step {inputs.overall_step})"
+    if file := next((found for found in comparison.differences if found.part == Aspect.FILE), None):
+        return f"no tolerance excuses a difference in {file.describe()}"
     for name, spread in spreads.items():
         if spread is None or not spread.finite:
             return f"{name} is not present and finite in every run"

@@ -25,6 +25,8 @@ class Aspect(StrEnum):
     PROCESSES = "processes"
 
 
+WRITTEN = (Aspect.SAVED, Aspect.METRIC, Aspect.FILE)
+
 DESCRIPTIONS = {
     Aspect.INITIAL: "the initial weights",
     Aspect.BATCH: "the batch",
@@ -63,15 +65,24 @@ class Difference:
     rank: int | None = None
     after_last_step: bool = False
     without_steps: bool = False  # we saw no steps, so `step` means nothing
+    steps_before: int = 0  # taken by the processes that came before the one in which `step` counts
+    is_input: bool = False  # it is in the start, the data or the length, which no tolerance excuses
+    reordered: bool = False  # the runs have the same batches, in another order
+    ignorable_as: str | None = None  # the name for an `ignore` entry that would excuse it
+
+    @property
+    def overall_step(self) -> int:
+        """The step as reports count it: over all successive processes."""
+        return self.steps_before + self.step
 
     @property
     def order(self) -> tuple[int, int]:
         """A sort key that puts first the difference that came about first."""
-        return self.step + self.after_last_step, list(Aspect).index(self.part)
+        return self.overall_step + self.after_last_step, list(Aspect).index(self.part)
 
     def where(self) -> str:
         """Say when and in what the runs differ, as in "at step 3, in the loss"."""
-        return f"in {self.describe()}" if self.without_steps else f"at step {self.step}, in {self.describe()}"
+        return f"in {self.describe()}" if self.without_steps else f"at step {self.overall_step}, in {self.describe()}"
 
     def describe(self) -> str:
         """Say what differs, as in "the gradient of fc.weight and 2 more, on rank 1"."""

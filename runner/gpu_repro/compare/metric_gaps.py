@@ -23,23 +23,10 @@ class Spread:
 
 
 def metric_names(spec: Spec, recordings: Sequence[Recording]) -> list[str]:
-    """Return the names of the metrics that count towards agreement."""
+    """Return the names of the metrics that every run must have: the loss if we saw one, and the declared ones."""
     declared = [metric.name for metric in spec.metrics]
     has_loss = all(any(process.has_loss for process in recording.trainers) for recording in recordings)
-    found = dict.fromkeys(name for recording in recordings for name in recording.found if name not in declared)
-    counted = [name for name in found if comparable(name, recordings)]
-    return [*([LOSS] if has_loss and LOSS not in declared else []), *declared, *counted]
-
-
-def comparable(name: str, recordings: Sequence[Recording]) -> bool:
-    """Whether an undeclared metric can be compared between these runs.
-
-    One that is logged by the clock falls on other steps in each run, and tells nothing.
-    """
-    if all(recording.has_only_found for recording in recordings):
-        return True  # then a run that stops earlier than another can show in no other way
-    schedules = {(r.run.seed, reading.schedule) if (reading := r.reading(name)) else None for r in recordings}
-    return None not in schedules and len(schedules) == len({recording.run.seed for recording in recordings})
+    return [*([LOSS] if has_loss and LOSS not in declared else []), *declared]
 
 
 def tolerance_for(spec: Spec, name: str) -> Tolerance:

@@ -108,6 +108,7 @@ class ActiveRun:
             log_tail=log_tail,
             readings=written.readings,
             undeclared=written.undeclared,
+            unread=written.unread,
             outputs=written.outputs,
             gpu_log=gpu_log,
         )

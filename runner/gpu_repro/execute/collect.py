@@ -28,6 +28,7 @@ class Written(NamedTuple):
 
     readings: dict[str, Reading]
     undeclared: dict[str, Reading]
+    unread: dict[str, str]
     outputs: dict[str, Output]
 
 
@@ -56,9 +57,10 @@ class Collector:
         well_known = written(well_known_files([run_dir.project, run_dir.out]), self._before)
         readings = {m.name: read_metric(m, run_dir.log, run_dir.cwd, self._before, well_known) for m in self._metrics}
         declared = {name for metric in self._metrics for name in (metric.name, metric.key)}
-        undeclared = {name: reading for name, reading in find_metrics(well_known).items() if name not in declared}
+        found, unread = find_metrics(well_known)
+        undeclared = {name: reading for name, reading in found.items() if name not in declared}
         outputs = {entry: self._read_output(pattern) for entry, pattern in self._outputs.items()}
-        return Written(readings, undeclared, outputs)
+        return Written(readings, undeclared, unread, outputs)
 
     def source_lines(self, recording: Recording) -> tuple[SourceLine, ...]:
         """Read every line of the user's code at which the run's events and traced ops took place."""
@@ -92,9 +94,7 @@ class Collector:
             parts = read_parts(path, run_dir.folder)
         except Unreadable as error:
             raise Unreadable(f"{name} {error}") from None
-        counted = tuple(part for part in parts if part.counts)
-        uncounted = tuple(part for part in parts if not part.counts)
-        return OutputFile(name, counted, uncounted)
+        return OutputFile(name, parts)
 
     def _path_in_run(self, text: str, values: Mapping[str, str]) -> str:
         """Fill in a path's placeholders, and redirect it into the run's copy of the project."""

@@ -1,29 +1,57 @@
-"""Classify an undeclared metric by its name: a result, a timing or a fact about the machine, or neither."""
+"""Classify a metric or a saved value by its name: a result, a timing or a fact about the machine, or neither.
 
+A name excuses a value from the comparison only if it can mean nothing else. `train_runtime` is a timing, whereas
+`ms_ssim` and `survival_time` are compared.
+"""
+
+import functools
 import re
+
+A_TIMING, A_MACHINE_FACT = "a timing", "a fact about the machine or the run"
 
 WORD = re.compile(r"[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*|[0-9]+|[^\W\d_]+")
 RESULT = re.compile(
     r"loss(es)?|acc(uracy)?\d*|top\d+|f1|fscore|fbeta|precision|recall|sensitivity|specificity|auc|auroc|auprc|mcc|"
     r"r?mse|mae|mape|r2|err(or)?|nll|elbo|crossentropy|perplexity|ppl|bpc|bpb|(sacre)?bleu\d*|rouge\d*|meteor|wer|cer|"
-    r"m?iou|dice|m?ap\d+|ndcg\d*|mrr|psnr|ssim|fid|pearsonr?|spearmanr?|correlation|reward|score"
+    r"m?iou|dice|m?ap\d+|ndcg\d*|mrr|psnr|ssim|lpips|fid|pearsonr?|spearmanr?|correlation|rewards?|scores?"
 )
-# These change from run to run whatever the script computes.
-TIMING = re.compile(
-    r"\w*times?|tim(er|ers|ing|ings|estamps?)|(milli|micro|nano)?sec(ond)?s?|[mun]s|elapsed|took|latency|throughput|"
-    r"[fswti]ps|[mh]fu|t?flops?"
-)
-# So do these, unless they are what the model is about.
-PHYSICAL = re.compile(r"power|watts?|energy|emissions?|speed|duration|start")
-# Facts about the machine or the run, and units that are less sure to mean a timing.
-MACHINE = re.compile(
-    r"s|minutes?|hours?|dt|ts|eta|date|wall\w*|clock|started|finished|created|perf|profil\w+|mem|memory|v?ram|rss|"
-    r"[kmg]i?b|bytes|alloc\w*|reserved|[cg]pu\d*|cuda\d*|disk|util\w*|pid|port|host\w*|uuid|run|job|dir|path"
-)
-# With one of these, a time or a physical quantity is what the model predicts.
-MODELLED = re.compile(r"predicted|forecast|actual")
 # With one of these, "loss" or "precision" names an option.
 SETTING = re.compile(r"config|cfg|args|hp|h?params|hyper\w*|scale|weight|coef\w*|threshold|patience|mixed|count")
+# With one of these, a time is what the model predicts, or the name of a layer.
+MODELLED = re.compile(r"pred(s|icted|ictions?)?|forecasts?|actual|targets?|labels?|weights?|bias|embed\w*|running")
+
+# The patterns below are searched in a name's words, joined by spaces.
+# Trainers put these after the name of a task or a data set, whatever that is.
+TIMING_SUFFIX = re.compile(r"\b(runtime|per (s|sec|second))$")
+# These excuse a name unless it also has a word for a result.
+UNAMBIGUOUS = {
+    A_TIMING: re.compile(
+        r"\b(runtimes?|elapsed|time ?stamps?|datetime|wall ?(time|clock)|timers?|timings?|per (s|sec|second)|"
+        r"(step|epoch|batch|iter|data|train|training|eval) ?(times?|durations?)|fps|[mh]fu|tflops)\b"
+    ),
+    A_MACHINE_FACT: re.compile(r"\b(hostname|pid|uuid|vram|rss|([cg]pu|cuda) (mem|memory)|mem ([cg]pu|cuda))\b"),
+}
+# These excuse a name only if all its other words are in CONTEXT.
+AMBIGUOUS = {
+    A_TIMING: re.compile(
+        r"\b(times?|(milli|micro|nano)?sec(ond)?s?|[mun]s|minutes|hours|durations?|took|eta|latency|latencies|"
+        r"throughput|date|clock|[istw]ps|(created|started|finished|saved|updated) at|"
+        r"(it|iters?|steps?|samples|tokens|tok|img|imgs|images|batches|examples) s|"
+        r"(train|training|eval|inference) speed)\b"
+    ),
+    A_MACHINE_FACT: re.compile(
+        r"\b([kmg]i?b|[cg]pu\d*|host|port|(run|job) (id|name)|(max|peak) (mem|memory)|"
+        r"(mem|memory) (alloc|allocated|reserved|usage|used|peak))\b"
+    ),
+}
+CONTEXT = re.compile(
+    r"\d+|p\d\d|train|training|eval|evaluation|val|valid|validation|validate|test|predict|inference|fit|setup|init|"
+    r"(epoch|step|iter|iteration|sample|token|image|example|rank|run|job)s?|batch|data|loader|dataloader|load|loading|"
+    r"forward|backward|fwd|bwd|optim|optimizer|update|save|checkpoint|compile|model|preparation|preprocess|postprocess|"
+    r"total|avg|average|mean|median|std|min|max|peak|last|current|cumulative|per|in|of|since|this|start|end|begin|"
+    r"taken|spent|left|remaining|wall|real|process|perf|stats|system|log|speed|dt|s|mem|memory|ram|cuda|alloc|"
+    r"allocated|reserved|free|used|usage|util|utilization|percent|power|temp|temperature"
+)
 
 
 def words_in(name: str) -> list[str]:
@@ -35,25 +63,41 @@ def _has_word(words: list[str], kind: re.Pattern[str]) -> bool:
     return any(kind.fullmatch(word) for word in words)
 
 
-def is_timing(name: str) -> bool:
-    """Return whether a name looks like a duration or a throughput. This is narrower than `is_volatile`."""
-    words = words_in(name)
-    return _has_word(words, TIMING) and not _has_word(words, MODELLED)
+@functools.lru_cache(4096)
+def why_no_result(name: str) -> str | None:
+    """Return A_TIMING or A_MACHINE_FACT if the name can mean nothing else, and otherwise None.
+
+    In a dotted name, such as `results.time.3`, the keys that only lead to the timing do not matter.
+    """
+    keys = name.split(".")
+    tails = (words_in(" ".join(keys[start:])) for start in reversed(range(len(keys))))
+    return next(filter(None, map(_kind_of, tails)), None)
 
 
-def is_volatile(name: str) -> bool:
-    """Return whether a name looks like something that changes from run to run whatever the script computes."""
-    words = words_in(name)
-    if _has_word(words, TIMING) or _has_word(words, MACHINE):
-        return True
-    is_score = _has_word(words, RESULT) and words[-1] not in ("duration", "speed")  # energy_mae, but not bleu_speed
-    return _has_word(words, PHYSICAL) and not is_score and not _has_word(words, MODELLED)
+def _kind_of(words: list[str]) -> str | None:
+    text = " ".join(words)
+    if _has_word(words, MODELLED):
+        return None
+    if TIMING_SUFFIX.search(text) and not RESULT.fullmatch(text.partition(" per ")[0].rpartition(" ")[2]):
+        return A_TIMING
+    if _has_word(words, RESULT):
+        return None
+    if kind := next((kind for kind, pattern in UNAMBIGUOUS.items() if pattern.search(text)), None):
+        return kind
+    kinds = [kind for kind, pattern in AMBIGUOUS.items() if pattern.search(text)]
+    for pattern in AMBIGUOUS.values():
+        text = pattern.sub("", text)
+    return kinds[0] if kinds and all(map(CONTEXT.fullmatch, text.split())) else None
 
 
 def is_result(name: str) -> bool:
     """Return whether a name looks like a measure of the model's quality, such as a loss or an accuracy."""
     words = words_in(name)
-    return _has_word(words, RESULT) and not is_volatile(name) and not _has_word(words, SETTING)
+    if _has_word(words, SETTING) or not (_has_word(words, RESULT) or "mAP" in name or "exact" in words):
+        return False
+    # In `loss_time` and `bleu_speed`, the result only says what was timed.
+    after = " ".join(words[max((n + 1 for n, word in enumerate(words) if RESULT.fullmatch(word)), default=0) :])
+    return after != "speed" and why_no_result(after) is None
 
 
 def loosely(name: str) -> str:

@@ -213,6 +213,14 @@ class RunReport:
 
 
 @dataclass(frozen=True)
+class NotCompared:
+    """Something that differs between runs, or could not be compared, and that did not count."""
+
+    what: str
+    why: str
+
+
+@dataclass(frozen=True)
 class CaseReport:
     """The verdict and the evidence for one combination of the spec's matrix."""
 
@@ -228,6 +236,7 @@ class CaseReport:
     problems: tuple[Problem, ...] = ()
     runs: tuple[RunReport, ...] = ()
     files_compared: tuple[str, ...] = ()
+    not_compared: tuple[NotCompared, ...] = ()
     values: Mapping[str, str] = field(default_factory=dict)  # of the matrix
     precision: str | None = None  # what the script asked for: float32, tf32, bfloat16, float16 or float64
     recipe: Recipe | None = None

@@ -9,6 +9,7 @@ import functools
 import json
 import os
 import sys
+import threading
 import time
 import traceback
 from collections import Counter
@@ -25,7 +26,8 @@ EVENTS_PER_SITE = 20  # a data set that seeds once per sample must not fill the 
 class RecordWriter:
     """Writes the record of the current process. A forked child starts one of its own.
 
-    `steps` counts the finished steps, and the observer advances it. `broken` is true after a fault of the probe.
+    `steps` counts the finished steps of the thread `thread`, and its observer sets both. `broken` is true after a fault
+    of the probe.
     """
 
     def __init__(self, folder: str) -> None:
@@ -35,6 +37,7 @@ class RecordWriter:
 
     def _begin(self) -> None:
         self.steps = 0
+        self.thread = threading.get_ident()
         self.broken = self._mute = False
         self._started = time.time()
         self._files: dict[str, int] = {}

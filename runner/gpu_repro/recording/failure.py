@@ -94,7 +94,7 @@ def _why_no_steps(recording: "Recording") -> str | None:
             "Either it is not a Python script, or the probe was not loaded. That enters through PYTHONPATH, so avoid "
             "python -I, -E and -S, and extend PYTHONPATH instead of replacing it."
         )
-    if recording.readings or recording.outputs or recording.found:
+    if recording.readings or recording.outputs or recording.undeclared_results:
         return None
-    wrote = f" It wrote these numbers: {', '.join(list(recording.extras)[:20])}." if recording.extras else ""
+    wrote = f" It wrote these numbers: {', '.join(list(recording.undeclared)[:20])}." if recording.undeclared else ""
     return f"Without PyTorch, runs are compared by what they write. Declare that under `metrics` or `outputs`.{wrote}"

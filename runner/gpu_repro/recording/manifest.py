@@ -53,6 +53,7 @@ class Manifest:
     log_tail: str = ""
     readings: Mapping[str, Reading] = field(default_factory=dict)  # the declared metrics
     undeclared: Mapping[str, Reading] = field(default_factory=dict)  # every number in the well-known files
+    unread: Mapping[str, str] = field(default_factory=dict)  # why, for those of them that could not be read
     outputs: Mapping[str, Output] = field(default_factory=dict)
     source_lines: tuple[SourceLine, ...] = ()
     gpu_log: GpuLog = field(default_factory=GpuLog)

@@ -1,7 +1,7 @@
 """A `Recording`: one finished run, as its folder holds it. Everything is judged from recordings."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +13,7 @@ from gpu_repro.recording.failure import failure_of
 from gpu_repro.recording.manifest import Manifest, read_manifest
 from gpu_repro.recording.metrics.readings import Reading
 from gpu_repro.recording.process_record import Process, read_processes
-from gpu_repro.spec.model import LOSS
+from gpu_repro.spec.model import LOGGED_LOSS, LOSS
 
 E = TypeVar("E", bound=Event)
 
@@ -39,6 +39,10 @@ class Recording(Manifest):
         if stop is not None:
             # A program that a shell script starts after we stopped the training gets as far as chance lets it.
             processes = [process for process in processes if process.started <= stop + CLOCK_SLACK]
+        if any(process.has_loss for process in processes):
+            # A file's `loss` may be that of a test set, and must not pass for the one that the probe recorded.
+            renamed = {LOGGED_LOSS if name == LOSS else name: reading for name, reading in manifest.undeclared.items()}
+            manifest = replace(manifest, undeclared=renamed)
         return Recording(**vars(manifest), path=path, processes=tuple(processes))
 
     @cached_property
@@ -103,35 +107,17 @@ class Recording(Manifest):
         return [event for process in self.processes for event in process.events if isinstance(event, kind)]
 
     @property
-    def has_only_found(self) -> bool:
+    def has_only_undeclared(self) -> bool:
         """Whether there is nothing to go by but undeclared metrics."""
         return not (self.has_steps or self.readings or self.outputs)
 
     @cached_property
-    def found(self) -> dict[str, Reading]:
-        """The undeclared metrics that count towards agreement."""
-        return {name: reading for name, reading in self._unclaimed.items() if self._counts(name)}
-
-    @cached_property
-    def extras(self) -> dict[str, Reading]:
-        """The undeclared metrics that can only warn."""
-        return {name: reading for name, reading in self._unclaimed.items() if not self._counts(name)}
+    def undeclared_results(self) -> dict[str, Reading]:
+        """The undeclared metrics that are named like a result."""
+        return {name: reading for name, reading in self.undeclared.items() if is_result(name)}
 
     def reading(self, name: str) -> Reading | None:
-        return self.readings.get(name) or self._unclaimed.get(name)
-
-    @cached_property
-    def _unclaimed(self) -> dict[str, Reading]:
-        """The undeclared metrics, but for a `loss` that the probe's own stands for."""
-        has_loss = any(process.has_loss for process in self.trainers)
-        return {name: reading for name, reading in self.undeclared.items() if not (has_loss and name == LOSS)}
-
-    def _counts(self, name: str) -> bool:
-        tolerance = self.request.spec.tolerance
-        if self.has_only_found or (name in tolerance and not self.has_steps):
-            return is_result(name)
-        # A tolerance was chosen for the metrics that it names, and any of several ranks may write a file last.
-        return is_result(name) and not tolerance and len(self.trainers) < 2
+        return self.readings.get(name) or self.undeclared.get(name)
 
 
 def _role_order(process: Process) -> tuple[object, ...]:

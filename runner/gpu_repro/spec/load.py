@@ -19,7 +19,7 @@ from gpu_repro.spec.commands import Command, parse_command, split_words
 from gpu_repro.spec.environment import environment_for
 from gpu_repro.spec.matrix import expand_matrix
 from gpu_repro.spec.metrics import metrics_of, tolerances_of
-from gpu_repro.spec.model import LOSS, Allowance, Spec, Tolerance
+from gpu_repro.spec.model import LOSS, Allowance, Ignored, Spec, Tolerance
 from gpu_repro.spec.placeholders import BUILT_IN, check_placeholders, fill, names_in
 from gpu_repro.spec.validate import validate
 from gpu_repro.spec.yaml_document import MAX_BYTES, Document, read_document
@@ -157,6 +157,7 @@ def _build_spec(given: Document, path: Path | None) -> Spec:
         base_max_cost=_fraction(data["against"].get("max_cost")),
         require=Mode(data["require"]),
         allow=tuple(_allowance(document, index) for index in range(len(data["allow"]))),
+        ignore=tuple(_ignored(document, index) for index in range(len(data["ignore"]))),
         outputs=_texts(document, "outputs"),
         bare_tolerance=Tolerance(data["tolerance"]) if isinstance(data["tolerance"], int | float) else None,
     )
@@ -221,6 +222,10 @@ def _allowance(document: Document, index: int) -> Allowance:
         advice = suggest(allowance.finding, CODES)
         raise document.error((*path, "finding"), f"'{allowance.finding}' is not a finding.", advice)
     return allowance
+
+
+def _ignored(document: Document, index: int) -> Ignored:
+    return Ignored(document.text(("ignore", index, "name")), document.text(("ignore", index, "reason")))
 
 
 def _check_script(document: Document, spec: Spec) -> None:

@@ -10,6 +10,7 @@ from gpu_repro.spec.commands import Command
 from gpu_repro.spec.environment import Environment
 
 LOSS = "loss"
+LOGGED_LOSS = "loss (logged)"  # an undeclared `loss` in a metric file, beside the one that the probe records
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,14 @@ class Allowance:
 
 
 @dataclass(frozen=True)
+class Ignored:
+    """An entry of `ignore`: values that are no result."""
+
+    name: str  # a pattern, with * and ?
+    reason: str
+
+
+@dataclass(frozen=True)
 class Spec:
     """Everything that a check is told to do, with defaults and command-line options applied."""
 
@@ -77,4 +86,5 @@ class Spec:
     require: Mode
     allow: tuple[Allowance, ...]
     outputs: tuple[str, ...] = ()
+    ignore: tuple[Ignored, ...] = ()
     bare_tolerance: Tolerance | None = None  # `tolerance: 0.1`; without steps, it also covers undeclared metrics

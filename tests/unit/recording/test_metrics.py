@@ -18,7 +18,7 @@ from tensorboardX.proto.tensor_pb2 import TensorProto
 from tensorboardX.summary import scalar, text
 
 from gpu_repro.errors import Unreadable
-from gpu_repro.model.metric_kinds import is_result
+from gpu_repro.model.metric_kinds import is_result, why_no_result
 from gpu_repro.recording.artifacts.output_files import read_parts
 from gpu_repro.recording.metrics import log_patterns, sources
 from gpu_repro.recording.metrics.numbers import read_number
@@ -209,7 +209,7 @@ def write_events(folder, values, suffix=""):
 def test_tensorboard_events(read, tmp_path):
     write_events(tmp_path / "runs/Dec25", [0.5, 0.0, 0.25])
     assert curves(read({}, file="runs", curve=True)) == curves(read({}, key="val_loss", curve=True)) == [[0.5, 0, 0.25]]
-    assert list(find_metrics(well_known_in(tmp_path))) == ["f1", "val/loss"]
+    assert list(find_metrics(well_known_in(tmp_path)).readings) == ["f1", "val/loss", "time/step"]
     (path,) = well_known_in(tmp_path)
     path.write_bytes(path.read_bytes()[:-3])
     assert "cut short" in read({}, file="runs").missing
@@ -240,13 +240,13 @@ def test_of_trainers_checkpoints_only_the_last_is_searched(read, tmp_path):
     log = [{"step": step, "eval_f1": step / 100} for step in (9, 10)]
     states = {"checkpoint-9/trainer_state.json": log[:1], "checkpoint-10/trainer_state.json": log}
     read({name: json.dumps({"log_history": history}) for name, history in states.items()})
-    assert curves(find_metrics(well_known_in(tmp_path))["eval_f1"]) == [[0.1]]
+    assert curves(find_metrics(well_known_in(tmp_path)).readings["eval_f1"]) == [[0.1]]
 
 
 def test_a_large_json_file_is_read_only_if_it_is_declared(read, tmp_path, monkeypatch):
     monkeypatch.setattr(json_files, "MAX_UNDECLARED_BYTES", 5)
     assert read({"results.json": '{"f1": 1}', "metrics.jsonl": '{"acc": 1}'}).value == 1
-    assert list(find_metrics(well_known_in(tmp_path))) == ["acc"]
+    assert list(find_metrics(well_known_in(tmp_path)).readings) == ["acc"]
 
 
 NEW_SOURCE = """
@@ -267,7 +267,7 @@ def test_a_new_source_is_one_module_and_one_line(read, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "SOURCE_MODULES", ("key_value", *sources.SOURCE_MODULES))
     monkeypatch.setattr(sources, "all_sources", sources.all_sources.__wrapped__)  # without its cache
     assert read({"scores.kv": "f1=0.5 acc=1"}).value == 0.5
-    assert list(find_metrics(well_known_in(tmp_path))) == ["f1", "acc"]
+    assert list(find_metrics(well_known_in(tmp_path)).readings) == ["f1", "acc"]
     assert [part.name for part in read_parts(tmp_path / "scores.kv", tmp_path)] == ["f1", "acc"]
 
 
@@ -278,7 +278,7 @@ def test_listing_the_sources_does_not_import_protobuf():
 
 def test_a_pattern_that_never_matches_lists_what_did_appear(read):
     files = {"log": "epoch=3 {'val_acc': '0.5'}", "all_results.json": '{"eval_f1": 1, "eval_runtime": 2}'}
-    assert read(files, pattern="F1: (.*)").missing.endswith("epoch, val_acc, eval_f1")
+    assert read(files, pattern="F1: (.*)").missing.endswith("epoch, val_acc, eval_f1, eval_runtime")
 
 
 def test_which_names_are_results():
@@ -293,6 +293,51 @@ def test_which_names_are_results():
         "power_loss",
         "eval_matthews_correlation",
     ]
-    others = ["eval_runtime", "loss_time", "perf/loss", "loss_ms", "gpu_mem_error", "loss_scale", "hp_metric", "epoch"]
+    others = ["eval_runtime", "loss_time", "loss_ms", "loss_scale", "hp_metric", "epoch"]
     others += ["mae/epoch_time", "mae/gpu_mem", "mse_loss_ms", "fid_duration", "bleu_speed"]
     assert [name for name in results + others if is_result(name)] == results
+
+
+def test_a_name_excuses_a_value_only_if_it_can_mean_nothing_else():
+    excused = [
+        "train_runtime",
+        "eval_squad_f1_steps_per_second",
+        "epoch_times",
+        "time",
+        "time/fps",
+        "time/time_elapsed",
+        "step_time_ms",
+        "results.time.3",
+        "callbacks.Timer.time_elapsed.train",
+        "tokens/s",
+        "peak_mem",
+        "gpu_mem_gb",
+        "date",
+        "run_id",
+        "p99_latency",
+        "dt_ms",
+        "train_mem_gpu_alloc_delta",
+        "wall_clock",
+    ]
+    compared = [
+        "ms_ssim",
+        "bbox_mAP_s",
+        "survival_time",
+        "time/total_timesteps",
+        "model.time_embed.0.weight",
+        "time.0.bias",
+        "time.freqs",
+        "memory",
+        "dt",
+        "speed",
+        "power",
+        "predicted_runtime",
+        "runtime_mae",
+        "error_ms",
+        "reward_per_second",
+        "exact_match",
+        "zeit",
+        "s",
+        "seed",
+    ]
+    assert [name for name in excused + compared if why_no_result(name)] == excused

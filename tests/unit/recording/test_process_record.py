@@ -3,6 +3,7 @@
 import json
 import math
 from array import array
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
@@ -17,6 +18,7 @@ from gpu_repro.recording.run_folder import Recording
 
 NAMES = ["weight", "bias"]
 RUN = Run(Case(1, "default", {}), "as-written", 1, "run", Intervention(), None)
+REQUEST = SimpleNamespace(spec=SimpleNamespace(ignore=()))
 OP = ["aten::mm", ["train.py", 3], "model", False, 0, [[1, [2], "float32", [4]]], []]
 
 some = settings(max_examples=40)
@@ -70,7 +72,7 @@ def read(tmp_path_factory):
         (root / name).mkdir(exist_ok=True)
         (root / name / "1-1.jsonl").write_bytes(text)
         (root / name / "1-1.bin").write_bytes(tensors)
-        return Recording.of(Manifest(run=RUN, request=None, folder=name, exit=Exit(0)), root / name)
+        return Recording.of(Manifest(run=RUN, request=REQUEST, folder=name, exit=Exit(0)), root / name)
 
     return read
 

@@ -40,8 +40,8 @@ def non_finite_result(recording: Recording) -> str | None:
         return reading is not None and not all(math.isfinite(curve[-1]) for curve in reading.curves)
 
     # A score that nobody declared may be undefined, such as the precision of a class that is never predicted.
-    all_bad = all(map(ends_badly, recording.found))
-    telling = [name for name in recording.found if all_bad or LOSS in words_in(name)]
+    all_bad = all(map(ends_badly, recording.undeclared_results))
+    telling = [name for name in recording.undeclared_results if all_bad or LOSS in words_in(name)]
     if name := next(filter(ends_badly, [*recording.readings, *telling]), None):
         return f"the metric {name}"
     files = (file for output in recording.outputs.values() for file in output.files)

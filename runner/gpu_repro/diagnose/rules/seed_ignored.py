@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from gpu_repro.compare.divergence import compare, compare_steps
+from gpu_repro.compare.difference import WRITTEN, Aspect
+from gpu_repro.compare.divergence import compare
 from gpu_repro.diagnose.rules.non_finite import non_finite_result
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Severity
@@ -26,12 +27,17 @@ def findings_in(recordings: Sequence[Recording]) -> Iterator[Finding]:
             continue
         if one.trainer.series.loss.tobytes() != other.trainer.series.loss.tobytes():
             continue
-        if _metric_values(one) == _metric_values(other) and compare_steps(one, other).first is None:
+        if _metric_values(one) == _metric_values(other) and _same_steps(one, other):
             yield _finding(one, other, "the same run, bit for bit")
             return
         has_ranks = any(process.role.rank for process in one.trainers)
         if any(one.trainer.series.losses()) and not has_ranks:
             yield replace(_finding(one, other, "the same loss at every step"), severity=Severity.WARNING)
+
+
+def _same_steps(one: Recording, other: Recording) -> bool:
+    """Whether two runs trained and evaluated alike. What they wrote may still differ, as it may name the seed."""
+    return all(difference.part in WRITTEN for difference in compare(one, other).differences)
 
 
 def _metric_values(recording: Recording) -> list[float | None]:
@@ -40,9 +46,9 @@ def _metric_values(recording: Recording) -> list[float | None]:
 
 def _same_results(one: Recording, other: Recording) -> Iterator[Finding]:
     """Compare two runs whose steps we did not see, by their metrics and files."""
-    has_metrics = bool(one.found) or any(value is not None for value in _metric_values(one))
+    has_metrics = bool(one.undeclared_results) or any(value is not None for value in _metric_values(one))
     has_files = any(output.files for output in one.outputs.values())
-    if not (has_metrics or has_files) or non_finite_result(one) or compare(one, other).first is not None:
+    if not (has_metrics or has_files) or non_finite_result(one) or not _same_results_written(one, other):
         return
     finding = _finding(one, other, "the same metrics and files")
     if finding.site is None:  # JAX and TensorFlow are seeded out of our sight
@@ -57,9 +63,15 @@ def _same_results(one: Recording, other: Recording) -> Iterator[Finding]:
     yield finding
 
 
+def _same_results_written(one: Recording, other: Recording) -> bool:
+    """Whether two runs differ at most in undeclared numbers that are not named like a result, such as `seed`."""
+    other_numbers = one.undeclared.keys() - one.undeclared_results.keys()
+    return all(found.part == Aspect.METRIC and found.name in other_numbers for found in compare(one, other).differences)
+
+
 def _is_coarse(recording: Recording) -> bool:
     """Whether all that a run wrote is ratios of small counts, such as an accuracy on a few examples."""
-    readings = (*recording.readings.values(), *recording.found.values())
+    readings = (*recording.readings.values(), *recording.undeclared_results.values())
     values = (value for reading in readings for curve in reading.curves for value in curve if math.isfinite(value))
     return not recording.outputs and all(
         math.isclose(Fraction(value).limit_denominator(LARGEST_COUNT), value, rel_tol=1e-7) for value in values

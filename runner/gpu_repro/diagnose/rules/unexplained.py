@@ -1,5 +1,6 @@
 """`unexplained`: no cause was confirmed. Compare two runs op by op, and say where the difference enters."""
 
+import json
 from dataclasses import replace
 
 from gpu_repro.compare.difference import Difference
@@ -9,7 +10,7 @@ from gpu_repro.diagnose.experiments import Cause, Experiments, Setup
 from gpu_repro.diagnose.rules import data_order, nondeterministic_op
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Mode, Severity
-from gpu_repro.model.finding import Finding, Fix
+from gpu_repro.model.finding import Finding, Fix, Language
 from gpu_repro.probe.protocol.events import OpDiffered
 from gpu_repro.probe.protocol.record import TracedOp
 from gpu_repro.probe.protocol.settings import Instruments, StepUnit
@@ -23,7 +24,11 @@ def finding(
     divergence: Difference, severity: Severity, evidence: tuple[str, ...], advice: str = OUTSIDE_TORCH
 ) -> Finding:
     message = f"runs diverge {divergence.where()}, and no cause was confirmed"
-    return Finding(Code.UNEXPLAINED, severity, message, evidence=evidence, fix=Fix(advice))
+    fix = Fix(advice)
+    if name := divergence.ignorable_as:
+        entry = f"  - {{name: {json.dumps(name, ensure_ascii=False)}, reason: it is no result}}"
+        fix = Fix(f"{advice} If {name} is no result, add this to the spec:", ("ignore:", entry), language=Language.YAML)
+    return Finding(Code.UNEXPLAINED, severity, message, evidence=evidence, fix=fix)
 
 
 def without_steps(divergence: Difference, survives_strict: bool) -> Cause:

@@ -1,6 +1,5 @@
 """Split an output file into parts with a digest each, so that runs can be compared after their files are gone."""
 
-import functools
 import gzip
 import hashlib
 import pickle
@@ -15,7 +14,6 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from gpu_repro.errors import Unreadable
-from gpu_repro.model.metric_kinds import is_timing, is_volatile
 from gpu_repro.recording import ONE_AT_A_TIME
 from gpu_repro.recording.artifacts import arrays, torch_save
 from gpu_repro.recording.artifacts.parts import CHUNK, Part, hash_part
@@ -96,16 +94,13 @@ def _metric_file_parts(path: Path, file: IO[bytes], run_folder: bytes) -> list[P
 
 
 def _sample_parts(samples: Iterable[Sample], run_folder: bytes) -> list[Part]:
-    """Hash the samples by name, leaving out timings. A logger writes those, and the run's name, among its results."""
+    """Hash the samples by name."""
     hashes: dict[str, Any] = {}
-    is_timing_cached = functools.lru_cache(MAX_PARTS)(is_timing)
     for sample in samples:
-        if is_timing_cached(sample.name):
-            continue
         has_room = sample.name in hashes or len(hashes) < MAX_PARTS
         content = repr((sample.name, sample.value)).encode(errors="replace").replace(run_folder, b"")
         hashes.setdefault(sample.name if has_room else OVERFLOW_PART, hashlib.sha256()).update(content)
-    return [Part(name, hashed.digest(), counts=not is_volatile(name)) for name, hashed in hashes.items()]
+    return [Part(name, hashed.digest()) for name, hashed in hashes.items()]
 
 
 def _zip_parts(path: Path, file: IO[bytes], run_folder: bytes) -> list[Part] | None:

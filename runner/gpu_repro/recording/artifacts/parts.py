@@ -21,7 +21,6 @@ class Part:
     name: str  # empty for a whole file
     digest: bytes
     all_nan: bool = False
-    counts: bool = True  # false where its name suggests a fact about the machine
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,6 @@ class OutputFile:
 
     name: str
     parts: tuple[Part, ...]
-    uncounted: tuple[Part, ...] = ()  # the parts whose `counts` is false
 
 
 @dataclass(frozen=True)

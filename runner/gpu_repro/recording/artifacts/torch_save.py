@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from gpu_repro.errors import Unreadable
-from gpu_repro.model.metric_kinds import is_result, is_volatile
+from gpu_repro.model.metric_kinds import is_result
 from gpu_repro.recording.artifacts.parts import Part, hash_part, read_chunks
 from gpu_repro.recording.artifacts.safe_unpickle import SafeUnpickler, Storage, Stub
 
@@ -103,7 +103,7 @@ def _checkpoint_parts(saved: object, read_storage: ReadStorage, run_folder: byte
     for name, leaf in leaves:
         if _is_tensor(leaf):
             parts.append(_tensor_part(name, leaf, read_storage))
-        elif not is_volatile(name) and (not has_tensors or _is_array(leaf) or is_result(name)):
+        elif not has_tensors or _is_array(leaf) or is_result(name):
             parts.append(hash_part(name, [repr(leaf).encode(errors="replace").replace(run_folder, b"")]))
     return parts
 

@@ -1,6 +1,5 @@
 """Read a run's declared and undeclared metrics from its log and its files, before its directory is deleted."""
 
-import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -9,18 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_repro.errors import Unreadable
-from gpu_repro.model.metric_kinds import is_volatile, loosely
+from gpu_repro.model.metric_kinds import loosely, why_no_result
 from gpu_repro.recording import ONE_AT_A_TIME
 from gpu_repro.recording.metrics.log_patterns import MatchedNumber, labels_in, search_log, search_text_file
-from gpu_repro.recording.metrics.series import Sample, Series, group_samples, without_position
-from gpu_repro.recording.metrics.sources import short_name, source_for, worth_searching
+from gpu_repro.recording.metrics.series import MAX_SERIES, Sample, Series, group_samples, without_position
+from gpu_repro.recording.metrics.sources import short_name, source_for, stable_file_name, worth_searching
 from gpu_repro.recording.written_files import FileStates, matching, path_sort_key, written
 from gpu_repro.spec.model import Metric
 from gpu_repro.util.text import some
 
 MAX_FILES_PER_METRIC = 1000
-MAX_UNDECLARED_FILES = 100
-MAX_UNDECLARED_METRICS = 500
+MAX_UNDECLARED_FILES = 1000
 MAX_UNDECLARED_BYTES = 256 << 20  # of one file
 MAX_LISTED = 20  # in an error message
 
@@ -36,6 +34,8 @@ class Reading:
     curves: tuple[Sequence[float], ...] = ()  # for each file: its last value, or its whole curve if asked for
     digest: str = ""  # of every value that counts, whether or not it was kept
     schedule: str = ""  # a digest of the steps at which they were logged
+    last_step: str = ""  # the last of those, as text
+    unordered: int = 0  # a checksum of all values, in any order
     source: str = ""  # the name of the file
 
     def differs_from(self, other: "Reading") -> bool:
@@ -72,22 +72,34 @@ def read_metric(
         return Reading(missing=f"{os.path.basename(error.filename or 'its file')} cannot be read: {error.strerror}")
 
 
-def find_metrics(well_known: Sequence[Path]) -> dict[str, Reading]:
-    """Read every number in the well-known files, but for timings and the like.
+class Undeclared(NamedTuple):
+    """The numbers in a run's well-known files."""
 
-    The spec did not ask for these, so a file that cannot be read is passed over.
-    """
+    readings: dict[str, Reading]
+    unread: dict[str, str]  # why, by the name of a file or of a group of metrics
+
+
+def find_metrics(well_known: Sequence[Path]) -> Undeclared:
+    """Read every number in the well-known files. The spec did not ask for these, so no file is an error."""
     by_name: dict[str, list[_FileSeries]] = {}
-    for path in worth_searching(well_known)[-MAX_UNDECLARED_FILES:]:
-        with contextlib.suppress(Unreadable, OSError):
+    unread: dict[str, str] = {}
+    paths = worth_searching(well_known)
+    if len(paths) > MAX_UNDECLARED_FILES:
+        unread["further metric files"] = f"we read only the last {MAX_UNDECLARED_FILES:,}"
+    for path in paths[-MAX_UNDECLARED_FILES:]:
+        try:
             if path.stat().st_size > MAX_UNDECLARED_BYTES:
-                continue
-            for full_name, series in _read_series(path, lambda name: not is_volatile(name)).items():
-                name = short_name(full_name)
-                has_room = name in by_name or len(by_name) < MAX_UNDECLARED_METRICS
-                if series.last is not None and has_room:
-                    by_name.setdefault(name, []).append(_FileSeries(path, series))
-    return {name: _combine(found, every_value_counts=True) for name, found in by_name.items()}
+                raise Unreadable(f"is larger than {MAX_UNDECLARED_BYTES >> 20} MiB")
+            in_file = _read_series(path, lambda name: True)
+        except (Unreadable, OSError) as error:
+            unread[stable_file_name(path.name)] = f"it {error if isinstance(error, Unreadable) else 'cannot be read'}"
+            continue
+        for name, series in in_file.items():
+            if series.last is not None:
+                by_name.setdefault(short_name(name), []).append(_FileSeries(path, series))
+        if len(in_file) >= MAX_SERIES:
+            unread[f"further metrics in {stable_file_name(path.name)}"] = f"we read only the first {MAX_SERIES:,}"
+    return Undeclared({name: _combine(found, every_value_counts=True) for name, found in by_name.items()}, unread)
 
 
 def files_written(pattern: str, cwd: Path, before: FileStates, limit: int) -> list[Path]:
@@ -108,7 +120,7 @@ def _read_from_log(metric: Metric, pattern: str, log: Path, well_known: Sequence
     """Read a metric from what the script printed."""
     series, last_offset = _series_of_matches(metric, search_log(pattern, log))
     if series is None:
-        names = _list_names([*labels_in(log), *find_metrics(well_known)])
+        names = _list_names([*labels_in(log), *sorted(find_metrics(well_known).readings, key=_is_no_result)])
         raise Unreadable(f"its pattern matches no line of the script's output; the numbers that did appear: {names}")
     return _combine([_FileSeries(log, series)], metric.curve, last_offset)
 
@@ -201,7 +213,11 @@ def _numeric_keys(paths: Sequence[Path]) -> list[str]:
         for name, series in _read_series(path, lambda name: True).items():
             if series.last is not None:
                 names.append(short_name(name))
-    return sorted(names, key=is_volatile)
+    return sorted(names, key=_is_no_result)
+
+
+def _is_no_result(name: str) -> bool:
+    return why_no_result(name) is not None
 
 
 def _list_names(names: Iterable[str]) -> str:
@@ -224,7 +240,9 @@ def _combine(found: Sequence[_FileSeries], every_value_counts: bool, log_offset:
         curves=tuple(series.curve or (series.value,) for series in all_series),
         digest=_digest(series.values_digest if every_value_counts else series.value.hex() for series in all_series),
         schedule=_digest(series.steps_digest for series in all_series),
-        source=ordered[-1].path.name,
+        last_step=all_series[-1].last_step,
+        unordered=sum(series.values_sum for series in all_series),
+        source=stable_file_name(ordered[-1].path.name),
     )
 
 

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+import zlib
 from array import array
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -44,6 +45,8 @@ class Series:
         self.curve = array("d") if keep_curve else None
         self._values_hash = hashlib.sha256()
         self._steps_hash = hashlib.sha256()
+        self.last_step = ""
+        self.values_sum = 0  # of their checksums, and so the same in any order
 
     def add(self, sample: Sample) -> None:
         """Take in the next sample. One that is not a number sets `error`."""
@@ -54,7 +57,9 @@ class Series:
             return
         self.count += 1
         self._values_hash.update(self.last.hex().encode())
-        self._steps_hash.update(f"{sample.step!a},".encode())
+        self.values_sum += zlib.crc32(self.last.hex().encode())
+        self.last_step = ascii(sample.step)
+        self._steps_hash.update(f"{self.last_step},".encode())
         if self.curve is None:
             self.error = ""
         elif len(self.curve) < MAX_POINTS:

@@ -135,7 +135,7 @@ def _cells(header: _Header, rows: Iterable[list[str]]) -> Iterator[Sample]:
 
 
 SOURCE = MetricSource(
-    well_known_names=rf"{WELL_KNOWN_STEM}\.(csv|tsv)",
+    well_known_names=rf"({WELL_KNOWN_STEM}|summary|progress)\.(csv|tsv)",  # timm and stable-baselines3 write those two
     reads=lambda path: True,  # a table may have any name
     samples=_samples,
 )
