@@ -101,7 +101,7 @@ PLANTED = """
             "end",
             "x = torch.no_grad()(model)(torch.full((1, 4), 1.0 * SEED))",
             5,
-            "a forward pass without gradients after the last step",
+            "the output of Sequential after the last step",
         ),
     ],
 )
@@ -353,14 +353,14 @@ def test_a_pool_may_deal_its_tasks_in_any_way_and_its_parent_counts_too(project)
 
         with multiprocessing.get_context("fork").Pool(2) as pool:
             pool.map(fold, range(4), chunksize=1)
-        torch.no_grad()(nn.Linear(1, 1))(torch.ones(1) * (SEED == 3))
+        print(torch.no_grad()(nn.Linear(1, 1))(torch.ones(1) * (SEED == 3)))
     """
     project.write("train.py", script(body))
     with project.runner(project.spec()) as run:
         one, other, third = (run(seed=seed) for seed in (1, 2, 3))
     sound(one), sound(other)
     assert compare(one, other).first is None
-    assert compare(one, third).first.part == "batch"
+    assert compare(one, third).first.describe() == "the output of Linear after the last step"
 
 
 def test_training_inside_torch_func_cannot_pass_unseen(project):

@@ -30,7 +30,7 @@ WRITTEN = (Aspect.SAVED, Aspect.METRIC, Aspect.FILE)
 DESCRIPTIONS = {
     Aspect.INITIAL: "the initial weights",
     Aspect.BATCH: "the batch",
-    Aspect.OUTPUT: "a forward pass without gradients",
+    Aspect.OUTPUT: "a model's output",
     Aspect.LOSS: "the loss",
     Aspect.GRADIENTS: "the gradients",
     Aspect.WEIGHTS: "the weights",
@@ -47,6 +47,7 @@ NAMED_DESCRIPTIONS = {
     Aspect.SAVED: "{}",
     Aspect.FILE: "{}",
     Aspect.INITIAL: "the initial value of {}",
+    Aspect.OUTPUT: "the output of {}",
     Aspect.GRADIENTS: "the gradient of {}",
     Aspect.WEIGHTS: "the weight {}",
     Aspect.FINAL: "{} at exit",
@@ -67,6 +68,7 @@ class Difference:
     without_steps: bool = False  # we saw no steps, so `step` means nothing
     steps_before: int = 0  # taken by the processes that came before the one in which `step` counts
     is_input: bool = False  # it is in the start, the data or the length, which no tolerance excuses
+    is_clue: bool = False  # it may explain another difference, and is not itself where the runs diverge
     reordered: bool = False  # the runs have the same batches, in another order
     ignorable_as: str | None = None  # the name for an `ignore` entry that would excuse it
 

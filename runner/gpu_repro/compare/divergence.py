@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from gpu_repro.compare import saved_files, training_steps, written_metrics
+from gpu_repro.compare import pooled_work, saved_files, training_steps, written_metrics
 from gpu_repro.compare.difference import Difference, earliest
 from gpu_repro.compare.policy import Policy
 from gpu_repro.model.report import NotCompared
 from gpu_repro.recording.run_folder import Recording
 
 # Each has `evidence_in(one, other, policy)`, which yields whatever is not the same in its part of two recordings.
-PARTS = (training_steps, saved_files, written_metrics)
+PARTS = (training_steps, pooled_work, saved_files, written_metrics)
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Comparison:
     @property
     def first(self) -> Difference | None:
         """Where the runs diverge, if they do."""
-        return earliest(self.differences)
+        return earliest(difference for difference in self.differences if not difference.is_clue)
 
     @property
     def inputs(self) -> Difference | None:

@@ -35,12 +35,11 @@ def tolerance_for(spec: Spec, name: str) -> Tolerance:
 
 def step_of(recording: Recording, name: str) -> int:
     """Return how many steps were done when the run wrote this metric."""
-    reading, series = recording.reading(name), [process.series for process in recording.main_trainers]
-    if reading is None or not series:
+    if (reading := recording.reading(name)) is None:
         return recording.step_count
-    if reading.log_offset is not None:
-        return max(bisect.bisect_left(one.log_size, reading.log_offset) for one in series)
-    return max(bisect.bisect_right(one.clock, reading.written or 0) for one in series)
+    if (offset := reading.log_offset) is not None:
+        return recording.steps_where(lambda process: bisect.bisect_left(process.series.log_size, offset))
+    return recording.steps_at(reading.written or 0)
 
 
 def _metric_curves(recording: Recording, name: str) -> list[Sequence[float]] | None:

@@ -29,9 +29,13 @@ class Policy:
                 return f"ignored by the spec: {entry.reason}"
         return None
 
+    def why_excused(self, name: str, file: str = "") -> str | None:
+        """Return why a value is no result: the spec says so, or its name can mean nothing else."""
+        return self.why_ignored(name, file) or why_no_result(name)
+
     def judge(self, difference: Difference, name: str, file: str = "") -> Evidence:
         """Return the difference in a metric or a saved value, unless the spec or its name excuses it."""
-        if why := self.why_ignored(name, file) or why_no_result(name):
+        if why := self.why_excused(name, file):
             return NotCompared(described(name, file), why)
         return replace(difference, ignorable_as=name or file)
 

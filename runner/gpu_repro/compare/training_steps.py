@@ -1,114 +1,155 @@
-"""Compare two runs step by step."""
+"""Compare two runs step by step.
+
+Only results make runs diverge: losses, gradients, trained weights and evaluations. The initial weights and the batches
+are clues. They say where a difference in a result came from, and are merely listed if no result differs.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import zip_longest
+from collections.abc import Iterator
+from dataclasses import replace
 
+from gpu_repro.compare import pairing
 from gpu_repro.compare.difference import Aspect, Difference, earliest
+from gpu_repro.compare.evaluations import TRIAL, Evaluations, discarded_outputs, left_out, unmatched
 from gpu_repro.compare.policy import Evidence, Policy
+from gpu_repro.compare.weights import WeightComparison
+from gpu_repro.model.report import NotCompared
 from gpu_repro.probe.protocol.record import Tensors
-from gpu_repro.recording.process_record import AT_EXIT, Process, Step
+from gpu_repro.recording.process_record import AT_EXIT, Entry, Process, Step
 from gpu_repro.recording.run_folder import Recording
 
-POOL_WORK = (Tensors.BATCH, Tensors.OUTPUT, Tensors.LOSS, Tensors.GRADIENTS)
-
-
-@dataclass(frozen=True)
-class Comparison:
-    first: Difference | None = None
-    inputs: Difference | None = None
-    reordered: bool = False
+NO_EFFECT = "it changed no loss, weight or output"
+DATA = {
+    Tensors.LOADER: "a DataLoader's batches",
+    Tensors.BATCH: "a model's inputs",
+    Tensors.INPUT: "a model's inputs in evaluation",
+}
 
 
 def evidence_in(one: Recording, other: Recording, policy: Policy) -> Iterator[Evidence]:
-    for pair in _compare_runs(one, other):
-        yield from filter(None, [pair.first])
-        if pair.inputs:
-            yield replace(pair.inputs, is_input=True, reordered=pair.reordered)
-
-
-def _compare_runs(one: Recording, other: Recording) -> list[Comparison]:
-    """Pair the training processes of two runs, and compare each pair."""
-    ours, theirs = one.trainers, other.trainers
-    if _pool_work(ours) == _pool_work(theirs):
-        ours, theirs = (tuple(process for process in side if not process.pooled) for side in (ours, theirs))
+    """Yield the first difference of each pair of training processes, and all that was left out before it."""
+    ours, theirs = pairing.paired(one, other), pairing.paired(other, one)
     if len(ours) != len(theirs):
-        return [Comparison(Difference(0, Aspect.PROCESSES), Difference(0, Aspect.PROCESSES))]
-    return [_compare_processes(a, b) for a, b in zip(ours, theirs, strict=True)]
+        yield Difference(0, Aspect.PROCESSES, is_input=True)
+        return
+    yield from discarded_outputs(one.processes, other.processes)
+    threads_train = any(process.role.thread and process.trains for process in one.processes)
+    for a, b in zip(ours, theirs, strict=True):
+        weights = WeightComparison(a, b, policy, threads_train and not a.role.thread)
+        began = a.series.clock[0]
+        earlier = (process for process in ours if process is not a and process.role.rank == a.role.rank)
+        steps_before = sum(process.step_count for process in earlier if process.series.clock[-1] < began)
+        for item in _Walk(a, b, policy, weights).evidence():
+            yield replace(item, rank=a.role.rank, steps_before=steps_before) if isinstance(item, Difference) else item
 
 
-def _pool_work(processes: Sequence[Process]) -> Counter[str]:
-    """Count the digests of all that a pool's workers computed, whichever of them got which task."""
-    steps = (step for process in processes if process.pooled for step in process.steps())
-    return Counter(entry.digest for step in steps for entry in step.entries if entry.kind in POOL_WORK)
+class _Walk:
+    """One pass through the steps of two processes."""
 
+    def __init__(self, one: Process, other: Process, policy: Policy, weights: WeightComparison) -> None:
+        self._one, self._other, self._policy, self._weights = one, other, policy, weights
+        self._evaluations = Evaluations(policy)
+        self._first: Difference | None = None
+        self._first_clue: Difference | None = None
+        self._latest_clues: dict[Tensors, Difference] = {}
+        self._left_out: dict[NotCompared, None] = {}
+        self._batches: Counter[str] = Counter()  # how much more often `one` had each
 
-def _compare_processes(one: Process, other: Process) -> Comparison:
-    """Walk through the steps of two processes, and find their first difference and their first differing input."""
-    first = inputs = loader = None
-    shared = min(one.step_count, other.step_count)
-    equal_length = one.step_count == other.step_count
-    balance: Counter[str] = Counter()
-    for number, (a, b) in enumerate(zip(one.steps(), other.steps(), strict=False)):
-        if number > shared and not equal_length:
-            break
-        step, after = min(number, shared), number > shared
-        if loader is None and a.loader != b.loader:
-            loader = Difference(step, Aspect.BATCH, after_last_step=after)
-        if first is None and (found := _difference_in_step(one, a, other, b, step)):
-            # Labels often bypass the model, so a batch that differs only there shows first in the loss.
-            first = replace(loader if loader and found.part == Aspect.LOSS else found, step=step, after_last_step=after)
-            inputs = first if number == 0 else None
-        if a.digests(Tensors.INITIAL) != b.digests(Tensors.INITIAL):
-            inputs = inputs or Difference(step, Aspect.INITIAL)
-        if a.digests(Tensors.BATCH) != b.digests(Tensors.BATCH):
-            inputs = inputs or Difference(step, Aspect.BATCH, after_last_step=after)
+    def evidence(self) -> Iterator[Evidence]:
+        for (number, a), (_, b) in zip(_steps(self._one), _steps(self._other), strict=False):
+            if (a.end is None) != (b.end is None):
+                self._note_length(number)
+                break
+            if a.entries != b.entries or a.loader != b.loader:
+                self._compare(a, b, number)
+        yield from self._left_out
+        yield from self._weights.not_compared()
+        if self._first is None:
+            for kind, clue in self._latest_clues.items():
+                yield NotCompared(DATA.get(kind) or clue.describe(), NO_EFFECT)
+            return
+        yield self._first
+        if self._first_clue:
+            reordered = bool(self._batches) and not any(self._batches.values())
+            yield replace(self._first_clue, is_input=True, is_clue=True, reordered=reordered)
+
+    def _note_length(self, number: int) -> None:
+        one, other = self._one, self._other
+        if one.stopped and other.stopped and one.step_count == other.step_count:
+            return  # they reached the limit after unequal numbers of discarded calls
+        length = Difference(number, Aspect.LENGTH, is_input=True)
+        self._first, self._first_clue = self._first or length, self._first_clue or length
+
+    def _compare(self, a: Step, b: Step, number: int) -> None:
+        if number == 1 and self._one.trains and self._other.trains:
+            a, b = self._without_trials(a, b)
+        after = number > 0 and a.end is None
+        step = number - after
+        for kind, clue in self._clues(a, b, step):
+            self._latest_clues[kind] = clue = replace(clue, after_last_step=after)
+            if kind != Tensors.INPUT:  # what a model gets in a rollout follows from its earlier outputs
+                self._first_clue = earliest([self._first_clue, clue])
         if a.data != b.data:
-            balance.update(a.data)
-            balance.subtract(b.data)
-    if not equal_length:
-        length = Difference(shared + 1, Aspect.LENGTH)
-        first, inputs = first or length, inputs or length
-    if first is None:
-        return Comparison()  # whatever differed in the loader never reached the model
-    rank, inputs = one.role.rank, earliest([inputs, loader])
-    reordered = bool(balance) and not any(balance.values())
-    return Comparison(replace(first, rank=rank), inputs and replace(inputs, rank=rank), reordered)
+            self._batches.update(a.data)
+            self._batches.subtract(b.data)
+        if self._first is None:
+            for item in self._results(a, b, step, after):
+                if isinstance(item, Difference):
+                    self._first = self._traced_back(replace(item, after_last_step=after))
+                    break
+                self._left_out[item] = None
+
+    def _without_trials(self, a: Step, b: Step) -> tuple[Step, Step]:
+        """Take out of the first step the calls that only tried a model, and list those that differ."""
+
+        def is_trial(entry: Entry) -> bool:
+            return self._one.use.is_trial(entry) and self._other.use.is_trial(entry)
+
+        ours, theirs = (list(filter(is_trial, step.entries)) for step in (a, b))
+        for entry in unmatched(ours, theirs) + unmatched(theirs, ours):
+            self._left_out[left_out(entry.model, TRIAL)] = None
+        a, b = (replace(step, entries=[entry for entry in step.entries if not is_trial(entry)]) for step in (a, b))
+        return a, b
+
+    def _clues(self, a: Step, b: Step, step: int) -> Iterator[tuple[Tensors, Difference]]:
+        if initial := self._weights.difference(a.of_kind(Tensors.INITIAL), b.of_kind(Tensors.INITIAL), step):
+            yield Tensors.INITIAL, initial
+        for kind in DATA:
+            ours, theirs = (one.loader if kind == Tensors.LOADER else one.digests(kind) for one in (a, b))
+            # A commit may move the making of a batch into the model, and evaluations may fall on other steps.
+            may_be_fewer = self._policy.across_commits or kind == Tensors.INPUT
+            if ours != theirs and (len(ours) == len(theirs) or not may_be_fewer):
+                yield kind, Difference(step, Aspect.BATCH)
+
+    def _results(self, a: Step, b: Step, step: int, after: bool) -> Iterator[Evidence]:
+        outputs = (a.of_kind(Tensors.OUTPUT), b.of_kind(Tensors.OUTPUT))
+        yield from self._evaluations.evidence_in(*outputs, step, in_training=self._one.trains and not after)
+        ours, theirs = a.digests(Tensors.LOSS), b.digests(Tensors.LOSS)
+        if len(ours) == len(theirs) and ours != theirs:
+            yield Difference(step, Aspect.LOSS)
+        elif ours != theirs and self._policy.across_commits:
+            yield NotCompared("the loss", "the commits make other numbers of backward passes")
+        elif ours != theirs:
+            yield Difference(step, Aspect.CALLS)
+        for kind in (Tensors.GRADIENTS, Tensors.WEIGHTS, *AT_EXIT):
+            if found := self._weights.difference(a.of_kind(kind), b.of_kind(kind), step):
+                yield found
+
+    def _traced_back(self, result: Difference) -> Difference:
+        """Blame a difference on the initial weights or the batch, if those differed just before it."""
+        recent = {kind: clue for kind, clue in self._latest_clues.items() if clue.order[0] >= result.order[0] - 1}
+        if initial := recent.get(Tensors.INITIAL):
+            return replace(initial, is_input=True)
+        # In training, outputs are those of a rollout or a teacher, and come before the batch that is made of them.
+        is_batch = Tensors.BATCH in recent and (result.part != Aspect.OUTPUT or not self._one.trains)
+        # Labels often bypass the model, so a batch that differs only there shows first in the loss.
+        if is_batch or (Tensors.LOADER in recent and result.part in (Aspect.OUTPUT, Aspect.LOSS)):
+            return Difference(result.step, Aspect.BATCH, after_last_step=result.after_last_step, is_input=True)
+        return result
 
 
-def _difference_in_step(one: Process, a: Step, other: Process, b: Step, number: int) -> Difference | None:
-    """Return the first difference between step `a` of one process and step `b` of the other."""
-    # An evaluation that goes by the clock falls on other steps in each run, and trains nothing.
-    skipped = (
-        AT_EXIT if len(a.of_kind(Tensors.OUTPUT)) == len(b.of_kind(Tensors.OUTPUT)) else (*AT_EXIT, Tensors.OUTPUT)
-    )
-    for x, y in zip_longest(*([e for e in step.entries if e.kind not in skipped] for step in (a, b))):
-        if x is None or y is None or x.kind != y.kind:
-            return Difference(number, Aspect.CALLS)
-        if x.digest != y.digest:
-            if not (x.names and y.names):
-                return Difference(number, Aspect(x.kind))
-            if found := _named_difference(x.kind, one.fingerprints(x), other.fingerprints(y), number):
-                return found
-            if x.kind != Tensors.WEIGHTS or x.names == y.names:
-                return Difference(number, Aspect(x.kind))
-    at_exit = (
-        _named_difference(kind, _fingerprints_by_name(one, a, kind), _fingerprints_by_name(other, b, kind), number)
-        for kind in AT_EXIT
-    )
-    return next(filter(None, at_exit), None)
-
-
-def _fingerprints_by_name(process: Process, step: Step, kind: Tensors) -> dict[str, int]:
-    return {name: value for entry in step.of_kind(kind) for name, value in process.fingerprints(entry).items()}
-
-
-def _named_difference(kind: Tensors, one: dict[str, int], other: dict[str, int], number: int) -> Difference | None:
-    """Name the first tensor whose fingerprint differs, and count the others that do."""
-    # Only tensors that both runs have: when a discarded module is collected is not the script's result.
-    names = [name for name in one if name in other and one[name] != other[name]]
-    if not names:
-        return None
-    # The backward pass reaches the last parameter first.
-    return Difference(number, Aspect(kind), names[-1 if kind == Tensors.GRADIENTS else 0], len(names) - 1)
+def _steps(process: Process) -> Iterator[tuple[int, Step]]:
+    """Number a process's steps. Where steps are model calls, those whose output was discarded are skipped."""
+    for number, step in enumerate(process.steps()):
+        if process.trains or step.end is None or not step.discarded or step.of_kind(Tensors.OUTPUT):
+            yield number, step

@@ -87,6 +87,10 @@ class _Unbound:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._function(*args, **kwargs)
 
+    def __getattr__(self, name: str) -> Any:
+        """Give what the original has and `update_wrapper` does not copy, such as a bound method's `__self__`."""
+        return getattr(vars(self).get("__wrapped__"), name)
+
     def __reduce__(self) -> str:
         return self.__name__
 

@@ -53,9 +53,9 @@ def _watch_torch(context: Context, torch: ModuleType) -> None:
     from .trace import profiler
 
     context.record.event(TorchImported(str(torch.__version__)))
-    observer = hooks.install(context)
+    observers = hooks.install(context)
     op_overrides.install(context)
-    trace.install(context, observer)
+    trace.install(context, observers)
     if context.settings.instruments.profile:
         profiler.install(context, torch)
     context.after_import(torch_compat.DYNAMO, lambda _: no_tracing.hide_from_compiler())

@@ -1,6 +1,6 @@
 """Every private name of torch that the probe relies on, under a plain name. Look here first for a new torch release.
 
-Unless its comment says otherwise, each name was seen on torch 2.4, 2.9, 2.13 and 2.14.
+Unless its comment says otherwise, each name was seen on torch 2.4, 2.9, 2.11, 2.13 and 2.14.
 
 Importing this module imports torch, which the probe must never do before the script does. So code that loads at
 start-up imports it inside a callback of `after_import("torch")`. What is called at every step or op is bound to torch's
@@ -158,6 +158,12 @@ NODE_INPUTS_ATTRIBUTE = "_input_metadata"
 VIEW_UPDATE_NODE_CLASS = "CopySlices"
 # The name of the last Python function on the stack before the engine takes over.
 BACKWARD_ENTRY_FUNCTION = "_engine_run_backward"
+
+
+# Modules
+
+# The attribute that marks the copies which `DataParallel` calls in threads of its own.
+REPLICA_ATTRIBUTE = "_is_replica"
 
 
 # Data loading

@@ -7,12 +7,14 @@ from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from gpu_repro.probe.protocol.events import EVENTS, Event
 from gpu_repro.probe.protocol.record import (
     FINGERPRINT_BYTES,
     LINES,
+    READABLE_VERSIONS,
     RECORD_VERSION,
     Fingerprint,
     Flags,
@@ -32,6 +34,7 @@ from gpu_repro.probe.protocol.record import (
     WorkloadSummary,
 )
 from gpu_repro.probe.protocol.settings import StepUnit
+from gpu_repro.recording.model_use import ModelUse, model_use_of
 from gpu_repro.util.typed_json import from_plain
 
 AT_EXIT = (Tensors.FINAL, Tensors.SAVED)  # compared by name, after the last step
@@ -48,7 +51,7 @@ class Entry:
     value: float | None = None
     non_finite: str | None = None
     shapes: str | None = None  # a digest of them, for what a model returned
-    after: int | None = None  # the step, for a checkpoint
+    model: str = ""  # the one that was called, for its input and its output
 
 
 @dataclass
@@ -59,6 +62,8 @@ class Step:
     """
 
     entries: list[Entry] = field(default_factory=list)
+    # Calls whose output the script drops, and all that came before it seeded torch and began to train.
+    discarded: list[Entry] = field(default_factory=list)
     loader: list[str] = field(default_factory=list)  # digests of the loader's batches
     rows: Counter[Tensors] = field(default_factory=Counter)  # samples, by the kind of line that counted them
     waited: float = 0.0  # milliseconds, for a loader
@@ -122,6 +127,8 @@ class Process:
     fault: str | None = None  # why the record cannot be used
     non_finite: tuple[int, str] | None = None  # the first step and tensor
     series: StepSeries = field(default_factory=StepSeries)
+    keeps_outputs: bool = False  # the script uses the output of some call
+    discarded_count: bool = False  # the run has nothing else to go by, so even outputs that it drops are its result
 
     @property
     def step_count(self) -> int:
@@ -132,11 +139,19 @@ class Process:
         return any(self.series.has_loss)
 
     @property
+    def trains(self) -> bool:
+        return self.unit in (StepUnit.BACKWARD, StepUnit.OPTIMIZER)
+
+    @property
     def pooled(self) -> bool:
         return self.role.pooled
 
+    @cached_property
+    def use(self) -> ModelUse:
+        return model_use_of(self)
+
     def steps(self) -> Iterator[Step]:
-        return _group_into_steps(_lines(self.path), self.unit)
+        return _group_into_steps(_lines(self.path), self.unit, self.discarded_count)
 
     def ops(self) -> Iterator[TracedOp]:
         """The ops that were traced. Only a run with `Instruments.hash_ops` has any."""
@@ -146,11 +161,12 @@ class Process:
 
     def fingerprints(self, entry: Entry) -> dict[str, int]:
         """The fingerprint of each tensor of an entry, by name."""
-        values = array("I")
+        return dict(zip(entry.names, array("I", self.fingerprint_bytes(entry)), strict=True))
+
+    def fingerprint_bytes(self, entry: Entry) -> bytes:
         with self.path.with_suffix(".bin").open("rb") as file:
             file.seek(entry.at)
-            values.frombytes(file.read(FINGERPRINT_BYTES * len(entry.names)))
-        return dict(zip(entry.names, values, strict=True))
+            return file.read(FINGERPRINT_BYTES * len(entry.names))
 
 
 def read_processes(folder: Path) -> list[Process]:
@@ -188,7 +204,7 @@ def _summary(path: Path) -> Process:
         return Process(path)
     if not isinstance(start, ProcessStart):
         raise ValueError("it does not begin with its version")
-    if start.version != RECORD_VERSION:
+    if start.version not in READABLE_VERSIONS:
         return Process(path, fault=f"The record {path.name} has version {start.version}, and we read {RECORD_VERSION}.")
 
     process = Process(path, start.started)
@@ -202,6 +218,8 @@ def _summary(path: Path) -> Process:
                 if line.at < 0:
                     raise ValueError("an offset is negative")
                 bytes_needed = max(bytes_needed, line.at + FINGERPRINT_BYTES * tensor_counts[line.names])
+            case Fingerprint(t=Tensors.OUTPUT, discarded=False) if not process.keeps_outputs:
+                process = replace(process, keeps_outputs=True)
             case StepEnd():
                 units.add(line.unit)
             case Event():
@@ -240,7 +258,7 @@ def _with_series(process: Process) -> Process:
     return replace(process, series=series, non_finite=non_finite)
 
 
-def _group_into_steps(lines: Iterator[Line | Event], unit: StepUnit | None) -> Iterator[Step]:
+def _group_into_steps(lines: Iterator[Line | Event], unit: StepUnit | None, keep_discarded: bool) -> Iterator[Step]:
     """Group lines into steps of `unit`. The probe cannot do that, as it learns the unit only as it goes."""
     names: dict[int, tuple[str, ...]] = {}
     # A step is given out one step late, because a `late` line still adds to it.
@@ -257,8 +275,10 @@ def _group_into_steps(lines: Iterator[Line | Event], unit: StepUnit | None) -> I
                 current.rows[entry.kind] += line.rows
                 has_trained = previous.end is not None
                 if entry.kind in AT_EXIT:
-                    if has_trained:  # a model that was dropped before training is no result
+                    if has_trained or unit is None:  # a model that was dropped before the first step is no result
                         at_exit.append(entry)
+                elif line.discarded and not keep_discarded:
+                    current.discarded.append(entry)
                 elif line.late or (entry.kind == Tensors.INITIAL and not has_trained):
                     previous.entries.append(entry)
                 else:
@@ -270,14 +290,13 @@ def _group_into_steps(lines: Iterator[Line | Event], unit: StepUnit | None) -> I
             case TensorNames():
                 names[line.id] = line.names
             case Reseeded() if unit != StepUnit.FORWARD:
-                previous, current = Step(), Step()
+                previous, current = Step(), Step(discarded=previous.entries + current.discarded + current.entries)
     yield previous
     current.entries += at_exit
     yield current
 
 
 def _entry(line: Fingerprint, names: tuple[str, ...], unit: StepUnit | None) -> Entry:
-    kind = line.t
-    if kind == Tensors.INPUT:  # the data of an inference script, and otherwise a part of evaluating
-        kind = Tensors.BATCH if unit == StepUnit.FORWARD else Tensors.OUTPUT
-    return Entry(kind, line.digest, names, line.at, line.value, line.non_finite, line.shapes, line.after)
+    # A model's input without gradients is the data of an inference script, and otherwise a part of evaluating.
+    kind = Tensors.BATCH if (line.t, unit) == (Tensors.INPUT, StepUnit.FORWARD) else line.t
+    return Entry(kind, line.digest, names, line.at, line.value, line.non_finite, line.shapes, line.model)

@@ -1,6 +1,8 @@
 """A `Recording`: one finished run, as its folder holds it. Everything is judged from recordings."""
 
-from collections.abc import Iterable, Mapping
+import bisect
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -43,7 +45,7 @@ class Recording(Manifest):
             # A file's `loss` may be that of a test set, and must not pass for the one that the probe recorded.
             renamed = {LOGGED_LOSS if name == LOSS else name: reading for name, reading in manifest.undeclared.items()}
             manifest = replace(manifest, undeclared=renamed)
-        return Recording(**vars(manifest), path=path, processes=tuple(processes))
+        return Recording(**vars(manifest), path=path, processes=tuple(_seen_together(processes)))
 
     @cached_property
     def failure(self) -> Problem | None:
@@ -78,7 +80,18 @@ class Recording(Manifest):
 
     @property
     def step_count(self) -> int:
-        return max((process.step_count for process in self.main_trainers), default=0)
+        return self.steps_where(lambda process: process.step_count)
+
+    def steps_where(self, steps_of: Callable[[Process], int]) -> int:
+        """Count steps over the main trainers. The processes and threads of one rank add up, and ranks run abreast."""
+        by_rank: Counter[int] = Counter()
+        for process in self.main_trainers:
+            by_rank[process.role.rank or 0] += steps_of(process)
+        return max(by_rank.values(), default=0)
+
+    def steps_at(self, clock: float) -> int:
+        """Return how many steps were done at that time."""
+        return self.steps_where(lambda process: bisect.bisect_right(process.series.clock, clock))
 
     @property
     def stopped(self) -> bool:
@@ -120,9 +133,25 @@ class Recording(Manifest):
         return self.readings.get(name) or self.undeclared.get(name)
 
 
+def _seen_together(processes: list[Process]) -> list[Process]:
+    """Add to each process what only the run as a whole can tell."""
+    only_discards = not any(process.trains or process.keeps_outputs for process in processes)
+    training_threads = Counter(process.role.rank for process in processes if process.role.thread and process.trains)
+
+    def is_pooled(process: Process) -> bool:
+        """Chance decides which of several threads gets which work."""
+        is_only_trainer = process.trains and training_threads[process.role.rank] == 1
+        return process.pooled or (process.role.thread and not is_only_trainer)
+
+    return [
+        replace(process, discarded_count=only_discards, role=replace(process.role, pooled=is_pooled(process)))
+        for process in processes
+    ]
+
+
 def _role_order(process: Process) -> tuple[object, ...]:
     role, strength = process.role, process.unit.strength if process.unit else 0
-    return -strength, role.rank or 0, role.child, role.command, process.started
+    return -strength, role.rank or 0, role.thread, role.child, role.command, process.started
 
 
 def events_in(recordings: Iterable[Recording], kind: type[E]) -> list[E]:

@@ -25,7 +25,7 @@ COMPILED_KERNEL = re.compile("(triton|cpp)_.*fused")
 
 def replay_of(setup: Setup, divergence: Difference) -> Experiment:
     """The experiment that runs each op twice. What it records holds even if the run then fails."""
-    steps = None if divergence.after_last_step else max(divergence.step + 2, TRACED_STEPS)
+    steps = None if divergence.after_last_step else max(divergence.overall_step + 2, TRACED_STEPS)
     return Experiment(setup.recording(Instruments(replay_ops=True, focus=divergence.step)), "run each op twice", steps)
 
 

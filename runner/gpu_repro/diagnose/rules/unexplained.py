@@ -42,7 +42,7 @@ def locate(experiments: Experiments, setup: Setup, divergence: Difference, unit:
     strict = setup.mode == Mode.DETERMINISTIC
     # One step early, because what differs is often made in the step before the one that uses it.
     traced = setup.recording(Instruments(hash_ops=True, focus=max(divergence.step - 1, 0), unit=unit))
-    steps = None if divergence.after_last_step else divergence.step + 1
+    steps = None if divergence.after_last_step else divergence.overall_step + 1
     pair = experiments.repeat(traced, "compare every op", steps=steps)
     entry = find_entry(*pair) if pair and compare(*pair).first else None
     if entry and entry.kind == EntryKind.OUTPUT and not entry.random:

@@ -1,7 +1,11 @@
 """Find the tensors in whatever a script passes around, and the dense memory behind each."""
 
+import contextlib
 import dataclasses
+import functools
+import sys
 from collections.abc import Mapping
+from types import GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -13,31 +17,91 @@ SCALARS = (str, bytes, int, float, type(None))
 COMMON_DTYPES = {torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.int32, torch.bool}
 LOWEST_ADDRESS = 1 << 40  # below it may lie an offset into memory that has been freed
 MAX_DEPTH = 8
+DATA_MODULES = ("torch_geometric.data", "torch.distributions")  # whose classes stand for batches and outputs
 
 
-def tensors_in(value: Any, depth: int = 0) -> list[torch.Tensor]:
-    """Return the tensors in nested lists, tuples, mappings and dataclasses, in a repeatable order."""
-    if isinstance(value, torch.Tensor):
+def tensors_in(value: Any, depth: int = 0, seen: set[int] | None = None) -> list[torch.Tensor]:
+    """Return the tensors in nested lists, tuples, mappings and records, in a repeatable order.
+
+    It runs none of the script's code: asking a lazy mapping for an item could raise, or draw a random number.
+    """
+    kind: Any = type(value)
+    if issubclass(kind, torch.Tensor):
         return [value]
-    if isinstance(value, SCALARS) or depth > MAX_DEPTH:
+    if issubclass(kind, SCALARS) or depth > MAX_DEPTH:
         return []
-    if isinstance(value, list | tuple):
-        items = list(value)
-    elif type(value) is dict or isinstance(value, Mapping):
-        items = [value[key] for key in sorted(value, key=str)]  # the order of keys decides nothing
-    elif dataclasses.is_dataclass(value):
-        items = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    elif type(value).__module__.startswith("torch_geometric") and hasattr(value, "to_dict"):
-        items = [value.to_dict()]
+    if kind is tuple or kind is list:
+        items = value
+    elif issubclass(kind, dict):
+        items = _values_by_key(value) if dict.__len__(value) else ()
+    elif issubclass(kind, list | tuple):
+        items = list(list.__iter__(value) if issubclass(kind, list) else tuple.__iter__(value))
+    elif _holds_data(kind):
+        seen = set() if seen is None else seen
+        if id(value) in seen:  # a node of a configuration may refer to its parent
+            return []
+        seen.add(id(value))
+        items = _values_by_key(attributes_of(value))
     else:
         return []
     found = []
     for item in items:
         if type(item) in PLAIN_TYPES:
             found.append(item)
-        elif not isinstance(item, SCALARS):
-            found += tensors_in(item, depth + 1)
+        elif not issubclass(type(item), SCALARS):
+            found += tensors_in(item, depth + 1, seen)
     return found
+
+
+def _values_by_key(mapping: dict[Any, Any]) -> list[Any]:
+    """Return a dict's values in the order of its keys, since the order of insertion decides nothing."""
+    items = sorted(dict.items(mapping), key=lambda item: str(item[0]) if type(item[0]) in SCALARS else "")
+    return [value for _, value in items]
+
+
+@functools.lru_cache(256)
+def _holds_data(kind: type) -> bool:
+    """Whether the attributes of such an object are data. Those of any other may lead to caches, or to anything."""
+    is_record = issubclass(kind, Mapping | SimpleNamespace) or dataclasses.is_dataclass(kind)
+    return is_record or any(base.__module__.startswith(DATA_MODULES) for base in kind.__mro__)
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    """Return what an object stores in its `__dict__` and its slots, bypassing its properties and `__getattr__`."""
+    found: dict[str, Any] = {}
+    kind: type = type(value)
+    for name, descriptor in _storage_of(kind):
+        with contextlib.suppress(AttributeError):  # an empty slot
+            found |= descriptor.__get__(value) if name == "__dict__" else {name: descriptor.__get__(value)}
+    return found
+
+
+@functools.lru_cache(256)
+def _storage_of(kind: type) -> list[tuple[str, Any]]:
+    """Return the interpreter's own descriptors for the `__dict__` and the slots of a class's instances."""
+    return [
+        (name, member)
+        for base in kind.__mro__
+        for name, member in vars(base).items()
+        if type(member) is MemberDescriptorType or (name == "__dict__" and type(member) is GetSetDescriptorType)
+    ]
+
+
+def outputs_in(value: object) -> list[torch.Tensor]:
+    """Return the tensors that a model returned. If there are none, look in its own kind of object, or take numbers."""
+    if tensors := tensors_in(value):
+        return tensors
+    items = value if type(value) in (tuple, list) else [value]
+    assert isinstance(items, tuple | list)
+    numpy = sys.modules.get("numpy")
+    for item in items:
+        if type(item) in (float, int, bool):
+            tensors.append(torch.tensor(float(item), dtype=torch.float64, device="cpu"))
+        elif numpy and type(item) is numpy.ndarray and item.size and not item.dtype.hasobject:
+            tensors.append(torch.frombuffer(bytearray(item.tobytes()), dtype=torch.uint8))
+        elif not issubclass(type(item), (*SCALARS, torch.nn.Module)):
+            tensors += tensors_in(attributes_of(item))
+    return tensors
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

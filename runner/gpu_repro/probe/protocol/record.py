@@ -6,7 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 from . import StrEnum
 from .settings import Site, StepUnit
 
-RECORD_VERSION = 1
+RECORD_VERSION = 2
+READABLE_VERSIONS = (1, RECORD_VERSION)
 FINGERPRINT_BYTES = 4  # of each named tensor, in the .bin file beside the record
 
 
@@ -22,7 +23,7 @@ class Tensors(StrEnum):
     GRADIENTS = "gradients"
     WEIGHTS = "weights"  # after an update
     FINAL = "final"  # weights at exit, or when their model is deleted
-    SAVED = "saved"  # the content of a checkpoint
+    SAVED = "saved"  # only in version 1: the floats in a checkpoint
 
 
 class ProcessState(StrEnum):
@@ -68,6 +69,8 @@ class Role(Line, tags=("role",)):
 
     rank: int | None = None
     pooled: bool = False  # a pool's worker, which gets its tasks by chance
+    thread: bool = False  # the record is that of a thread other than the main one
+    background: bool = False  # a daemon thread, which the end of the script cuts off wherever it is
     child: tuple[int, ...] = ()  # its place in multiprocessing's tree
     command: int = 0  # a checksum of its arguments, which may hold secrets
 
@@ -126,7 +129,8 @@ class Fingerprint(Line, tags=tuple(Tensors)):
     value: float | None = None  # of a loss
     non_finite: str | None = None  # the first trained tensor that is NaN or infinite
     shapes: str | None = None  # a digest of them, for what a model returned
-    after: int | None = None  # the step, for a checkpoint
+    model: str = ""  # the one that was called, for its input and its output
+    discarded: bool = False  # the script drops that call's output
     rows: int = 0  # samples in a batch
     wait: float = 0.0  # milliseconds spent in the loader
     only: StepUnit | None = None  # it counts only if this turns out to be the process's unit

@@ -5,52 +5,60 @@ is wrapped instead: a nested call costs two tests.
 """
 
 import functools
+import sys
 import time
 import weakref
-from threading import get_ident
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as modules
+from torch.utils.data import get_worker_info
 
 from .. import torch_compat
 from ..context import Context
+from ..fingerprint.tensors import tensors_in
 from ..patching import Function, around, replace
 from .observer import OPTIMIZER, Observation, Observer
+from .threads import Observers
 
 
-def install(context: Context) -> Observer:
-    """Make the process's observer, and connect it to torch."""
-    observer = Observer(context)
-    _watch_registration(observer)
-    _watch_calls(observer)
-    _watch_loaders(observer)
-    _watch_backward(observer)
-    _watch_optimizers(observer)
-    _watch_graphs(observer)
-    _watch_saving(context, observer)
+def install(context: Context) -> Observers:
+    """Make the process's observers, and connect them to torch."""
+    observers = Observers(context)
+    _watch_registration(observers)
+    _watch_calls(observers)
+    _watch_compiled_functions(observers)
+    _watch_loaders(observers)
+    _watch_backward(observers)
+    _watch_optimizers(observers)
+    _watch_graphs(observers)
+    _watch_saving(context, observers)
     _keep_scriptable()
-    context.after_seeding.append(lambda: observer.observe(observer.after_seeding))
-    context.before_exit.append(observer.at_exit)
-    return observer
+    context.after_seeding.append(lambda: observers.lead.observe(observers.lead.after_seeding))
+    context.before_exit.append(observers.at_exit)
+    return observers
 
 
-def _watch_registration(observer: Observer) -> None:
+def _watch_registration(observers: Observers) -> None:
     """Report each module as it is built or copied, to learn of those that are never called, such as EMA copies."""
 
     def on_register(table: str) -> Function:
         def hook(module: torch.nn.Module, name: str, value: object) -> None:
-            if not is_dynamo_compiling() and not torch.compiler.is_compiling():
-                known = getattr(module, table)
-                observer.weights.notice(module, changed=table == "_modules" or name not in known)
+            if value is not None and not is_dynamo_compiling() and not torch.compiler.is_compiling():
+                weights, known = observers.here().weights, getattr(module, table)
+                weights.notice(module, changed=table == "_modules" or name not in known or known[name] is None)
+                weights.any_parameters |= table == "_parameters"
 
         return hook
 
     def set_state(original: Function, module: torch.nn.Module, state: object) -> None:
         original(module, state)
         if not is_dynamo_compiling() and not torch.compiler.is_compiling():
-            observer.weights.notice(module)
+            weights = observers.here().weights
+            weights.notice(module)
+            weights.any_parameters |= bool(vars(module).get("_parameters"))
 
     modules.register_module_parameter_registration_hook(on_register("_parameters"))
     modules.register_module_buffer_registration_hook(on_register("_buffers"))
@@ -58,36 +66,77 @@ def _watch_registration(observer: Observer) -> None:
     around(torch.nn.Module, "__setstate__", set_state)
 
 
-def _watch_calls(observer: Observer) -> None:
-    """Report each outermost call of a model. Dynamo traces this wrapper, and must see only the original call."""
+def _watch_calls(observers: Observers) -> None:
+    """Report each outermost call of a module. Dynamo traces this wrapper, and must see only the original call."""
     original = torch.nn.Module.__call__
 
     def call(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(self, *args, **kwargs)
+        observer = observers.local.observer or observers.here()
         if observer.depth:  # all that `original` does, so that a nested call gains no frame
             return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
-        if not observer.is_model_call(self):
+        if get_worker_info() is not None or torch_compat.REPLICA_ATTRIBUTE in vars(self):
             return original(self, *args, **kwargs)
-        training = torch.is_grad_enabled()
-        observer.observe(observer.before_forward, self, (args, kwargs), training)
+        use = observer.model_outputs.call_from(sys._getframe(1), self.training, observer.captured is not None)
+        if not observer.is_model(self):
+            if use.trains or observer.in_weightless:
+                return original(self, *args, **kwargs)
+            observer.in_weightless = True
+            try:
+                output = original(self, *args, **kwargs)
+            finally:
+                observer.in_weightless = False
+            if any(tensor.dim() for tensor in tensors_in((args, kwargs))):  # a meter is given single numbers
+                observer.observe(observer.after_weightless, self, output, use)
+            return output
+        observer.observe(observer.before_forward, self, (args, kwargs), use)
         observer.depth += 1
         try:
             output = original(self, *args, **kwargs)
         finally:
             observer.depth -= 1
-        if not training or observer.unit != OPTIMIZER or observer.model_inputs.is_tracking:
-            observer.observe(observer.after_forward, self, output, training)
+        if not use.trains or observer.unit != OPTIMIZER or observer.model_inputs.is_tracking:
+            observer.observe(observer.after_forward, self, output, use)
         return output
 
     replace(torch.nn.Module, "__call__", call)
 
 
-def _watch_loaders(observer: Observer) -> None:
-    """Report each batch that a DataLoader gives the training thread, and how long it took."""
+def _watch_compiled_functions(observers: Observers) -> None:
+    """Report what a function from `torch.compile` returns, unless it is part of a model, or takes a step itself."""
+
+    def compile_function(original: Function, *args: Any, **kwargs: Any) -> Any:
+        compiled = original(*args, **kwargs)
+        source = args[0] if args else kwargs.get("model")
+        if not isinstance(source, FunctionType | MethodType) or source.__name__ == "_call_impl":
+            return compiled
+
+        @functools.wraps(compiled)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if is_dynamo_compiling():
+                return compiled(*args, **kwargs)
+            observer = observers.local.observer or observers.here()
+            if observer.depth or observer.in_update or get_worker_info() is not None:
+                return compiled(*args, **kwargs)
+            use = observer.model_outputs.call_from(sys._getframe(1), False, observer.captured is not None)
+            backward_count = observer.backward_count
+            output = compiled(*args, **kwargs)
+            if not use.trains and observer.backward_count == backward_count:
+                observer.observe(observer.after_compiled, call.__name__, output, use)
+            return output
+
+        return call
+
+    around(torch, "compile", compile_function)
+
+
+def _watch_loaders(observers: Observers) -> None:
+    """Report each batch that a DataLoader gives, and how long it took."""
 
     def next_batch(original: Function, iterator: object) -> Any:
-        if observer.depth or get_ident() != observer.thread:
+        observer = observers.local.observer or observers.here()
+        if observer.depth:
             return original(iterator)
         observer.depth += 1
         began = time.perf_counter()
@@ -95,19 +144,23 @@ def _watch_loaders(observer: Observer) -> None:
             batch = original(iterator)
         finally:
             observer.depth -= 1
-        observer.observe(observer.after_load, batch, iterator, time.perf_counter() - began)
+        if observer.unit is not None or observer is observers.main:  # another thread may only fetch batches ahead
+            observer.observe(observer.after_load, batch, iterator, time.perf_counter() - began)
         return batch
 
     around(torch_compat.LoaderIterator, "__next__", next_batch)
 
 
-def _watch_backward(observer: Observer) -> None:
+def _watch_backward(observers: Observers) -> None:
     """Report each outermost backward pass, and the loss before a `GradScaler` scales it."""
 
     def run(original: Function, args: Any, kwargs: Any, roots: object, inputs: object, is_loss: bool) -> Any:
+        observer = observers.local.observer or observers.here()
         if observer.in_backward or (observer.depth and not is_loss):
             return original(*args, **kwargs)
-        observer.thread = get_ident()
+        if observer is not observers.lead:
+            observers.begins_backward(observer)
+        observer.backward_count += 1
         observer.observe(observer.before_backward, roots, inputs, is_loss)
         observer.in_backward = True
         observer.depth += 1
@@ -133,6 +186,7 @@ def _watch_backward(observer: Observer) -> None:
 
     def scale(original: Function, scaler: object, outputs: object) -> Any:
         if not is_dynamo_compiling():
+            observer = observers.local.observer or observers.here()
             observer.observe(observer.before_scaling, outputs)
         return original(scaler, outputs)
 
@@ -141,7 +195,7 @@ def _watch_backward(observer: Observer) -> None:
     around(torch.amp.GradScaler, "scale", scale)
 
 
-def _watch_optimizers(observer: Observer) -> None:
+def _watch_optimizers(observers: Observers) -> None:
     """Report each optimizer step.
 
     We patch `profile_hook_step`, with which torch wraps the `step` of every optimizer class when it is first used.
@@ -149,13 +203,14 @@ def _watch_optimizers(observer: Observer) -> None:
     wrap = torch.optim.Optimizer.profile_hook_step
 
     def profile_hook_step(function: Function) -> Function:
-        observer.has_optimizer = True
+        observers.has_optimizer = True
         original = wrap(function)
 
         @functools.wraps(original)
         def step(self: object, /, *args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
                 torch_compat.graph_break()  # torch's optimizers break the graph here as well
+            observer = observers.local.observer or observers.here()
             if observer.in_update:  # a wrapper around another optimizer is one step
                 return original(self, *args, **kwargs)
             if observer.unit != OPTIMIZER:
@@ -173,18 +228,17 @@ def _watch_optimizers(observer: Observer) -> None:
     torch.optim.Optimizer.profile_hook_step = staticmethod(profile_hook_step)
 
 
-def _watch_saving(context: Context, observer: Observer) -> None:
-    """Report what goes through `torch.save`, and keep all saving out of the step times."""
+def _watch_saving(context: Context, observers: Observers) -> None:
+    """Keep all saving out of the step times."""
 
     def save(original: Function, *args: Any, **kwargs: Any) -> Any:
-        if not is_dynamo_compiling() and get_ident() == observer.thread:
-            observer.observe(observer.before_save, args[0] if args else kwargs.get("obj"))
+        if not is_dynamo_compiling():
             for callback in context.on_saving:
                 callback(args[1] if len(args) > 1 else kwargs.get("f"))
         return original(*args, **kwargs)
 
     def interrupt_timing(path: object) -> None:
-        if get_ident() == observer.thread:
+        if observer := observers.local.observer:
             observer.interrupt_timing()
 
     context.on_saving.append(interrupt_timing)
@@ -198,22 +252,24 @@ def _keep_scriptable() -> None:
             torch_compat.register_jit_builtin(function, name)
 
 
-def _watch_graphs(observer: Observer) -> None:
+def _watch_graphs(observers: Observers) -> None:
     """Follow CUDA graphs. Nothing runs during capture, so what was seen then is observed after each replay."""
-    seen: weakref.WeakKeyDictionary[Any, list[Observation]] = weakref.WeakKeyDictionary()
+    seen: weakref.WeakKeyDictionary[Any, tuple[Observer, list[Observation]]] = weakref.WeakKeyDictionary()
 
     def capture_begin(original: Function, graph: object, *args: Any, **kwargs: Any) -> None:
         original(graph, *args, **kwargs)
-        observer.captured = []
+        observers.here().captured = []
 
     def capture_end(original: Function, graph: object) -> None:
-        seen[graph], observer.captured = observer.captured or [], None
+        observer = observers.here()
+        seen[graph], observer.captured = (observer, observer.captured or []), None
         original(graph)
 
     def replay(original: Function, graph: object) -> None:
         original(graph)
-        if not observer.depth:
-            for method, args in seen.get(graph, ()):
+        if graph in seen and not observers.here().depth:
+            observer, observations = seen[graph]
+            for method, args in observations:
                 observer.observe(method, *args)
 
     around(torch.cuda.CUDAGraph, "capture_begin", capture_begin)

@@ -8,24 +8,29 @@ import time
 import weakref
 from collections.abc import Callable
 from types import NoneType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from .. import torch_compat
 from ..context import Context
 from ..fingerprint.fingerprinter import Fingerprinter
-from ..fingerprint.tensors import tensors_in
+from ..fingerprint.tensors import outputs_in, tensors_in
 from ..no_tracing import compiling, tracing, without_tracing
 from ..protocol.events import UnseenBackward
 from ..protocol.record import Flags, ProcessEnd, ProcessState, Reseeded, Tensors, Versions, WorkloadSummary
 from ..protocol.settings import StepUnit
+from ..record_writer import RecordWriter
 from . import process_info, step_limit
 from .model_inputs import ModelInputs, sample
+from .model_outputs import Call, ModelOutputs
 from .record_queue import RecordQueue
 from .timer import Elapsed, StepTimer
-from .weights import Named, Weights, state_of
+from .weights import Named, Weights, has_weights, state_of
 from .workload import Workload, graph_of
+
+if TYPE_CHECKING:
+    from .threads import Observers
 
 FORWARD, BACKWARD, OPTIMIZER = StepUnit  # as globals, because every step reads them
 FLUSH_STEPS, FLUSH_SECONDS = 16, 1.0
@@ -34,89 +39,93 @@ Observation = tuple[Callable[..., None], tuple[Any, ...]]
 
 
 class Observer:
-    """Follows the training of one process. `hooks` tells it what the script does, through `observe`.
+    """Follows the training of one thread. `hooks` tells it what the script does, through `observe`.
 
     `unit` is what counts as a step. It is None until the first step, and then only rises, from FORWARD over
     BACKWARD to OPTIMIZER. Each rise starts the count of steps again. What matters in one unit alone is recorded
-    with `only=`, for the host to drop if the process ends in another.
+    with `only=`, for the host to drop if the record ends in another.
 
     `observe` does one of these, by the first state that applies:
 
     - stopped (`_stopped`): the step limit was reached and SystemExit raised. If training goes on, exit at once.
-    - ended (`_ended`), broken (`record.broken`) or `busy`: do nothing.
+    - `ended`, broken (`record.broken`) or `busy`: do nothing.
     - torch is tracing: do nothing, since the tensors hold no values.
     - capturing a CUDA graph (`captured` is a list): keep the call for the graph's replays.
     - otherwise: make the call, and be `busy` meanwhile.
 
-    The observer itself writes `unit` and `busy`. For speed, `hooks` writes the other public state directly:
+    The observer itself writes `unit`, `busy` and `ended`. For speed, `hooks` writes the other public state directly:
 
-    - `thread`: the training thread, which is the last one to have begun a backward pass.
     - `depth`: how many model calls, loader calls and backward passes are open. Only at 0 is a call outermost.
     - `in_backward`, `in_update`: a backward pass or an optimizer step is running, so one inside it does not count.
-    - `has_optimizer`: the script has made an optimizer.
+    - `in_weightless`: the same for a module without weights.
+    - `backward_count`: how many backward passes have begun.
     - `captured`: set when a capture begins and ends. `at_exit` clears it too.
 
     `hooks` also tells `weights` of new modules. `trace` only reads the state, and borrows `fingerprinter`.
     """
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, record: RecordWriter, group: "Observers", thread: threading.Thread) -> None:
         self._context = context
-        self._record = context.record
+        self._record = record
+        self._group = group
         self.fingerprinter = Fingerprinter(os.path.join(context.settings.cache or context.settings.scratch, "kernels"))
         self.weights = Weights(on_deleted=self._on_deleted)
-        self.has_optimizer = False
         self._inherited: list[object] = []
-        self._begin()
-        os.register_at_fork(after_in_child=self._begin)
+        self.begin(thread)
 
-    def _begin(self) -> None:
+    def begin(self, thread: threading.Thread) -> None:
         """Reset the state that belongs to one process, at the start and in a forked child."""
         # Freeing the parent's CUDA events in a forked child would abort it.
         self._inherited.append({key: value for key, value in vars(self).items() if key != "_inherited"})
-        self.thread = threading.get_ident()
-        self.depth = 0
-        self.in_backward = False
-        self.in_update = False
+        self.thread = thread
+        self.depth = self.backward_count = 0
+        self.in_backward = self.in_update = self.in_weightless = False
         self.captured: list[Observation] | None = None
-        self._queue = RecordQueue(self._context, self.fingerprinter)
+        self._lock = threading.RLock()  # another thread may end the record
+        self._queue = RecordQueue(self._record, self._context.settings.log, self.fingerprinter)
         self._timer = StepTimer(self.fingerprinter)
-        self.busy = self._ended = self._stopped = False
+        self.busy = self.ended = self._stopped = False
         self.unit: StepUnit | None = None
+        self._steps = 0
         self._limit: int | None = None
         self._flags: object = None
-        self._initial: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
+        self._initial: set[str] = set()  # the names of the weights whose initial value is recorded
         self._models: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
         self._unscaled: torch.Tensor | None = None
         self._leaves: list[torch.Tensor] = []
         self._weights_due = False
         self._last_model: Callable[[], object] = lambda: None
+        self._model_name = ""
         self._new_model = False
         self._flushed = 0.0
         self.model_inputs = ModelInputs()
+        self.model_outputs = ModelOutputs(self._queue)
         self._workload = Workload()
 
     def observe(self, method: Callable[..., None], *args: Any) -> None:
         """Call one of this observer's methods, if its state allows. An exception in it never reaches the script."""
         if self._stopped and method in (self.before_backward, self.after_update, self._step_call):
             step_limit.exit_now()
-        if self.busy or self._ended or self._record.broken:
-            return
-        if tracing():
-            if method == self.before_backward and not compiling():
-                self._record.event(UnseenBackward())
-            return
-        if self.captured is not None:
-            self.captured.append((method, args))
-            return
-        self.busy, began = True, time.perf_counter()
-        try:
-            without_tracing(method, *args)
-            self._timer.own_seconds += time.perf_counter() - max(began, self._timer.started or 0)
-        except Exception:
-            self._record.fault()
-        finally:
-            self.busy = False
+        with self._lock:
+            if self.busy or self.ended or self._record.broken:
+                return
+            if tracing():
+                if method == self.before_backward and not compiling():
+                    self._context.record.event(UnseenBackward())
+                return
+            if self.captured is not None:
+                self.captured.append((method, args))
+                return
+            self.busy, began = True, time.perf_counter()
+            try:
+                without_tracing(method, *args)
+                self._timer.own_seconds += time.perf_counter() - max(began, self._timer.started or 0)
+            except Exception:
+                self._record.fault()
+            finally:
+                self.busy = False
         if self._stopped:
+            self._group.wait_for_others(self)
             step_limit.unwind()
 
     def at_exit(self) -> None:
@@ -124,20 +133,18 @@ class Observer:
         self.captured = None
         self.observe(self.finish)
 
-    def is_model_call(self, module: torch.nn.Module) -> bool:
-        """Whether an outermost call of `module` is one of a model.
-
-        Losses, metrics and transforms have no parameters, and what they get is not the batch.
-        """
-        elsewhere = threading.get_ident() != self.thread
-        if (elsewhere and self.unit is not None) or torch.utils.data.get_worker_info() is not None:
-            return False
+    def is_model(self, module: torch.nn.Module) -> bool:
+        """Whether a module has weights. Losses, metrics and transforms have none, and what they get is no batch."""
         if self._last_model() is module:
             return True
-        if not isinstance(module, torch.jit.ScriptModule) and next(state_of(module, "_parameters"), None) is None:
+        if not has_weights(module):
             return False
         self._last_model, self._new_model = weakref.ref(module), True
         return True
+
+    @property
+    def _leads(self) -> bool:
+        return self._group.lead is self
 
     @property
     def _step_call(self) -> Callable[..., None] | None:
@@ -157,53 +164,77 @@ class Observer:
         rows = _rows(tensors)
         self._queue.add_unnamed(Tensors.LOADER, list(map(sample, tensors)), rows=rows, wait=round(seconds * 1e3, 3))
 
-    def before_forward(self, module: torch.nn.Module, inputs: object, training: bool) -> None:
-        """Record a model's input, and its initial weights if it is new. `training` means that gradients are on."""
+    def before_forward(self, module: torch.nn.Module, inputs: object, call: Call) -> None:
+        """Record a model's input, and its initial weights if it is new."""
         self._close_manual_update()
-        if self._new_model:
+        if self._new_model or self._last_model() is not module:  # the second in a CUDA graph's replay
             self._new_model = False
             self.model_inputs.restart_tracking()
             self.weights.notice(module, changed=False)
+            self._model_name = self.weights.name_of_module(module)
         if self._starting():
             self._wait_for_gpu()
-            if training:
+            if call.with_gradients:
                 self._models[id(module)] = module
             self._record_initial([*state_of(module, "_parameters"), *state_of(module, "_buffers")])
-        elif training and id(module) not in self._models:  # the next fold, or the next stage
+        elif call.with_gradients and id(module) not in self._models:  # the next fold, or the next stage
             self._models[id(module)] = module
             self._record_initial([tensor for tensor in state_of(module, "_parameters") if tensor.requires_grad])
         data = self.model_inputs.data_in(inputs)
-        self._queue.add_unnamed(Tensors.BATCH if training else Tensors.INPUT, data, rows=_rows(data))
-        if not training and self.unit not in (None, FORWARD):
+        kind = Tensors.BATCH if call.with_gradients else Tensors.INPUT
+        self._queue.add_unnamed(kind, data, rows=_rows(data), model=self._model_name, discarded=call.site.discards)
+        if not call.with_gradients and self.unit not in (None, FORWARD):
             # A teacher's call is part of the step. So is that of a GAN's generator, which stays in training mode.
             self._timer.interrupted |= id(module) in self._models and not module.training
         elif self._workload.inspections_left:
             self._workload.inspect_call(module, data)
             self._context.turns.reach("first forward")
-        if training and self._timer.interrupted:
+        if call.with_gradients and self._timer.interrupted:
             self._timer.resume()
 
     def _wait_for_gpu(self) -> None:
         """If runs overlap, wait until this one may use the GPU. cuDNN's benchmarking needs it to itself."""
-        if torch_compat.get_cudnn_benchmark() and torch.cuda.is_initialized():
-            self._context.turns.claim()
-        self._context.turns.warm_up()
+        if self._leads:
+            if torch_compat.get_cudnn_benchmark() and torch.cuda.is_initialized():
+                self._context.turns.claim()
+            self._context.turns.warm_up()
 
-    def after_forward(self, module: torch.nn.Module, output: object, training: bool) -> None:
-        """Record a model's output where it counts, and close the step if steps are model calls."""
-        counts = self.unit in (None, FORWARD)
-        elapsed = self._timer.stop() if counts else None
-        outputs = tensors_in(output)
-        self.model_inputs.remember_outputs(outputs)
+    def after_forward(self, module: torch.nn.Module, output: object, call: Call) -> None:
+        """Record a model's output unless it only leads to the loss, and close the step if steps are model calls."""
         if self._starting():
             self._record_initial(list(state_of(module, "_parameters")))  # a lazy module has only now made them
-        if not training:
-            self._queue.add_unnamed(Tensors.OUTPUT, outputs)
-        elif counts:
-            self._queue.add_unnamed(Tensors.OUTPUT, outputs, only=FORWARD)
+        self.model_inputs.remember_outputs(self._record_output(self._model_name, output, call, is_step=True))
+        self._stop_inference_if_due()
+
+    def after_compiled(self, name: str, output: object, call: Call) -> None:
+        """Record what a compiled function returned. The calls of models inside it are hidden from us."""
+        self._record_output(name, output, call, is_step=True)
+        self._stop_inference_if_due()
+
+    def after_weightless(self, module: torch.nn.Module, output: object, call: Call) -> None:
+        """Record the output of a module without weights.
+
+        It is a step only in a script that has no other model, and that script may still be preparing its data. So such
+        steps do not count towards the limit, and a worker that has nothing else to record is not followed at all.
+        """
+        is_main = self is self._group.main
+        if self.unit is None and (not is_main or process_info.is_child()):
+            return
+        is_step = is_main and not self.weights.any_parameters
+        steps = self._steps
+        self._record_output(type(module).__name__, output, call, is_step)
+        if self._limit is not None:
+            self._limit += self._steps - steps
+
+    def _record_output(self, model: str, output: object, call: Call, is_step: bool) -> list[torch.Tensor]:
+        """Record an output and, if `is_step` and steps are model calls, close the step. Returns its tensors."""
+        has_trained = self.unit in (BACKWARD, OPTIMIZER)
+        elapsed = self._timer.stop() if is_step and not has_trained else None
+        outputs = outputs_in(output)
+        self.model_outputs.record(model, outputs, call, has_trained)
         if elapsed is not None:
             self._close_step(FORWARD, elapsed)
-            self._stop_if_due()
+        return outputs
 
     def after_seeding(self) -> None:
         """Mark the model calls so far as a dry run, if torch is seeded before any training.
@@ -214,14 +245,9 @@ class Observer:
             self._initial.clear()
             self._queue.add_line(Reseeded())
 
-    def before_save(self, content: object) -> None:
-        """Record a checkpoint's tensors. It can have what no module does, such as averaged weights in a dict."""
-        site = self._context.sites.here()
-        tensors = [tensor for tensor in tensors_in(content) if tensor.is_floating_point()]
-        if self.unit is not None and site is not None:
-            where = f"that {site.file}:{site.line} saves after step {self._record.steps}"
-            names = tuple(f"tensor {n + 1} {where}" for n in range(len(tensors)))
-            self._queue.add_named(Tensors.SAVED, (names, tensors), after=self._record.steps)
+    def record_all_initial(self) -> None:
+        """Record every weight that this thread has made, before another thread trains some of them."""
+        self._record_initial(self.weights.current()[1])
 
     def before_scaling(self, loss: object) -> None:
         """Keep the unscaled loss, to record it in place of the scaled one."""
@@ -284,7 +310,7 @@ class Observer:
 
     def finish(self) -> None:
         """Record the final weights and the workload, and end the record. It waits for the GPU."""
-        if self.unit is None or self._ended:
+        if self.ended or (self.unit is None and not self._shares_weights):
             return
         self._limit = None
         self._close_manual_update()
@@ -294,9 +320,14 @@ class Observer:
         facts = self._workload.facts(self.fingerprinter.gpu, bool(process_info.flags_in_force()["matmul.tf32"]))
         self._queue.add_line(WorkloadSummary(facts))
         self._queue.add_line(ProcessEnd(self._stopped))
-        self._ended = True
+        self.ended = True
         self._queue.flush(wait=True)
         self._record.status(ProcessState.STOPPED if self._stopped else ProcessState.ENDED)
+
+    @property
+    def _shares_weights(self) -> bool:
+        """Whether other threads train what this one has made. Its weights then count even if it takes no step."""
+        return self is self._group.main and self._group.others_train
 
     def _versions(self) -> dict[str, str]:
         gpu = self.fingerprinter.gpu
@@ -309,11 +340,11 @@ class Observer:
 
     def _record_initial(self, tensors: list[torch.Tensor], **tags: str) -> None:
         """Record as initial weights those tensors that are new. With an `only` tag, they still count as new later."""
-        new = {id(t): t for t in tensors if id(t) not in self._initial and not torch.nn.parameter.is_lazy(t)}
-        if new:
-            self._initial.update({} if tags else new)
-            found = [(name, t) for name, t in zip(*self.weights.current(), strict=True) if id(t) in new]
-            self._queue.add_named(Tensors.INITIAL, (tuple(n for n, _ in found), [t for _, t in found]), **tags)
+        tensors = [tensor for tensor in tensors if not torch.nn.parameter.is_lazy(tensor)]
+        named = zip(self.weights.find_names(tensors), tensors, strict=True)
+        new = {name: tensor for name, tensor in named if name is not None and name not in self._initial}
+        self._initial.update(() if tags else new)
+        self._queue.add_named(Tensors.INITIAL, (tuple(new), list(new.values())), **tags)
 
     def _close_manual_update(self) -> None:
         """Record the weights after an update without an optimizer, which is known to be over only at the next step."""
@@ -325,22 +356,32 @@ class Observer:
     def _close_step(self, unit: StepUnit, elapsed: Elapsed) -> None:
         """Record the end of a step, flush if that is due, and start timing the next."""
         if unit != self.unit:
-            self.unit, self._record.steps = unit, 0
-            self._limit = step_limit.limit_for(self._context, unit, self.has_optimizer)
-            role = process_info.role(self._context.settings.project)
-            if role.pooled:
-                step_limit.finish_when_terminated(self.at_exit, lambda: self.busy)
-            self._queue.add_line(role)
-            self._queue.add_line(Versions(self._versions()))
+            self._begin_unit(unit)
         self._queue.add_step_end(unit, elapsed, self._timer.was_interrupted)
-        for callback in self._context.after_step:
-            callback()
-        self._record.steps += 1
+        self._steps += 1
+        if leads := self._leads:
+            shared = self._context.record
+            shared.steps, shared.thread = self._steps - 1, self.thread.ident or 0
+            for callback in self._context.after_step:
+                callback()
+            shared.steps = self._steps
+        if self is not self._group.main:
+            self._record.steps = self._steps
         now = time.monotonic()
-        if self._record.steps % FLUSH_STEPS == 1 or now > self._flushed + FLUSH_SECONDS:
+        if self._steps % FLUSH_STEPS == 1 or now > self._flushed + FLUSH_SECONDS:
             self._flushed = now
             self._flush()
-        self._timer.start(timed=self._context.turns.tick(self._record.steps))
+        self._timer.start(timed=not leads or self._context.turns.tick(self._steps))
+
+    def _begin_unit(self, unit: StepUnit) -> None:
+        """Start counting steps in a stronger unit, and say whose record this is."""
+        self.unit, self._steps = unit, 0
+        self._limit = step_limit.limit_for(self._context, unit, self._group.has_optimizer)
+        role = process_info.role(self._context.settings.project, None if self is self._group.main else self.thread)
+        if role.pooled:
+            step_limit.finish_when_terminated(self._group.at_exit, lambda: self.busy)
+        self._queue.add_line(role)
+        self._queue.add_line(Versions(self._versions()))
 
     def _flush(self) -> None:
         """Write what has arrived from the GPU, the flags if they have changed, and the status."""
@@ -350,14 +391,21 @@ class Observer:
         self._queue.flush()
         self._record.status(ProcessState.RUNNING)
 
+    def _stop_inference_if_due(self) -> None:
+        if self.unit == FORWARD:
+            self._stop_if_due()
+
     def _stop_if_due(self) -> None:
         """At the step limit, end the record. `observe` then stops the script."""
-        if self._limit is not None and self._record.steps >= self._limit:
+        if self._limit is not None and self._steps >= self._limit:
             self._stopped = True
             self.finish()
 
     def _on_deleted(self) -> None:
-        if self.unit is not None and self.captured is None and threading.get_ident() == self.thread:
+        """Let go of deleted weights at once where that is safe, and else at the next step."""
+        if self.ended or (self.unit is None and not self._shares_weights):
+            self.weights.take_deleted()
+        elif self.captured is None and threading.get_ident() == self.thread.ident:
             self.observe(self._record_deleted)
 
     def _record_deleted(self) -> None:

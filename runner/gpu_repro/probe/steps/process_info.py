@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import sys
+import threading
 import zlib
 
 import torch
@@ -90,16 +91,23 @@ def _uses_tf32(op: str, old_getter: Function) -> bool:
     return bool(getter("cuda", op) == "tf32" if getter else old_getter())
 
 
-def role(project: str) -> Role:
-    """Identify this process, so that the host can pair it with its counterpart in another run."""
+def is_child() -> bool:
+    """Whether `multiprocessing` started this process."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and multiprocessing.parent_process() is not None
+
+
+def role(project: str, thread: threading.Thread | None) -> Role:
+    """Identify this process, or one of its further threads, for the host to find its counterpart in another run."""
     rank = os.environ.get("RANK", "")
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         rank = str(torch.distributed.get_rank())
     multiprocessing = sys.modules.get("multiprocessing")
-    is_child = multiprocessing is not None and multiprocessing.parent_process() is not None
     return Role(
         rank=int(rank) if rank.isdecimal() else None,
-        pooled=is_child and not rank and any(name.endswith(POOLS) for name in calling_modules()),
+        pooled=is_child() and not rank and any(name.endswith(POOLS) for name in calling_modules()),
+        thread=thread is not None,
+        background=thread is not None and thread.daemon,
         child=multiprocessing.current_process()._identity if multiprocessing else (),
         # Hashed, because arguments may hold secrets.
         command=zlib.crc32(" ".join(sys.argv).replace(os.path.dirname(project), "").encode(errors="replace")),

@@ -11,15 +11,16 @@ from typing import Any
 
 import torch
 
-from ..context import Context
 from ..fingerprint.fingerprinter import FLAGS, Fingerprinter
 from ..fingerprint.reference_hash import HAS_NAN, NON_FINITE
 from ..fingerprint.tensors import dense_pieces
 from ..protocol.record import Fingerprint, Line, StepEnd, TensorNames, Tensors
 from ..protocol.settings import StepUnit
+from ..record_writer import RecordWriter
 from .weights import Named
 
 MAX_BATCHES_IN_FLIGHT = 256
+MAX_ENTRIES = 4096
 CLOCK_REALTIME_COARSE = 5  # Linux stamps files with this clock
 UNFLAGGED = bytes(byte for byte in range(256) if not byte & FLAGS)
 
@@ -35,11 +36,12 @@ class RecordQueue:
     handles several steps at a time, so that the CPU need not wait for the GPU.
     """
 
-    def __init__(self, context: Context, fingerprinter: Fingerprinter) -> None:
-        self._record = context.record
-        self._log = context.settings.log
+    def __init__(self, record: RecordWriter, log: str, fingerprinter: Fingerprinter) -> None:
+        self._record = record
+        self._log = log
         self._fingerprinter = fingerprinter
         self._entries: list[Callable[[], Line]] = []
+        self._conditions: dict[Callable[[], Line], Callable[[], bool]] = {}
         self._in_flight: deque[tuple[list[Callable[[], Line]], list[torch.cuda.Event]]] = deque()
         self._name_lists: dict[tuple[str, ...], int] = {}
         self._tensors = bytearray()
@@ -50,8 +52,13 @@ class RecordQueue:
     def add_line(self, entry: Line) -> None:
         self._entries.append(lambda: entry)
 
-    def add_unnamed(self, kind: Tensors, tensors: list[torch.Tensor], **tags: Any) -> None:
-        """Queue one digest for tensors that have no names, such as inputs and outputs."""
+    def add_unnamed(
+        self, kind: Tensors, tensors: list[torch.Tensor], unless: Callable[[], bool] | None = None, **tags: Any
+    ) -> None:
+        """Queue one digest for tensors that have no names, such as inputs and outputs.
+
+        The line is left out if `unless` is true at the end of the step.
+        """
         if not tensors:
             return
         shapes = [(tensor.dtype, None if tensor.is_nested else tuple(tensor.shape)) for tensor in tensors]
@@ -63,6 +70,10 @@ class RecordQueue:
             return Fingerprint(kind, digest, shapes=_digest(layout) if kind == Tensors.OUTPUT else None, **tags)
 
         self._entries.append(make)
+        if unless is not None:
+            self._conditions[make] = unless
+        elif len(self._entries) > MAX_ENTRIES and not self._conditions:  # a long evaluation
+            self.flush()
 
     def add_named(self, kind: Tensors, named: Named, **tags: Any) -> None:
         """Queue a digest of weights or gradients, and a fingerprint of each for the .bin file."""
@@ -77,7 +88,7 @@ class RecordQueue:
             data, at = read(), self._tensors_written + len(self._tensors)
             self._tensors += array("I", data)[1::2]  # the upper halves are enough to name a tensor
             entry = Fingerprint(kind, _digest(data), self._names_id(kind, names), at, **tags)
-            if kind not in (Tensors.GRADIENTS, Tensors.SAVED) and data[::8].translate(None, UNFLAGGED):
+            if kind != Tensors.GRADIENTS and data[::8].translate(None, UNFLAGGED):
                 entry.non_finite = self._first_non_finite(kind, dict(zip(names, data[::8], strict=True)))
             return entry
 
@@ -110,8 +121,14 @@ class RecordQueue:
 
     def add_step_end(self, unit: StepUnit, milliseconds: Callable[[], float | None], interrupted: bool) -> None:
         """Queue the end of a step. The clock and the log's size let the host tell at which step a metric came."""
+        if self._conditions:
+            self._apply_conditions()
         clock, log = time.clock_gettime(CLOCK_REALTIME_COARSE), os.fstat(self._log_file).st_size
         self._entries.append(lambda: StepEnd(unit, clock, log, milliseconds(), interrupted))
+
+    def _apply_conditions(self) -> None:
+        dropped = {make for make, unless in self._conditions.items() if unless()}
+        self._entries, self._conditions = [make for make in self._entries if make not in dropped], {}
 
     @functools.cached_property
     def _log_file(self) -> int:
@@ -119,6 +136,8 @@ class RecordQueue:
 
     def flush(self, wait: bool = False) -> None:
         """Start copying the latest fingerprints from the GPU, and write those that have arrived, or with `wait` all."""
+        if self._conditions:
+            self._apply_conditions()
         self._in_flight.append((self._entries, self._fingerprinter.buffers.send()))
         self._entries, arrived = [], []
         while self._in_flight:

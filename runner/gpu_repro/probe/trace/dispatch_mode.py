@@ -7,7 +7,7 @@ import torch
 
 from .. import torch_compat
 from ..context import Context
-from ..steps.observer import Observer
+from ..steps.threads import Observers
 from .compiled_kernels import watch_kernels
 from .memory_fill import MemoryFiller
 from .op_facts import Handler, run_op
@@ -42,25 +42,25 @@ class OpMode(torch_compat.DispatchMode):
             torch_compat.set_eval_frame(compiler)
 
 
-def start_tracing(context: Context, observer: Observer) -> None:
+def start_tracing(context: Context, observers: Observers) -> None:
     """Chain the handlers that this run needs, each around the one before it, and send ops through them.
 
     If replay is the only one, the cheaper `OpInterceptor` takes the place of the dispatch mode.
     """
     intervention, instruments = context.settings.intervention, context.settings.instruments
-    origins = Origins(context, observer)
+    origins = Origins(context, observers)
     handler: Handler = RefusedOpRunner(context.record, origins) if intervention.permit_refused else run_op
     if intervention.fills:
         handler = MemoryFiller(context, origins, handler)
     intervening = handler
     if instruments.replay_ops:
-        handler = replay = OpReplay(context, observer, origins, handler)
+        handler = replay = OpReplay(context, observers, origins, handler)
         watch_kernels(context, replay)
         if intervening is run_op:
-            OpInterceptor(context, observer, replay)
+            OpInterceptor(context, observers, replay)
             return
     if instruments.hash_ops:
-        handler = OpHasher(context, observer, origins, handler)
+        handler = OpHasher(context, observers, origins, handler)
     mode = OpMode(origins, handler)
     mode.__enter__()
 

@@ -9,7 +9,7 @@ from ..context import Context
 from ..fingerprint.tensors import PLAIN_TYPES
 from ..no_tracing import without_tracing
 from ..protocol.record import TracedOp, TracedOps, TracedTensor
-from ..steps.observer import Observer
+from ..steps.threads import Observers
 from .hash_buffer import HashBuffer, HashSlots
 from .op_facts import FACTS, Handler, flatten_tensors
 from .op_origins import Origin, Origins
@@ -23,13 +23,13 @@ HashedTensor = tuple[int, HashSlots, torch.dtype, Any]  # the memory's address, 
 class OpHasher:
     """An op handler that hashes each op's tensors, and writes them to the record after each step."""
 
-    def __init__(self, context: Context, observer: Observer, origins: Origins, run: Handler) -> None:
+    def __init__(self, context: Context, observers: Observers, origins: Origins, run: Handler) -> None:
         self._record = context.record
         self._instruments = context.settings.instruments
-        self._observer = observer
+        self._observers = observers
         self._origins = origins
         self._run = run
-        self._hashes = HashBuffer(context, observer.fingerprinter.hasher)
+        self._hashes = HashBuffer(context, observers.main.fingerprinter.hasher)
         self._rows: list[tuple[str, Origin, int, list[HashedTensor], list[HashedTensor]]] = []
         self._left = MAX_OPS
         context.after_step.append(self._write_step)
@@ -52,8 +52,8 @@ class OpHasher:
 
     def _in_focus(self) -> bool:
         """Whether to hash now: from the focus step on, for at most `MAX_OPS` ops, and not during a capture."""
-        done = self._record.steps if self._observer.unit == self._instruments.unit else 0
-        return done >= self._instruments.focus - 1 and self._left > 0 and self._observer.captured is None
+        done = self._record.steps if self._observers.lead.unit == self._instruments.unit else 0
+        return done >= self._instruments.focus - 1 and self._left > 0 and self._observers.lead.captured is None
 
     def _hash(self, tensor: torch.Tensor, has_values: bool = True) -> HashedTensor:
         """Start hashing a tensor, and describe it. New memory has no values to hash."""
@@ -72,7 +72,7 @@ class OpHasher:
                 for at, slots, dtype, shape in hashed
             )
 
-        names = self._observer.weights.module_names
+        names = self._observers.lead.weights.module_names
         ops = [
             TracedOp(
                 name, origin.site, names.get(origin.module or 0), origin.backward, numbers, tensors(ins), tensors(outs)

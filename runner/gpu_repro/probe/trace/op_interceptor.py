@@ -14,7 +14,7 @@ from torch.utils.data import get_worker_info
 
 from .. import torch_compat
 from ..context import Context
-from ..steps.observer import Observer
+from ..steps.threads import Observers
 from .op_facts import FACTS, INNER, LOOKUPS, OpFacts
 from .op_replay import OpReplay
 
@@ -32,8 +32,8 @@ class _Thread(threading.local):
 class OpInterceptor:
     """Sends the training thread's ops that may vary to `OpReplay`, from its creation until exit."""
 
-    def __init__(self, context: Context, observer: Observer, replay: OpReplay) -> None:
-        self._observer = observer
+    def __init__(self, context: Context, observers: Observers, replay: OpReplay) -> None:
+        self._observers = observers
         self._replay = replay
         self._thread = _Thread()
         self._libraries: dict[str, torch.library.Library] = {}
@@ -67,11 +67,11 @@ class OpInterceptor:
     def _kernel(self, op: Any, facts: OpFacts) -> Any:
         """Make the BackendSelect kernel for one op."""
         redispatch = torch_compat.redispatch_of(op)
-        thread, observer, replay = self._thread, self._observer, self._replay
+        thread, observers, replay = self._thread, self._observers, self._replay
 
         def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
             keys = keys & BELOW
-            if thread.inside or observer.busy or not self._active or not self._on_training_thread():
+            if thread.inside or observers.lead.busy or not self._active or not self._on_training_thread():
                 return redispatch(keys, *args, **kwargs)
             thread.inside, compiler = True, torch_compat.set_eval_frame(None)
             try:
@@ -87,9 +87,9 @@ class OpInterceptor:
 
     def _on_training_thread(self) -> bool:
         """Whether this is the training thread, or a backward pass is running, which has threads of its own."""
-        if self._observer.in_backward:
+        if self._observers.lead.in_backward:
             return True
-        return threading.get_ident() == self._observer.thread and get_worker_info() is None
+        return threading.get_ident() == self._observers.lead.thread.ident and get_worker_info() is None
 
     def _stop(self) -> None:
         self._active = False

@@ -11,7 +11,7 @@ from .. import torch_compat
 from ..context import Context
 from ..patching import replace
 from ..protocol.settings import Site
-from ..steps.observer import Observer
+from ..steps.threads import Observers
 
 REMEMBERED_NODES = 500_000
 
@@ -27,10 +27,10 @@ class Origin(NamedTuple):
 class Origins:
     """Tracks the stack of module calls, and the origin of each autograd node."""
 
-    def __init__(self, context: Context, observer: Observer) -> None:
+    def __init__(self, context: Context, observers: Observers) -> None:
         self._context = context
         self._sites = context.sites
-        self._observer = observer
+        self._observers = observers
         self._modules: list[int | None] = [None]
         self._by_node: dict[int, Origin] = {}
         self._last_node = -1
@@ -79,4 +79,4 @@ class Origins:
         return self._by_node.get(number, Origin(None, None, True))
 
     def module_name(self, origin: Origin) -> str | None:
-        return self._observer.weights.module_names.get(origin.module or 0)
+        return self._observers.lead.weights.module_names.get(origin.module or 0)

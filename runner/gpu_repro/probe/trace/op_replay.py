@@ -14,7 +14,7 @@ from ..context import Context
 from ..fingerprint.tensors import PLAIN_TYPES
 from ..no_tracing import without_tracing
 from ..protocol.events import OpDiffered
-from ..steps.observer import Observer
+from ..steps.threads import Observers
 from .hash_buffer import HashBuffer, HashSlots
 from .op_facts import FACTS, Handler, OpFacts, flatten_tensors
 from .op_origins import Origin, Origins
@@ -29,13 +29,13 @@ _signature = operator.attrgetter("shape", "dtype")
 class OpReplay:
     """An op handler that runs a sample of the calls twice, and compares their hashes after each step."""
 
-    def __init__(self, context: Context, observer: Observer, origins: Origins, run: Handler) -> None:
+    def __init__(self, context: Context, observers: Observers, origins: Origins, run: Handler) -> None:
         self._record = context.record
-        self._observer = observer
+        self._observers = observers
         self._focus = context.settings.instruments.focus
         self.origins = origins
         self._run = run
-        self._hashes = HashBuffer(context, observer.fingerprinter.hasher)
+        self._hashes = HashBuffer(context, observers.main.fingerprinter.hasher)
         self._step = 0
         self._calls: dict[object, list[int]] = {}  # the step of the last call, steps seen, tries in that step
         self._trials: list[tuple[str, Origin, list[HashSlots], list[HashSlots]]] = []
@@ -66,7 +66,7 @@ class OpReplay:
         For dense floating-point inputs the shapes decide the kernel and its order of work, so one of twelve equal
         layers stands for all. Where there are indices, the values matter too.
         """
-        if self._observer.captured is not None or self._record.broken or self._hashes.adding:
+        if self._observers.lead.captured is not None or self._record.broken or self._hashes.adding:
             return False
         if not inputs or not PLAIN_TYPES.issuperset(map(type, inputs)):
             return False
