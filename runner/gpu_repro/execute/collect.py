@@ -11,8 +11,7 @@ from gpu_repro.errors import Unreadable
 from gpu_repro.execute.script_command import notebook_in
 from gpu_repro.execute.workspace.run_dirs import RunDir, Workspace
 from gpu_repro.probe.protocol.events import Event
-from gpu_repro.recording.artifacts.output_files import read_parts
-from gpu_repro.recording.artifacts.parts import Output, OutputFile
+from gpu_repro.recording.artifacts.output_files import Output, OutputFile, read_parts
 from gpu_repro.recording.metrics.readings import Reading, files_written, find_metrics, read_metric
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.recording.source_lines import SourceLine, read_source_line

@@ -29,7 +29,9 @@ UNAMBIGUOUS = {
         r"\b(runtimes?|elapsed|time ?stamps?|datetime|wall ?(time|clock)|timers?|timings?|per (s|sec|second)|"
         r"(step|epoch|batch|iter|data|train|training|eval) ?(times?|durations?)|fps|[mh]fu|tflops)\b"
     ),
-    A_MACHINE_FACT: re.compile(r"\b(hostname|pid|uuid|vram|rss|([cg]pu|cuda) (mem|memory)|mem ([cg]pu|cuda))\b"),
+    A_MACHINE_FACT: re.compile(
+        r"\b(hostname|pid|uuid|vram|rss|([cg]pu|cuda) (mem|memory)|mem ([cg]pu|cuda)|git (commit|hash|sha|branch))\b"
+    ),
 }
 # These excuse a name only if all its other words are in CONTEXT.
 AMBIGUOUS = {

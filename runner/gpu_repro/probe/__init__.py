@@ -6,6 +6,7 @@ standard library and the user's torch, and imports nothing from the rest of gpu_
 - `protocol/`: the settings that it gets and the records that it writes, shared with the host.
 - `sources/`: sources of variation, such as RNGs and directory listings. Installed at start-up.
 - `steps/`: detects training steps and records them, with `fingerprint/`. Installed once the script imports torch.
+- `checkpoints/`: splits a saved file into parts with a digest each, for `saves.py` and for the host.
 - `trace/`: op-level instruments, for follow-up runs only.
 - `overlap/`: takes turns on a GPU with other runs.
 """

@@ -6,7 +6,7 @@ import sys
 from types import ModuleType, TracebackType
 from typing import Any
 
-from . import base_commit_leaks, bytecode_cache, project_imports
+from . import base_commit_leaks, bytecode_cache, project_imports, saves
 from .context import Context
 from .overlap import exclusive_use
 from .overlap.client import Turns
@@ -26,6 +26,7 @@ MODULES = (
     rng,
     listings,
     outside_files,
+    saves,
     completion_order,
     autotuning,
     other_frameworks,

@@ -11,7 +11,7 @@ from gpu_repro.gpu.telemetry import GpuLog
 from gpu_repro.model.finding import Problem
 from gpu_repro.plan.request import Request
 from gpu_repro.plan.runs import Run
-from gpu_repro.recording.artifacts.parts import Output
+from gpu_repro.recording.artifacts.output_files import Output
 from gpu_repro.recording.metrics.readings import Reading
 from gpu_repro.recording.source_lines import SourceLine
 from gpu_repro.util.typed_json import from_plain, to_plain

@@ -24,6 +24,8 @@ from gpu_repro.probe.protocol.record import (
     ProcessStart,
     Reseeded,
     Role,
+    Saved,
+    SavedNames,
     StepEnd,
     TensorNames,
     Tensors,
@@ -124,6 +126,7 @@ class Process:
     workload: WorkloadFacts = field(default_factory=WorkloadFacts)
     ended: bool = False
     stopped: bool = False  # by the step limit
+    has_saves: bool = False
     fault: str | None = None  # why the record cannot be used
     non_finite: tuple[int, str] | None = None  # the first step and tensor
     series: StepSeries = field(default_factory=StepSeries)
@@ -158,6 +161,10 @@ class Process:
         for line in _lines(self.path):
             if isinstance(line, TracedOps):
                 yield from line.ops
+
+    def saves(self) -> Iterator[Saved | SavedNames]:
+        lines = _lines(self.path) if self.has_saves else ()
+        return (line for line in lines if isinstance(line, Saved | SavedNames))
 
     def fingerprints(self, entry: Entry) -> dict[str, int]:
         """The fingerprint of each tensor of an entry, by name."""
@@ -211,6 +218,7 @@ def _summary(path: Path) -> Process:
     events: list[Event] = []
     units: set[StepUnit] = set()
     tensor_counts: dict[int, int] = {}
+    part_counts: dict[int, int] = {}
     bytes_needed = 0
     for line in lines:
         match line:
@@ -226,6 +234,11 @@ def _summary(path: Path) -> Process:
                 events.append(line)
             case TensorNames():
                 tensor_counts[line.id] = len(line.names)
+            case SavedNames():
+                part_counts[line.id] = len(list(zip(line.names, line.layouts, strict=True)))
+                process = replace(process, has_saves=True)
+            case Saved() if part_counts[line.names] != line.digest.count(",") + bool(line.digest):
+                raise ValueError("a save lacks digests")
             case Role():
                 process = replace(process, role=line)
             case Versions():

@@ -1,21 +1,28 @@
 """Output files that the real libraries wrote, taken apart without those libraries."""
 
-import io
+import contextlib
+import json
 import pickle
+import random
 import subprocess
 import sys
 import zipfile
 
 import pytest
 
+from gpu_repro.compare import file_contents
+from gpu_repro.compare.difference import Aspect, Difference
+from gpu_repro.compare.policy import Policy
 from gpu_repro.errors import Unreadable
+from gpu_repro.model.report import NotCompared
+from gpu_repro.probe.checkpoints.streams import CHUNK
 from gpu_repro.recording.artifacts.output_files import read_parts
-from gpu_repro.recording.artifacts.parts import CHUNK
-from gpu_repro.recording.artifacts.safe_unpickle import SafeUnpickler
+from gpu_repro.spec.model import Ignored
 
 # Each folder is a run. Only "changed" has other results: one bit in one weight.
 WRITER = """
-import argparse, gzip, json, os, random, sys, time
+import argparse, datetime, gzip, json, os, pathlib, pickle, random, sys, time
+import torch.distributed.checkpoint as dcp
 import numpy as np, torch
 from safetensors.torch import save_file
 
@@ -30,9 +37,12 @@ for run in ("first", "again", "changed"):
     model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 2))
     model[1].weight.data.view(torch.int32)[-1, -1] += run == "changed"
     state, bit = model.state_dict(), int(run == "changed")
-    noise = {"time": time.time(), "rng_state": torch.tensor([random.random()]), "trap": Trap(),
-             "best_k_models": {f"logs/{random.random()}/last.ckpt": torch.ones(1)},
-             "args": argparse.Namespace(name=str(random.random()), port=random.random())}
+    torch.seed()
+    noise = {"begun": time.time(), "made": datetime.datetime.now(), "text": datetime.datetime.now().isoformat(),
+             "a": torch.get_rng_state(), "b": random.Random().getstate(), "c": np.random.RandomState().get_state(),
+             "d": np.random.default_rng(), "e": torch.Generator().manual_seed(torch.seed()), "trap": Trap(),
+             "best_k_models": {f"logs/{os.urandom(4).hex()}/checkpoints/last.ckpt": torch.ones(1)},
+             "args": argparse.Namespace(out=pathlib.Path(folder), port=random.random())}
     torch.save({"model": state, **noise}, "zip.pt")
     torch.save({"model": state, **noise}, "old.pt", _use_new_zipfile_serialization=False)
     torch.save(model, "whole.pt")
@@ -42,10 +52,25 @@ for run in ("first", "again", "changed"):
     flat = torch.tensor([random.random(), 1, 2, 3, 4 + bit, random.random()])
     torch.save({"a": flat[1:3], "b": flat[3:5], "half": flat[3:5].bfloat16(), "none": flat[:0],
                 "byte": flat[3:5].to(torch.float8_e4m3fn)}, "views.pt")
-    torch.save({"w": torch.ones(1), "array": np.array([bit]), "list": [bit], "val_acc": np.float32(bit)}, "beside.pt")
+    beside = {"w": torch.ones(1), "array": np.array([bit]), "list": [0] * 99 + [bit], "scalar": np.float32(bit),
+              "int": torch.tensor([bit]), "tuple": (1, bit), "scores": {"a": 0.5 + bit}, "word": "ab"[bit],
+              "space": argparse.Namespace(n=bit), "shape": torch.ones((2, 3) if bit else (3, 2)),
+              "dtype": torch.zeros(1, dtype=[torch.int32, torch.float32][bit]), "set": {"a", "b", bit},
+              "sparse": torch.eye(2).roll(bit, 0).to_sparse(), "rng_loss": torch.tensor(0.5 + bit),
+              "sha": ["deadbeef01", "deadbeef02"][bit], "day": f"2001-01-0{1 + bit}", "column": torch.eye(2)[:, bit],
+              "images": [f"data/{n:08x}a.jpg" for n in range(9)][:: 1 - 2 * bit],
+              "quantized": torch.quantize_per_tensor(torch.zeros(2), 1.0 + bit, 0, torch.qint8)}
+    torch.save(beside, "beside.pt")
+    pickle.dump({"model": state, "array": np.arange(999) + bit, **noise}, open("plain.pkl", "wb"))
+    dcp.save({"model": state}, checkpoint_id="sharded")
     torch.save({"labels": ["cat", "dog"][bit:], "where": folder}, "plain.pt")
     torch.save({"ids": "x" * 9_000_000, "w": state["1.weight"]}, "long.pt")
     json.dump({"label": ["cat", "dog"][bit], "train_runtime": time.time(), "best": folder}, open("results.json", "w"))
+    rows = [{"ms_ssim": 0.5, "loss": n * bit, "train_runtime": random.random()} for n in range(3)]
+    open("any.jsonl", "w").writelines(json.dumps(row) + "\\n" for row in rows)
+    open("any.csv", "w").write(f"title\\nid,ms_ssim,time\\n1,{bit},{random.random()}\\nmean,0,0\\n")
+    open("total.csv", "w").write(f"id,loss\\n1,1\\nmean,{bit}\\n")
+    open("gaps.csv", "w").write("id,loss\\n" + ["1,\\n2,5", "1,5\\n2,"][bit])
     with gzip.GzipFile("rows.gz", "wb", mtime=random.randrange(10**9)) as file:
         file.write(b"%d" % bit)
     nan = torch.full((3,), torch.nan)
@@ -53,6 +78,8 @@ for run in ("first", "again", "changed"):
     torch.save({"mask": mask, "padded": padded, "dead": nan.bfloat16()}, "nan.pt")
 torch.save({"big": torch.zeros(100_000_000)}, "../big.pt")
 """
+BESIDE = """array column day dtype images int list quantized.quantizer.1 rng_loss scalar scores.a set sha shape space.n
+sparse.1.0 tuple word"""
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +90,24 @@ def runs(tmp_path_factory):
     (folder / "big.pt").unlink()
 
 
+def evidence(runs, run, name, policy=None):
+    one, other = (read_parts(runs / which / name, runs / which) for which in ("first", run))
+    return contents_evidence(one, other, name, policy)
+
+
+def contents_evidence(one, other, name="f", policy=None):
+    return list(file_contents.evidence_in(one, other, name, Difference(0, Aspect.FILE, name), policy or Policy()))
+
+
 def differing(runs, run, name):
-    one, other = (set(read_parts(runs / which / name, runs / which)) for which in ("first", run))
-    return sorted({part.name for part in one ^ other})
+    """Every key that counts, found by following the advice to ignore the first."""
+    keys = []
+    while True:
+        policy = Policy(tuple(Ignored(key, "") for key in keys))
+        found = [item for item in evidence(runs, run, name, policy) if isinstance(item, Difference)]
+        if not found:
+            return sorted(keys)
+        keys.append(found[0].ignorable_as)
 
 
 @pytest.mark.parametrize(
@@ -78,17 +120,63 @@ def differing(runs, run, name):
         ("model.safetensors", ["1.weight"]),
         ("model.npz", ["1.weight"]),
         ("views.pt", ["b", "byte", "half"]),
-        ("beside.pt", ["array", "list", "val_acc"]),
-        ("plain.pt", ["labels.0", "labels.1"]),
-        ("long.pt", ["data/0"]),
+        ("beside.pt", BESIDE.split()),
+        ("plain.pt", ["labels"]),
+        ("long.pt", ["w"]),
         ("results.json", ["label"]),
-        ("rows.gz", [""]),
+        ("rows.gz", ["rows.gz"]),
+        ("plain.pkl", ["array", "model.1.weight"]),
+        ("sharded/__0_0.distcp", ["model.1.weight"]),
+        ("sharded/.metadata", []),
+        ("any.jsonl", ["loss"]),
+        ("any.csv", ["ms_ssim"]),
+        ("total.csv", ["loss"]),
+        ("gaps.csv", ["loss"]),
     ],
 )
 def test_only_what_differs_is_named(runs, name, parts):
     assert differing(runs, "again", name) == []
     assert differing(runs, "changed", name) == parts
     assert not (runs / "trap").exists()
+
+
+def test_what_differs_and_does_not_count_is_listed(runs):
+    of_the_run = "begun, made, text, best_k_models.logs/*/checkpoints/last.ckpt, args.out"
+    assert evidence(runs, "again", "zip.pt") == [
+        NotCompared("args.port in zip.pt", "a fact about the machine or the run"),
+        NotCompared(f"{of_the_run} in zip.pt", file_contents.OF_THE_RUN),
+        NotCompared("a, b, c, d, e in zip.pt", file_contents.RNG_STATE),
+    ]
+    assert evidence(runs, "again", "any.jsonl") == [NotCompared("train_runtime in any.jsonl", "a timing")]
+
+
+def test_a_difference_in_shape_is_named(runs):
+    one, other = (
+        [p for p in read_parts(runs / r / "beside.pt", runs) if p.name == "shape"] for r in ("first", "changed")
+    )
+    assert contents_evidence(one, other)[0].name == "f (shape, float32 [3, 2] against float32 [2, 3])"
+
+
+@pytest.mark.parametrize(
+    ("head", "counts"),
+    [
+        ({"net": [1, 2], "ema": [3, 4], "epoch": 1}, False),
+        ({"model": [1, 2], "ema": [3, 4], "epoch": 1, "optimizer": [5]}, False),
+        ({"model": [1, 2], "verbose": True}, False),
+        ({"model": [3, 4], "ema": [1, 2], "epoch": 1}, True),
+        ({"model": [[1], [2]], "ema": [3, 4], "epoch": 1}, True),
+        ({"net": [1, 9], "ema": [3, 4], "epoch": 1}, True),
+    ],
+)
+def test_a_commit_may_rename_add_and_remove_keys(tmp_path, head, counts):
+    def parts(value):
+        (tmp_path / "f.json").write_text(json.dumps(value))
+        return read_parts(tmp_path / "f.json", tmp_path)
+
+    sides = parts({"model": [1, 2], "ema": [3, 4], "epoch": 1}), parts(head)
+    assert [type(item) for item in contents_evidence(*sides)] == [Difference]
+    found = contents_evidence(*sides, policy=Policy(across_commits=True))
+    assert [type(item) for item in found] == [Difference if counts else NotCompared]
 
 
 def test_a_tensor_that_is_all_nan_is_noticed(runs):
@@ -114,11 +202,51 @@ def test_archives_in_a_row_are_all_compared(runs, tmp_path):
 def test_the_runs_own_folder_is_no_difference(tmp_path):
     for run in ("9", "10"):
         (tmp_path / run).write_bytes(b"x" * (CHUNK - 5) + bytes(tmp_path / run) + b"/out")
-    assert read_parts(tmp_path / "9", tmp_path / "9") == read_parts(tmp_path / "10", tmp_path / "10")
+    sides = (read_parts(tmp_path / run, tmp_path / run) for run in ("9", "10"))
+    assert contents_evidence(*sides) == [NotCompared("f", file_contents.OF_THE_RUN)]
 
 
-def test_what_is_hashed_of_a_pickled_class_does_not_name_our_modules():
-    assert repr(SafeUnpickler(io.BytesIO(pickle.dumps(complex))).load()) == "<class 'stub.complex'>"
+@pytest.mark.parametrize("name", ["zip.pt", "old.pt", "beside.pt", "plain.pkl", "model.safetensors", "model.npz"])
+def test_a_file_with_random_damage_is_read_or_refused(runs, tmp_path, name):
+    chance, content = random.Random(0), (runs / "first" / name).read_bytes()
+    for _ in range(100):
+        damaged = bytearray(content)
+        damaged[chance.randrange(min(len(content), 3000))] = chance.randrange(256)
+        (tmp_path / name).write_bytes(damaged)
+        with contextlib.suppress(Unreadable):
+            read_parts(tmp_path / name, tmp_path)
+
+
+def test_sizes_that_a_file_states_take_no_memory(tmp_path):
+    nested = []
+    for _ in range(60):
+        nested = [nested, nested]
+    pickles = {
+        "memo": [b"\x80\x02]r" + (1 << 26).to_bytes(4, "little") + b"."],
+        "string": [b"\x80\x04\x8e" + (1 << 40).to_bytes(8, "little") + b"."],
+        "dicts": [b"\x80\x02", *[b"}" * CHUNK] * 320],
+        "numbers": [b"\x80\x02(" + b"G12345678" * 3_000_000],
+        "nested": [pickle.dumps(nested, 2)],
+    }
+    for name, chunks in pickles.items():
+        with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            archive.writestr("a/version", "3")
+            with archive.open("a/data.pkl", "w") as member:
+                member.writelines(chunks)
+    script = f"""
+import pathlib, re
+from gpu_repro.errors import Unreadable
+from gpu_repro.recording.artifacts.output_files import read_parts
+for name in {list(pickles)}:
+    try:
+        read_parts(pathlib.Path(name), pathlib.Path("/run"))
+    except Unreadable as error:
+        print(name, str(error).partition(",")[0])
+print(int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) >> 10)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    *refused, megabytes = done.stdout.splitlines()
+    assert (refused, int(megabytes) < 250) == (["memo is damaged", "string is cut short"], True)
 
 
 def test_a_large_checkpoint_takes_little_memory_and_no_framework(runs):

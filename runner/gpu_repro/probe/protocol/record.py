@@ -8,6 +8,7 @@ from .settings import Site, StepUnit
 
 RECORD_VERSION = 2
 READABLE_VERSIONS = (1, RECORD_VERSION)
+CLOCK_REALTIME_COARSE = 5  # the clock of steps and saves. Linux stamps files with it.
 FINGERPRINT_BYTES = 4  # of each named tensor, in the .bin file beside the record
 
 
@@ -151,6 +152,28 @@ class StepEnd(Line, tags=("step",)):
 @dataclass
 class Reseeded(Line, tags=("reseeded",)):
     """torch was seeded before any training, so what came before only tried the model out."""
+
+
+@dataclass
+class SavedNames(Line, tags=("save-names",)):
+    """The names of a saved file's parts, written once, to which `Saved.names` refers."""
+
+    id: int
+    names: tuple[str, ...]
+    layouts: tuple[str, ...]  # a tensor's dtype and shape
+
+
+@dataclass
+class Saved(Line, tags=("save",)):
+    """The script saved a file. The line is written at once, so it may come before that of the step that it follows."""
+
+    file: str  # empty for a buffer or a stream
+    clock: float
+    step: int | None = None  # None in a background thread
+    site: Site | None = None
+    names: int = 0
+    digest: str = ""  # of each part, with commas between them
+    unreadable: str = ""  # why it has no parts
 
 
 class TracedTensor(NamedTuple):

@@ -71,13 +71,7 @@ def install(context: Context) -> None:
             check_write(path)
         return original(path, flags, *args, **kwargs)
 
-    def save_file(original: Function, *args: Any, **kwargs: Any) -> Any:
-        for callback in context.on_saving:
-            callback(args[1] if len(args) > 1 else kwargs.get("filename"))
-        return original(*args, **kwargs)
-
     context.on_saving.append(check_write)
     builtins.open = around(io, "open", open_file)
     if settings.group_size > 1:
         os.supports_dir_fd.add(around(os, "open", open_descriptor))
-    context.patch("safetensors.torch", "save_file", save_file)

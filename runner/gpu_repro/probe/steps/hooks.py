@@ -231,18 +231,11 @@ def _watch_optimizers(observers: Observers) -> None:
 def _watch_saving(context: Context, observers: Observers) -> None:
     """Keep all saving out of the step times."""
 
-    def save(original: Function, *args: Any, **kwargs: Any) -> Any:
-        if not is_dynamo_compiling():
-            for callback in context.on_saving:
-                callback(args[1] if len(args) > 1 else kwargs.get("f"))
-        return original(*args, **kwargs)
-
     def interrupt_timing(path: object) -> None:
         if observer := observers.local.observer:
             observer.interrupt_timing()
 
     context.on_saving.append(interrupt_timing)
-    torch.save = around(torch.serialization, "save", save)
 
 
 def _keep_scriptable() -> None:

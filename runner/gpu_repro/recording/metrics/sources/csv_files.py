@@ -26,7 +26,7 @@ Row = tuple[int, list[str]]  # its line number, and its cells
 
 
 @dataclass(frozen=True)
-class _Header:
+class Header:
     """The row that names the columns, and the delimiter that splits it."""
 
     delimiter: str
@@ -41,7 +41,7 @@ def _samples(path: Path) -> Iterator[Sample]:
     with open_text(path) as file:
         lines = lines_of(file)
         head = list(itertools.islice(lines, HEAD_LINES))
-        header = _find_header(head)
+        header = find_header(head)
         rows = _rows(itertools.chain(head, lines), header.delimiter)
         try:
             yield from _cells(header, _data_rows(header, rows))
@@ -60,7 +60,7 @@ def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
             yield reader.line_num, cells
 
 
-def _find_header(head: list[str]) -> _Header:
+def find_header(head: list[str]) -> Header:
     """Look for the header with each delimiter, and return the one with the most columns.
 
     `csv.Sniffer` cannot choose the delimiter. It wants the same number of them on nearly every line, so it gives up on
@@ -75,14 +75,14 @@ def _find_header(head: list[str]) -> _Header:
     return widest
 
 
-def _header_with(delimiter: str, head: list[str]) -> _Header | None:
+def _header_with(delimiter: str, head: list[str]) -> Header | None:
     """Return the widest row without numbers that has numbers below it. Titles are narrower than the header."""
     try:
         rows = list(_rows(head, delimiter))
     except csv.Error:
         return None
-    candidate: _Header | None = None
-    header: _Header | None = None
+    candidate: Header | None = None
+    header: Header | None = None
     for line, cells in rows:
         if any(map(is_number, cells)):
             if candidate and (header is None or len(candidate.names) > len(header.names)):
@@ -91,7 +91,7 @@ def _header_with(delimiter: str, head: list[str]) -> _Header | None:
             width = len(candidate.names) if candidate else 0
             # Of two equally wide rows above the first numbers, the lower is the header.
             if len(cells) > width or (len(cells) == width and header is None):
-                candidate = _Header(delimiter, line, cells)
+                candidate = Header(delimiter, line, cells)
     return header
 
 
@@ -100,7 +100,7 @@ def _is_units_or_rule(cells: list[str]) -> bool:
     return all(UNIT_OR_RULE.fullmatch(cell) for cell in cells)
 
 
-def _data_rows(header: _Header, rows: Iterable[Row]) -> Iterator[list[str]]:
+def _data_rows(header: Header, rows: Iterable[Row]) -> Iterator[list[str]]:
     """Yield the rows of data, passing over titles, repeated headers, units, comments and totals."""
     rows_are_numbered = False  # only then can "Total" or "Mean" not be the name of a row of data
     for line, cells in rows:
@@ -118,7 +118,7 @@ def _data_rows(header: _Header, rows: Iterable[Row]) -> Iterator[list[str]]:
         yield cells
 
 
-def _cells(header: _Header, rows: Iterable[list[str]]) -> Iterator[Sample]:
+def _cells(header: Header, rows: Iterable[list[str]]) -> Iterator[Sample]:
     """Yield a sample for each cell that has a value. Lightning leaves empty what a step did not log."""
     names = [
         with_position(name, position) if header.names.count(name) > 1 else name
