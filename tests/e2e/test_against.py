@@ -115,9 +115,8 @@ def answer(tmp_path):
 
 @pytest.mark.slow
 def test_what_a_script_makes_of_equal_weights_is_compared_too(answer):
-    line = SCORED.strip().splitlines().index('torch.save({"average": 0.5 * model.weight.data}, "ema.pt")') + 1
     assert answer(SCORED, ("0.5 *", "0.9 *"), ("data + 0", "data + 1"), ("0.25", "0.75")) == [
-        [f"tensor 1 that train.py:{line} saves after step 3"],
+        ["the file ema.pt (average)"],
         ["a forward pass without gradients after the last step"],
         ["the metric eval_f1"],
     ]
@@ -128,7 +127,7 @@ def test_what_a_harmless_change_can_move_is_named_and_does_not_count(answer):
     changes = {
         ("data + 0", "data[:4]), model(data[4:]"): ["the calls that evaluate the model"],
         ('"width": 4', '"width": 5'): ["width in results.json"],
-        ("torch.save(", "("): ["which tensors are saved, and when"],
+        ("torch.save(", "("): ["ema.pt"],
         ("import json", "1\nimport json"): [],
     }
     assert answer(SCORED, *changes) == list(changes.values())

@@ -323,7 +323,7 @@ def test_a_trial_before_the_seed_and_an_evaluation_by_the_clock_are_not_results(
 @pytest.mark.slow
 def test_a_checkpoint_counts_even_if_no_module_holds_it(project):
     body = TRAINING + "torch.save({'mean': model.weight.detach() * SEED, 'step': torch.tensor(SEED)}, 'mean.pt')"
-    assert first_difference(project, body).describe().startswith("tensor 1 that train.py:")
+    assert first_difference(project, body).describe() == "the file mean.pt (mean and 1 more)"
 
 
 @pytest.mark.slow

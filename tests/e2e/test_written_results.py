@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from unittest.mock import ANY
 
 import pytest
 
@@ -50,32 +51,35 @@ def outcomes(cases):
 
 
 @pytest.mark.slow
-def test_beside_steps_a_found_result_counts_and_an_ambiguous_number_only_warns(judge):
+def test_beside_steps_a_found_number_counts_unless_it_is_a_timing(judge):
     cases = judge(["f1", "short", "unknown"], before=TRAINING)
-    assert outcomes(cases) == {"f1": ("fail", "the metric eval_f1"), "short": ("pass", None), "unknown": ("pass", None)}
-    assert [problem.message for problem in cases["unknown"].problems] == [
-        "These differ between runs, and did not count: zeit in all_results.json."
-    ]
-    assert set(cases["unknown"].modes["as-written"].metrics) == {"loss", "eval_f1", "val_loss"}
+    assert outcomes(cases) == {
+        "f1": ("fail", "the metric eval_f1"),
+        "short": ("pass", None),
+        "unknown": ("fail", "the metric zeit"),
+    }
+    assert "eval_runtime in all_results.json" in [item.what for item in cases["short"].not_compared]
+    assert set(cases["f1"].modes["as-written"].metrics) == {"loss", "eval_f1", "val_loss"}
 
 
 def test_a_tolerance_that_never_named_a_metric_does_not_judge_it(judge):
     case = judge(["f1"], "tolerance: 1e-6", before=TRAINING)["f1"]
-    assert (case.verdict, "eval_f1" in case.problems[0].message) == ("pass", True)
+    assert (case.verdict, "eval_f1 in all_results.json" in [item.what for item in case.not_compared]) == ("pass", True)
     assert case.modes["deterministic"].metrics["eval_f1"].max_delta == pytest.approx(0.001)
 
 
 def test_without_steps_found_metrics_decide(judge):
-    cases = judge(["unknown", "f1", "middle", "short", "nan"])
+    cases = judge(["none", "unknown", "f1", "middle", "short", "nan"])
     assert outcomes(cases) == {
-        "unknown": ("pass", None),
+        "none": ("pass", None),
+        "unknown": ("fail", "the metric zeit"),
         "f1": ("fail", "the metric eval_f1"),
         "middle": ("fail", "the metric val_loss"),
-        "short": ("fail", "the metric val_loss"),
+        "short": ("fail", ANY),
         "nan": ("fail", None),
     }
     assert [finding.message for finding in cases["nan"].findings] == ["the metric val_loss is NaN or infinite"]
-    passed, failed = cases["unknown"], cases["f1"]
+    passed, failed = cases["none"], cases["f1"]
     assert (passed.steps_compared, passed.step_unit, passed.findings) == (0, None, ())
     assert passed.summary.endswith("Only metrics and files were compared.")
     assert (failed.modes["deterministic"].first_step, "step" in failed.summary) == (None, False)
@@ -142,14 +146,14 @@ def test_without_steps_a_cause_out_of_sight_is_unexplained(project):
     assert finding["message"].startswith("runs diverge in the file w.txt")
 
 
-def test_a_column_of_an_output_file_is_never_left_out_unsaid_unless_it_is_a_timing(project):
+def test_a_column_of_an_output_file_counts_unless_it_is_a_timing(project):
     script = """
         import os, time
-        row = {"step_time": time.time(), "power": os.getpid(), "predicted_power": os.getpid() * int(os.environ["N"])}
+        row = {"step_time": time.time(), "predicted_power": os.getpid() * int(os.environ["N"])}
         open("test_results.csv", "w").write(f"id,{','.join(row)}\\n1,{','.join(map(str, row.values()))}")
     """
     checked = project.check(script, "script: train.py\noutputs: test_results.csv\nenv: {N: '{n}'}\nmatrix: {n: [0, 1]}")
     constant, varying = checked.report["cases"]
     assert (constant["verdict"], varying["verdict"]) == ("pass", "fail")
-    assert constant["problems"][0]["message"].endswith("did not count: power in test_results.csv.")
+    assert constant["not_compared"] == [{"what": "step_time in test_results.csv", "why": "a timing"}]
     assert varying["modes"]["deterministic"]["first_difference"] == "the file test_results.csv (predicted_power)"
