@@ -234,6 +234,15 @@ def test_a_time_limit_that_passes_between_turns_does_not_make_runs_agree(project
     assert [recording.step_count for recording in recordings] == [10, 10]
 
 
+def test_a_time_limit_that_passes_while_runs_warm_up_does_not_make_them_agree(project, capsys):
+    # It stands for a limit that waiting has used up after one step, whatever the load.
+    beside_others = "json.load(open(os.environ['GPU_REPRO_PROBE']))['group_size'] > 1"
+    project.write("train.py", f"import json, os{TRAINING}    if {beside_others}: break")
+    recordings = project.run_together(project.spec(), 2)
+    assert "wall-clock limit" in capsys.readouterr().err
+    assert [recording.step_count for recording in recordings] == [10, 10]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("more", [0, 1], ids=["at once", "a step later"])
 def test_a_script_that_trains_for_a_set_time_is_judged_alone(project, capsys, more):

@@ -73,7 +73,7 @@ def test_a_pipe_under_exec_ends_as_it_does_in_a_shell(project):
 @pytest.mark.parametrize(
     ("line", "warns"),
     [("PYTHONPATH=. python3 -V", True), ("python -W ignore -uIs -V", True), ("python -V -E", False),
-     ('PYTHONPATH=".:${PYTHONPATH}" python -V', False), ("# PYTHONPATH=.", False)],
+     ('PYTHONPATH=".:${PYTHONPATH}" python -V', False), ("# PYTHONPATH=.", False), ("env -i true", True)],
 )  # fmt: skip
 def test_exec_warns_of_a_launcher_that_hides_it(project, line, warns):
     project.write("run.sh", line)

@@ -87,7 +87,7 @@ def test_a_manifest_that_we_cannot_read_is_an_error(copy, damage, cause):
 
 def test_a_missing_run_is_an_error_and_not_a_pass_of_the_others(copy):
     shutil.rmtree(next(copy.glob("runs/case-2/002-*")))
-    with pytest.raises(UserError, match="no stored run for: deterministic, seed 1, run 1"):
+    with pytest.raises(UserError, match="no stored run for: as-written, seed 1, run 1"):
         judge_again(copy)
 
 

@@ -204,9 +204,8 @@ def test_a_metric_lost_to_the_step_limit_says_so(project):
     assert "We stopped the script after 3 steps" in agreement_of(spec, [recording, recording]).problems[0].message
 
 
-@pytest.mark.parametrize("command", ["python -c pass", "python -I train.py"])
-def test_nothing_observed_is_never_a_pass(project, command):
-    checked = project.check(TRAINING, f"command: {command}")
+def test_nothing_observed_is_never_a_pass(project):
+    checked = project.check(TRAINING, "command: python -c pass")
     assert (checked.exit_code, checked.report["verdict"]) == (2, "error")
     assert "took no step that we could see" in checked.stdout
 

@@ -15,6 +15,7 @@ import jsonschema
 
 from gpu_repro.checks.interface import CaseContext
 from gpu_repro.compare.agreement import ComparedRuns, agreement_of
+from gpu_repro.diagnose.diagnosis import Diagnosis
 from gpu_repro.diagnose.experiments import Cause
 from gpu_repro.execute.backends.interface import Target
 from gpu_repro.execute.backends.local import LocalLauncher
@@ -165,5 +166,5 @@ def judge(spec, runs, findings=(), needs_gpu=False):
     case = CaseContext(request, cases_of(spec)[0], Machine(), executor)
     case.execute(runs_of(spec, case.case))
     case.compared = ComparedRuns(runs, {mode: agreement_of(spec, found) for mode, found in runs.items()})
-    with mock.patch("gpu_repro.checks.repeatability.diagnose", return_value=list(map(Cause, findings))):
+    with mock.patch("gpu_repro.checks.repeatability.diagnose", return_value=Diagnosis(list(map(Cause, findings)))):
         return judge_case(case)

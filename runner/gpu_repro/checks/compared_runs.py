@@ -51,7 +51,7 @@ def _all_ok(recordings: Sequence[Recording]) -> bool:
 
 def _run_seed_by_seed(runs: Sequence[Run], execute: Execute) -> ByMode:
     """Carry out the runs of one seed at a time. A mode is given up at its first failure, which would only repeat."""
-    by_mode: ByMode = {run.mode: [] for run in runs}
+    by_mode: ByMode = {mode: [] for mode in Mode if any(run.mode == mode for run in runs)}
     for seed in dict.fromkeys(run.seed for run in runs):
         for recording in execute([run for run in runs if run.seed == seed and _all_ok(by_mode[run.mode])]):
             by_mode[recording.run.mode].append(recording)

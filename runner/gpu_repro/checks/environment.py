@@ -8,6 +8,7 @@ from gpu_repro.gpu.driver import OLD_DRIVER_ADVICE
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Problem
 from gpu_repro.model.report import LIBRARIES
+from gpu_repro.probe.protocol.events import EnvironmentUsed
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.spec.environment import satisfies
 
@@ -30,8 +31,17 @@ class RightEnvironment(Check):
         if pins and usable and not any(recording.has_steps for recording in usable):
             message = f"The pins on {', '.join(pins)} were not checked: we learn those versions from PyTorch."
             problems.append(Problem(message, "Pin them in the requirements instead.", severity=Severity.WARNING))
-        versions = next((recording.versions for recording in (*usable, *case.recordings) if recording.versions), {})
-        return Outcome(problems=problems, fields=CaseFields(environment={**versions, **case.machine.facts}))
+        sample = next((recording for recording in (*usable, *case.recordings) if recording.versions), None)
+        versions, used = (sample.versions, _environment_used(sample)) if sample else ({}, EnvironmentUsed({}, {}))
+        fields = CaseFields(environment={**versions, **used.machine, **case.machine.facts}, libraries=used.libraries)
+        return Outcome(problems=problems, fields=fields)
+
+
+def _environment_used(recording: Recording) -> EnvironmentUsed:
+    """Return the CPU, threads and libraries of the process that trained, or else of the one that imported most."""
+    events = recording.trainer.events if recording.has_steps else recording.events(EnvironmentUsed)
+    found = (event for event in events if isinstance(event, EnvironmentUsed))
+    return max(found, key=lambda event: len(event.libraries), default=EnvironmentUsed({}, {}))
 
 
 def _gpu_problems(recordings: Sequence[Recording]) -> Iterator[Problem]:

@@ -78,6 +78,7 @@ class CaseFields(TypedDict, total=False):
     step_unit: StepUnit | None
     stopped_early: bool
     environment: Mapping[str, str]
+    libraries: Mapping[str, str]
     files_compared: tuple[str, ...]
     not_compared: tuple[NotCompared, ...]
     curves: Curves | None
@@ -116,6 +117,7 @@ class Outcome:
     # The check's own part of the report. No two checks may fill in one field.
     fields: CaseFields = field(default_factory=lambda: CaseFields())
     modes: Mapping[Mode, ModeFields] = field(default_factory=dict)
+    voids_recipe: bool = False  # the runs would have been identical without a recipe too
 
 
 class Check(abc.ABC):

@@ -15,13 +15,18 @@ from gpu_repro.recording.run_folder import Recording
 from gpu_repro.spec.model import Spec
 
 LISTED_FILES = 20
+ONE_OFF = Problem(
+    "As written, only the first run differed. The later ones agreed with no fix, so no recipe is confirmed.",
+    "Look for something that the first run leaves outside the project. For a rare race, raise `repeats` or `steps`.",
+    severity=Severity.WARNING,
+)
 
 
 class Repeatability(Check):
     def run(self, case: CaseContext) -> Outcome:
         spec, compared = case.spec, case.compared
-        causes = diagnose(spec, compared, case.execute)
-        findings = offer_replacements(spec, compared, causes, case.execute)
+        diagnosis = diagnose(spec, compared, case.execute)
+        findings = offer_replacements(spec, compared, diagnosis.causes, case.execute)
         for mode in DECIDING_MODES:
             severity = Severity.ERROR if mode == spec.require else Severity.WARNING
             findings += non_finite.findings_in(compared.runs[mode], severity)
@@ -39,7 +44,8 @@ class Repeatability(Check):
             curves=loss_curves(compared.runs, case.request.matrix_size),
         )
         modes = {mode: _mode_fields(compared, mode) for mode in compared.runs}
-        return Outcome(findings, list(_problems(spec, compared)), fields, modes)
+        problems = [*_problems(spec, compared), *([ONE_OFF] if diagnosis.one_off else [])]
+        return Outcome(findings, problems, fields, modes, voids_recipe=diagnosis.one_off)
 
 
 def _mode_fields(compared: ComparedRuns, mode: Mode) -> ModeFields:

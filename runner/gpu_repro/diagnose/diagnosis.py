@@ -1,11 +1,12 @@
 """Diagnose one case: run the search, and give each cause that it finds its severity."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gpu_repro.compare.agreement import ComparedRuns
 from gpu_repro.diagnose.experiments import Baseline, Cause, Execute, Experiments, Setup, confirmed
-from gpu_repro.diagnose.rules import listing_order, outside_file, overridden_switch, unexplained
+from gpu_repro.diagnose.first_run import difference_comes_back, find_unlike_runs
+from gpu_repro.diagnose.rules import cache_dependent, listing_order, outside_file, overridden_switch, unexplained
 from gpu_repro.diagnose.search import Search
 from gpu_repro.diagnose.search_without_steps import SearchWithoutSteps
 from gpu_repro.model.codes import Code
@@ -18,23 +19,40 @@ from gpu_repro.spec.model import Spec
 NOW_AND_THEN = "The follow-up runs did not show why, so its source may act only now and then."
 
 
-def diagnose(spec: Spec, compared: ComparedRuns, execute: Execute) -> list[Cause]:
+@dataclass(frozen=True)
+class Diagnosis:
+    causes: list[Cause]
+    one_off: bool = False  # as written, only the first run differed, and so identical runs confirm no fix
+
+
+def diagnose(spec: Spec, compared: ComparedRuns, execute: Execute) -> Diagnosis:
     """Return all that explains the compared runs, refused ops included.
 
-    It starts no run for a script whose runs agree, stay finite and list no directory.
+    It starts no run for a script whose runs agree, stay finite, list no directory and fill no cache.
     """
     every_run = [recording for mode in DECIDING_MODES for recording in compared.runs[mode]]
     causes = [Cause(finding, survives_strict=True) for finding in compared.refused]
+    required = compared.agreements[spec.require].level
+    if unlike := find_unlike_runs(spec, compared, execute):
+        tolerated = required == Agreement.WITHIN_TOLERANCE
+        causes.append(
+            Cause(outside_file.resumed(unlike) if unlike.resumed else cache_dependent.finding(unlike, tolerated))
+        )
+        if unlike.shared:  # experiments would find the files too, and get the blame for what those change
+            return Diagnosis(causes)
     causes += map(Cause, outside_file.findings_in(every_run))
     planned = _runs_to_explain(spec, compared)
     usable = [*planned[Mode.AS_WRITTEN], *planned[Mode.DETERMINISTIC]]
-    if compared.agreements[spec.require].level == Agreement.ERROR or not usable:
-        return causes + list(map(Cause, overridden_switch.findings_in(compared.runs[Mode.DETERMINISTIC], {}, 0)))
+    if required == Agreement.ERROR or not usable:
+        causes += map(Cause, overridden_switch.findings_in(compared.runs[Mode.DETERMINISTIC], {}, 0))
+        return Diagnosis(causes)
 
     experiments = Experiments(usable[0].run, execute)
     kind = Search if all(recording.has_steps for recording in usable) else SearchWithoutSteps
     search = kind(experiments, _strictest_setup(spec, compared), planned, spec.repeats)
     search.run()
+    if one_off := _is_one_off(compared, search, execute):
+        search.causes, search.confirmed = [cause for cause in search.causes if not cause.only_by_fix], None
     causes += _settled(spec, compared, search)
 
     confirmed_flags = search.confirmed.flags if search.confirmed else {}
@@ -45,7 +63,17 @@ def diagnose(spec: Spec, compared: ComparedRuns, execute: Execute) -> list[Cause
     ]
     baseline = search.baseline or Baseline.of(Setup.of(usable[0].run), planned[Mode.AS_WRITTEN])
     findings += listing_order.investigate(experiments, baseline)
-    return causes + list(map(Cause, findings))
+    return Diagnosis(causes + list(map(Cause, findings)), one_off)
+
+
+def _is_one_off(compared: ComparedRuns, search: Search, execute: Execute) -> bool:
+    """Whether runs differed as written, and no other mode, experiment or repeat shows that again."""
+    seed = compared.agreements[Mode.AS_WRITTEN].seed
+    if seed is None or compared.agreements[Mode.DETERMINISTIC].comparison.first:
+        return False
+    if any(cause.finding.code != Code.UNEXPLAINED and not cause.only_by_fix for cause in search.causes):
+        return False
+    return not difference_comes_back(by_seed(compared.runs[Mode.AS_WRITTEN])[seed], execute)
 
 
 def _settled(spec: Spec, compared: ComparedRuns, search: Search) -> Iterator[Cause]:

@@ -23,6 +23,7 @@ class Cause:
     finding: Finding
     fix: Intervention | None = None  # the printed fix, where we can apply it from outside
     survives_strict: bool = False  # deterministic mode does not cure it
+    only_by_fix: bool = False  # the only evidence for it is that runs agree with its fix
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from gpu_repro.execute.backends.interface import PROBE, PROJECT_MOUNT
 from gpu_repro.execute.collect import Collector
+from gpu_repro.execute.escaped_children import EscapeDetector
 from gpu_repro.execute.run_context import RESCUED_BYTES, RunContext
 from gpu_repro.execute.script_command import as_script
 from gpu_repro.execute.supervise import Watch
+from gpu_repro.execute.workspace import warm_start
 from gpu_repro.execute.workspace.edits import apply_edits
 from gpu_repro.execute.workspace.scratch import remove_tree, require_room
 from gpu_repro.gpu.telemetry import GpuLog
@@ -42,6 +44,8 @@ class ActiveRun:
         self._folder = f"runs/case-{run.case.number}/{number:03d}-{name}"
         self.run_dir = context.workspace.new_run_dir()
         apply_edits(self.run_dir.project, run.intervention.edits)
+        if run.warm:
+            warm_start.restore(context.workspace, run.case, self.run_dir)
         self._values = {**run.case.values, "seed": str(run.seed), "out": str(self.run_dir.out)}
         self._collector = Collector(context.spec, context.workspace, self.run_dir, self._values)
         case = f"{run.case.name}: " if run.case.values else ""
@@ -61,7 +65,7 @@ class ActiveRun:
         log.info("%s: starting `%s` in %s", self._folder, shlex.join(launch.argv), launch.cwd)
         log.info("%s: changed %s; recording %s", self._folder, _describe(run.intervention), _describe(run.instruments))
         running = launcher.start(replace(launch, env=env, python_path=PROBE / "boot"))
-        return Watch(running, self.run_dir.records, context.spec.timeout, self._line.step)
+        return Watch(running, self.run_dir.records, context.spec.timeout, self._line.step, EscapeDetector(path))
 
     def _probe_settings(self, check_started: float, group_size: int, leader: Path | None) -> ProbeSettings:
         """Collect all that the probe needs to know about this run."""
@@ -115,6 +119,7 @@ class ActiveRun:
         recording = Recording.of(manifest, context.out / self._folder)
         recording = replace(recording, source_lines=self._collector.source_lines(recording))
         context.save_manifest(recording)
+        warm_start.keep(context.workspace, recording, self.run_dir, self._started - CLOCK_SLACK)
         outcome = f"{recording.step_count} steps" if recording.failure is None else recording.failure.message
         log.info("%s: exit code %s after %.1f s: %s", self._folder, ending.code, seconds, outcome)
         return recording
@@ -138,7 +143,7 @@ class ActiveRun:
         if kept is None:
             self._line.end(None)
         else:
-            failed = kept.exit.timed_out or (bool(kept.exit.code) and not kept.stopped)
+            failed = kept.exit.timed_out or kept.exit.escaped or (bool(kept.exit.code) and not kept.stopped)
             steps = f"{kept.step_count} steps"
             self._line.end(f"failed after {steps}" if failed else steps)
 

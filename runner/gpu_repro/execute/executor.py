@@ -131,7 +131,9 @@ class LiveExecutor:
             require_no_interference(finished, self._shared.started)
             recordings += finished
         # A time limit that passes while runs wait stops them all at one step, and they would seem to agree.
-        after_pause = [recording for recording, slot in zip(recordings, slots, strict=True) if slot.left_after_pause]
+        # They also wait as they warm up, before any turn.
+        pairs = zip(recordings, slots, strict=True)
+        after_pause = [one for one, slot in pairs if slot.left_after_pause or (one.has_steps and not slot.rounds)]
         suspect = next((recording for recording in after_pause if recording.ok and not recording.stopped), None)
         if len(runs) > 1 and suspect and not self._is_as_long_alone(suspect):
             for active in active_runs:

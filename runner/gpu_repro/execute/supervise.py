@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_repro.execute.backends.interface import Running
+from gpu_repro.execute.escaped_children import EscapeDetector
 from gpu_repro.probe.protocol.record import ProcessState
 from gpu_repro.recording.manifest import Exit
 
@@ -19,12 +20,21 @@ SECONDS_AFTER_STOP = 12
 class Watch:
     """Follows a command that has been started: reports its steps, and enforces its timeout."""
 
-    def __init__(self, running: Running, records: Path, timeout: float, on_step: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        running: Running,
+        records: Path,
+        timeout: float,
+        on_step: Callable[[int], None],
+        escapes: EscapeDetector | None = None,
+    ) -> None:
+        """With `escapes`, the command is ended as soon as one of its processes has loaded torch without the probe."""
         self.running = running
         self.records = records
         self.pids: set[int] = set()  # of the processes that have taken steps
         self._seconds_left = timeout
         self._on_step = on_step
+        self._escapes = escapes
         self._polled_at = time.monotonic()
 
     def poll(self, seconds: float = 0, waiting: bool = False) -> Exit | None:
@@ -39,6 +49,9 @@ class Watch:
         first_stop = min(stops, default=None)
         if exit_code is not None:
             return Exit(exit_code, first_stop=first_stop)
+        # What begins after we have stopped the training is not compared, with the probe or without.
+        if self._escapes and first_stop is None and (command := self._escapes.escaped_command()):
+            return Exit(None, escaped=command)
         self._on_step(max((status.steps for status in statuses), default=0))
         before, self._polled_at = self._polled_at, time.monotonic()
         if waiting:

@@ -54,10 +54,20 @@ class Code(StrEnum):
     OUTSIDE_FILE = (
         "outside-file",
         "A run read a file outside the project that an earlier run of the same check had written. A cache "
-        "like that can hide unseeded preprocessing: the runs agree here, and not on another machine. Always "
-        "a warning.",
-        "The time of writing is checked on each file that Python opens for reading. Download caches are left out.",
+        "like that can hide unseeded preprocessing: the runs agree here, and not on another machine. A warning, "
+        "or an error if the file was saved during training and the later run resumed from it.",
+        "The time of writing is checked on each file that Python opens for reading, or that it looks for and C code "
+        "then holds open. Downloads and libraries' caches of compiled code are left out.",
         "Keep the file at a relative path or under `{out}`, where each run has its own, and check again.",
+    )
+    CACHE_DEPENDENT = (
+        "cache-dependent",
+        "A run that finds a file made before the first step differs from the run that made it. Usually, filling the "
+        "cache draws random numbers, and a run that skips this gets other ones later. An error if the runs shared "
+        "the file. A warning if it lies in the project, where each run has its own copy.",
+        "The first run is compared with one that finds its files. Two runs that start alike must agree, "
+        "which can take one more run.",
+        "Seed again after the cache is filled or loaded, and give both paths the same data. Or fill it in `setup`.",
     )
     UNINITIALIZED_MEMORY = (
         "uninitialized-memory",
@@ -207,4 +217,5 @@ SCRIPT_FAULTS = (
     Code.UNINITIALIZED_MEMORY,
     Code.NON_FINITE,
     Code.SEED_IGNORED,
+    Code.CACHE_DEPENDENT,
 )

@@ -249,6 +249,7 @@ class CaseReport:
     over_seeds: SeedReport | None = None
     suggested_tolerance: Mapping[str, float] = field(default_factory=dict)  # absolute, by metric
     curves: Curves | None = None
+    libraries: Mapping[str, str] = field(default_factory=dict)  # the version of each that the script imported
 
 
 @dataclass(frozen=True)

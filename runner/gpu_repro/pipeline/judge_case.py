@@ -51,6 +51,8 @@ def case_report(case: CaseContext, outcomes: Sequence[Outcome]) -> CaseReport:
     errors = {finding.code for finding in findings if finding.severity == Severity.ERROR}
     if verdict == Verdict.ERROR or errors - {Code.COST_EXCEEDED}:  # identical runs of a broken script confirm nothing
         fields["recipe"] = None
+    if any(outcome.voids_recipe for outcome in outcomes):
+        fields["recipe"] = None
     if any(finding.code in SCRIPT_FAULTS for finding in findings):
         fields["suggested_tolerance"] = {}
 

@@ -31,6 +31,7 @@ class Run:
     instruments: Instruments = field(default_factory=Instruments)
     timed: bool = False
     base: bool = False  # of the commit that --against names
+    warm: bool = False  # its copy of the project has the files that the first run made before its first step
 
     def is_compared_with(self, other: "Run") -> bool:
         """Whether the two have the same settings but for the seed, as repeats of one experiment do."""
@@ -52,11 +53,14 @@ def cases_of(spec: Spec) -> list[Case]:
 def runs_of(spec: Spec, case: Case, modes: Sequence[Mode] = DECIDING_MODES) -> list[Run]:
     """Plan every repeat of every seed in each mode.
 
-    The order of the modes is reversed each round, so that a drift in the machine's speed affects all alike.
+    Each seed begins with the required mode: only the first run finds no cache or checkpoint outside the project, so it
+    must be one of those that decide. The order is then reversed each round, so that a drift in the machine's speed
+    affects all modes alike.
     """
-    rounds = [(seed, repeat) for seed in spec.seeds for repeat in range(1, spec.repeats + 1)]
+    modes = sorted(modes, key=lambda mode: mode != spec.require)
     return [
         Run(case, mode, seed, f"run {repeat}", intervention_for(mode, spec.env), spec.steps, timed=True)
-        for index, (seed, repeat) in enumerate(rounds)
-        for mode in (modes[::-1] if index % 2 else modes)
+        for seed in spec.seeds
+        for repeat in range(1, spec.repeats + 1)
+        for mode in (modes if repeat % 2 else modes[::-1])
     ]

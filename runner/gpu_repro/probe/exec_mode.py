@@ -6,6 +6,7 @@ import sys
 import traceback
 from typing import Any
 
+from . import children
 from .context import Context
 from .overlap.client import Turns
 from .protocol.settings import RECIPE_VARIABLE, SEED_VARIABLE, Intervention, ProbeSettings, Seeding
@@ -40,6 +41,8 @@ def start() -> None:
     seeding = Seeding(recipe.get("seeding", Seeding.SCRIPT))
     settings = ProbeSettings(project=os.getcwd(), seed=seed, seeding=seeding, intervention=intervention)
     context = Context(settings, _NullWriter(""), Sites(settings.roots), Turns(settings))
+    context.record.safely(children.install)(context)
+    context.record.safely(children.warn_of_escapes)(context)
     context.record.safely(switches.install)(context)
     context.record.safely(other_frameworks.install)(context)
     if seeding != Seeding.SCRIPT:

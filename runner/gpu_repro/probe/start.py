@@ -6,7 +6,7 @@ import sys
 from types import ModuleType, TracebackType
 from typing import Any
 
-from . import base_commit_leaks, bytecode_cache, project_imports, saves
+from . import base_commit_leaks, bytecode_cache, children, environment, project_imports, saves
 from .context import Context
 from .overlap import exclusive_use
 from .overlap.client import Turns
@@ -14,7 +14,16 @@ from .patching import Function, around
 from .protocol.events import Crashed, TorchImported
 from .protocol.settings import SETTINGS_VARIABLE, ProbeSettings, Site
 from .record_writer import RecordWriter
-from .sources import autotuning, completion_order, listings, other_frameworks, outside_files, rng, switches
+from .sources import (
+    autotuning,
+    cached_files,
+    completion_order,
+    listings,
+    other_frameworks,
+    outside_files,
+    rng,
+    switches,
+)
 from .user_code import Sites
 
 # These need no torch. Each has an `install(context)`, and they are installed in this order.
@@ -22,10 +31,13 @@ MODULES = (
     project_imports,
     base_commit_leaks,
     bytecode_cache,
+    children,
+    environment,
     switches,
     rng,
     listings,
     outside_files,
+    cached_files,
     saves,
     completion_order,
     autotuning,
@@ -38,7 +50,7 @@ def start() -> None:
     """Load the run's settings and install all that needs no torch. The rest waits for the script to import it."""
     settings = ProbeSettings.load(os.environ[SETTINGS_VARIABLE])
     context = Context(settings, RecordWriter(settings.records), Sites(settings.roots), Turns(settings))
-    for install in (_watch_exit, _watch_crash, *(module.install for module in MODULES)):
+    for install in (children.mark_process, _watch_exit, _watch_crash, *(module.install for module in MODULES)):
         context.record.safely(install)(context)
     if settings.instruments.list_sets:
         from .sources.set_order import record_set_uses

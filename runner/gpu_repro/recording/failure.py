@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from gpu_repro.model.finding import Problem
 from gpu_repro.probe.protocol.events import Crashed, RanWithoutTorch, TorchImported, UnseenBackward
+from gpu_repro.probe.protocol.hidden_probe import KEEP_THE_PROBE
 from gpu_repro.probe.protocol.settings import JAX, TENSORFLOW, StepUnit
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ def failure_of(recording: "Recording") -> Problem | None:
     if fault := next((process.fault for process in recording.processes if process.fault), None):
         advice = "The script itself was not affected. Please report this as a bug in gpu-repro."
         return Problem(f"{name} could not be observed: the probe failed.", advice, fault)
+    if recording.exit.escaped is not None:
+        message = f"{name} could not be observed: the probe was not loaded in `{recording.exit.escaped}`."
+        return Problem(message, f"That process uses PyTorch, so it may train. {KEEP_THE_PROBE}")
     if recording.exit.timed_out and not recording.has_steps and not any(recording.events(TorchImported)):
         advice = "Shorten it with its own option, or raise `timeout`. `steps` can stop only a PyTorch script."
         return Problem(f"{name} timed out.", advice, recording.log_tail)
@@ -90,10 +94,7 @@ def _why_no_steps(recording: "Recording") -> str | None:
             "finished checkpoint, give it an empty output folder with {out}."
         )
     if not any(recording.events(RanWithoutTorch)):
-        return (
-            "Either it is not a Python script, or the probe was not loaded. That enters through PYTHONPATH, so avoid "
-            "python -I, -E and -S, and extend PYTHONPATH instead of replacing it."
-        )
+        return f"Either it is not a Python script, or the probe was not loaded. {KEEP_THE_PROBE}"
     if recording.readings or recording.outputs or recording.undeclared_results:
         return None
     wrote = f" It wrote these numbers: {', '.join(list(recording.undeclared)[:20])}." if recording.undeclared else ""

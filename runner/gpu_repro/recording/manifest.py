@@ -37,6 +37,7 @@ class Exit:
     code: int | None  # None if we ended it
     timed_out: bool = False
     first_stop: float | None = None  # when its first process reached the step limit
+    escaped: str | None = None  # the command of a process that loaded torch without the probe, for which we ended it
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,6 +23,15 @@ def test_runs_that_agree_on_the_wrong_torch_do_not_pass(project):
     assert f"The spec pins torch 2.1, and the runs loaded {version('torch')}" in done.stdout
 
 
+def test_the_report_has_the_threads_the_cpu_and_the_libraries_that_were_imported(project):
+    done = project.check(f"import yaml{TRAINING}torch.set_num_threads(3)")
+    environment, libraries = done.case["environment"], done.case["libraries"]
+    assert (environment["threads"], bool(environment["cpu"])) == ("3", True)
+    assert (libraries["PyYAML"], libraries["torch"]) == (version("PyYAML"), version("torch"))
+    assert "pytest" not in libraries
+    assert f"PyYAML {version('PyYAML')}" in (done.out / "report.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("loaded", "pin", "expected"),
     [

@@ -14,6 +14,7 @@ SAMPLES = {
     str: "text",
     bool: True,
     int: 7,
+    float: 0.5,
     str | None: None,
     Site | None: Site("train.py", 3),
     dict[str, str]: {"a": "b"},

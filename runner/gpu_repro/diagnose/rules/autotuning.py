@@ -44,10 +44,9 @@ def candidates(as_written: Recording) -> Iterator[Cause]:
         message = "cuDNN picks its convolution kernels by timing them, and the choice changes the result"
         fix = Fix.python("Change this line to:", flag_line(BENCHMARK, False))
         finding = Finding(Code.AUTOTUNING, Severity.WARNING, message, fix=fix).at(sites[-1] if sites else None)
-        yield Cause(finding, Intervention(flags={BENCHMARK: False}))
+        yield Cause(finding, Intervention(flags={BENCHMARK: False}), only_by_fix=True)
     if as_written.events(CompilerImported):
         message = "torch.compile picks its kernels by timing them, and the choice changes the result"
         fix = Fix.shell("Set this before Python starts:", export_line({INDUCTOR: "1"}))
-        yield Cause(
-            Finding(Code.AUTOTUNING, Severity.WARNING, message, fix=fix), Intervention(variables={INDUCTOR: "1"})
-        )
+        finding = Finding(Code.AUTOTUNING, Severity.WARNING, message, fix=fix)
+        yield Cause(finding, Intervention(variables={INDUCTOR: "1"}), only_by_fix=True)

@@ -83,6 +83,5 @@ def framework_candidate(recording: Recording) -> Cause | None:
         return None
     message = "an op gives different results unless the framework's determinism setting is on"
     fix = Fix.python("Put this at the top of the script:", *lines)
-    return Cause(
-        Finding(Code.NONDETERMINISTIC_OP, Severity.WARNING, message, fix=fix), Intervention(flags={STRICT: True})
-    )
+    finding = Finding(Code.NONDETERMINISTIC_OP, Severity.WARNING, message, fix=fix)
+    return Cause(finding, Intervention(flags={STRICT: True}), only_by_fix=True)

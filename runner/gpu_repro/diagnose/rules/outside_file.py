@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpu_repro.diagnose.ablation import by_site
+from gpu_repro.diagnose.first_run import UnlikeRuns
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Finding, Fix
@@ -21,3 +22,15 @@ def findings_in(recordings: Sequence[Recording]) -> Iterator[Finding]:
             evidence=("If whatever makes it is unseeded, the runs agree here and differ on another machine.",),
             fix=Fix(Code.OUTSIDE_FILE.remedy),
         ).at(site)
+
+
+def resumed(unlike: UnlikeRuns) -> Finding:
+    """The error for a run that went on from what the first had saved during training."""
+    paths = list(dict.fromkeys(file.path for file in unlike.files))
+    return Finding(
+        Code.OUTSIDE_FILE,
+        Severity.ERROR,
+        f"a run resumed from {some(paths)}, saved during an earlier run",
+        evidence=(f"The two did not start alike, and differ {unlike.difference.where()}.",),
+        fix=Fix(Code.OUTSIDE_FILE.remedy),
+    ).at(unlike.files[0].site)

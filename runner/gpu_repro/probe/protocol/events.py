@@ -65,6 +65,21 @@ class RanWithoutTorch(Event, kind="ran"):
 
 
 @dataclass(frozen=True)
+class EnvironmentUsed(Event, kind="environment"):
+    """What a process ran with, as it exits."""
+
+    machine: dict[str, str]  # `cpu`, and with torch `threads`
+    libraries: dict[str, str]  # the version of each distribution that it imported
+
+
+@dataclass(frozen=True)
+class FirstStepTaken(Event, kind="first-step"):
+    """A process ended its first step, or its first in a stronger unit."""
+
+    clock: float  # unlike a step's own, it never lags behind the time stamp of an earlier file
+
+
+@dataclass(frozen=True)
 class Crashed(Event, kind="crash", what="exception"):
     exception: str
 
@@ -214,6 +229,25 @@ class OutsideFileRead(Event, kind="outside-file", value="path"):
     """The run read a file outside the project that an earlier run of this check had written."""
 
     path: str
+    written: float = 0.0  # when
+    binary: bool = False
+
+
+@dataclass(frozen=True)
+class OutsideFileFound(Event, kind="outside-file-found", value="path"):
+    """The run looked for such a file, and found it. C code may then have read it unseen."""
+
+    path: str
+    written: float
+
+
+@dataclass(frozen=True)
+class FileMade(Event, kind="file-made", value="path"):
+    """The run looked for a file or a folder in vain, and then made it."""
+
+    path: str  # relative to the project if it lies inside
+    written: float  # when it was last written
+    outside: bool
 
 
 @dataclass(frozen=True)

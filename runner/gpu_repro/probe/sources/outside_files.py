@@ -1,14 +1,13 @@
-"""Watch files outside the run's copy of the project, through which one run of a check could affect another."""
+"""Watch writes outside the run's copy of the project, through which one run of a check could affect another."""
 
 import builtins
 import io
 import os
-import stat
 from typing import Any
 
 from ..context import Context
 from ..patching import Function, around
-from ..protocol.events import OutsideFileRead
+from ..protocol.settings import ProbeSettings
 from ..protocol.turn_taking import SerialReason
 from ..user_code import SYSTEM_FOLDERS, calling_modules
 
@@ -23,34 +22,36 @@ def _folders(*paths: str | None) -> list[str]:
     return [os.path.join(path, "") for path in paths if path]
 
 
-def install(context: Context) -> None:
-    """Patch the ways to open a file. Writing a binary one also calls `Context.on_saving`."""
-    settings = context.settings
-    own = tuple(_folders(settings.scratch, settings.cache, os.environ.get("TMPDIR")))
-    copies = (settings.project, settings.mount)  # not the checkout, which all runs can reach
-    ignored = (*SYSTEM_FOLDERS, *own, *_folders(*copies, *map(os.environ.get, SHARED_VARIABLES)))
+class Places:
+    """Tells where a path lies, for one run."""
 
-    @context.record.safely
-    def check_read(file: Any, name: Any) -> None:
-        """Record a read of an outside file that was written during this check."""
-        # Going by the time of writing also catches files that C code wrote, as torch.save does.
-        status = os.fstat(file.fileno())
-        if stat.S_ISREG(status.st_mode) and settings.check_started <= status.st_mtime:
-            path = os.path.realpath(os.fsdecode(name))
-            shared = path.startswith(ignored) or any(part in path for part in SHARED)
-            if not status.st_size or shared or context.sites.importing_library():
-                return
-            if status.st_mtime < settings.run_started:
-                context.record.event(OutsideFileRead(path, site=context.sites.here()))
-            else:  # a run beside this one may have written it
-                context.turns.alone(SerialReason.OUTSIDE_FILE, ascii(path))
+    def __init__(self, settings: ProbeSettings) -> None:
+        self.own = tuple(_folders(settings.scratch, settings.cache, os.environ.get("TMPDIR")))
+        self._copies = tuple(_folders(settings.project, settings.mount))  # not the checkout, which all runs can reach
+        self._not_outside = (*self.own, *self._copies, *_folders(*map(os.environ.get, SHARED_VARIABLES)))
+
+    def is_in_project(self, path: str) -> bool:
+        return path.startswith(self._copies)
+
+    def is_outside(self, path: str) -> bool:
+        """Whether other runs can reach the path, though they are not meant to share it."""
+        return not (_is_system_path(path) or path.startswith(self._not_outside) or any(part in path for part in SHARED))
+
+
+def _is_system_path(path: str) -> bool:
+    return path.startswith(SYSTEM_FOLDERS) and not path.startswith(RAM_DISK)
+
+
+def install(context: Context) -> None:
+    """Patch the ways to write a file. Writing a binary one also calls `Context.on_saving`."""
+    settings, own = context.settings, Places(context.settings).own
 
     @context.record.safely
     def check_write(name: object) -> None:
         """Ask to run alone before a write to an outside file, since runs that overlap must not write to one file."""
         if settings.group_size > 1 and isinstance(name, str | bytes | os.PathLike):
             path = os.path.realpath(os.fsdecode(name))
-            is_private = path.startswith(own) or (path.startswith(SYSTEM_FOLDERS) and not path.startswith(RAM_DISK))
+            is_private = path.startswith(own) or _is_system_path(path)
             if not (is_private or any(part in path for part in SHARED if part != "/torch/hub/")):
                 context.turns.alone(SerialReason.OUTSIDE_FILE, ascii(path))
 
@@ -59,10 +60,7 @@ def install(context: Context) -> None:
             may_be_checkpoint = "b" in mode and "a" not in mode
             for callback in context.on_saving if may_be_checkpoint else [check_write]:
                 callback(file)
-        opened = original(file, mode, *args, **kwargs)
-        if "r" in mode and not isinstance(file, int):
-            check_read(opened, file)
-        return opened
+        return original(file, mode, *args, **kwargs)
 
     def open_descriptor(original: Function, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
         """Check `os.open`, which makes lock files. A run that kept a lock between its turns would stop the others."""

@@ -14,6 +14,8 @@ def details(report: Report, case: CaseReport) -> Iterator[Block]:
         for run in case.runs
     ]
     facts = [f"{key}: {value}" for key, value in case.environment.items()]
+    if case.libraries:
+        facts.append(f"libraries: {', '.join(f'{name} {version}' for name, version in case.libraries.items())}")
     for name, mode in case.modes.items():
         if flags := ", ".join(f"{flag}={value}" for flag, value in mode.flags.items()):
             facts.append(f"{name} flags: {flags}")

@@ -1,0 +1,92 @@
+"""Is the first run like the runs after it?
+
+It may fill a cache that they find, or save a checkpoint from which they resume. A difference that only the first run
+shows says nothing about the switches, and any fix would seem to cure it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gpu_repro.compare.agreement import ComparedRuns
+from gpu_repro.compare.difference import WRITTEN, Difference
+from gpu_repro.compare.divergence import compare
+from gpu_repro.diagnose.experiments import Execute, first_divergence
+from gpu_repro.model.enums import DECIDING_MODES, Agreement
+from gpu_repro.recording.cached_files import File, caches_made, checkpoints_among, files_passed_on
+from gpu_repro.recording.run_folder import Recording, by_seed
+from gpu_repro.spec.model import Spec
+
+MOST_LATER_RUNS = 3  # to wait for a difference to come back, as two may agree by luck
+
+
+@dataclass(frozen=True)
+class UnlikeRuns:
+    """Runs that differ because one made files and another found them."""
+
+    difference: Difference
+    files: Sequence[File]
+    shared: bool  # the compared runs shared the files. Else each of them made its own.
+    resumed: bool = False  # the files were saved during training
+
+
+def find_unlike_runs(spec: Spec, compared: ComparedRuns, execute: Execute) -> UnlikeRuns | None:
+    """See whether the files that a first run leaves change later runs. It starts a run only if there are such files."""
+    every_run = [recording for recordings in compared.runs.values() for recording in recordings]
+    for mode in DECIDING_MODES:
+        if (seed := compared.agreements[mode].seed) is None:
+            continue
+        repeats = by_seed(compared.runs[mode])[seed]
+        # The required mode starts first. A run beside it can still be the quicker one to fill a cache.
+        files = files_passed_on(repeats[0], every_run) if mode == spec.require else []
+        files += [made for made in caches_made(repeats[0]) if made.outside]
+        if files and (unlike := _explained_by(files, repeats, execute)):
+            return unlike
+    if compared.agreements[spec.require].level == Agreement.BITWISE:
+        return _try_with_cache(by_seed(compared.runs[spec.require])[spec.seeds[0]], execute)
+    return None
+
+
+def difference_comes_back(repeats: Sequence[Recording], execute: Execute) -> bool:
+    """Whether runs that differ also do so without the first of them."""
+    return first_divergence(*_later_runs(repeats, execute, MOST_LATER_RUNS)) is not None
+
+
+def _later_runs(repeats: Sequence[Recording], execute: Execute, count: int) -> list[Recording]:
+    """Return the runs after the first, and add more until they differ, there are `count` of them, or one fails."""
+    later = list(repeats[1:])
+    while len(later) < count and first_divergence(*later) is None:
+        (again,) = execute([replace(repeats[0].run, purpose="see whether later runs agree", timed=False)])
+        if not again.ok:
+            break
+        later.append(again)
+    return later
+
+
+def _explained_by(files: Sequence[File], repeats: Sequence[Recording], execute: Execute) -> UnlikeRuns | None:
+    """For runs that differ: blame the first one's files, if the runs that found them agree with each other."""
+    comparison = compare(repeats[0], repeats[1])
+    if comparison.first is None:
+        return None
+    checkpoints = checkpoints_among(files, repeats[0])
+    if checkpoints and comparison.inputs:  # each run may resume from the one before it, and then no two agree
+        return UnlikeRuns(comparison.first, checkpoints, shared=True, resumed=True)
+    later = _later_runs(repeats, execute, 2)
+    if len(later) < 2 or first_divergence(*later):
+        return None
+    return UnlikeRuns(comparison.first, checkpoints or files, shared=True, resumed=bool(checkpoints))
+
+
+def _try_with_cache(repeats: Sequence[Recording], execute: Execute) -> UnlikeRuns | None:
+    """For identical runs: if each made a cache, compare them with one that finds it."""
+    # Runs that start together can all miss a cache outside the project.
+    all_missed = all(any(made.outside for made in caches_made(recording)) for recording in repeats)
+    files = [made for made in caches_made(repeats[0]) if all_missed or not made.outside]
+    if not files:
+        return None
+    (warm,) = execute([replace(repeats[0].run, purpose="start with the first run's cache", timed=False, warm=True)])
+    difference = compare(repeats[0], warm).first if warm.ok else None
+    # A script that finds its output folder taken may pick another, and write that name into its results.
+    if difference is None or difference.part in WRITTEN:
+        return None
+    outside = [made for made in files if made.outside]
+    return UnlikeRuns(difference, outside or files, shared=bool(outside))
