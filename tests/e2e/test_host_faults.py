@@ -93,9 +93,26 @@ def test_a_check_whose_terminal_closes_keeps_its_finished_cases(project, temp):
     wait_for(hangs)
     os.close(window)
     check.process.send_signal(signal.SIGHUP)
-    checked = check.finish(7)
+    checked = check.finish(60)  # no deadline follows a closed terminal, as one does a cancelled job
     assert (checked.exit_code, [case["verdict"] for case in checked.report["cases"]]) == (2, ["pass"])
     wait_for(lambda: not left_in(temp), 30)
+
+
+def test_an_interrupt_at_any_point_of_a_pause_lets_the_check_stop():
+    script = """
+import signal, threading
+from gpu_repro.execute.supervise import pause
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for count in range(1000):
+    stop = threading.Event()
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 1e-4 + count * 1e-7)
+        while True:
+            pause(stop, 0)
+    except KeyboardInterrupt:
+        stop.set()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
 
 
 @pytest.mark.slow

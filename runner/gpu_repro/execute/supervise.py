@@ -75,8 +75,12 @@ def supervise(watch: Watch, stop: threading.Event) -> Exit:
 
 
 def pause(stop: threading.Event, seconds: float) -> None:
-    """Sleep, unless the check is being stopped. A signal reaches only the main thread, which sets `stop`."""
-    if stop.wait(seconds):
+    """Sleep, and then raise if the check is being stopped. A signal reaches only the main thread, which sets `stop`.
+
+    Not `stop.wait`: an interrupt in there can leave the event's lock held, and `stop.set` then waits for ever.
+    """
+    time.sleep(seconds)
+    if stop.is_set():
         raise KeyboardInterrupt
 
 
