@@ -12,7 +12,8 @@ from gpu_repro.compare.difference import WRITTEN, Difference
 from gpu_repro.compare.divergence import compare
 from gpu_repro.diagnose.experiments import Execute, first_divergence
 from gpu_repro.model.enums import DECIDING_MODES, Agreement
-from gpu_repro.recording.cached_files import File, caches_made, checkpoints_among, files_passed_on
+from gpu_repro.probe.protocol.events import OutsideFileRead
+from gpu_repro.recording.cached_files import File, caches_made, files_passed_on, first_step_time
 from gpu_repro.recording.run_folder import Recording, by_seed
 from gpu_repro.spec.model import Spec
 
@@ -67,13 +68,16 @@ def _explained_by(files: Sequence[File], repeats: Sequence[Recording], execute: 
     comparison = compare(repeats[0], repeats[1])
     if comparison.first is None:
         return None
-    checkpoints = checkpoints_among(files, repeats[0])
+    first_step = first_step_time(repeats[0])
+    caches = [file for file in files if file.written <= first_step]
+    loaded = [file for file in files if isinstance(file, OutsideFileRead) and file.binary]
+    checkpoints = [file for file in loaded if file.written > first_step]
     if checkpoints and comparison.inputs:  # each run may resume from the one before it, and then no two agree
         return UnlikeRuns(comparison.first, checkpoints, shared=True, resumed=True)
     later = _later_runs(repeats, execute, 2)
     if len(later) < 2 or first_divergence(*later):
         return None
-    return UnlikeRuns(comparison.first, checkpoints or files, shared=True, resumed=bool(checkpoints))
+    return UnlikeRuns(comparison.first, caches or checkpoints or files, shared=True, resumed=not caches)
 
 
 def _try_with_cache(repeats: Sequence[Recording], execute: Execute) -> UnlikeRuns | None:

@@ -29,9 +29,3 @@ def files_passed_on(first: Recording, runs: Sequence[Recording]) -> list[File]:
     began = min((process.started for process in first.processes), default=math.inf) - CLOCK_SLACK
     used: list[File] = [*events_in(runs, OutsideFileRead), *events_in(runs, OutsideFileFound)]
     return [file for file in used if began <= file.written <= began + first.seconds + CLOCK_SLACK]
-
-
-def checkpoints_among(files: Sequence[File], writer: Recording) -> list[File]:
-    """Return the binary files that `writer` saved after its first step, and that another run read."""
-    first_step = first_step_time(writer)
-    return [file for file in files if isinstance(file, OutsideFileRead) and file.binary and file.written > first_step]

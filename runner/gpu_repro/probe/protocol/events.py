@@ -230,7 +230,7 @@ class OutsideFileRead(Event, kind="outside-file", value="path"):
 
     path: str
     written: float = 0.0  # when
-    binary: bool = False
+    binary: bool = False  # Python opened it in binary mode, as `torch.load` does
 
 
 @dataclass(frozen=True)

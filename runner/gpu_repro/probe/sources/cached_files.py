@@ -13,7 +13,6 @@ import threading
 import time
 from collections.abc import Callable
 from os import stat as status_of  # before it is patched
-from posix import open as open_descriptor
 from posix import scandir
 from typing import Any
 
@@ -27,7 +26,6 @@ from . import kernel_caches
 from .outside_files import Places
 
 MOST_PATHS = 10_000  # a script may look for each sample of its data set
-SAMPLED_BYTES = 512
 LOOKUP_MODULES = ("genericpath", "posixpath", "pathlib")
 
 
@@ -65,7 +63,7 @@ def install(context: Context) -> None:
         except FileNotFoundError:
             tell(files.missed, file)
             raise
-        tell(files.opened, file, opened.fileno())
+        tell(files.opened, file, opened.fileno(), "b" in mode)
         return opened
 
     builtins.open = around(io, "open", open_file)
@@ -116,12 +114,13 @@ class _Files:
                 self._found[path] = OutsideFileFound(path, status.st_mtime, site=self._context.sites.here())
                 self._context.record.event(self._found[path])
 
-    def opened(self, name: str, descriptor: int) -> None:
+    def opened(self, name: str, descriptor: int, binary: bool) -> None:
         """Record a read of an outside file that was written during this check."""
         status = os.fstat(descriptor)
         if self.is_recent(status) and status.st_size and (path := self._shared_path(name)):
             if status.st_mtime < self._settings.run_started:
-                self._record_read(path, status.st_mtime, self._context.sites.here())
+                site = self._context.sites.here()
+                self._context.record.event(OutsideFileRead(path, status.st_mtime, binary, site=site))
             else:  # a run beside this one may have written it
                 self._context.turns.alone(SerialReason.OUTSIDE_FILE, ascii(path))
 
@@ -136,7 +135,7 @@ class _Files:
             found = self._found[path]
             with contextlib.suppress(OSError):
                 if (status := status_of(path)).st_size and status.st_mtime == found.written:
-                    self._record_read(path, found.written, found.site)
+                    self._context.record.event(OutsideFileRead(path, found.written, site=found.site))
 
     def record_made(self) -> None:
         """Record the paths that the script looked for in vain, and that are there now."""
@@ -147,14 +146,6 @@ class _Files:
                     is_outside = self._places.is_outside(real)
                     name = real if is_outside else os.path.relpath(path, self._settings.project)
                     self._context.record.event(FileMade(name, written, is_outside, site=site))
-
-    def _record_read(self, path: str, written: float, site: Site | None) -> None:
-        descriptor = open_descriptor(path, os.O_RDONLY)
-        try:
-            start = os.read(descriptor, SAMPLED_BYTES)
-        finally:
-            os.close(descriptor)
-        self._context.record.event(OutsideFileRead(path, written, binary=b"\0" in start, site=site))
 
     def _shared_path(self, name: str) -> str | None:
         """Return a file's real path, if runs share it and it is not a library's own."""
