@@ -9,7 +9,6 @@ from pathlib import Path
 from gpu_repro.cli.arguments import DEFAULT_OUT, add_gpus_argument, add_spec_arguments, overrides_in, spec_in
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backends import BACKENDS
-from gpu_repro.execute.secrets import Redactor
 from gpu_repro.model.report import Shard
 from gpu_repro.pipeline.run_check import Options, run_check
 from gpu_repro.plan import shards
@@ -55,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
                 output_folder.write_report(replace(report, shard=args.shard), out)
         raise
     if args.verbose:
-        log_to_stderr(Redactor(spec.secrets).text)
+        log_to_stderr()
     with output_folder.claim(out):
         report = run_check(spec, Options(out, args.gpus, command, args.backend, args.against, shard, args.keep))
         print(file=sys.stderr)

@@ -5,13 +5,13 @@ import contextlib
 from pathlib import Path
 
 from gpu_repro.cli.arguments import add_gpus_argument
-from gpu_repro.errors import UserError
 from gpu_repro.execute.backends.interface import Needs
 from gpu_repro.execute.secrets import Redactor
 from gpu_repro.execute.workspace.run_dirs import Workspace
 from gpu_repro.execute.workspace.scratch import scratch_folder
 from gpu_repro.gpu.selection import choose_gpus, needs_gpu
 from gpu_repro.spec.load import Overrides, load_spec
+from gpu_repro.util.redaction import keep_secret
 from gpu_repro.util.text import printable
 
 SUMMARY = "Build the spec's environment and print its `docker run` line."
@@ -29,14 +29,12 @@ def run(args: argparse.Namespace) -> int:
     from gpu_repro.execute.backends.container.engine import say
 
     spec, lines = load_spec(args.spec, Overrides()), []
+    keep_secret(Redactor(spec.secrets))  # an error may quote an installer's log
     with scratch_folder() as scratch:
         workspace = Workspace(spec, scratch, scratch)
         needs = Needs(spec, workspace, choose_gpus(spec, args.gpus), needs_gpu(spec, args.gpus), scratch)
         with contextlib.closing(ContainerBackend(needs)) as backend:
-            try:
-                targets = backend.targets(spec.environments)
-            except UserError as error:  # it may quote an installer's log
-                raise UserError(Redactor(spec.secrets).text(error.cause), error.advice) from None
+            targets = backend.targets(spec.environments)
             for name, target in {target.facts["image"]: target for target in targets}.items():
                 image = backend.engine.get(name)
                 for problem in target.problems:

@@ -12,6 +12,7 @@ from gpu_repro.cli.init import command as init
 from gpu_repro.errors import UserError
 from gpu_repro.model.enums import Verdict
 from gpu_repro.util.progress import silence
+from gpu_repro.util.redaction import redacted
 from gpu_repro.util.signals import interrupt_on_signals
 from gpu_repro.util.text import printable
 
@@ -38,14 +39,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         exit_code: int = args.run(args)
         return exit_code
     except UserError as error:
-        print(printable(f"error: {error}"), file=sys.stderr)
+        print(printable(redacted(f"error: {error}")), file=sys.stderr)
     except KeyboardInterrupt:
         print("error: interrupted", file=sys.stderr)
     except BrokenPipeError:  # whoever read our output has had enough
         silence(sys.stdout)
     except Exception:  # left alone it would exit with 1, which means "not reproducible"
         message = f"{traceback.format_exc()}error: this is a bug in gpu-repro. Please report it."
-        print(printable(message), file=sys.stderr)
+        print(printable(redacted(message)), file=sys.stderr)
     return Verdict.ERROR.exit_code
 
 

@@ -30,6 +30,7 @@ from gpu_repro.probe.protocol.settings import (
 from gpu_repro.recording.manifest import Exit, Manifest
 from gpu_repro.recording.run_folder import CLOCK_SLACK, Recording
 from gpu_repro.util.progress import Progress
+from gpu_repro.util.redaction import redacted
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class ActiveRun:
     def __init__(self, context: RunContext, run: Run, number: int, progress: Progress) -> None:
         self._context = context
         self._run = run
-        name = re.sub(r"[^a-z0-9]+", "-", f"{run.mode} seed {run.seed} {run.purpose}".lower())[:70].strip("-")
+        name = re.sub(r"[^a-z0-9]+", "-", f"{run.mode} seed {run.seed} {redacted(run.purpose)}".lower())[:70].strip("-")
         self._folder = f"runs/case-{run.case.number}/{number:03d}-{name}"
         self.run_dir = context.workspace.new_run_dir()
         apply_edits(self.run_dir.project, run.intervention.edits)

@@ -19,7 +19,7 @@ from gpu_repro.plan.request import BaseCommit
 from gpu_repro.probe.protocol.settings import BaseFiles
 from gpu_repro.util.git import git
 from gpu_repro.util.progress import Progress
-from gpu_repro.util.text import some
+from gpu_repro.util.text import shorten, some
 
 DEPENDENCIES = (
     *("*requirements*.txt", "*requirements*.in", "requirements/*", "constraints*.txt", "*.lock", "pylock*.toml"),
@@ -137,7 +137,7 @@ def _revert(run_dir: RunDir, root: Path, commit: str, changed: list[str], added:
     for words in (["read-tree", commit], ["checkout-index", "-f", "-z", "--stdin", f"--prefix={run_dir.project}/"]):
         done = subprocess.run(["git", "-C", str(root), *words], input=kept, env=env, capture_output=True, check=False)
         if done.returncode:
-            raise UserError(f"git cannot check it out: {done.stderr.decode(errors='replace').strip()[:200]}")
+            raise UserError(f"git cannot check it out: {shorten(done.stderr.decode(errors='replace').strip(), 200)}")
 
 
 def _recent_untracked_files(head: Workspace, base: Workspace, commit: str) -> tuple[str, ...]:

@@ -4,19 +4,18 @@ import dataclasses
 import enum
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from gpu_repro.util.redaction import SHORTEST_SECRET, Secrets
+
 # Some runners hand the Action's `token` input to each of its steps, as INPUT_TOKEN.
 TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "INPUT_TOKEN", "ACTIONS_RUNTIME_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
 # Through these files a script could give orders to the later steps of the job.
 RUNNER_FILES = ("GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
-SHORTEST_SECRET = 4  # hiding every "1" would ruin a log and protect nothing
-HIDDEN = b"***"
 CHUNK = 1 << 22
 RECORD_WORDS = ("t", "kind", "unit", "only", "digest", "shapes")  # keys of a record that hold no text of the script
 # Programs go by these fields of a report or a manifest, and they never hold a user's text.
@@ -45,31 +44,19 @@ def forwarded(names: Iterable[str]) -> dict[str, str]:
     return {name: allowed[name] for name in names if name in allowed}
 
 
-class Redactor:
+class Redactor(Secrets):
     """Replaces GitHub's tokens, and the values of the named variables, with `***`."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        values = [*_tokens(os.environ), *(os.environ.get(name, "") for name in names)]
-        lines = {line.strip() for value in values for line in value.splitlines()}
-        # Each line counts as a secret, both as it is and as JSON escapes it.
-        forms = {form for line in lines if len(line) >= SHORTEST_SECRET for form in (line, json.dumps(line)[1:-1])}
-        secrets = sorted(map(os.fsencode, forms), key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, secrets))) if secrets else None
-        self._longest = len(secrets[0]) if secrets else 0
-
-    def text(self, text: str) -> str:
-        """Return the text with secrets redacted."""
-        if self._pattern is None:
-            return text
-        return self._pattern.sub(HIDDEN, text.encode(errors="replace")).decode(errors="replace")
+        super().__init__([*_tokens(os.environ), *(os.environ.get(name, "") for name in names)])
 
     def everywhere(self, value: T) -> T:
         """Copy a report or a manifest, with every text in it redacted that may hold the user's."""
-        if self._pattern is None or isinstance(value, enum.Enum):
+        if self.pattern is None or isinstance(value, enum.Enum):
             return value
         copy: Any = value
         if isinstance(value, str):
-            copy = self.text(value)
+            copy = self.hide_in_text(value)
         elif isinstance(value, tuple):
             copy = tuple.__new__(type(value), map(self.everywhere, value))  # a named tuple stays one
         elif isinstance(value, Mapping):
@@ -90,23 +77,23 @@ class Redactor:
             while chunk := reader.read(CHUNK):
                 data = pending + chunk
                 # A secret may straddle two chunks, so the end of each waits for the next.
-                cut = max(len(data) - self._longest, 0)
-                matches = self._pattern.finditer(data, max(cut - self._longest, 0)) if self._pattern else ()
+                cut = max(len(data) - self.longest, 0)
+                matches = self.pattern.finditer(data, max(cut - self.longest, 0)) if self.pattern else ()
                 cut = min([cut, *(match.start() for match in matches if match.end() > cut)])
-                writer.write(self._redact_bytes(data[:cut]))
+                writer.write(self.hide_in_bytes(data[:cut]))
                 pending = data[cut:]
-            writer.write(self._redact_bytes(pending))
+            writer.write(self.hide_in_bytes(pending))
 
     def copy_record(self, source: Path, target: Path) -> None:
         """Copy a probe's record, and redact only its strings.
 
         A secret of four digits would turn up in its numbers too.
         """
-        if self._pattern is None:
+        if self.pattern is None:
             shutil.copyfile(source, target)
             return
         with source.open("rb") as reader, target.open("wb") as writer:
-            writer.writelines(self._redact_record_line(line) if self._pattern.search(line) else line for line in reader)
+            writer.writelines(self._redact_record_line(line) if self.pattern.search(line) else line for line in reader)
 
     def _redact_record_line(self, line: bytes) -> bytes:
         """Redact the strings in one line of JSON."""
@@ -116,13 +103,10 @@ class Redactor:
                 return {key: item if key in RECORD_WORDS else redacted(item) for key, item in value.items()}
             if isinstance(value, list):
                 return list(map(redacted, value))
-            return self.text(value) if isinstance(value, str) else value
+            return self.hide_in_text(value) if isinstance(value, str) else value
 
         ending = b"\n" if line.endswith(b"\n") else b""  # a line that was cut short must stay so
         try:
             return json.dumps(redacted(json.loads(line))).encode() + ending
         except (ValueError, RecursionError):  # it is damaged, which the reader will say
-            return self._redact_bytes(line)
-
-    def _redact_bytes(self, data: bytes) -> bytes:
-        return self._pattern.sub(HIDDEN, data) if self._pattern else data
+            return self.hide_in_bytes(line)

@@ -31,6 +31,7 @@ from gpu_repro.report.output_folder import write_packages
 from gpu_repro.spec.model import Spec
 from gpu_repro.util.git import git
 from gpu_repro.util.progress import Progress
+from gpu_repro.util.redaction import keep_secret
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,8 @@ class Options:
 
 def run_check(spec: Spec, options: Options) -> Report:
     """Check the spec's cases. Whatever ends a check early, the cases done so far are reported."""
+    redactor = Redactor(spec.secrets)
+    keep_secret(redactor)
     request = Request(
         spec=spec,
         command=options.command,
@@ -75,7 +78,7 @@ def run_check(spec: Spec, options: Options) -> Report:
         problems.append(Problem("The check broke down.", "Please report this as a bug.", traceback.format_exc()))
     finally:
         progress.close()
-    return Redactor(spec.secrets).everywhere(build_report(request, done, problems))
+    return redactor.everywhere(build_report(request, done, problems))
 
 
 def _check_cases(request: Request, options: Options, progress: Progress, on_done: Callable[[CaseReport], None]) -> None:

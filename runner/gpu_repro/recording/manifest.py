@@ -14,6 +14,7 @@ from gpu_repro.plan.runs import Run
 from gpu_repro.recording.artifacts.output_files import Output
 from gpu_repro.recording.metrics.readings import Reading
 from gpu_repro.recording.source_lines import SourceLine
+from gpu_repro.util.text import shorten
 from gpu_repro.util.typed_json import from_plain, to_plain
 
 MANIFEST = "run.json"
@@ -77,4 +78,4 @@ def read_manifest(folder: Path) -> Manifest:
         advice = "A run that was interrupted has none, nor has a run of version 1.0.0. Run the check again."
         raise UserError(f"Cannot read {path}: {error.strerror}.", advice) from None
     except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged: {str(error)[:200]}.", "Run the check again.") from None
+        raise UserError(f"{path} is damaged: {shorten(str(error), 200)}.", "Run the check again.") from None

@@ -37,6 +37,7 @@ from gpu_repro.probe.protocol.record import (
 )
 from gpu_repro.probe.protocol.settings import StepUnit
 from gpu_repro.recording.model_use import ModelUse, model_use_of
+from gpu_repro.util.text import shorten
 from gpu_repro.util.typed_json import from_plain
 
 AT_EXIT = (Tensors.FINAL, Tensors.SAVED)  # compared by name, after the last step
@@ -186,7 +187,7 @@ def _read_process(path: Path) -> Process:
     try:
         return _with_series(_summary(path))
     except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError, OSError) as error:
-        return Process(path, fault=f"The record {path.name} is damaged: {repr(error)[:200]}")
+        return Process(path, fault=f"The record {path.name} is damaged: {shorten(repr(error), 200)}")
 
 
 def _lines(path: Path) -> Iterator[Line | Event]:

@@ -11,6 +11,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from gpu_repro.util.redaction import redacted
 from gpu_repro.util.text import one_line
 
 QUIET_SECONDS = 60  # without a terminal, a long run still shows signs of life
@@ -40,8 +41,8 @@ class Progress:
         self._lock = threading.Lock()
 
     def begin(self, label: str, limit: int | None) -> "Line":
-        """Add a line for a run. `limit` is its number of steps, if that is known."""
-        line = Line(self, one_line(label), limit)
+        """Add a line for a run. `limit` is the step at which we stop it, which a short script never reaches."""
+        line = Line(self, one_line(redacted(label)), limit)
         with self._lock:
             self._lines = [*self._lines, line]
             if self.console.is_terminal and self._live is None:
@@ -52,7 +53,7 @@ class Progress:
     def say(self, text: str) -> None:
         """Print a message that stays on the screen."""
         with contextlib.suppress(OSError):
-            self.console.print(Text(f"- {one_line(text)}"), style="dim")
+            self.console.print(Text(f"- {one_line(redacted(text))}"), style="dim")
 
     def remove(self, line: "Line") -> None:
         """Take a line off the live display."""
@@ -87,7 +88,7 @@ class Line:
         if not number:
             state = "starting"
         elif self._limit:
-            state = f"step {number} of {self._limit}"
+            state = f"step {number}, limit {self._limit}"
         else:
             state = f"step {number}"
         if self._progress.console.is_terminal:

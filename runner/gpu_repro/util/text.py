@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from gpu_repro.util.redaction import redacted
+
 ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
 # Controls, the characters that reverse text, and halves of surrogate pairs.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -40,4 +42,6 @@ def one_line(text: str) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
+    """Redact text, and then cut it to `limit` characters. Slicing it instead could leave most of a secret."""
+    text = redacted(text)
     return text if len(text) <= limit else text[: limit - 3] + "..."

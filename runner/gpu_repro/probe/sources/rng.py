@@ -5,6 +5,7 @@ import os
 import random
 import sys
 import threading
+import zlib
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +18,7 @@ from .unseeded_draws import UnseededDrawTracer
 
 # Their seeds follow from another RNG's, name temporary files, or serve torch's compiler.
 IGNORED_CALLERS = ("torch.", "tempfile", "multiprocessing.", "sympy.")
+LONGEST_SEED = 200  # characters that are recorded as they are
 ENTROPY_MODULES = ("random", "secrets", "uuid")  # between a caller and `os.urandom`
 PROBE_PACKAGE = str(__package__).rpartition(".")[0]
 
@@ -181,7 +183,11 @@ def _seed_text(value: object) -> str:
         value = value.tolist()
     value = getattr(value, "entropy", value)
     simple = value is None or isinstance(value, int | float | str | bytes | list | tuple)
-    return repr(value)[:200] if simple else type(value).__name__
+    text = repr(value) if simple else type(value).__name__
+    # Never cut: the host could not redact half of a secret.
+    return (
+        text if len(text) <= LONGEST_SEED else f"{type(value).__name__} with checksum {zlib.crc32(text.encode()):08x}"
+    )
 
 
 class _PatchableClass:

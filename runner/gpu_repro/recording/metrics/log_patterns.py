@@ -13,6 +13,7 @@ from typing import NamedTuple
 import regex
 
 from gpu_repro.errors import Unreadable
+from gpu_repro.util.redaction import redacted
 from gpu_repro.util.text_files import open_text
 
 BLOCK_BYTES = 1 << 16  # of a log
@@ -59,8 +60,9 @@ def search_text_file(pattern: str, path: Path) -> Iterator[MatchedNumber]:
 def labels_in(log: Path) -> list[str]:
     """Return the labels of the numbers near the end of a log, such as `acc` for "acc: 0.5", for an error message."""
     with log.open("rb") as file:
-        file.seek(max(log.stat().st_size - BLOCK_BYTES, 0))
-        labels = LABELLED_NUMBER.findall(_plain_text(file.read()))
+        if file.seek(max(log.stat().st_size - BLOCK_BYTES, 0)):
+            file.readline()  # the cut may lie inside a secret
+        labels = LABELLED_NUMBER.findall(redacted(_plain_text(file.read())))
     return list(dict.fromkeys(labels))
 
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from gpu_repro.errors import Unreadable
+from gpu_repro.util.text import shorten
 
 MAX_LENGTH = 200
 # tensor(0.5, device='cuda:0'), np.float32(0.5), array([0.5])
@@ -73,5 +74,5 @@ def _normalize_separators(text: str) -> str:
 def _describe(value: object) -> str:
     """Return a value for an error message, shortened, and spelt as in JSON."""
     if isinstance(value, str):
-        return repr(value[:40])
-    return "null" if value is None else str(value).lower()[:40]
+        return repr(shorten(value, 40))
+    return "null" if value is None else shorten(str(value), 40).lower()

@@ -15,7 +15,7 @@ from gpu_repro.recording.metrics.series import MAX_SERIES, Sample, Series, group
 from gpu_repro.recording.metrics.sources import short_name, source_for, stable_file_name, worth_searching
 from gpu_repro.recording.written_files import FileStates, matching, path_sort_key, written
 from gpu_repro.spec.model import Metric
-from gpu_repro.util.text import some
+from gpu_repro.util.text import shorten, some
 
 MAX_FILES_PER_METRIC = 1000
 MAX_UNDECLARED_FILES = 1000
@@ -221,7 +221,7 @@ def _is_no_result(name: str) -> bool:
 
 
 def _list_names(names: Iterable[str]) -> str:
-    return some([name[:60] for name in dict.fromkeys(names)], MAX_LISTED) or "none"
+    return some([shorten(name, 60) for name in dict.fromkeys(names)], MAX_LISTED) or "none"
 
 
 def _combine(found: Sequence[_FileSeries], every_value_counts: bool, log_offset: int | None = None) -> Reading:

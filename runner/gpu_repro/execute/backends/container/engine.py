@@ -58,7 +58,7 @@ def say(text: str) -> None:
 
 def _reason(error: Exception) -> str:
     """Return the engine's own explanation of an error, as one short line."""
-    return shorten(one_line(str(getattr(error, "explanation", None) or error)), 400).rstrip(".")
+    return one_line(shorten(str(getattr(error, "explanation", None) or error), 400)).rstrip(".")
 
 
 class Engine:
