@@ -14,6 +14,7 @@ from gpu_repro.model.report import (
     MetricChange,
     MetricReport,
     ModeReport,
+    NotCompared,
     OpTime,
     Recipe,
     Report,
@@ -88,7 +89,10 @@ def full_case(text="Some words.", precision="float32", **changes):
     filled = {
         "modes": modes,
         "findings": (*made.findings, finding(text, severity="note", file=None, fix=Fix(text))),
+        "evaluations_compared": 4,
+        "metrics_compared": 1,
         "files_compared": (text,),
+        "not_compared": (NotCompared(text, "a timing"), *(NotCompared(f"{text}{n}", text) for n in range(4))),
         "values": {text: precision},
         "precision": precision,
         "recipe": recipe(text),
@@ -146,7 +150,14 @@ def gpu_report():
             for mode in Mode
             for repeat in (1, 2)
         ),
+        evaluations_compared=16,
+        metrics_compared=5,
         files_compared=("{out}/model.safetensors",),
+        not_compared=(
+            NotCompared("train_runtime in trainer_state.json", "a timing"),
+            NotCompared("epoch_times in results.json", "a timing"),
+            NotCompared("queue_depth in results.json", "ignored by the spec: it depends on the loader's speed"),
+        ),
         values={"precision": "bf16"},
         precision="bfloat16",
         recipe=Recipe(

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, Outcome
 from gpu_repro.compare.agreement import RunsAgreement, agreement_of
+from gpu_repro.compare.logs import compare_logs
 from gpu_repro.compare.metric_gaps import last_values
 from gpu_repro.compare.policy import Policy
 from gpu_repro.compare.seed_noise import change_between
@@ -129,9 +130,13 @@ def _judged(
     own = [agreement_of(spec, side) for side in (old, new)]
     # What differs between the runs of one commit, such as a timing, says nothing about the change.
     varying = {item.what for side in own for item in side.not_compared}
-    uncounted = some([item.what for item in between.not_compared if item.what not in varying]) or None
+    uncounted = [item.what for item in between.not_compared]
     if between.level == Agreement.BITWISE:
-        return replace(report, agreement=Agreement.BITWISE, uncounted=uncounted)
+        varying |= {item.what for item in compare_logs(*by_seed(new)[old[0].run.seed], policy=policy)}
+        uncounted += [item.what for item in compare_logs(old[0], new[0], policy=policy)]
+    listed = some([what for what in uncounted if what not in varying]) or None
+    if between.level == Agreement.BITWISE:
+        return replace(report, agreement=Agreement.BITWISE, uncounted=listed)
     if between.level == Agreement.ERROR:
         return replace(report, inconclusive=between.problems[0].message.removesuffix("."))
     if between.level == Agreement.DIVERGED and any(side.level != Agreement.BITWISE for side in own):
@@ -142,7 +147,7 @@ def _judged(
         first_step=between.first_step,
         first_difference=between.first_difference,
         metrics={name: change for name in metric_names if (change := _metric_change(name, old, new))},
-        uncounted=uncounted if between.level.agrees else None,
+        uncounted=listed if between.level.agrees else None,
     )
 
 

@@ -79,6 +79,8 @@ class CaseFields(TypedDict, total=False):
     stopped_early: bool
     environment: Mapping[str, str]
     libraries: Mapping[str, str]
+    evaluations_compared: int
+    metrics_compared: int
     files_compared: tuple[str, ...]
     not_compared: tuple[NotCompared, ...]
     curves: Curves | None

@@ -6,11 +6,16 @@ from dataclasses import replace
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeFields, Outcome
 from gpu_repro.checks.loss_curves import loss_curves
 from gpu_repro.compare.agreement import ComparedRuns
+from gpu_repro.compare.policy import Policy, described
 from gpu_repro.diagnose.diagnosis import diagnose
-from gpu_repro.diagnose.rules import early_metric, non_finite
+from gpu_repro.diagnose.rules import early_metric, non_finite, output_differs
 from gpu_repro.diagnose.try_replacements import offer_replacements
 from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
 from gpu_repro.model.finding import Problem
+from gpu_repro.model.metric_kinds import why_no_result
+from gpu_repro.model.report import NotCompared
+from gpu_repro.probe.protocol.record import Tensors
+from gpu_repro.probe.protocol.settings import StepUnit
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.spec.model import Spec
 
@@ -32,6 +37,8 @@ class Repeatability(Check):
             findings += non_finite.findings_in(compared.runs[mode], severity)
         required = compared.agreements[spec.require]
         findings += early_metric.findings_in(compared.usable(spec.require), required.metrics)
+        printed, not_in_logs = output_differs.investigate(spec, compared)
+        findings += printed
 
         counted = compared.usable(spec.require) if required.level != Agreement.ERROR else []
         units = (recording.trainer.unit for recording in (*counted, *case.recordings) if recording.has_steps)
@@ -39,8 +46,10 @@ class Repeatability(Check):
             steps_compared=min((recording.step_count for recording in counted), default=0),
             step_unit=next(units, None),
             stopped_early=any(recording.stopped for recording in counted),
+            evaluations_compared=_evaluation_calls(counted[0]) if counted else 0,
+            metrics_compared=_metric_count(counted, Policy(spec.ignore), required.not_compared),
             files_compared=_files_compared(counted),
-            not_compared=required.not_compared,
+            not_compared=tuple(dict.fromkeys([*required.not_compared, *not_in_logs])),
             curves=loss_curves(compared.runs, case.request.matrix_size),
         )
         modes = {mode: _mode_fields(compared, mode) for mode in compared.runs}
@@ -56,6 +65,23 @@ def _mode_fields(compared: ComparedRuns, mode: Mode) -> ModeFields:
         not_tolerated=agreement.not_tolerated,
         metrics=dict(agreement.metrics),
         flags=dict(usable[0].trainer.flags) if usable and usable[0].has_steps else {},
+    )
+
+
+def _evaluation_calls(recording: Recording) -> int:
+    """Count the outputs of models outside training. Without any training they are the steps, and counted as those."""
+    steps = (step for process in recording.trainers if process.unit != StepUnit.FORWARD for step in process.steps())
+    return sum(entry.shapes is not None for step in steps for entry in step.of_kind(Tensors.OUTPUT))
+
+
+def _metric_count(recordings: Sequence[Recording], policy: Policy, not_compared: Sequence[NotCompared]) -> int:
+    """Count the metrics in which a difference would have counted."""
+    if not recordings:
+        return 0
+    left_out = {item.what for item in not_compared}
+    return sum(not policy.why_ignored(name) for name in recordings[0].readings) + sum(
+        not (why_no_result(name) or policy.why_ignored(name, one.source) or described(name, one.source) in left_out)
+        for name, one in recordings[0].undeclared.items()
     )
 
 

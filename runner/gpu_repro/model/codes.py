@@ -142,6 +142,16 @@ class Code(StrEnum):
         "names the first tensor that differs, and the lines between which it came to differ.",
         "Look at what runs between those two lines.",
     )
+    OUTPUT_DIFFERS = (
+        "output-differs",
+        "A printed result differs between runs, and nothing that we compare does. The script computes it where we "
+        "cannot see, such as from a random sample of its predictions. A warning, because a label is only a guess.",
+        "The logs of identical runs are searched for numbers that are labelled like a loss, an accuracy, a reward or "
+        "another result. Timings, progress bars and the order of lines do not count, nor does a log that only goes "
+        "further.",
+        "Declare it under `metrics` with a `pattern`, so that it counts and its cause is looked for. If it is no "
+        "result, name its label under `ignore`.",
+    )
     COST_EXCEEDED = (
         "cost-exceeded",
         "The cheapest mode whose runs were identical costs more than `benchmark.max_cost`. An error only when the "

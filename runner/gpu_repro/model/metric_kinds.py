@@ -13,7 +13,8 @@ WORD = re.compile(r"[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*|[0-9]+|[^\W\d_]+")
 RESULT = re.compile(
     r"loss(es)?|acc(uracy)?\d*|top\d+|f1|fscore|fbeta|precision|recall|sensitivity|specificity|auc|auroc|auprc|mcc|"
     r"r?mse|mae|mape|r2|err(or)?|nll|elbo|crossentropy|perplexity|ppl|bpc|bpb|(sacre)?bleu\d*|rouge\d*|meteor|wer|cer|"
-    r"m?iou|dice|m?ap\d+|ndcg\d*|mrr|psnr|ssim|lpips|fid|pearsonr?|spearmanr?|correlation|rewards?|scores?"
+    r"m?iou|dice|m?ap\d+|ndcg\d*|mrr|psnr|ssim|lpips|fid|pearsonr?|spearmanr?|correlation|scores?|"
+    r"rew(ards?)?|returns?"
 )
 # With one of these, "loss" or "precision" names an option.
 SETTING = re.compile(r"config|cfg|args|hp|h?params|hyper\w*|scale|weight|coef\w*|threshold|patience|mixed|count")

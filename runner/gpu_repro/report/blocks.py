@@ -44,6 +44,7 @@ class Headline:
     summary: str
     against_base: str = ""
     scope: Sequence[str] = ()  # what was compared, and on what
+    has_caveat: bool = False  # a pass whose summary says more than that all is well, and which so is not green
     priority: Priority = Priority.VERDICT
 
 

@@ -62,8 +62,11 @@ def _count_cases(cases: Sequence[CaseReport], verdicts: Sequence[Verdict]) -> st
     counts = Counter(verdicts)
     if counts[Verdict.PASS] == len(verdicts):
         summaries = {case.summary for case in cases}
-        shared = f" {cases[0].summary}" if len(summaries) == 1 else ""
-        return f"All {len(cases)} cases pass.{shared}"
+        if len(summaries) == 1:
+            return f"All {len(cases)} cases pass. {cases[0].summary}"
+        doubted = sum(output_differs(case.findings) for case in cases)
+        doubt = f", but a printed result differs in {doubted} of them" if doubted else ""
+        return f"All {len(cases)} cases pass{doubt}."
     outcomes = {Verdict.FAIL: "failed", Verdict.ERROR: "could not be checked", Verdict.PASS: "passed"}
     parts = [f"{counts[verdict]} {outcome}" for verdict, outcome in outcomes.items() if counts[verdict]]
     return f"Of {len(verdicts)} cases, {', '.join(parts)}."
@@ -79,6 +82,11 @@ def case_summary(
     return f"{summary} Only metrics and files were compared." if without_steps else summary
 
 
+def output_differs(findings: Sequence[Finding]) -> bool:
+    """Whether the logs contradict a pass, and the spec does not allow that."""
+    return any(finding.code == Code.OUTPUT_DIFFERS and not finding.allowed for finding in findings)
+
+
 def _failure(require: Mode, modes: Mapping[Mode, ModeReport], findings: Sequence[Finding]) -> str:
     required = modes[require]
     if required.agreement == Agreement.REFUSED:
@@ -92,6 +100,9 @@ def _failure(require: Mode, modes: Mapping[Mode, ModeReport], findings: Sequence
 
 def _pass(require: Mode, modes: Mapping[Mode, ModeReport], findings: Sequence[Finding]) -> str:
     required, written = modes[require], modes[Mode.AS_WRITTEN]
+    if output_differs(findings):
+        where = f" {_in(require)}" if written.agreement != Agreement.BITWISE else ""
+        return f"A printed result differs between runs, although all that we compared is identical{where}."
     how = "Reproducible" if required.agreement == Agreement.BITWISE else "Reproducible within tolerance"
     if require == Mode.AS_WRITTEN:
         return f"{how} as written."

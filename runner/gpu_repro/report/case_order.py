@@ -19,14 +19,14 @@ def numbered(report: Report) -> list[NumberedCase]:
 def worst_first(report: Report) -> list[NumberedCase]:
     """Rank failures before errors before passes. Within each, cases that differ from their base come first."""
     order = (Verdict.FAIL, Verdict.ERROR, Verdict.PASS)
-    return sorted(numbered(report), key=lambda pair: (order.index(pair[1].verdict), not _differs_from_base(pair[1])))
+    return sorted(numbered(report), key=lambda pair: (order.index(pair[1].verdict), not differs_from_base(pair[1])))
 
 
 def needs_attention(case: CaseReport) -> bool:
-    return case.verdict != Verdict.PASS or _differs_from_base(case)
+    return case.verdict != Verdict.PASS or differs_from_base(case)
 
 
-def _differs_from_base(case: CaseReport) -> bool:
+def differs_from_base(case: CaseReport) -> bool:
     return case.base is not None and case.base.agreement in (Agreement.DIVERGED, Agreement.WITHIN_TOLERANCE)
 
 

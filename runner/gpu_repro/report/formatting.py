@@ -1,9 +1,13 @@
 """Write values for people. An unknown value becomes an empty string, which the layout then leaves out."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 
 from gpu_repro.model.enums import Agreement
 from gpu_repro.model.report import Cost
+
+MAX_METRIC_COLUMNS = 4  # a project may log dozens
+MAX_METRIC_WIDTH = 56  # characters, for all those columns
 
 
 def spaced(value: str) -> str:
@@ -14,6 +18,12 @@ def spaced(value: str) -> str:
 def joined(separator: str, parts: Iterable[str | None]) -> str:
     """Join the parts that are not empty."""
     return separator.join(part for part in parts if part)
+
+
+def metric_columns(names: Sequence[str]) -> list[str]:
+    """Return the first few metrics: as many as a table has room for, and at least one."""
+    widths = itertools.accumulate(len(name) + 6 for name in names[:MAX_METRIC_COLUMNS])
+    return list(names[: max(sum(width <= MAX_METRIC_WIDTH for width in widths), 1)])
 
 
 def milliseconds(ms: float | None) -> str:

@@ -3,13 +3,15 @@
 To add a section, write a function under `sections/` that yields blocks, and name it in one of the two tuples here.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpu_repro.model.enums import Verdict
 from gpu_repro.model.report import CaseReport, Report
 from gpu_repro.report.blocks import Block, Case, Details, Footer, Headline, Name, Priority, without_empty
+from gpu_repro.report.build import output_differs
 from gpu_repro.report.case_order import FEW_CASES, needs_attention, numbered, worst_first
+from gpu_repro.report.formatting import joined
 from gpu_repro.report.sections import (
     against,
     cost,
@@ -17,6 +19,7 @@ from gpu_repro.report.sections import (
     losses,
     matrix,
     modes,
+    not_compared,
     precision,
     recipe,
     runs,
@@ -31,6 +34,7 @@ CASE_SECTIONS: tuple[Callable[[Report, CaseReport], Iterable[Block]], ...] = (
     against.metric_changes,
     findings.of_case,
     recipe.of_case,
+    not_compared.of_case,
     seeds.summary,
     seeds.details,
     losses.gap_chart,
@@ -46,10 +50,12 @@ CASE_SECTIONS: tuple[Callable[[Report, CaseReport], Iterable[Block]], ...] = (
 # About several cases together. These come before the cases themselves.
 MATRIX_SECTIONS: tuple[Callable[[Report], Iterable[Block]], ...] = (
     matrix.verdicts,
+    matrix.final_values,
     matrix.common_problems,
     matrix.replaced_ops,
     findings.of_matrix,
     recipe.of_report,
+    not_compared.of_matrix,
     precision.gains,
     cost.chart_of_matrix,
 )
@@ -58,7 +64,8 @@ MAX_OPEN_CASES = 3
 
 def layout(report: Report) -> list[Block]:
     """Lay out the whole report."""
-    blocks: list[Block] = [_headline(report), *findings.problems(report.problems)]
+    headline = _headline(report.verdict, report.summary, report.cases, scope.of_report(report))
+    blocks: list[Block] = [headline, *findings.problems(report.problems)]
     if len(report.cases) == 1:
         blocks += _case_blocks(report, report.cases[0])
     else:
@@ -88,8 +95,10 @@ def standalone_cases(report: Report) -> list[Case]:
     return cases
 
 
-def _headline(report: Report) -> Headline:
-    return Headline(report.verdict, report.summary, against.answer(report.cases), scope.of_report(report))
+def _headline(verdict: Verdict, summary: str, cases: Sequence[CaseReport], extent: Sequence[str]) -> Headline:
+    moved = against.moved_numbers(cases)
+    has_caveat = verdict == Verdict.PASS and (bool(moved) or any(output_differs(case.findings) for case in cases))
+    return Headline(verdict, joined(" ", [summary, moved]), against.answer(cases), extent, has_caveat)
 
 
 def _case_blocks(report: Report, case: CaseReport) -> list[Block]:
@@ -97,7 +106,7 @@ def _case_blocks(report: Report, case: CaseReport) -> list[Block]:
 
 
 def _case(report: Report, number: int, case: CaseReport) -> Case:
-    headline = Headline(case.verdict, case.summary, against.answer([case]), scope.of_case(report, case))
+    headline = _headline(case.verdict, case.summary, [case], scope.of_case(report, case))
     return Case(number, case.name, headline, _case_blocks(report, case), sum(run.seconds for run in case.runs))
 
 
@@ -106,7 +115,8 @@ def _folded_cases(report: Report) -> Iterator[Block]:
     shown_above = set(findings.grouped(report))
     others = []
     for place, (number, case) in enumerate(worst_first(report)):
-        block = _case(report, number, replace(case, findings=()))
+        block = _case(report, number, case)
+        own_blocks = _case_blocks(report, replace(case, findings=(), not_compared=()))  # the matrix shows those
         # Of many cases, one with nothing to add is only a row of the table on a terminal.
         adds_something = case.problems or case.switches or case.op_times or recipe.own_recipe(report, case)
         is_notable = needs_attention(case) or adds_something or len(report.cases) <= FEW_CASES
@@ -114,7 +124,7 @@ def _folded_cases(report: Report) -> Iterator[Block]:
         holds_the_cause = needs_attention(case) and (bool(case.problems) or case.verdict == Verdict.PASS)
         block = replace(
             block,
-            blocks=[*findings.remaining(case, shown_above), *block.blocks],
+            blocks=[*findings.remaining(case, shown_above), *own_blocks],
             is_open=holds_the_cause and place < MAX_OPEN_CASES,
             priority=Priority.NORMAL if is_notable else Priority.LOW,
         )

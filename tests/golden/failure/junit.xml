@@ -3,13 +3,14 @@
   <testsuite name="training" tests="1" failures="1" errors="0" time="332.0">
     <testcase classname="gpu-repro.training" name="default" time="332.0">
       <failure message="Not reproducible in deterministic mode: runs part at step 1.">FAIL  Not reproducible in deterministic mode: runs part at step 1.
-      1 seed x 2 runs x 12 backward passes, CPU, torch 2.13.0+cpu
+      1 seed x 2 runs x 12 backward passes (the whole script), CPU, torch 2.13.0+cpu
 
-mode            agreement   loss run to run   eval_f1 run to run   step time   cost
-as written      diverged    0.094             0.0049               29.0 ms
-deterministic   diverged    0.077             0.0022               29.7 ms     inconclusive: step times vary too much for so few runs
+mode            agreement   loss gap   eval_f1 gap   step time   cost
+as written      diverged    0.094      0.0049        29.0 ms
+deterministic   diverged    0.077      0.0022        29.7 ms     inconclusive
 As written, runs first differ at step 1, in the batch.
 In deterministic mode, runs first differ at step 1, in the batch.
+The cost is inconclusive: step times vary too much for so few runs.
 
 error[unseeded-rng]  Python's `random` is used before it is seeded
   --&gt; train.py:21   batch += random.random()

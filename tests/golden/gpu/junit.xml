@@ -2,20 +2,21 @@
 <testsuites name="gpu-repro" tests="1" failures="0" errors="0" time="135.0">
   <testsuite name="bert" tests="1" failures="0" errors="0" time="135.0">
     <testcase classname="gpu-repro.bert" name="precision=bf16" time="135.0">
-      <system-out>PASS  Reproducible in deterministic mode. As written, runs diverge at step 1.
+      <system-out>PASS  Reproducible in deterministic mode. As written, runs diverge at step 1. This change moves the numbers.
       Differs from the base (main, 4707285) from step 12, in the loss. These differ, and did not count: train_runtime. Beyond seed noise: eval_f1. Step time: +2% (1 to 3). Not tested: the change to requirements.txt.
-      precision=bf16: 3 seeds x 2 runs x 200 optimizer steps (we stopped the script there) and 1 file ({out}/model.safetensors), NVIDIA H200, torch 2.13.0, CUDA 13.0, cuDNN 9.20
+      precision=bf16: 3 seeds x 2 runs x 200 optimizer steps (we stopped the script there), NVIDIA H200, torch 2.13.0, CUDA 13.0, cuDNN 9.20
+      Also compared: 16 evaluation calls, 5 metrics, 1 file ({out}/model.safetensors).
 
-mode            agreement   loss run to run   eval_f1 run to run   eval_loss run to run   eval_recall run to run   step time   cost
-as written      diverged    0.004             0.019                0.006                  0.02                     16.3 ms
-deterministic   bitwise     0                 0                    0                      0                        28.2 ms     +73% (72 to 74)
-lean            bitwise     0                 0                    0                      0                        16.4 ms     +1% (0 to 2)
+mode            agreement   loss gap   eval_f1 gap   eval_loss gap   eval_recall gap   step time   cost
+as written      diverged    0.004      0.019         0.006           0.02              16.3 ms
+deterministic   bitwise     0          0             0               0                 28.2 ms     +73% (72 to 74)
+lean            bitwise     0          0             0               0                 16.4 ms     +1% (0 to 2)
 As written, runs first differ at step 1, in the gradient of bert.embeddings.token_type_embeddings.weight.
 As written, eval_f1 differs by 0.019, and its tolerance is 0.01.
 Our deterministic kernels replaced aten::cumsum.
 
-run to run   as written   deterministic   lean
-eval_acc     0.01         0               0
+gap between runs   as written   deterministic   lean
+eval_acc           0.01         0               0
 No run-to-run gap in 1 more metric: epoch.
 
 metric    base    now     change   vs. seed noise
@@ -55,6 +56,8 @@ recipe  lean mode, confirmed by 2 identical runs
       torch.utils.deterministic.fill_uninitialized_memory = False
   `gpu-repro exec -- COMMAND` applies it with no edit, from recipe.json in the results.
 
+Not compared: queue_depth in results.json (ignored by the spec: it depends on the loader's speed).
+Not compared: 2 timings (train_runtime, epoch_times).
 eval_f1 over seeds: 0.763 +/- 0.011 (mean 0.7357 to 0.7903), run to run +/- 0.009, at step 200.
 loss over seeds: 0.21 +/- 0.01 (mean 0.1852 to 0.2348), run to run +/- 0.002, at step 200.
 With 3 seeds, a difference in eval_f1 under 0.025 means nothing, and it takes 20 seeds to see one of 0.01. The run-to-run gap is about as large as a change of seed.

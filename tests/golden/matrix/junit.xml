@@ -3,22 +3,22 @@
   <testsuite name="training" tests="3" failures="1" errors="1" time="333.6">
     <testcase classname="gpu-repro.training" name="noise=none" time="128.4">
       <system-out>PASS  Reproducible as written and in deterministic mode.
-      1 seed x 2 runs x 12 backward passes, CPU, torch 2.13.0+cpu
+      1 seed x 2 runs x 12 backward passes (the whole script), CPU, torch 2.13.0+cpu
 
-mode            agreement   loss run to run   eval_f1 run to run   step time   cost
-as written      bitwise     0                 0                    22.9 ms
-deterministic   bitwise     0                 0                    24.0 ms     +5% (-2 to 12)
+mode            agreement   loss gap   eval_f1 gap   step time   cost
+as written      bitwise     0          0             22.9 ms
+deterministic   bitwise     0          0             24.0 ms     +5% (-2 to 12)
 
 as written:      43.6 steps/s, 349 samples/s
 deterministic:   41.7 steps/s, 334 samples/s</system-out>
     </testcase>
     <testcase classname="gpu-repro.training" name="noise=random" time="199.2">
       <failure message="Not reproducible in deterministic mode: runs part at step 1.">FAIL  Not reproducible in deterministic mode: runs part at step 1.
-      1 seed x 2 runs x 12 backward passes, CPU, torch 2.13.0+cpu
+      1 seed x 2 runs x 12 backward passes (the whole script), CPU, torch 2.13.0+cpu
 
-mode            agreement   loss run to run   eval_f1 run to run   step time   cost
-as written      diverged    0.069             0.0011               23.2 ms
-deterministic   diverged    0.041             0.0018               24.4 ms     +5% (-5 to 16)
+mode            agreement   loss gap   eval_f1 gap   step time   cost
+as written      diverged    0.069      0.0011        23.2 ms
+deterministic   diverged    0.041      0.0018        24.4 ms     +5% (-5 to 16)
 As written, runs first differ at step 1, in the batch.
 In deterministic mode, runs first differ at step 1, in the batch.
 
@@ -44,6 +44,11 @@ error  The deterministic run crashed with exit code 1.
 1   noise=none     pass      bitwise      bitwise         +5% (-2 to 12), deterministic
 2   noise=random   fail      diverged     diverged
 3   noise=crash    error     error        error
+
+    final values   loss         eval_f1
+1   noise=none     0.00203434   0.99797
+2   noise=random   ~0.0119549   ~0.988187
+~ is the mean of runs that differ.
 Error in case 3: The deterministic run crashed with exit code 1.
 
 error[unseeded-rng]  Python's `random` is used before it is seeded

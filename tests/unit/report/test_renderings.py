@@ -12,8 +12,11 @@ import reports
 from gpu_repro.model import finding, report
 from gpu_repro.model.enums import Agreement, Verdict
 from gpu_repro.model.finding import Fix, Language
-from gpu_repro.model.report import BaseReport, CaseReport, Cost, MetricChange, MetricReport, ModeReport
+from gpu_repro.model.report import BaseReport, CaseReport, Cost, MetricChange, MetricReport, ModeReport, NotCompared
+from gpu_repro.report.build import check_summary
 from gpu_repro.report.json_file import read_report, to_json
+from gpu_repro.report.render.html.page import render_html
+from gpu_repro.report.render.junit import render_junit
 from gpu_repro.report.render.markdown import render_markdown
 from gpu_repro.report.render.terminal import print_report
 from gpu_repro.util.json_schema import load_schema
@@ -128,6 +131,57 @@ def test_changes_are_set_against_seed_noise_and_counted_over_cases(show):
         "(ccccccc): 1 case with different numbers, 1 case bit-identical, 1 not compared. Beyond seed noise: a." in text
     )
     assert all(words in text for words in ("beyond it (+/- 0.02)", "within it (+/- 0.5)", "too few seeds"))
+
+
+def test_a_pass_that_moves_the_numbers_says_so_in_its_heading_and_is_not_green(show):
+    same = BaseReport("main", "c" * 40, Agreement.BITWISE)
+    moved, tolerated = (replace(same, agreement=level) for level in (Agreement.DIVERGED, Agreement.WITHIN_TOLERANCE))
+    assert show(clean(base=same)).partition("\n")[0].endswith("A summary.")
+    assert "A summary. This change moves the numbers.\n" in show(clean(base=moved))
+    assert "moves the numbers in 1 of 2 cases, within tolerance.\n" in show(clean(base=same), clean(base=tolerated))
+    report = reports.report(cases=(clean(base=moved),))
+    assert render_markdown(report).startswith("### 🟡 PASS") and '<header class="caveat">' in render_html(report)
+
+
+def test_the_heading_of_a_matrix_says_that_a_printed_result_differs():
+    cases = clean(), clean(summary="It differs.", findings=(reports.finding(code="output-differs"),))
+    summary = check_summary(cases, [Verdict.PASS] * 2, None)
+    assert summary == "All 2 cases pass, but a printed result differs in 1 of them."
+    assert render_markdown(reports.report(cases=cases)).startswith("### 🟡 PASS")
+
+
+def test_the_heading_says_whether_we_stopped_the_script(show):
+    whole, stopped = clean(steps_compared=8), clean(stopped_early=True)
+    assert "8 optimizer steps (the whole script)" in show(whole)
+    assert "50 optimizer steps (we stopped the script there)" in show(stopped)
+    assert "8 to 50 steps (we stopped 1 case early)" in show(whole, stopped)
+
+
+@pytest.mark.parametrize("render", [terminal, render_markdown, render_html, render_junit])
+@pytest.mark.parametrize("cases", [1, 12])
+def test_what_was_not_compared_is_grouped_by_its_reason(render, cases):
+    listed = (
+        *(NotCompared(f"{name} in results.json", "a timing") for name in ("train_runtime", "epoch_times")),
+        *(NotCompared(f"q{n}", "ignored by the spec: a queue") for n in range(5)),
+    )
+    text = render(reports.report(cases=(clean(not_compared=listed),) * cases))
+    assert "Not compared: q0, q1, q2 and 2 more (ignored by the spec: a queue)." in text
+    assert "Not compared: 2 timings (train_runtime, epoch_times)." in text
+    assert text.count("Not compared: 2") == 1 or render is render_junit
+    assert ("q4" in text) == (render in (render_markdown, render_html))
+
+
+@pytest.mark.parametrize("count", [3, 12])
+def test_a_matrix_shows_the_final_values_of_each_case_in_narrow_tables(count):
+    def one(number):
+        names = ["loss", "eval_f1", *(f"metrics/a_rather_long_name_{n}" for n in range(6))]
+        metrics = {name: MetricReport(0.0, number + 0.12345, None, 50) for name in names}
+        return clean(f"lr={number}", modes={"deterministic": timed(10.0, metrics=metrics, inconclusive="noise " * 9)})
+
+    text = terminal(reports.report(cases=tuple(map(one, range(count)))))
+    rows = [line.split()[1:] for line in text.splitlines()]
+    assert all([f"lr={n}", f"{n}.12345", f"{n}.12345"] in [row[:3] for row in rows] for n in range(min(count, 10)))
+    assert max(len(line) for line in text.splitlines() if "   " in line.strip()) <= 120
 
 
 def with_gaps(gaps):

@@ -185,9 +185,7 @@ def _seed_text(value: object) -> str:
     simple = value is None or isinstance(value, int | float | str | bytes | list | tuple)
     text = repr(value) if simple else type(value).__name__
     # Never cut: the host could not redact half of a secret.
-    return (
-        text if len(text) <= LONGEST_SEED else f"{type(value).__name__} with checksum {zlib.crc32(text.encode()):08x}"
-    )
+    return text if len(text) <= LONGEST_SEED else f"a long value (checksum {zlib.crc32(text.encode()):08x})"
 
 
 class _PatchableClass:

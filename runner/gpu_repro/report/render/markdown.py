@@ -28,6 +28,7 @@ from gpu_repro.report.render.size_limit import fit
 from gpu_repro.util.text import sentence
 
 ICONS = {Verdict.PASS: "✅", Verdict.FAIL: "❌", Verdict.ERROR: "⚠️"}
+CAVEAT_ICON = "🟡"
 LEFT_OUT = "*Some detail is left out to fit. report.md, in the uploaded results, has all of it.*"
 MAX_LOG_CHARACTERS = 4000
 BLOCK_BREAK, LINE_BREAK = "\n\n", "  \n"
@@ -59,7 +60,7 @@ def _block(block: Block, source_url: str | None) -> str:
     """Render one block. It is empty if Markdown has no form for it."""
     match block:
         case Headline():
-            return _headline(block, f"### {ICONS[block.verdict]} {block.verdict.upper()}")
+            return _headline(block, f"### {_icon(block)} {block.verdict.upper()}")
         case Paragraph():
             lead = f"**{prose(block.lead.capitalize())}:**" if block.lead else ""
             return joined(" ", [lead, _lines(block.sentences)])
@@ -74,7 +75,7 @@ def _block(block: Block, source_url: str | None) -> str:
             return _details(block.title, _blocks(block.blocks, source_url), block.is_open)
         case Case():
             body = [_headline(block.headline, code_span(block.name)), _blocks(block.blocks, source_url)]
-            title = f"{ICONS[block.headline.verdict]} Case {block.number}"
+            title = f"{_icon(block.headline)} Case {block.number}"
             return _details(title, joined(BLOCK_BREAK, body), block.is_open)
         case Chart():
             return _blocks(block.fallback, source_url)
@@ -82,6 +83,10 @@ def _block(block: Block, source_url: str | None) -> str:
             return ""
         case Footer():
             return f"<sub>{' '.join(_cell(part, in_table=False) for part in block.parts)}</sub>"
+
+
+def _icon(headline: Headline) -> str:
+    return CAVEAT_ICON if headline.has_caveat else ICONS[headline.verdict]
 
 
 def _headline(headline: Headline, label: str) -> str:

@@ -100,7 +100,8 @@ def _labelled(label: str, colour: str, text: str) -> Text:
 
 
 def _headline(headline: Headline, summary: str) -> Iterator[Text]:
-    yield _labelled(headline.verdict.upper(), VERDICT_COLOURS[headline.verdict], summary)
+    colour = "yellow" if headline.has_caveat else VERDICT_COLOURS[headline.verdict]
+    yield _labelled(headline.verdict.upper(), colour, summary)
     sentences = [one_line(text) for text in (headline.against_base, *headline.scope) if text]
     yield from _indented(sentences, " " * (len(headline.verdict) + 2))
 

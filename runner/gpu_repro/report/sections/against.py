@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from gpu_repro.model.enums import Agreement
 from gpu_repro.model.report import BaseReport, CaseReport, MetricChange, Report
 from gpu_repro.report.blocks import Block, Cell, Name, Priority, Table
+from gpu_repro.report.case_order import differs_from_base
 from gpu_repro.report.formatting import cost_text, joined
 from gpu_repro.util.text import plural, sentence, some
 
@@ -15,6 +16,16 @@ OUTCOMES = {
     Agreement.INCONCLUSIVE: "inconclusive",
     Agreement.BITWISE: "bit-identical",
 }
+
+
+def moved_numbers(cases: Sequence[CaseReport]) -> str:
+    """Say for the heading that the change moves the numbers, if it does. A pass alone would read as "no change"."""
+    moved = [case.base.agreement for case in cases if case.base and differs_from_base(case)]
+    if not moved:
+        return ""
+    where = f" in {len(moved)} of {len(cases)} cases" if len(cases) > 1 else ""
+    tolerated = "" if Agreement.DIVERGED in moved else ", within tolerance"
+    return f"This change moves the numbers{where}{tolerated}."
 
 
 def answer(cases: Sequence[CaseReport]) -> str:

@@ -1,4 +1,4 @@
-"""The overview of a matrix: the verdict of each case, and what many cases have in common."""
+"""The overview of a matrix: the verdict and the results of each case, and what many cases have in common."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,10 +6,10 @@ from gpu_repro.model.enums import Severity, Verdict
 from gpu_repro.model.report import CaseReport, Report
 from gpu_repro.report.blocks import Block, CaseLinks, Cell, Details, Name, Paragraph, Priority, Table
 from gpu_repro.report.case_order import FEW_CASES, NumberedCase, case_list, needs_attention, numbered, worst_first
-from gpu_repro.report.formatting import spaced
+from gpu_repro.report.formatting import metric_columns, spaced
 from gpu_repro.report.sections.cost import recipe_mode, short_cost
 from gpu_repro.report.sections.modes import replaced_ops_sentence
-from gpu_repro.util.text import plural
+from gpu_repro.util.text import plural, some
 
 MAX_COMMON_PROBLEMS = 3
 
@@ -30,6 +30,26 @@ def verdicts(report: Report) -> Iterator[Block]:
     yield Details(title, [_table(rest)], priority=Priority.VERDICT)
 
 
+def final_values(report: Report) -> Iterator[Block]:
+    """Yield each case's last loss and metrics, since cases that all pass may still give different results."""
+    values = {number: found for number, case in numbered(report) if (found := _final_values(report, case))}
+    names = list(dict.fromkeys(name for found in values.values() for name in found))
+    columns = metric_columns(names)
+    rows: list[list[Cell]] = [
+        [str(number), Name(case.name), *(values[number].get(name, "") for name in columns)]
+        for number, case in numbered(report)
+        if number in values
+    ]
+    title = "final values" + (f", mean of {len(report.seeds)} seeds" if len(report.seeds) > 1 else "")
+    rest = f"report.json also has {some(names[len(columns) :])}." if names != columns else ""
+    means = "~ is the mean of runs that differ." if any("~" in str(cell) for row in rows for cell in row[2:]) else ""
+    blocks: list[Block] = [
+        Table(["", title, *map(Name, columns)], rows, label_columns=2, priority=Priority.HIGH),
+        Paragraph([means, rest], priority=Priority.HIGH),
+    ]
+    yield from blocks if len(rows) <= FEW_CASES else [Details("Final values", blocks, priority=Priority.NORMAL)]
+
+
 def common_problems(report: Report) -> Iterator[Block]:
     """Yield the most common reasons why cases gave no answer. The logs are with the cases."""
     groups: dict[tuple[Severity, str], list[int]] = {}
@@ -47,6 +67,15 @@ def common_problems(report: Report) -> Iterator[Block]:
 
 def replaced_ops(report: Report) -> Iterator[Block]:
     yield Paragraph([replaced_ops_sentence(report.cases)], priority=Priority.HIGH)
+
+
+def _final_values(report: Report, case: CaseReport) -> dict[str, str]:
+    """Write the last value of each metric in the required mode. That of runs that differ is their mean, with a ~."""
+    mode = case.modes.get(report.require or "")
+    return {
+        name: "not finite" if metric.seed_mean is None else f"{'~' if metric.max_delta else ''}{metric.seed_mean:.6g}"
+        for name, metric in (mode.metrics.items() if mode else ())
+    }
 
 
 def _table(cases: Sequence[NumberedCase]) -> Table:

@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from gpu_repro.model.enums import Agreement, Mode, Verdict
 from gpu_repro.model.report import CaseReport, ModeReport, Report
 from gpu_repro.report.blocks import Block, Cell, Details, Name, Paragraph, Priority, Table
-from gpu_repro.report.formatting import cost_text, milliseconds, spaced
+from gpu_repro.report.formatting import metric_columns, milliseconds, spaced
 from gpu_repro.report.sections.cost import short_cost
 from gpu_repro.report.sections.scope import compared_without_steps, metric_names
-from gpu_repro.util.text import plural, some
-
-MAX_METRIC_COLUMNS = 4  # a project may log dozens
+from gpu_repro.util.text import plural, sentence, some
 
 
 def agreement(report: Report, case: CaseReport) -> Iterator[Block]:
@@ -41,32 +39,27 @@ def replaced_ops_sentence(cases: Sequence[CaseReport]) -> str:
 
 
 def _modes_table(case: CaseReport) -> Table:
-    """Make a row for each mode. A reason for an inconclusive cost is given only in the first row that has it."""
+    """Make a row for each mode."""
     metrics = _metric_columns(case)
     rows: list[list[Cell]] = []
-    reasons_given = set()
     for name, mode in case.modes.items():
-        cost = short_cost(mode)
-        if mode.inconclusive and mode.inconclusive not in reasons_given:
-            cost = cost_text(None, mode.inconclusive)
-            reasons_given.add(mode.inconclusive)
         gaps = [_gap(mode, metric) for metric in metrics]
-        rows.append([spaced(name), mode.agreement, *gaps, milliseconds(mode.step_ms), cost])
-    header: list[Cell] = ["mode", "agreement", *(Name(name, " run to run") for name in metrics), "step time", "cost"]
+        rows.append([spaced(name), mode.agreement, *gaps, milliseconds(mode.step_ms), short_cost(mode)])
+    header: list[Cell] = ["mode", "agreement", *(Name(name, " gap") for name in metrics), "step time", "cost"]
     return Table(header, rows, priority=Priority.HIGH)
 
 
 def _gaps_table(case: CaseReport, names: Sequence[str]) -> Table:
     rows: list[list[Cell]] = [[Name(name), *(_gap(mode, name) for mode in case.modes.values())] for name in names]
-    return Table(["run to run", *map(spaced, case.modes)], rows)
+    return Table(["gap between runs", *map(spaced, case.modes)], rows)
 
 
 def _metric_columns(case: CaseReport) -> list[str]:
     """Choose the metrics that get a column. Of too many, those that differ between runs come first."""
     names = metric_names(case)
-    if len(names) > MAX_METRIC_COLUMNS:
+    if metric_columns(names) != names:
         names.sort(key=lambda name: not _differs(case, name))
-    return names[:MAX_METRIC_COLUMNS]
+    return metric_columns(names)
 
 
 def _differs(case: CaseReport, metric: str) -> bool:
@@ -81,7 +74,7 @@ def _gap(mode: ModeReport, metric: str) -> str:
 
 
 def _remarks(report: Report, case: CaseReport) -> Iterator[str]:
-    """Say where the runs of each mode diverge, and why nothing was timed."""
+    """Say where the runs of each mode diverge, and why there is no cost or no timing."""
     has_steps = not compared_without_steps(report, case)
     for name, mode in case.modes.items():
         lead = "As written" if name == Mode.AS_WRITTEN else f"In {name} mode"
@@ -90,6 +83,8 @@ def _remarks(report: Report, case: CaseReport) -> Iterator[str]:
             yield f"{lead}, runs first differ{step} in {mode.first_difference}."
         if mode.not_tolerated:
             yield f"{lead}, {mode.not_tolerated}."
+    for reason in dict.fromkeys(mode.inconclusive for mode in case.modes.values() if mode.inconclusive):
+        yield sentence(f"The cost is inconclusive: {reason}")
     untimed = all(mode.step_ms is None and not mode.inconclusive for mode in case.modes.values())
     if case.verdict == Verdict.PASS and untimed and has_steps:
         yield "Too few steps after the warm-up to time."

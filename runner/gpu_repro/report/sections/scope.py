@@ -13,7 +13,6 @@ STEP_NAMES = {
     StepUnit.BACKWARD: "backward pass",
     StepUnit.FORWARD: "forward call",
 }
-STOPPED = " (we stopped the script there)"
 
 
 def of_case(report: Report, case: CaseReport) -> list[str]:
@@ -21,7 +20,7 @@ def of_case(report: Report, case: CaseReport) -> list[str]:
     text = joined(", ", [_extent(report, case), machine(case)])
     if len(report.cases) == 1 and case.values:  # a shard may hold one case of many, and nothing else names it
         text = f"{case.name}: {text}"
-    return [text] if text else []
+    return list(filter(None, [text, _besides_steps(case)]))
 
 
 def of_report(report: Report) -> list[str]:
@@ -42,6 +41,9 @@ def of_report(report: Report) -> list[str]:
         lines = [extent, f"Bits were compared only within each case, as the GPUs or the libraries differ: {listed}."]
     else:
         lines = [", ".join([extent, *machines])]
+    besides = {_besides_steps(case) for case in compared}
+    if len(besides) == 1:  # else each case says its own
+        lines += filter(None, besides)
     return lines + cost.range_over_cases(report, compared)
 
 
@@ -68,21 +70,38 @@ def _runs(report: Report) -> str:
 
 
 def _extent(report: Report, case: CaseReport) -> str:
-    """Count the seeds, runs, steps and files that were compared."""
-    files = f"{plural(len(case.files_compared), 'file')} ({some(case.files_compared)})" if case.files_compared else ""
+    """Count the seeds, runs and steps that were compared, or name what took the place of steps."""
     if case.steps_compared:
         steps = plural(case.steps_compared, STEP_NAMES[case.step_unit or StepUnit.OPTIMIZER])
-        stopped = STOPPED if case.stopped_early else ""
-        return joined(" and ", [f"{_runs(report)} x {steps}{stopped}", files])
+        return f"{_runs(report)} x {steps} ({_ending([case])})"
     if not compared_without_steps(report, case):
         return ""
     names = metric_names(case)
     metrics = f"{plural(len(names), 'metric')} ({some(names)})" if names else ""
-    what = joined(" and ", [metrics, files]) or "their metrics and files"
+    what = joined(" and ", [metrics, _files(case)]) or "their metrics and files"
     return f"{_runs(report)} with no torch steps, compared only by {what}"
 
 
 def _range_of_extents(report: Report, cases: list[CaseReport]) -> str:
     steps = [case.steps_compared for case in cases]
-    stopped = STOPPED if any(case.stopped_early for case in cases) else ""
-    return f"{_runs(report)} x {min(steps)} to {max(steps)} steps{stopped}"
+    count = f"{min(steps)} to {max(steps)} steps" if min(steps) < max(steps) else plural(steps[0], "step")
+    return f"{_runs(report)} x {count} ({_ending(cases)})"
+
+
+def _ending(cases: list[CaseReport]) -> str:
+    """Say whether the steps are all that the script takes."""
+    stopped = sum(case.stopped_early for case in cases)
+    if not stopped:
+        return "the whole script"
+    return "we stopped the script there" if stopped == len(cases) else f"we stopped {plural(stopped, 'case')} early"
+
+
+def _besides_steps(case: CaseReport) -> str:
+    """Count the evaluations, metrics and files that were compared in a case with steps."""
+    counts = {"evaluation call": case.evaluations_compared, "metric": case.metrics_compared}
+    listed = joined(", ", [*(plural(count, noun) for noun, count in counts.items() if count), _files(case)])
+    return f"Also compared: {listed}." if listed and case.steps_compared else ""
+
+
+def _files(case: CaseReport) -> str:
+    return f"{plural(len(case.files_compared), 'file')} ({some(case.files_compared)})" if case.files_compared else ""

@@ -67,7 +67,9 @@ def _block(block: Block) -> Content:
     match block:
         case Headline():
             heading = tag("h1", tag("span.verdict", block.verdict.upper()), " ", _prose(block.summary))
-            return tag(f"header.{block.verdict}", heading, _under_headline(block))
+            return tag(
+                "header.caveat" if block.has_caveat else f"header.{block.verdict}", heading, _under_headline(block)
+            )
         case Paragraph() if block.lead:
             return tag("p", tag("b", f"{block.lead.capitalize()}: "), _prose(" ".join(block.sentences)))
         case Paragraph():

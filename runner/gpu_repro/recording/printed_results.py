@@ -1,0 +1,109 @@
+"""Find the numbers in a run's log that are labelled like a result, such as `loss=0.5` or `| ep_rew_mean | 21.4 |`."""
+
+import functools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from gpu_repro.model.metric_kinds import is_result, why_no_result
+from gpu_repro.util.text import ESCAPE_SEQUENCE
+
+MAX_BYTES = 8 << 20  # from the end of a log, where its results are
+MAX_LABEL = 120  # characters before a number, in which its label is looked for
+EXCERPT = 80  # characters that are quoted on each side of a number
+
+# A number that stands by itself, unlike the 1 in `f1` or `top-1`. What follows it may show that it is no result.
+NUMBER = re.compile(
+    r"""
+    (?<![\w@.])(?<!\w-) (?P<value>[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?)
+    (?P<no_result>
+        (?:[.:-]\d+)+ | /\d+/\d+ | x[0-9a-f]+  # a time, a date, a version or an address
+      | [ ]?(?:[mnuµ]?s|secs?|seconds?|mins|minutes?|hours?|[KMG]i?B|[a-z]*/(?:s|sec))\b(?![:=])
+    )?
+    """,
+    re.VERBOSE,
+)
+# What lies between a label and its number: a remark such as (%), a sign or spaces, and the start of a repr.
+GAP = re.compile(
+    r"(?: ?\([\w%]+\))?"
+    r"""(?:['"]?\s*(?P<sign>[:=|│])\s*|(?: is| was)?\s+)"""
+    r"""(?:['"\[]|[\w.]*(?:tensor|array|float\d*)\(\[?)?$"""
+)
+LAST_WORDS = re.compile(r"(?:[^\W\d][\w/@.-]* )*[^\W\d][\w/@.-]*$")
+# Such a count is a part of a label, as in "Mean reward over 10 episodes: 94".
+COUNT_FOLLOWS = re.compile(r"\b(?:over|on|of|for|at|after|last)(?: [a-z]+)? $")
+POSITION = re.compile(r"\b(?:\w*steps?|epoch|iter|iteration|batch|episode|update)\W{1,3}(\d+(?:\.\d+)?)", re.IGNORECASE)
+
+TQDM_BAR = re.compile(r".*\[\d[\d:]+[<,][^\]]*(?:/s|s/)[^\]]*\]")
+OTHER_BAR = re.compile(r"[█━▏▎▍▌▋▊▉]|\[=*>\.*\]|\[={3,}\]|\x08")
+
+
+class Printed(NamedTuple):
+    """One number in a log."""
+
+    label: str
+    value: str  # as it was printed
+    position: tuple[str, ...]  # the steps, epochs and the like that its line names
+    line: str
+    column: int
+
+    def excerpt(self) -> str:
+        """Its line, or the part around it if that is long."""
+        start, end = max(self.column - EXCERPT, 0), self.column + EXCERPT
+        return f"{'...' if start else ''}{self.line[start:end].strip()}{'...' if end < len(self.line) else ''}"
+
+
+class PrintedResults:
+    """What a stored log, whose secrets are redacted, says about results."""
+
+    def __init__(self, log: Path) -> None:
+        with log.open("rb") as file:
+            self.is_whole = not file.seek(max(log.stat().st_size - MAX_BYTES, 0))
+            if not self.is_whole:
+                file.readline()
+            text = ESCAPE_SEQUENCE.sub("", file.read().decode(errors="replace"))
+        self.lines = [line for drawn in text.split("\n") if (line := _without_progress_bar(drawn))]
+        self.by_label: dict[str, list[Printed]] = {}
+        for line in self.lines:
+            for printed in _results_in(line):
+                self.by_label.setdefault(printed.label, []).append(printed)
+
+
+def _without_progress_bar(line: str) -> str:
+    """Return what a line says besides a progress bar. The clock decides which states of a bar get drawn."""
+    *earlier, last = line.rstrip("\r").split("\r")
+    if bar := TQDM_BAR.match(last):
+        return last[bar.end() :]  # a `print` goes on in the bar's line
+    is_redrawn = bool(earlier) and not earlier[-1].isspace()  # `tqdm.write` blanks the bar first
+    return "" if is_redrawn or OTHER_BAR.search(last) else last
+
+
+def _results_in(line: str) -> Iterator[Printed]:
+    before, end, position = "", 0, None
+    for number in NUMBER.finditer(line):
+        before = (before + line[end : number.start()])[-MAX_LABEL:]
+        end = number.end()
+        if number[0].isdigit() and COUNT_FOLLOWS.search(before):
+            before = before.rstrip()
+            continue
+        if not number["no_result"] and (label := _result_label(before, "." in number[0])):
+            position = tuple(POSITION.findall(line)) if position is None else position
+            yield Printed(label, number[0], position, line, number.start())
+        before = ""
+
+
+@functools.lru_cache(4096)
+def _result_label(before: str, has_decimals: bool) -> str | None:
+    """Return the label at the end of the text before a number, if it names a result."""
+    gap = GAP.search(before)
+    found = gap and LAST_WORDS.search(before[: gap.start()])
+    if not (gap and found):
+        return None
+    label = found[0]
+    words = label.split()
+    if not has_decimals and words[-1].lower() in ("error", "err"):  # a log level or a message, before some id
+        return None
+    # Without a sign, only the last word says what the number is, as in "reward model loaded in 3.2".
+    is_named = is_result(label) and (gap["sign"] or is_result(words[-1]))
+    return label if is_named and not any(map(why_no_result, words)) else None
