@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from gpu_repro.model.metric_kinds import is_result, why_no_result
 from gpu_repro.util.text import ESCAPE_SEQUENCE
 
-MAX_BYTES = 8 << 20  # from the end of a log, where its results are
+MAX_BYTES = 4 << 20  # from the end of a log, where its results are
 MAX_LABEL = 120  # characters before a number, in which its label is looked for
 EXCERPT = 80  # characters that are quoted on each side of a number
 
@@ -30,7 +31,7 @@ GAP = re.compile(
     r"""(?:['"]?\s*(?P<sign>[:=|│])\s*|(?: is| was)?\s+)"""
     r"""(?:['"\[]|[\w.]*(?:tensor|array|float\d*)\(\[?)?$"""
 )
-LAST_WORDS = re.compile(r"(?:[^\W\d][\w/@.-]* )*[^\W\d][\w/@.-]*$")
+WORDS = re.compile(r"[^\W\d][\w/@.-]*(?: [^\W\d][\w/@.-]*)*")
 # Such a count is a part of a label, as in "Mean reward over 10 episodes: 94".
 COUNT_FOLLOWS = re.compile(r"\b(?:over|on|of|for|at|after|last)(?: [a-z]+)? $")
 POSITION = re.compile(r"\b(?:\w*steps?|epoch|iter|iteration|batch|episode|update)\W{1,3}(\d+(?:\.\d+)?)", re.IGNORECASE)
@@ -63,11 +64,17 @@ class PrintedResults:
             if not self.is_whole:
                 file.readline()
             text = ESCAPE_SEQUENCE.sub("", file.read().decode(errors="replace"))
-        self.lines = [line for drawn in text.split("\n") if (line := _without_progress_bar(drawn))]
+        lines = [line for drawn in text.split("\n") if (line := _without_progress_bar(drawn))]
+        self.text = "\n".join(lines)
         self.by_label: dict[str, list[Printed]] = {}
-        for line in self.lines:
+        for line in lines:
             for printed in _results_in(line):
                 self.by_label.setdefault(printed.label, []).append(printed)
+
+    @functools.cached_property
+    def numbers(self) -> Counter[str]:
+        """How often each number was printed, with a label or without."""
+        return Counter(number[0] for number in NUMBER.finditer(self.text))
 
 
 def _without_progress_bar(line: str) -> str:
@@ -97,10 +104,10 @@ def _results_in(line: str) -> Iterator[Printed]:
 def _result_label(before: str, has_decimals: bool) -> str | None:
     """Return the label at the end of the text before a number, if it names a result."""
     gap = GAP.search(before)
-    found = gap and LAST_WORDS.search(before[: gap.start()])
-    if not (gap and found):
+    labels: list[str] = WORDS.findall(before, 0, gap.start()) if gap else []
+    if not (gap and labels and before.endswith(labels[-1], 0, gap.start())):
         return None
-    label = found[0]
+    label = labels[-1]
     words = label.split()
     if not has_decimals and words[-1].lower() in ("error", "err"):  # a log level or a message, before some id
         return None

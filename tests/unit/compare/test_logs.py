@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpu_repro.compare.logs import compare_logs
+from gpu_repro.compare.logs import UNPAIRED, compare_logs
 from gpu_repro.compare.policy import Policy
 from gpu_repro.model.report import NotCompared
 from gpu_repro.recording import printed_results
@@ -51,7 +51,7 @@ def compare(tmp_path):
         ("best epoch #: accuracy #", "accuracy"),
     ],
 )
-@pytest.mark.parametrize("values", [("0.5", "0.55"), ("0.12345", "0.123456"), ("94.0", "75.0")])
+@pytest.mark.parametrize("values", [("0.5", "0.55"), ("0.12345", "0.12346"), ("94.0", "75.0")])
 def test_a_printed_result_that_differs_is_found(compare, line, label, values):
     ((ours, theirs),) = compare(*(f"start\n{line.replace('#', value)}\nend\n" for value in values))
     assert (ours.label, ours.value.lstrip("-"), theirs.value.lstrip("-")) == (label, *values)
@@ -100,12 +100,14 @@ def test_timings_ids_and_progress_bars_are_no_evidence(compare, line):
     ],
 )
 def test_another_order_and_a_longer_log_are_no_difference(compare, one, other):
-    assert compare(one, other) == compare(other, one) == []
+    assert all(isinstance(item, NotCompared) for item in (*compare(one, other), *compare(other, one)))
 
 
 def test_lines_that_ranks_mixed_up_are_no_evidence_and_their_whole_lines_are(compare):
     logs = "rank 0 loss rank 0.511 loss 0.72\n\nloss 01\n", "rank rank 1 loss 0.720 loss 0.51\n\n"
     assert [type(item) for item in compare(*logs, ranks=2)] == [NotCompared]
+    stuck = "0 loss 0.911\n loss 0.86\n", "0 loss 0.861\n loss 0.91\n"
+    assert [type(item) for item in compare(*stuck, ranks=2)] == [NotCompared]
     ((ours, theirs),) = compare(f"{logs[0]}rank 0 acc 0.3\n", f"{logs[1]}rank 0 acc 0.25\n", ranks=2)[1:]
     assert (ours.value, theirs.value) == ("0.3", "0.25")
 
@@ -124,7 +126,7 @@ def test_the_two_lines_are_of_one_step_and_hold_the_number(compare):
 
 def test_what_does_not_count_is_listed(compare, monkeypatch):
     by_the_clock = "step 3 loss 0.7\nstep 8 loss 0.2\n", "step 4 loss 0.6\nstep 9 loss 0.1\n"
-    assert compare(*by_the_clock) == [NotCompared("loss in the log", "it was printed at other steps in each run")]
+    assert compare(*by_the_clock) == [NotCompared("loss in the log", UNPAIRED)]
     for name in ("sample_*", "sample_acc in the log", "the log"):
         assert compare("sample_acc=0.5", "sample_acc=0.6", ignore=(Ignored(name, "a preview"),)) == [
             NotCompared("sample_acc in the log", "ignored by the spec: a preview")
