@@ -6,8 +6,7 @@ SCRIPT = f"""
 import json, os, time
 {TRAINING}
 with torch.no_grad():
-    for _ in range(3):
-        model(torch.ones(2, 4))
+    predictions = [model(torch.ones(2, 4)) for _ in range(3)]
 print(time.ctime(), "loss", loss.item(), f"{{time.perf_counter() % 1:.6f}}it/s")
 print("Test accuracy:", os.getpid() / 1000)
 json.dump({{"f1": 0.5, "train_runtime": time.perf_counter()}}, open("results.json", "w"))

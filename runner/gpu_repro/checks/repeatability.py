@@ -3,19 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from gpu_repro.checks import compared_counts
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeFields, Outcome
 from gpu_repro.checks.loss_curves import loss_curves
 from gpu_repro.compare.agreement import ComparedRuns
-from gpu_repro.compare.policy import Policy, described
+from gpu_repro.compare.policy import Policy
 from gpu_repro.diagnose.diagnosis import diagnose
 from gpu_repro.diagnose.rules import early_metric, non_finite, output_differs
 from gpu_repro.diagnose.try_replacements import offer_replacements
 from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
 from gpu_repro.model.finding import Problem
-from gpu_repro.model.metric_kinds import why_no_result
-from gpu_repro.model.report import NotCompared
-from gpu_repro.probe.protocol.record import Tensors
-from gpu_repro.probe.protocol.settings import StepUnit
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.spec.model import Spec
 
@@ -42,12 +39,13 @@ class Repeatability(Check):
 
         counted = compared.usable(spec.require) if required.level != Agreement.ERROR else []
         units = (recording.trainer.unit for recording in (*counted, *case.recordings) if recording.has_steps)
+        policy = Policy(spec.ignore)
         fields = CaseFields(
             steps_compared=min((recording.step_count for recording in counted), default=0),
             step_unit=next(units, None),
             stopped_early=any(recording.stopped for recording in counted),
-            evaluations_compared=_evaluation_calls(counted[0]) if counted else 0,
-            metrics_compared=_metric_count(counted, Policy(spec.ignore), required.not_compared),
+            evaluations_compared=compared_counts.evaluation_calls(counted[0], policy) if counted else 0,
+            metrics_compared=compared_counts.metrics(counted[0], policy, required.not_compared) if counted else 0,
             files_compared=_files_compared(counted),
             not_compared=tuple(dict.fromkeys([*required.not_compared, *not_in_logs])),
             curves=loss_curves(compared.runs, case.request.matrix_size),
@@ -65,23 +63,6 @@ def _mode_fields(compared: ComparedRuns, mode: Mode) -> ModeFields:
         not_tolerated=agreement.not_tolerated,
         metrics=dict(agreement.metrics),
         flags=dict(usable[0].trainer.flags) if usable and usable[0].has_steps else {},
-    )
-
-
-def _evaluation_calls(recording: Recording) -> int:
-    """Count the outputs of models outside training. Without any training they are the steps, and counted as those."""
-    steps = (step for process in recording.trainers if process.unit != StepUnit.FORWARD for step in process.steps())
-    return sum(entry.shapes is not None for step in steps for entry in step.of_kind(Tensors.OUTPUT))
-
-
-def _metric_count(recordings: Sequence[Recording], policy: Policy, not_compared: Sequence[NotCompared]) -> int:
-    """Count the metrics in which a difference would have counted."""
-    if not recordings:
-        return 0
-    left_out = {item.what for item in not_compared}
-    return sum(not policy.why_ignored(name) for name in recordings[0].readings) + sum(
-        not (why_no_result(name) or policy.why_ignored(name, one.source) or described(name, one.source) in left_out)
-        for name, one in recordings[0].undeclared.items()
     )
 
 

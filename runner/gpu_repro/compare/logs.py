@@ -60,7 +60,9 @@ def _example(label: str, ours: PrintedResults, theirs: PrintedResults, has_ranks
     is_final = len(ours.by_label[label]) == len(theirs.by_label[label]) == 1  # such as "best epoch 3: accuracy 0.9"
 
     def key(printed: Printed) -> object:
-        return not is_final and printed.position, has_ranks and re.sub(r"-?\d+", "0", printed.line)
+        halves = printed.line[: printed.column], printed.line[printed.column :]
+        wording = has_ranks and tuple(re.sub(r"-?\d+", "0", half) for half in halves)
+        return not is_final and printed.position, wording
 
     def is_own(printed: Printed, log: PrintedResults, other: PrintedResults) -> bool:
         value = printed.value
