@@ -71,7 +71,8 @@ def _example(label: str, ours: PrintedResults, theirs: PrintedResults, has_ranks
         # Another line's rank or step may have stuck to either end of it.
         parts = (part for cut in range(1, STUCK_DIGITS + 1) for part in (value[cut:], value[:-cut]) if "." in part)
         is_two_numbers = has_ranks and any(other.numbers[part] > log.numbers[part] for part in parts)
-        return not is_two_numbers and log.text.count(value) > other.text.count(value)
+        is_two_lines = has_ranks and len(re.findall(rf"(?<![_/]){re.escape(label)}(?![_/])", printed.line)) > 1
+        return not (is_two_numbers or is_two_lines) and log.text.count(value) > other.text.count(value)
 
     first = {key(printed): printed for printed in reversed(_unmatched(label, theirs, ours))}
     for printed in _unmatched(label, ours, theirs):

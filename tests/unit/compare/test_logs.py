@@ -107,7 +107,9 @@ def test_lines_that_ranks_mixed_up_are_no_evidence_and_their_whole_lines_are(com
     logs = "rank 0 loss rank 0.511 loss 0.72\n\nloss 01\n", "rank rank 1 loss 0.720 loss 0.51\n\n"
     assert [type(item) for item in compare(*logs, ranks=2)] == [NotCompared]
     stuck = "0 loss 0.911\n loss 0.86\n", "0 loss 0.861\n loss 0.91\n"
-    assert [type(item) for item in compare(*stuck, ranks=2)] == [NotCompared]
+    time_after_label = "loss 0.6 loss 1798.5\n", "loss 0.6 loss 1799.7\n"
+    for mixed_up in (stuck, time_after_label):
+        assert [type(item) for item in compare(*mixed_up, ranks=2)] == [NotCompared]
     ((ours, theirs),) = compare(f"{logs[0]}rank 0 acc 0.3\n", f"{logs[1]}rank 0 acc 0.25\n", ranks=2)[1:]
     assert (ours.value, theirs.value) == ("0.3", "0.25")
 
