@@ -134,7 +134,7 @@ def _judged(
     if between.level == Agreement.BITWISE:
         varying |= {item.what for item in compare_logs(*by_seed(new)[old[0].run.seed], policy=policy)}
         uncounted += [item.what for item in compare_logs(old[0], new[0], policy=policy)]
-    listed = some([what for what in uncounted if what not in varying]) or None
+    listed = some([what for what in dict.fromkeys(uncounted) if what not in varying]) or None
     if between.level == Agreement.BITWISE:
         return replace(report, agreement=Agreement.BITWISE, uncounted=listed)
     if between.level == Agreement.ERROR:
