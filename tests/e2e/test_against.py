@@ -117,7 +117,7 @@ def answer(tmp_path):
 def test_what_a_script_makes_of_equal_weights_is_compared_too(answer):
     assert answer(SCORED, ("0.5 *", "0.9 *"), ("data + 0", "data + 1"), ("0.25", "0.75")) == [
         ["the file ema.pt (average)"],
-        ["a forward pass without gradients after the last step"],
+        ["the output of Linear after the last step"],
         ["the metric eval_f1"],
     ]
 
@@ -125,7 +125,7 @@ def test_what_a_script_makes_of_equal_weights_is_compared_too(answer):
 @pytest.mark.slow
 def test_what_a_harmless_change_can_move_is_named_and_does_not_count(answer):
     changes = {
-        ("data + 0", "data[:4]), model(data[4:]"): ["the calls that evaluate the model"],
+        ("data + 0", "data[:4]), model(data[4:]"): ["the output of Linear"],
         ('"width": 4', '"width": 5'): ["width in results.json"],
         ("torch.save(", "("): ["ema.pt"],
         ("import json", "1\nimport json"): [],
