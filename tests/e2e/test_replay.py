@@ -74,7 +74,7 @@ def test_no_manifest_holds_a_secret(stored):
     [
         (lambda text: text.replace('"version": 1', '"version": 2', 1), "has version 2"),
         (lambda text: text[: len(text) // 2], "is damaged"),
-        (lambda text: text.replace('"mode": "as-written"', '"mode": 3'), "is damaged"),
+        (lambda text: text.replace('"mode": "deterministic"', '"mode": 3'), "is damaged"),
         (lambda text: "[]", "is damaged"),
     ],
 )

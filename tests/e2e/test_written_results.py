@@ -9,6 +9,7 @@ import pytest
 import helpers
 from gpu_repro.compare.agreement import agreement_of
 from gpu_repro.model.enums import DECIDING_MODES
+from gpu_repro.model.report import NotCompared
 from helpers import TRAINING
 
 WRITES = """
@@ -62,10 +63,18 @@ def test_beside_steps_a_found_number_counts_unless_it_is_a_timing(judge):
     assert set(cases["f1"].modes["as-written"].metrics) == {"loss", "eval_f1", "val_loss"}
 
 
-def test_a_tolerance_that_never_named_a_metric_does_not_judge_it(judge):
+def test_a_tolerance_judges_an_undeclared_metric_that_is_the_first_thing_to_differ(judge):
     case = judge(["f1"], "tolerance: 1e-6", before=TRAINING)["f1"]
-    assert (case.verdict, "eval_f1 in all_results.json" in [item.what for item in case.not_compared]) == ("pass", True)
-    assert case.modes["deterministic"].metrics["eval_f1"].max_delta == pytest.approx(0.001)
+    mode = case.modes["deterministic"]
+    assert (case.verdict, mode.not_tolerated) == ("fail", "eval_f1 differs by 0.001, which is beyond its tolerance")
+    assert mode.metrics["eval_f1"].max_delta == pytest.approx(0.001)
+
+
+def test_a_metric_that_moves_with_tolerated_training_is_listed(judge):
+    training = "import sys" + TRAINING.replace("0.1 *", "(0.1001 if sys.argv[1] == 'f1' else 0.1) *")
+    case = judge(["f1"], "tolerance: {loss: 0.1}", before=training)["f1"]
+    assert (case.verdict, case.modes["deterministic"].agreement) == ("pass", "within-tolerance")
+    assert NotCompared("eval_f1 in all_results.json", "the tolerance does not name it") in case.not_compared
 
 
 def test_without_steps_found_metrics_decide(judge):

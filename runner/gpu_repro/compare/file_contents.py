@@ -33,7 +33,7 @@ def evidence_in(
         a, b = one.get(key), other.get(key)
         if a and b and a.digest == b.digest:
             continue
-        if why := _why_no_result(a, b):
+        if not policy.why_excused(key, file) and (why := _why_no_result(a, b)):
             excused[why].append(_shortened(key))
         elif why := policy.why_ignored(key, path):
             yield NotCompared(described(_shortened(key), file), why)

@@ -7,7 +7,7 @@ start-up imports it inside a callback of `after_import("torch")`. What is called
 own function or to an `operator` getter, so that it costs no Python frame.
 
 Five attributes of `nn.Module` stay where they are used: `_parameters`, `_buffers`, `_modules`, `_call_impl` and
-`_compiled_call_impl`.
+`_compiled_call_impl`. The names that are part of torch's file format are in `checkpoints/`, which imports no torch.
 """
 
 import operator

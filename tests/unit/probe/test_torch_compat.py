@@ -20,7 +20,15 @@ CUDA_ONLY = {"current_gpu", "raw_stream"}
 # The private names of others that the probe may use anywhere.
 OF_NN_MODULE = {"_parameters", "_buffers", "_modules", "_call_impl", "_compiled_call_impl"}
 NOT_OF_TORCH = {
-    *("_exit", "_getframe", "_identity", "_urandom", "_bootstrap"),  # the standard library
+    *(
+        "_exit",
+        "_getframe",
+        "_identity",
+        "_urandom",
+        "_bootstrap",
+        "_posixsubprocess",
+        "_fork_exec",
+    ),  # the standard library
     *("_legacy_seeding", "_bench", "_src"),  # NumPy, Triton, JAX
     *("_gpu_repro", "_gpu_repro_probe", "_gpu_repro_replacements", "_inherited", "_class"),  # our own
     "_like",  # the end of an op's name
@@ -165,7 +173,7 @@ def test_the_search_finds_each_way_to_spell_a_private_name():
 
 def test_no_other_module_of_the_probe_has_a_private_name_of_torch():
     found = {}
-    for path in set(PROBE.rglob("*.py")) - {Path(torch_compat.__file__)}:
+    for path in set(PROBE.rglob("*.py")) - {Path(torch_compat.__file__), *PROBE.glob("checkpoints/*.py")}:
         allowed = OF_NN_MODULE | NOT_OF_TORCH | (OF_TENSORFLOW if path.stem == "other_frameworks" else set())
         if names := private_names_in(path.read_text()) - allowed:
             found[str(path.relative_to(PROBE))] = names

@@ -134,10 +134,10 @@ def test_a_value_stays_text_in_a_shell(value, quote):
     assert subprocess.run(argv, capture_output=True).stdout.decode() == value
 
 
-def test_modes_take_turns(spec):
+def test_modes_take_turns_and_the_required_one_begins(spec):
     loaded = spec("seeds: [1, 2]")
     runs = runs_of(loaded, cases_of(loaded)[0])
-    assert "".join(f"{run.mode[0]}{run.seed}" for run in runs) == "a1d1d1a1a2d2d2a2"
+    assert "".join(f"{run.mode[0]}{run.seed}" for run in runs) == "d1a1a1d1d2a2a2d2"
 
 
 def test_plan_lists_runs_and_starts_none(project):
