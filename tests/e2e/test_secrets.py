@@ -9,10 +9,13 @@ random.seed(key)
 random.seed("." * 170 + key)
 {TRAINING}
 json.dump({{"." * 30 + key: 1.0, "accuracy": "." * 10 + key}}, open("results.json", "w"))
+torch.save({{"." * 50 + key: random.SystemRandom().random()}}, "last.pt")
+json.dump({{"." * 10 + key: random.SystemRandom().random()}}, open("scores.json", "w"))
 """
 SPEC = """
 script: train.py
 secrets: [KEY]
+outputs: scores.json
 metrics: {accuracy: {file: results.json}, absent: {file: results.json}}
 """
 

@@ -165,4 +165,4 @@ def test_a_column_of_an_output_file_counts_unless_it_is_a_timing(project):
     constant, varying = checked.report["cases"]
     assert (constant["verdict"], varying["verdict"]) == ("pass", "fail")
     assert constant["not_compared"] == [{"what": "step_time in test_results.csv", "why": "a timing"}]
-    assert varying["modes"]["deterministic"]["first_difference"] == "the file test_results.csv (predicted_power)"
+    assert varying["modes"]["deterministic"]["first_difference"] == "the metric predicted_power"

@@ -152,6 +152,7 @@ def gpu_report():
         ),
         evaluations_compared=16,
         metrics_compared=5,
+        saves_compared=2,
         files_compared=("{out}/model.safetensors",),
         not_compared=(
             NotCompared("train_runtime in trainer_state.json", "a timing"),

@@ -1,4 +1,4 @@
-"""Count the evaluations and metrics that were compared, for the heading. What could not have counted is left out."""
+"""Count what was compared besides the steps, for the heading. What could not have counted is left out."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from gpu_repro.model.metric_kinds import why_no_result
 from gpu_repro.model.report import NotCompared
 from gpu_repro.probe.protocol.record import Tensors
 from gpu_repro.recording.run_folder import Recording
+from gpu_repro.recording.saves import saves_in
 
 
 def evaluation_calls(recording: Recording, policy: Policy) -> int:
@@ -19,6 +20,10 @@ def evaluation_calls(recording: Recording, policy: Policy) -> int:
         for number, step in enumerate(process.steps())
         for entry in step.of_kind(Tensors.OUTPUT)
     )
+
+
+def saves(recording: Recording, policy: Policy) -> int:
+    return sum(not (save.line.unreadable or policy.why_ignored("", save.name)) for save in saves_in(recording))
 
 
 def metrics(recording: Recording, policy: Policy, not_compared: Sequence[NotCompared]) -> int:

@@ -81,6 +81,7 @@ class CaseFields(TypedDict, total=False):
     libraries: Mapping[str, str]
     evaluations_compared: int
     metrics_compared: int
+    saves_compared: int
     files_compared: tuple[str, ...]
     not_compared: tuple[NotCompared, ...]
     curves: Curves | None

@@ -46,6 +46,7 @@ class Repeatability(Check):
             stopped_early=any(recording.stopped for recording in counted),
             evaluations_compared=compared_counts.evaluation_calls(counted[0], policy) if counted else 0,
             metrics_compared=compared_counts.metrics(counted[0], policy, required.not_compared) if counted else 0,
+            saves_compared=compared_counts.saves(counted[0], policy) if counted else 0,
             files_compared=_files_compared(counted),
             not_compared=tuple(dict.fromkeys([*required.not_compared, *not_in_logs])),
             curves=loss_curves(compared.runs, case.request.matrix_size),

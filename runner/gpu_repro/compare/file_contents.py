@@ -1,7 +1,8 @@
 """Compare two versions of one file, part by part."""
 
 import os
-from collections import Counter, defaultdict
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -10,12 +11,11 @@ from gpu_repro.compare.policy import Evidence, Policy, described
 from gpu_repro.model.metric_kinds import is_result
 from gpu_repro.model.report import NotCompared
 from gpu_repro.probe.checkpoints.parts import CLASS_KEY, Part
-from gpu_repro.util.text import some
+from gpu_repro.util.redaction import redacted
 
 OF_THE_RUN = "a path, time stamp or id of the run"
 # A generator that nobody draws from may stay unseeded, and one that matters shows in the results.
 RNG_STATE = "the state of a random number generator"
-LISTED_KEYS = 8
 LONGEST_KEY = 60  # characters, in a report
 
 PartPair = tuple[Part | None, Part | None]
@@ -27,32 +27,26 @@ def evidence_in(
     """Yield what is not the same in a file. `where` names the file and its step, and is completed with the keys."""
     file = os.path.basename(path)  # its folder may be named after the run
     one, other = ({part.name: part for part in parts} for parts in (ours, theirs))
-    counted: list[tuple[PartPair, Difference]] = []
-    excused: dict[str, list[str]] = defaultdict(list)
+    counted: list[PartPair] = []
     for key in one | other:
         a, b = one.get(key), other.get(key)
         if a and b and a.digest == b.digest:
             continue
-        if not policy.why_excused(key, file) and (why := _why_no_result(a, b)):
-            excused[why].append(_shortened(key))
-        elif why := policy.why_ignored(key, path):
+        if why := policy.why_ignored(key, path) or policy.why_excused(key, file) or _why_no_result(a, b):
             yield NotCompared(described(_shortened(key), file), why)
-        elif isinstance(found := policy.judge(where, key, file), Difference):
-            counted.append(((a, b), found))
         else:
-            yield found
-    for why, keys in excused.items():
-        yield NotCompared(described(some(keys, LISTED_KEYS), file), why)
+            counted.append((a, b))
     if policy.across_commits:
-        harmless = _harmless_edits([pair for pair, _ in counted])
+        harmless = _harmless_edits(counted)
         if harmless:
             yield NotCompared(f"some keys in {file}", "they were renamed, added or removed")
-        counted = [(pair, found) for pair, found in counted if _key(pair) not in harmless]
+        counted = [pair for pair in counted if _key(pair) not in harmless]
     if counted:
-        pair, first = counted[0]
+        pair = counted[0]
         more = f" and {len(counted) - 1} more" if len(counted) > 1 else ""
         detail = ", ".join(filter(None, [_shortened(_key(pair)) + more, _how(*pair)])).strip()
-        yield replace(first, name=f"{first.name} ({detail})" if detail else first.name)
+        name = f"{where.name} ({detail})" if detail else where.name
+        yield replace(where, name=name, ignorable_as=_key(pair) or file)
 
 
 def _key(pair: PartPair) -> str:
@@ -60,7 +54,10 @@ def _key(pair: PartPair) -> str:
 
 
 def _shortened(key: str) -> str:
-    """Put `*` for the middle of a long key, so that it still works as a pattern under `ignore`."""
+    """Put `*` for some of a long key, so that it still works as a pattern under `ignore`."""
+    key = redacted(key)
+    if len(key) > LONGEST_KEY:
+        key = re.sub(r"\{.*\}", "*", key)  # Lightning names a callback's state after all its settings
     return key if len(key) <= LONGEST_KEY else f"{key[: LONGEST_KEY // 2]}*{key[-LONGEST_KEY // 2 :]}"
 
 

@@ -237,6 +237,7 @@ class CaseReport:
     runs: tuple[RunReport, ...] = ()
     evaluations_compared: int = 0  # calls of a model, in each run
     metrics_compared: int = 0
+    saves_compared: int = 0
     files_compared: tuple[str, ...] = ()
     not_compared: tuple[NotCompared, ...] = ()
     values: Mapping[str, str] = field(default_factory=dict)  # of the matrix

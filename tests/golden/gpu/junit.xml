@@ -5,7 +5,7 @@
       <system-out>PASS  Reproducible in deterministic mode. As written, runs diverge at step 1. This change moves the numbers.
       Differs from the base (main, 4707285) from step 12, in the loss. These differ, and did not count: train_runtime. Beyond seed noise: eval_f1. Step time: +2% (1 to 3). Not tested: the change to requirements.txt.
       precision=bf16: 3 seeds x 2 runs x 200 optimizer steps (we stopped the script there), NVIDIA H200, torch 2.13.0, CUDA 13.0, cuDNN 9.20
-      Also compared: 16 evaluation calls, 5 metrics, 1 file ({out}/model.safetensors).
+      Also compared: 16 evaluation calls, 2 saved files, 5 metrics, 1 output file ({out}/model.safetensors).
 
 mode            agreement   loss gap   eval_f1 gap   eval_loss gap   eval_recall gap   step time   cost
 as written      diverged    0.004      0.019         0.006           0.02              16.3 ms

@@ -4,7 +4,7 @@
     <testcase classname="gpu-repro.training" name="default" time="307.2">
       <system-out>PASS  Reproducible as written and in deterministic mode.
       3 seeds x 2 runs x 12 backward passes (the whole script), CPU, torch 2.13.0+cpu
-      Also compared: 1 file ({out}/model.pt).
+      Also compared: 1 output file ({out}/model.pt).
 
 mode            agreement   loss gap   eval_f1 gap   step time   cost
 as written      bitwise     0          0             23.5 ms

@@ -84,7 +84,7 @@ def test_inconclusive_replaces_the_number(show):
 def test_a_case_without_steps_says_what_was_compared(show):
     modes = {"deterministic": ModeReport(Agreement.BITWISE, metrics={"f1": MetricReport(0.0, 0.7, None, 0)})}
     text = show(clean(steps_compared=0, modes=modes, files_compared=("model.npz",)))
-    assert "compared only by 1 metric (f1) and 1 file (model.npz)" in text and "Too few steps" not in text
+    assert "compared only by 1 metric (f1) and 1 output file (model.npz)" in text and "Too few steps" not in text
     assert "only by" not in show(
         clean(verdict="fail", steps_compared=0, modes={"deterministic": ModeReport(Agreement.REFUSED)})
     )

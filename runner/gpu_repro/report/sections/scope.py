@@ -97,11 +97,19 @@ def _ending(cases: list[CaseReport]) -> str:
 
 
 def _besides_steps(case: CaseReport) -> str:
-    """Count the evaluations, metrics and files that were compared in a case with steps."""
-    counts = {"evaluation call": case.evaluations_compared, "metric": case.metrics_compared}
+    """Count the evaluations, saves, metrics and output files that were compared in a case with steps."""
+    counts = {
+        "evaluation call": case.evaluations_compared,
+        "saved file": case.saves_compared,
+        "metric": case.metrics_compared,
+    }
     listed = joined(", ", [*(plural(count, noun) for noun, count in counts.items() if count), _files(case)])
     return f"Also compared: {listed}." if listed and case.steps_compared else ""
 
 
 def _files(case: CaseReport) -> str:
-    return f"{plural(len(case.files_compared), 'file')} ({some(case.files_compared)})" if case.files_compared else ""
+    return (
+        f"{plural(len(case.files_compared), 'output file')} ({some(case.files_compared)})"
+        if case.files_compared
+        else ""
+    )
