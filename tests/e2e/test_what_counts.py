@@ -104,6 +104,18 @@ def test_what_is_no_result_is_listed_and_fails_nothing(project):
     assert len([item for item in comparison.not_compared if item.what == "the output of model"]) == 2
 
 
+def test_an_untrained_model_that_the_trained_one_replaces_is_no_result(project):
+    body = """
+        wrapper = nn.ModuleDict({"inner": build()})
+        wrapper.inner[0].bias.data += SEED
+        train(model)
+        wrapper.inner = copy.deepcopy(model)
+    """
+    comparison = compare(*runs_of(project, body))
+    assert comparison.differences == ()
+    assert listed(comparison) == {"wrapper.inner.0.bias": "training does not change it"}
+
+
 @pytest.mark.parametrize(
     ("body", "step", "described"),
     [
@@ -118,6 +130,12 @@ def test_what_is_no_result_is_listed_and_fails_nothing(project):
             0,
             "the initial value of model.0.weight",
             id="a frozen layer that feeds the loss",
+        ),
+        pytest.param(
+            "best = build()\ntrain(model, 4, lambda n: n == SEED + 1 and best.load_state_dict(model.state_dict()))",
+            2,
+            "the weight best.0.weight and 3 more",
+            id="a copy that one run updates earlier",
         ),
         pytest.param(
             "scores = [evaluate(model, SEED + n) for n in range(2)]\ntrain(model)",

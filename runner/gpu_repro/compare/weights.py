@@ -37,11 +37,16 @@ class WeightComparison:
         only_ours, only_theirs = _unmatched(a, b, by_name), _unmatched(b, a, by_name)
         if a == b and kind != Tensors.FINAL:  # the tensors have no names, or the digest saw what 32 bits do not
             return Difference(step, Aspect(kind))
-        names, their_names = self._counted(only_ours, kind), self._counted(only_theirs, kind)
+        # Until a weight changes it is no result, and that also holds for a model that a trained one later replaces.
+        sides = ((self._one, only_ours), (self._other, only_theirs))
+        changed = {name for one, values in sides for name, value in values if one.use.untouched.get(name) != value}
+        names, their_names = self._counted(only_ours, kind, changed), self._counted(only_theirs, kind, changed)
         if not (names and their_names):
             # When a deleted model is collected is chance, and a commit may add a tensor.
             self._left_out |= dict.fromkeys(names + their_names, ONE_SIDED)
             return None
+        for name in names:
+            self._left_out.pop(name, None)
         # The backward pass reaches the last parameter first.
         name = names[-1 if kind == Tensors.GRADIENTS else 0]
         can_be_ignored = not self._has_gradient(name) and kind != Tensors.INITIAL
@@ -54,18 +59,18 @@ class WeightComparison:
             first, *others = (name for name, _ in items)
             yield NotCompared(f"{first} and {len(others)} more" if others else first, why)
 
-    def _counted(self, names: list[str], kind: Tensors) -> list[str]:
-        reasons = {name: why for name in names if (why := self._why_left_out(name, kind))}
+    def _counted(self, values: Values, kind: Tensors, changed: set[str]) -> list[str]:
+        reasons = {name: why for name, _ in values if (why := self._why_left_out(name, kind, name in changed))}
         self._left_out = reasons | self._left_out
-        return [name for name in names if name not in reasons]
+        return [name for name, _ in values if name not in reasons]
 
-    def _why_left_out(self, name: str, kind: Tensors) -> str | None:
+    def _why_left_out(self, name: str, kind: Tensors, has_changed: bool) -> str | None:
         uses = (self._one.use, self._other.use)
         if self._has_gradient(name) or kind == Tensors.SAVED:
             return None
         if kind == Tensors.INITIAL:
             return None if any(use.may_feed(name) for use in uses) else UNTRAINED
-        if not any(name in use.trained for use in uses):
+        if not has_changed:
             return UNTRAINED
         if self._other_threads_train and (kind == Tensors.WEIGHTS or self._one.stopped):
             return IN_MOTION
@@ -79,11 +84,11 @@ def _values(process: Process, entries: Sequence[Entry]) -> Values:
     return [item for entry in entries if entry.names for item in process.fingerprints(entry).items()]
 
 
-def _unmatched(ours: Values, theirs: Values, by_name: bool) -> list[str]:
-    """Name the tensors for which the other side has no equal one: of the same name, or else of any name."""
+def _unmatched(ours: Values, theirs: Values, by_name: bool) -> Values:
+    """Return the tensors for which the other side has no equal one: of the same name, or else of any name."""
     surplus = Counter(ours)
     surplus.subtract(theirs)
     if by_name:
-        return [name for name, value in ours if surplus[name, value] > 0]
+        return [(name, value) for name, value in ours if surplus[name, value] > 0]
     values = Counter(value for _, value in ours) - Counter(value for _, value in theirs)
-    return [name for name, value in ours if value in values and surplus[name, value] > 0]
+    return [(name, value) for name, value in ours if value in values and surplus[name, value] > 0]

@@ -22,6 +22,7 @@ class ModelUse:
 
     with_gradient: frozenset[str]
     trained: frozenset[str]  # those, and the other weights that training changes, such as buffers and averaged copies
+    untouched: Mapping[str, int]  # the first value of each weight that the first step did not change
     in_use: frozenset[str]  # the outermost models that are trained or whose output is used
     called: frozenset[str]  # during or after training
     evaluated: frozenset[str]  # those of them that were not given a single, trial call before training
@@ -60,7 +61,8 @@ def model_use_of(process: "Process") -> ModelUse:
     at_once = {name for name in weights.changed_by_the_first_step() if outermost(name) in in_use or not process.unit}
     trained = with_gradient | at_once | weights.changed_later()
     evaluated = frozenset(model for model in calls.called if calls.early_outputs[model] != 1)
-    return ModelUse(with_gradient, trained, in_use, frozenset(calls.called), evaluated, discarded)
+    untouched = {name: value for name, value in weights.first_values().items() if name not in at_once}
+    return ModelUse(with_gradient, trained, untouched, in_use, frozenset(calls.called), evaluated, discarded)
 
 
 class _Calls:
@@ -106,17 +108,21 @@ class _WeightHistory:
             _, first_bits = self._first.setdefault(entry.names, (entry, bits))
             self._changed_bits[entry.names] = self._changed_bits.get(entry.names, 0) | (bits ^ first_bits)
 
+    def first_values(self) -> dict[str, int]:
+        """Return each weight's value after the first step in which it exists."""
+        return dict(reversed(list(self._at_each_new_list())))
+
     def changed_by_the_first_step(self) -> set[str]:
-        return {name for name, value in self._first_values() if value != self._initial.get(name, value)}
+        return {name for name, value in self.first_values().items() if value != self._initial.get(name, value)}
 
     def changed_later(self) -> set[str]:
-        earliest: dict[str, int] = {}
-        changed = {name for name, value in self._first_values() if value != earliest.setdefault(name, value)}
+        first = self.first_values()
+        changed = {name for name, value in self._at_each_new_list() if value != first[name]}
         for names, bits in self._changed_bits.items():
             changed.update(compress(names, array("I", bits.to_bytes(FINGERPRINT_BYTES * len(names), "little"))))
         return changed
 
-    def _first_values(self) -> Iterator[tuple[str, int]]:
+    def _at_each_new_list(self) -> Iterator[tuple[str, int]]:
         """Yield the weights as they were each time that the list of them changed."""
         for entry, _ in self._first.values():
             yield from self._process.fingerprints(entry).items()
