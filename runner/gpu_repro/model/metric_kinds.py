@@ -28,7 +28,7 @@ TIMING_SUFFIX = re.compile(r"\b(runtime|per (s|sec|second))$")
 UNAMBIGUOUS = {
     A_TIMING: re.compile(
         r"\b(runtimes?|elapsed|time ?stamps?|datetime|wall ?(time|clock)|timers?|timings?|per (s|sec|second)|"
-        r"(step|epoch|batch|iter|data|train|training|eval) ?(times?|durations?)|fps|[mh]fu|tflops)\b"
+        r"(step|epoch|batch|iter|data|train|training|eval) ?(times?|durations?)|[fs]ps|[mh]fu|tflops)\b"
     ),
     A_MACHINE_FACT: re.compile(
         r"\b(hostname|pid|uuid|vram|rss|([cg]pu|cuda) (mem|memory)|mem ([cg]pu|cuda)|git (commit|hash|sha|branch))\b"
@@ -38,7 +38,7 @@ UNAMBIGUOUS = {
 AMBIGUOUS = {
     A_TIMING: re.compile(
         r"\b(times?|(milli|micro|nano)?sec(ond)?s?|[mun]s|minutes|hours|durations?|took|eta|latency|latencies|"
-        r"throughput|date|clock|[istw]ps|(created|started|finished|saved|updated) at|"
+        r"throughput|date|clock|[itw]ps|(created|started|finished|saved|updated) at|"
         r"(it|iters?|steps?|samples|tokens|tok|img|imgs|images|batches|examples) s|"
         r"(train|training|eval|inference) speed)\b"
     ),
@@ -52,7 +52,7 @@ CONTEXT = re.compile(
     r"(epoch|step|iter|iteration|sample|token|image|example|rank|run|job)s?|batch|data|loader|dataloader|load|loading|"
     r"forward|backward|fwd|bwd|optim|optimizer|update|save|checkpoint|compile|model|preparation|preprocess|postprocess|"
     r"total|avg|average|mean|median|std|min|max|peak|last|current|cumulative|per|in|of|since|this|start|end|begin|"
-    r"taken|spent|left|remaining|wall|real|process|perf|stats|system|log|speed|dt|s|mem|memory|ram|cuda|alloc|"
+    r"taken|spent|left|remaining|wall|real|process|perf|stats|system|log|charts?|speed|dt|s|mem|memory|ram|cuda|alloc|"
     r"allocated|reserved|free|used|usage|util|utilization|percent|power|temp|temperature"
 )
 

@@ -305,6 +305,7 @@ def test_a_name_excuses_a_value_only_if_it_can_mean_nothing_else():
         "epoch_times",
         "time",
         "time/fps",
+        "charts/SPS",
         "time/time_elapsed",
         "step_time_ms",
         "results.time.3",
