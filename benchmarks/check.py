@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import shutil
 import statistics
 import subprocess
@@ -28,14 +27,14 @@ torch.set_num_threads(1)
 torch.utils.deterministic.fill_uninitialized_memory = False
 model = torch.nn.Linear(256, 256)
 batch = torch.randn(256, 256)
-rounds = 10 + int(sys.argv[1]) if torch.are_deterministic_algorithms_enabled() else 10
 for step in range(int(sys.argv[2])):
+    rounds = 10 + int(sys.argv[1]) if torch.are_deterministic_algorithms_enabled() else 10
     sum(torch.nn.functional.linear(batch, model.weight).tanh().mean() for _ in range(rounds)).backward()
     with torch.no_grad():
         model.weight -= 0.01 * model.weight.grad
     model.zero_grad()
 """
-KNOWN_COSTS = {"same": (0, 20, 150, 2), "slower": (1, 5, 300, 4)}  # tenths of extra work, trials, steps, repeats
+KNOWN_COSTS = {"same": (0, 20, 40), "slower": (1, 5, 150)}  # tenths of extra work, trials, steps
 BILLION = """
 import torch
 torch.manual_seed(0)
@@ -92,8 +91,7 @@ def recipes(checks, names):
     for name in names or ("resnet50", "gpt2", "small_bert", "gcn"):
         (checks.project / "replacing.yml").write_text("replacements: true")
         options = ["replacing.yml"] if name == "deeplabv3" else []  # strict mode refuses it otherwise
-        steps = {"small_bert": "150", "deeplabv3": "120"}.get(name, "40")
-        case = checks.run(name, "train.py", name, "--steps", steps, options=options)
+        case = checks.run(name, "train.py", name, "--steps", "40", options=options)
         modes = case["modes"]
         written = modes["as-written"]
         print(f"{name}: as written {written['step_ms']:.2f} ms, {written['agreement']}; notes {notes_of(case)}")
@@ -138,29 +136,20 @@ def memory(checks, names):
         print(f"{run['mode']:14}{checked >> 20} MiB for {plain >> 20}: {checked / plain - 1:+.2%}")
 
 
-def interval_of(case):
-    """Return the interval of deterministic mode's cost, even if it is too wide for the report to give it.
-
-    The modes' own margins add in quadrature to the ratio's.
-    """
-    written, strict = (case["modes"][mode] for mode in ("as-written", "deterministic"))
-    margin = math.hypot(*(math.log(mode["speed"]["step_ms_high"] / mode["step_ms"]) for mode in (written, strict)))
-    return [strict["step_ms"] / written["step_ms"] * math.exp(side * margin) for side in (-1, 1)]
-
-
 def intervals(checks, names):
     """Count how often the interval covers 1 if the modes do equal work, and excludes it if one does a tenth more."""
     (checks.project / "known_cost.py").write_text(KNOWN_COST)
     for name in names or KNOWN_COSTS:
-        extra, trials, steps, repeats = KNOWN_COSTS[name]
+        extra, trials, steps = KNOWN_COSTS[name]
         found = []
         for _ in range(trials):
-            case = checks.run("trial", "known_cost.py", str(extra), str(steps), options=["--repeats", str(repeats)])
-            (low, high), mode = interval_of(case), case["modes"]["deterministic"]
-            print(f"{name}: {low:.3f} to {high:.3f}, reported as {cost_text(mode)}", flush=True)
-            found.append((low <= 1 + extra / 10 <= high, low > 1, bool(mode["cost"])))
-        cover, above, quoted = map(sum, zip(*found, strict=True))
-        print(f"of {trials}: {cover} cover the truth, {above} lie above 1, {quoted} give a cost")
+            mode = checks.run("trial", "known_cost.py", str(extra), str(steps))["modes"]["deterministic"]
+            low, high = mode["cost"]["low"], mode["cost"]["high"]
+            print(f"{name}: {cost_text(mode)}", flush=True)
+            found.append((low <= 1 + extra / 10 <= high, low > 1, 50 * (high - low)))
+        cover, above, margins = zip(*found, strict=True)
+        print(f"of {trials}: {sum(cover)} cover the truth, {sum(above)} lie above 1")
+        print(f"median margin: {statistics.median(margins):.1f} points")
 
 
 def main():

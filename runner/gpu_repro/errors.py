@@ -29,3 +29,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 class Unreadable(Exception):
     """A file or a value cannot be read. The message says why, in words that follow its name."""
+
+
+class Unfinished(Exception):
+    """Follow-up runs were not carried out. The message says why. A check then reports what it has."""
+
+
+class BudgetSpent(Unfinished):
+    def __init__(self) -> None:
+        super().__init__("the `budget` for follow-up runs is spent")

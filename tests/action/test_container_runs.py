@@ -119,6 +119,14 @@ def test_what_a_run_finds_in_its_container(project, engine, tmp_path):
     assert os.path.exists(engine.env["HF_HUB_CACHE"] + "/weights")
 
 
+def test_containers_overlap_and_a_seed_from_the_process_id_does_not_pass(project, engine):
+    script = "import os, tempfile\ntempfile.TemporaryFile()\nos.open(os.environ['TMPDIR'], os.O_TMPFILE | os.O_RDWR)"
+    project.write("train.py", f"{script}\nprint('score', os.getpid())")
+    project.write("gpu-repro.yml", IN_IMAGE + "budget: 0\nmetrics: {score: {pattern: 'score (.+)'}}")
+    done = check(project, engine)
+    assert (done.report["verdict"], "one run at a time" in done.stderr) == ("fail", False)
+
+
 def test_a_timeout_leaves_no_container(project, engine):
     project.write("train.py", "import time; time.sleep(200)")
     project.write("gpu-repro.yml", IN_IMAGE + "timeout: 0.3")

@@ -8,7 +8,7 @@ def test_verbose_says_what_is_started_and_why_without_a_secret(project):
     project.write("gpu-repro.yml", spec_of({"command": "cd . && python train.py hunter2"}, secrets=["TOKEN"]))
     verbose, quiet = (project.cli("check", *words, env={"TOKEN": "hunter2"}) for words in (["--verbose"], []))
     assert "python train.py ***" in verbose.stderr and "hunter2" not in verbose.stderr
-    assert "one run at a time, because the command may start several processes" in verbose.stderr
+    assert "one run at a time, because the command is no Python" in verbose.stderr
     assert (verbose.exit_code, "train.py" in quiet.stderr) == (0, False)
 
 

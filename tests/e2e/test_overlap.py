@@ -1,16 +1,17 @@
-"""Runs that start together: they take turns, never share a clock second, and go alone when they must."""
+"""Runs that start together: they run freely, never seed in one clock second, and go alone when they must."""
 
-import fcntl
+import contextlib
 import itertools
-import math
+import textwrap
 import threading
+import time
 import uuid
 
 import psutil
 import pytest
 
 from faults import TOGETHER, both_ways, spec_of
-from gpu_repro.execute.overlap import gpu_locks, time_slicing
+from gpu_repro.execute.scheduling import gpu_locks
 from gpu_repro.gpu import selection
 from gpu_repro.gpu.devices import Gpu
 from gpu_repro.gpu.pool import spread
@@ -28,38 +29,67 @@ import colorsys
 time.sleep(0.3)
 import wave
 print("late", int(time.time()))
+time.sleep(2)
 """
 
 
 def test_compared_runs_never_read_the_same_second_as_they_start(project):
     project.write("train.py", CLOCK)
     recordings = project.run_together(project.spec("script: train.py\nmetrics: {t: {pattern: 'late (\\d+)'}}"), 3)
-    assert recordings[0].seconds > 2, "they did not overlap"
+    assert recordings[1].processes[0].started < recordings[0].exit.clock, "they did not overlap"
     for readings in zip(*(recording.log_tail.splitlines() for recording in recordings), strict=True):
         assert len(set(readings)) == 3
 
 
-def test_timed_steps_run_one_at_a_time_in_turns_and_a_second_apart(project):
-    body = "    import time; began = time.time(); time.sleep(0.02); print(began, time.time())\n"
-    project.write("train.py", TRAINING.replace("range(10)", "range(40)") + body)
-    recordings = project.run_together(project.spec(), 2)
-    spans = [[tuple(map(float, line.split())) for line in recording.log_tail.splitlines()] for recording in recordings]
-    ordered = sorted((*span, run) for run, found in enumerate(spans) for span in found)
-    assert all(earlier[1] <= later[0] for earlier, later in itertools.pairwise(ordered))
-    assert all(int(a[1]) < int(b[0]) for a, b in zip(*spans, strict=True))
-    untimed = [[math.isnan(ms) for ms in recording.trainer.series.milliseconds] for recording in recordings]
-    assert untimed[0] == untimed[1]
-    assert 6 <= sum(untimed[0]) <= 12, "the warm-up, and the first step of each turn"
-    assert all(ms < 200 for recording in recordings for ms in recording.trainer.series.milliseconds if ms > 0)
+def test_no_compared_run_is_paused(project):
+    project.write("train.py", TRAINING + "    import time; time.sleep(0.3); print(time.time())\n")
+    runs = [list(map(float, recording.log_tail.split())) for recording in project.run_together(project.spec(), 2)]
+    assert runs[1][0] < runs[0][-1], "they did not overlap"
+    assert max(later - earlier for times in runs for earlier, later in itertools.pairwise(times)) < 1.2
 
 
-def test_a_leader_stays_a_round_ahead_so_that_a_short_last_round_waits_for_no_second(project):
-    body = "    import time; print(time.time()); time.sleep(0.25 * (step > 2))\n"
-    project.write("train.py", TRAINING.replace("range(10)", "range(16)") + body)
-    recordings = project.run_together(project.spec(), 2)
-    leader, follower = ([float(line) for line in recording.log_tail.splitlines()] for recording in recordings)
-    assert follower[6] < leader[-1], "they took turns"
-    assert sum(moment > leader[-1] for moment in follower) > time_slicing.FEWEST_TICKS
+def test_no_overlap_starts_one_run_at_a_time_and_gives_the_same_verdict(project):
+    project.write("train.py", "import time\nprint('x=1', time.time())\ntime.sleep(0.5)\nprint(time.time())")
+    project.write("gpu-repro.yml", spec_of(TOGETHER))
+    overlaps = {}
+    for options in ((), ("--no-overlap",)):
+        checked = project.cli("check", *options)
+        assert checked.exit_code == 0, checked.stdout
+        logs = [(checked.out / run["folder"] / "log.txt").read_text() for run in checked.case["runs"]]
+        spans = sorted(tuple(map(float, log.split()[1:])) for log in logs)
+        overlaps[options] = any(later[0] < earlier[1] for earlier, later in itertools.pairwise(spans))
+    assert overlaps == {(): True, ("--no-overlap",): False}
+
+
+def test_a_run_that_also_fails_alone_does_not_make_the_rest_serial(project, capsys):
+    project.write("train.py", "import os\nassert os.environ['GPU_REPRO_SEED'] == '1'\nprint('x=1')")
+    spec = project.spec(spec_of(TOGETHER))
+    runs = [Run(cases_of(spec)[0], mode, seed, "run", Intervention(), None) for seed, mode in enumerate(DECIDING_MODES)]
+    with project.executor(spec) as executor:
+        assert [recording.ok for recording in executor.execute(runs)] == [False, True]
+    assert "one run at a time" not in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "own_port", "overlaps"),
+    [("", "", True), ("--master-port=29517", "", True), ("--standalone", "", True), ("", "29518", False)],
+)
+def test_launchers_overlap_unless_the_ranks_choose_their_own_port(project, capsys, options, own_port, overlaps):
+    script = f"""
+        import os, torch.distributed as dist
+        if {own_port!r}:
+            os.environ["MASTER_PORT"] = {own_port!r}
+            del os.environ["TORCHELASTIC_USE_AGENT_STORE"]
+        dist.init_process_group("gloo")
+        dist.barrier()
+    """
+    project.write("train.py", textwrap.dedent(script) + TRAINING)
+    spec = project.spec(f"command: torchrun --nproc-per-node=2 --local-addr=127.0.0.1 {options} train.py")
+    first, second = project.run_together(spec, 2)
+    assert (first.ok, second.ok, len(first.trainers)) == (True, True, 2)
+    assert (second.processes[0].started < first.exit.clock) == overlaps
+    assert ("one run at a time" not in capsys.readouterr().err) == overlaps
 
 
 @pytest.mark.parametrize(
@@ -67,7 +97,7 @@ def test_a_leader_stays_a_round_ahead_so_that_a_short_last_round_waits_for_no_se
     [
         ("open(OUTSIDE, 'a').write('x')", "outside its copy"),
         ("import fcntl, os; fcntl.flock(os.open(OUTSIDE, os.O_CREAT), fcntl.LOCK_EX)", "outside its copy"),
-        ("import socket; (port := socket.socket(socket.AF_UNIX)).bind(chr(0) + OUTSIDE[-99:])", "failed beside"),
+        ("import socket, time; (s := socket.socket(1)).bind(chr(0) + OUTSIDE[-99:]); time.sleep(0.5)", "failed beside"),
     ],
     ids=["a shared file", "a lock file", "a failure"],
 )
@@ -99,16 +129,32 @@ def test_evaluating_and_saving_are_no_part_of_a_step(project):
     assert set(series.rows) == {8}
 
 
-def test_a_lock_goes_to_whoever_waited_first(tmp_path, monkeypatch):
+def test_a_gpu_goes_to_whoever_waited_for_it_and_the_wait_is_announced_once(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(gpu_locks, "FOLDER", str(tmp_path))
-    uuids = [f"GPU-{uuid.uuid4()}"]
-    ours, theirs = gpu_locks.GpuLock(uuids, "turn", Progress()), gpu_locks.GpuLock(uuids, "turn", Progress())
-    assert (ours.try_take(), theirs.try_take()) == (True, False)
-    ours.release()
-    assert (ours.try_take(), theirs.try_take()) == (False, True)
-    ours.release(), theirs.release()
-    assert ours.try_take(fcntl.LOCK_SH) and theirs.try_take(fcntl.LOCK_SH)
-    assert not gpu_locks.GpuLock(uuids, "turn", Progress()).try_take()
+    order, is_waiting = [], threading.Event()
+
+    def pause():
+        is_waiting.set()
+        time.sleep(0.05)
+
+    def check(name, held):
+        held.enter_context(gpu_locks.gpus_locked(["GPU-a"], Progress(), pause))
+        order.append(name)
+
+    def other_check():
+        with contextlib.ExitStack() as held:
+            check("other", held)
+
+    with contextlib.ExitStack() as held:
+        check("first case", held)
+        (other := threading.Thread(target=other_check)).start()
+        assert is_waiting.wait(10)
+        time.sleep(0.3)
+        assert capsys.readouterr().err.count("waiting for another check") == 1
+    with contextlib.ExitStack() as held:
+        check("second case", held)
+    other.join()
+    assert order == ["first case", "other", "second case"]
 
 
 def test_cases_are_spread_over_gpus_of_one_model(project, monkeypatch):
@@ -152,23 +198,28 @@ def test_no_way_of_reading_the_clock_gives_two_runs_one_seed(project, way):
     assert [len(set(seeds)) for seeds in zip(*(r.log_tail.split() for r in recordings), strict=True)] == [3, 3, 3]
 
 
-def test_runs_that_took_one_seed_from_the_clock_all_the_same_start_again(project, tmp_path, capsys):
-    # Both get the first one's reading, as they might in a thread of their own.
+@pytest.mark.parametrize("use", ["random.seed(now); time.sleep(2 * first)", "pass"], ids=["seen", "unseen"])
+def test_a_run_that_catches_up_and_seeds_in_the_same_second_is_repeated(project, tmp_path, capsys, use):
+    # The first run waits for the second, as it might for a slow disk.
     script = f"""
-        import contextlib, os, random, time
-        with contextlib.suppress(FileExistsError):
-            os.symlink(str(int(time.time())), {str(tmp_path / "second")!r})
-        random.seed(int(os.readlink({str(tmp_path / "second")!r})))
+        import os, random, time
+        os.mkdir(f"{tmp_path}/run-{{os.getpid()}}")
+        arrived = lambda: sum(name.startswith("run-") for name in os.listdir("{tmp_path}"))
+        first = arrived() == 1
+        while arrived() < 2:
+            time.sleep(0.01)
+        time.sleep(1.2 - time.time() % 1)
+        now = int(time.time())
+        {use}
+        print(f"x={{now}}")
     """
     project.write("train.py", script)
-    project.run_together(project.spec(spec_of(TOGETHER)), 2)
-    assert "one seed from the clock" in capsys.readouterr().err
+    assert len({recording.log_tail for recording in project.run_together(project.spec(spec_of(TOGETHER)), 2)}) == 2
+    assert "seeded within a second" in capsys.readouterr().err
 
 
-@pytest.mark.slow
-def test_a_script_that_freezes_its_clock_does_not_wait_for_ever(project, monkeypatch):
-    monkeypatch.setattr(time_slicing, "STUCK_SECONDS", 2)
-    project.write("train.py", "import time\ntime.time = lambda: 0.0\nimport colorsys\nprint('x=1')")
+def test_a_script_that_freezes_its_clock_does_not_wait_for_ever(project):
+    project.write("train.py", "import random, time\ntime.time = lambda: 0.0\nrandom.seed(1)\nprint('x=1')")
     assert [recording.log_tail for recording in project.run_together(project.spec(spec_of(TOGETHER)), 2)] == ["x=1"] * 2
 
 
@@ -195,48 +246,19 @@ def test_a_shared_folder_for_temporary_files_is_not_taken_for_a_runs_own(project
 
 def test_a_result_lost_beside_other_runs_is_not_blamed_on_the_script(project, tmp_path):
     script = f"""
-        import contextlib, fcntl, os
+        import contextlib, fcntl, os, time
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(os.open({str(tmp_path / "lock")!r}, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
             print("x=1")
+            time.sleep(2)
     """
     project.write("train.py", script)
     assert [recording.log_tail for recording in project.run_together(project.spec(spec_of(TOGETHER)), 2)] == ["x=1"] * 2
 
 
-def test_a_run_that_cannot_write_its_trail_is_not_changed_by_that(project):
-    script = """
-        import resource, signal
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
-        try:
-            import colorsys
-        except Exception:
-            colorsys = None
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        print(colorsys is not None)
-    """
-    assert project.run(script, spec_of(TOGETHER)).log_tail == "True"
-
-
-@pytest.mark.slow
-def test_a_time_limit_that_passes_between_turns_does_not_make_runs_agree(project, capsys):
-    # It passes in the first pause, whatever the load: a step on its own takes a small part of a second.
-    body = """
-    if step > 2 and time.monotonic() - began > 0.5:
-        break
-    began = time.monotonic()
-"""
-    project.write("train.py", "import time" + TRAINING + body)
-    recordings = project.run_together(project.spec(), 2)
-    assert "wall-clock limit" in capsys.readouterr().err
-    assert [recording.step_count for recording in recordings] == [10, 10]
-
-
-def test_a_time_limit_that_passes_while_runs_warm_up_does_not_make_them_agree(project, capsys):
-    # It stands for a limit that waiting has used up after one step, whatever the load.
-    beside_others = "json.load(open(os.environ['GPU_REPRO_PROBE']))['group_size'] > 1"
+def test_a_time_limit_that_passes_while_runs_start_up_does_not_make_them_agree(project, capsys):
+    # It stands for a limit that sharing has used up after one step, whatever the load.
+    beside_others = "json.load(open(os.environ['GPU_REPRO_PROBE']))['shares']"
     project.write("train.py", f"import json, os{TRAINING}    if {beside_others}: break")
     recordings = project.run_together(project.spec(), 2)
     assert "wall-clock limit" in capsys.readouterr().err
@@ -261,17 +283,6 @@ def test_a_script_that_trains_for_a_set_time_is_judged_alone(project, capsys, mo
     assert len({recording.step_count for recording in recordings}) > 1
 
 
-@pytest.mark.slow
-def test_a_script_that_happens_to_end_after_a_pause_goes_on_overlapping(project, capsys):
-    project.write("train.py", TRAINING.replace("range(10)", "range(4)"))
-    recordings = project.run_together(project.spec(), 2)
-    progress = capsys.readouterr().err
-    assert ("see where it ends alone" in progress, "starting again" in progress) == (True, False)
-    assert sorted(project.root.parent.glob("out/runs/*/*")) == [
-        project.root.parent / "out" / r.folder for r in recordings
-    ]
-
-
 def test_starting_again_keeps_other_peoples_files_and_no_descriptor(project, tmp_path):
     theirs = tmp_path / "out/runs/case-1/001-as-written-seed-1-run/notes.txt"
     theirs.parent.mkdir(parents=True)
@@ -290,16 +301,6 @@ def test_each_case_is_asked_whether_its_runs_may_overlap(project):
     with project.executor(spec) as executor:
         recordings = executor.execute([Run(cases_of(spec)[1], "as-written", 1, "run", Intervention(), None)] * 3)
     assert len({recording.readings["x"].value for recording in recordings}) == 3
-
-
-def test_a_long_wait_for_another_check_is_announced_once(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(gpu_locks, "FOLDER", str(tmp_path))
-    monkeypatch.setattr(gpu_locks, "SILENT_SECONDS", 0.2)
-    theirs, ours = (gpu_locks.GpuLock(["GPU-a"], "memory", Progress()) for _ in range(2))
-    assert theirs.try_take()
-    threading.Timer(1, theirs.release).start()
-    with ours.held(threading.Event()):
-        assert capsys.readouterr().err.count("waiting for another check") == 1
 
 
 def test_a_script_that_must_run_alone_is_tried_together_in_only_one_case(project, tmp_path):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from gpu_repro.execute.overlap import gpu_locks
+from gpu_repro.execute.scheduling import gpu_locks
 from gpu_repro.gpu import devices, monitor, selection
 from gpu_repro.gpu.counters import Activity
 from gpu_repro.pipeline.run_check import Options, run_check
@@ -20,12 +20,12 @@ SCRIPT = """
 import os, time, torch
 torch.manual_seed(0)
 model = torch.nn.Linear(4, 1)
-strict = torch.are_deterministic_algorithms_enabled()
-fills = strict and torch.utils.deterministic.fill_uninitialized_memory
+strict = torch.are_deterministic_algorithms_enabled
+fills = lambda: strict() and torch.utils.deterministic.fill_uninitialized_memory
 print("gpu", os.environ["CUDA_VISIBLE_DEVICES"], "cublas", os.environ.get("CUBLAS_WORKSPACE_CONFIG"))
-for step in range(30):
+for step in range(STEPS):
     model(torch.randn(8, 4)).square().mean().backward()
-    time.sleep(0.08 if fills else 0.04)
+    time.sleep(0.08 if fills() else 0.04)
 """
 
 
@@ -54,9 +54,9 @@ def two_gpus(monkeypatch, tmp_path):
     monkeypatch.setattr(run_folder, "read_processes", on_a_gpu)
 
 
-def checked(project, spec, script=SCRIPT):
+def checked(project, spec, script=SCRIPT, steps=60):
     """Check the script, and read the report back from report.json, so that the schema has seen it."""
-    project.write("train.py", script)
+    project.write("train.py", script.replace("STEPS", str(steps)))
     out = project.root.parent / "out"
     with output_folder.claim(out):
         output_folder.write_report(run_check(project.spec(spec), Options(out, None, "gpu-repro check")), out)
@@ -66,9 +66,13 @@ def checked(project, spec, script=SCRIPT):
 
 
 def test_lean_mode_is_confirmed_timed_and_compared_with_the_limit(project, two_gpus):
-    report, out = checked(project, "script: train.py\nbenchmark: {max_cost: 40%}")
+    report, out = checked(project, "script: train.py\nbenchmark: {max_cost: 40%}", steps=150)
     (case,) = report.cases
-    assert (report.verdict, case.findings, len(case.runs)) == ("pass", (), 6)
+    assert (report.verdict, case.findings, case.timed_apart) == ("pass", (), None)
+    assert [run.mode for run in case.runs if run.purpose != "timing"].count("lean") == 1
+    timing = next(run for run in case.runs if run.purpose == "timing")
+    first, timing = (run_folder.Recording.load(out / run.folder) for run in (case.runs[0], timing))
+    assert timing.trainer.started < first.exit.clock < timing.trainer.series.clock[2], "it started up, and waited"
     assert (case.recipe.mode, case.modes["lean"].agreement) == ("lean", "bitwise")
     assert 'fill_uninitialized_memory": false' in (out / "recipe.json").read_text()
     assert case.modes["lean"].cost.ratio == pytest.approx(1, abs=0.15)
@@ -82,8 +86,8 @@ def test_lean_mode_is_confirmed_timed_and_compared_with_the_limit(project, two_g
 
 @pytest.mark.slow
 def test_lean_runs_that_diverge_leave_deterministic_mode_as_the_recipe(project, two_gpus):
-    stale = "if strict and not fills:\n    model.bias.data += os.getpid()\nfor step in range(3)"
-    report, _ = checked(project, "script: train.py", SCRIPT.replace("for step in range(30)", stale))
+    stale = "if strict() and not fills():\n    model.bias.data += os.getpid()\nfor step in range(3)"
+    report, _ = checked(project, "script: train.py", SCRIPT.replace("for step in range(STEPS)", stale))
     (case,) = report.cases
     assert (report.verdict, case.recipe.mode, case.modes["lean"].agreement) == ("pass", "deterministic", "diverged")
     assert "diverge without its NaN fill" in case.problems[0].message

@@ -162,9 +162,13 @@ def with_seed(recording, seed):
 def judge(spec, runs, findings=(), needs_gpu=False):
     """The report on a case whose compared runs, by mode, are these. `findings` takes the place of its diagnosis."""
     request = Request(spec, "", needs_gpu=needs_gpu)
-    executor = SimpleNamespace(execute=lambda _: [one for found in runs.values() for one in found], changed_data=tuple)
+
+    def execute(asked, *_):
+        return [] if asked[0].timed else [one for found in runs.values() for one in found]
+
+    executor = SimpleNamespace(execute=execute, changed_data=tuple)
     case = CaseContext(request, cases_of(spec)[0], Machine(), executor)
     case.execute(runs_of(spec, case.case))
     case.compared = ComparedRuns(runs, {mode: agreement_of(spec, found) for mode, found in runs.items()})
-    with mock.patch("gpu_repro.checks.repeatability.diagnose", return_value=Diagnosis(list(map(Cause, findings)))):
+    with mock.patch("gpu_repro.checks.diagnosis.diagnose", return_value=Diagnosis(list(map(Cause, findings)))):
         return judge_case(case)

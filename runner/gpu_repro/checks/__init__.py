@@ -4,6 +4,7 @@
 CHECKS = (
     "repeatability:Repeatability",
     "cost.check:CostOfDeterminism",
+    "diagnosis:Causes",
     "seeds:Seeds",
     "against:AgainstBase",
     "environment:RightEnvironment",  # last, so that it sees every run

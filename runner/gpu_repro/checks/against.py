@@ -9,7 +9,7 @@ from gpu_repro.compare.logs import compare_logs
 from gpu_repro.compare.metric_gaps import last_values
 from gpu_repro.compare.policy import Policy
 from gpu_repro.compare.seed_noise import change_between
-from gpu_repro.compare.speed import measure
+from gpu_repro.errors import Unfinished
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Agreement, Mode, Severity
 from gpu_repro.model.finding import Finding, Fix, Problem
@@ -17,8 +17,11 @@ from gpu_repro.model.report import BaseReport, Cost, MetricChange
 from gpu_repro.plan.request import BaseCommit
 from gpu_repro.plan.runs import Run
 from gpu_repro.probe.protocol.events import CheckoutRead, InstalledCopyImported, OutsideFileRead, RecentFileRead
+from gpu_repro.probe.protocol.settings import Intervention
 from gpu_repro.recording.run_folder import Recording, by_seed, events_in
 from gpu_repro.spec.model import Spec
+from gpu_repro.timing.measure import Timer
+from gpu_repro.timing.schedules import Setting
 from gpu_repro.util.text import some
 
 HEAD, BASE = "head", "base"
@@ -48,49 +51,44 @@ def _run_and_compare(case: CaseContext, base: BaseCommit) -> BaseReport:
     if base.unusable or not head_agreement.level.agrees:
         return replace(report, inconclusive=base.unusable or "this commit's deterministic runs do not agree")
 
-    recordings = _run_base(case)
-    old = [recording for recording in recordings if recording.run.mode == Mode.DETERMINISTIC]
-    if reason := _why_unusable(agreement_of(spec, old), old):
+    new = case.compared.runs[Mode.DETERMINISTIC]
+    try:
+        old, agreement = _run_base(case, new)
+    except Unfinished as error:
+        return replace(report, inconclusive=str(error))
+    if reason := _why_unusable(agreement, old):
         return replace(report, inconclusive=reason)
-    cost, untimed = _speed([recording for recording in recordings if recording.run.mode == Mode.AS_WRITTEN], spec)
+    cost, untimed = _speed(case)
     report = replace(report, cost=cost, cost_inconclusive=untimed, untested=_untested(base, old))
-    return _judged(spec, report, old, case.compared.runs[Mode.DETERMINISTIC], list(head_agreement.metrics))
+    return _judged(spec, report, old, new, [agreement, head_agreement])
 
 
-def _run_base(case: CaseContext) -> list[Recording]:
-    """Repeat the head's deterministic runs at the base, and time both commits with the first seed."""
-    recordings: list[Recording] = []
-    for seed, repeats in by_seed(case.compared.runs[Mode.DETERMINISTIC]).items():
-        runs = [replace(recording.run, base=True, purpose="the base", timed=False) for recording in repeats]
-        if seed == case.spec.seeds[0]:
-            runs += _timed_runs(case.compared.runs[Mode.AS_WRITTEN], seed)
-        recordings += case.execute(runs)
-        if not all(recording.ok for recording in recordings if recording.run.mode == Mode.DETERMINISTIC):
-            break
-    return recordings
+def _run_base(case: CaseContext, new: Sequence[Recording]) -> tuple[list[Recording], RunsAgreement]:
+    """Run the base once for each seed. Only if that is unlike the head's runs must it show that it repeats itself."""
+    spec, firsts = case.spec, [repeats[0] for repeats in by_seed(new).values()]
+    old: list[Recording] = []
+    for recording in firsts:
+        old += case.execute([_at_base(recording)] if all(one.ok for one in old) else [])
+    with_head = agreement_of(spec, [*old, *firsts], Policy(spec.ignore, across_commits=True))
+    if with_head.level == Agreement.BITWISE:
+        return old, RunsAgreement(Agreement.BITWISE)
+    for repeats in by_seed(new).values():
+        old += case.execute(list(map(_at_base, repeats[1:])) if all(one.ok for one in old) else [])
+    return old, agreement_of(spec, old)
 
 
-def _timed_runs(as_written: Sequence[Recording], seed: int) -> list[Run]:
-    """Plan runs of both commits as written. The head runs again, so that the two can take turns."""
-    if not all(recording.ok and recording.has_steps for recording in as_written):
-        return []
-    runs: list[Run] = []
-    for number, recording in enumerate(by_seed(as_written)[seed]):
-        head = replace(recording.run, purpose="beside the base")
-        base = replace(recording.run, purpose="the base", base=True)
-        runs += [base, head] if number % 2 else [head, base]
-    return runs
+def _at_base(recording: Recording) -> Run:
+    return replace(recording.run, base=True, purpose="the base")
 
 
-def _speed(timed: Sequence[Recording], spec: Spec) -> tuple[Cost | None, str | None]:
+def _speed(case: CaseContext) -> tuple[Cost | None, str | None]:
     """Return the head's step time over the base's, or why that is not known."""
-    if not timed:
+    as_written = case.compared.runs[Mode.AS_WRITTEN]
+    if not all(recording.ok and recording.has_steps for recording in as_written):
         return None, "no steps were timed"
-    sides = {
-        HEAD: [recording for recording in timed if not recording.run.base],
-        BASE: [recording for recording in timed if recording.run.base],
-    }
-    return measure(sides, spec.warmup).cost(HEAD, BASE, spec.base_max_cost)
+    timer = Timer(as_written[0], case.execute, case.spec.base_max_cost, earlier=case.recordings)
+    sides = [Setting(BASE, Intervention(), base=True), Setting(HEAD, Intervention())]
+    return timer.in_separate_processes(sides).cost(HEAD, BASE)
 
 
 def _why_unusable(agreement: RunsAgreement, old: Sequence[Recording]) -> str | None:
@@ -121,13 +119,15 @@ def _untested(base: BaseCommit, old: Sequence[Recording]) -> str | None:
 
 
 def _judged(
-    spec: Spec, report: BaseReport, old: Sequence[Recording], new: Sequence[Recording], metric_names: list[str]
+    spec: Spec, report: BaseReport, old: Sequence[Recording], new: Sequence[Recording], own: Sequence[RunsAgreement]
 ) -> BaseReport:
-    """Complete the report with where the two commits' results first differ, and by how much."""
+    """Complete the report with where the two commits' results first differ, and by how much.
+
+    `own` says how well the base and the head each agree with themselves.
+    """
     policy = Policy(spec.ignore, across_commits=True)
     one_of_each = [repeats[0] for side in (old, new) for repeats in by_seed(side).values()]
     between = agreement_of(spec, one_of_each, policy)
-    own = [agreement_of(spec, side) for side in (old, new)]
     # What differs between the runs of one commit, such as a timing, says nothing about the change.
     varying = {item.what for side in own for item in side.not_compared}
     uncounted = [item.what for item in between.not_compared]
@@ -146,7 +146,7 @@ def _judged(
         agreement=between.level,
         first_step=between.first_step,
         first_difference=between.first_difference,
-        metrics={name: change for name in metric_names if (change := _metric_change(name, old, new))},
+        metrics={name: change for name in own[1].metrics if (change := _metric_change(name, old, new))},
         uncounted=listed if between.level.agrees else None,
     )
 

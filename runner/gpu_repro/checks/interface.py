@@ -8,6 +8,7 @@ from typing import Protocol, TypedDict
 
 from gpu_repro.checks.compared_runs import run_and_compare
 from gpu_repro.compare.agreement import ComparedRuns
+from gpu_repro.errors import BudgetSpent, Unfinished
 from gpu_repro.model.enums import Mode
 from gpu_repro.model.finding import Finding, Problem
 from gpu_repro.model.report import (
@@ -34,8 +35,12 @@ from gpu_repro.recording.run_folder import Recording
 class Executor(Protocol):
     """Turns the runs of one case into recordings: by starting the script, or by reading stored run folders."""
 
-    def execute(self, runs: Sequence[Run]) -> list[Recording]:
-        """Return a recording for each run, in order. A run may be left out if one just like it has failed."""
+    def execute(self, runs: Sequence[Run], budgeted: bool = False, next_timed: Run | None = None) -> list[Recording]:
+        """Return a recording for each run, in order. A run may be left out if one just like it has failed.
+
+        If they are `budgeted`, it raises BudgetSpent once the spec's `budget` is. `next_timed` is a timing run that the
+        next call is likely to ask for, and that may start up now.
+        """
 
     def changed_data(self) -> Sequence[str]:
         """Return the paths under the spec's `data` that have changed since the case began."""
@@ -53,20 +58,39 @@ class CaseContext:
         self.changed_data = executor.changed_data
         self._executor = executor
         self._recordings: list[Recording] = []
+        self.may_run = True  # false while the case is judged by its compared runs alone
+        self.wanted_runs = self.budget_spent = False
 
     @cached_property
     def compared(self) -> ComparedRuns:
         """Every repeat of every seed in each mode, and how well they agree. They run once, for all checks."""
-        return run_and_compare(self.spec, self.case, self.execute, expects_gpu=bool(self.machine.gpus))
+        return run_and_compare(self.spec, self.case, self._execute, expects_gpu=bool(self.machine.gpus))
 
     @property
     def recordings(self) -> Sequence[Recording]:
         """All runs so far, follow-ups included."""
         return tuple(self._recordings)
 
+    def follow_up(self, runs: Sequence[Run]) -> list[Recording]:
+        """Carry out further runs, within the budget. Ask for them in one call where you can, as they start together.
+
+        It raises Unfinished if they cannot be made. A check then returns what it has found so far.
+        """
+        return self._execute(runs, budgeted=True)
+
     def execute(self, runs: Sequence[Run]) -> list[Recording]:
-        """Carry out further runs. Ask for them in one call where you can, as they then start together."""
-        recordings = self._executor.execute(runs) if runs else []
+        """The same, whatever the budget: for runs that the user has asked for, or that can fail the check."""
+        return self._execute(runs)
+
+    def _execute(self, runs: Sequence[Run], next_timed: Run | None = None, budgeted: bool = False) -> list[Recording]:
+        if runs and not self.may_run:
+            self.wanted_runs = True
+            raise Unfinished("its runs were not made")
+        try:
+            recordings = self._executor.execute(runs, budgeted, next_timed) if runs else []
+        except BudgetSpent:
+            self.budget_spent = True
+            raise
         self._recordings += recordings
         return recordings
 
@@ -86,6 +110,7 @@ class CaseFields(TypedDict, total=False):
     not_compared: tuple[NotCompared, ...]
     curves: Curves | None
     precision: str | None
+    timed_apart: str | None
     recipe: Recipe | None
     replacements: tuple[str, ...]
     switches: tuple[SwitchCost, ...]
@@ -134,4 +159,5 @@ class Check(abc.ABC):
         return True
 
     @abc.abstractmethod
-    def run(self, case: CaseContext) -> Outcome: ...
+    def run(self, case: CaseContext) -> Outcome:
+        """It is called before follow-up runs are allowed, and again if any check asks for some."""

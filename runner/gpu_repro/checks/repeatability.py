@@ -1,4 +1,4 @@
-"""Do two runs with one seed give the same result, and if not, why?"""
+"""Do two runs with one seed give the same result?"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,27 +8,19 @@ from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeField
 from gpu_repro.checks.loss_curves import loss_curves
 from gpu_repro.compare.agreement import ComparedRuns
 from gpu_repro.compare.policy import Policy
-from gpu_repro.diagnose.diagnosis import diagnose
 from gpu_repro.diagnose.rules import early_metric, non_finite, output_differs
-from gpu_repro.diagnose.try_replacements import offer_replacements
 from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
-from gpu_repro.model.finding import Problem
+from gpu_repro.model.finding import Finding, Problem
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.spec.model import Spec
 
 LISTED_FILES = 20
-ONE_OFF = Problem(
-    "As written, only the first run differed. The later ones agreed with no fix, so no recipe is confirmed.",
-    "Look for something that the first run leaves outside the project. For a rare race, raise `repeats` or `steps`.",
-    severity=Severity.WARNING,
-)
 
 
 class Repeatability(Check):
     def run(self, case: CaseContext) -> Outcome:
         spec, compared = case.spec, case.compared
-        diagnosis = diagnose(spec, compared, case.execute)
-        findings = offer_replacements(spec, compared, diagnosis.causes, case.execute)
+        findings: list[Finding] = []
         for mode in DECIDING_MODES:
             severity = Severity.ERROR if mode == spec.require else Severity.WARNING
             findings += non_finite.findings_in(compared.runs[mode], severity)
@@ -52,8 +44,7 @@ class Repeatability(Check):
             curves=loss_curves(compared.runs, case.request.matrix_size),
         )
         modes = {mode: _mode_fields(compared, mode) for mode in compared.runs}
-        problems = [*_problems(spec, compared), *([ONE_OFF] if diagnosis.one_off else [])]
-        return Outcome(findings, problems, fields, modes, voids_recipe=diagnosis.one_off)
+        return Outcome(findings, list(_problems(spec, compared)), fields, modes)
 
 
 def _mode_fields(compared: ComparedRuns, mode: Mode) -> ModeFields:

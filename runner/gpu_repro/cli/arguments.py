@@ -8,7 +8,7 @@ from typing import Any
 
 from gpu_repro.errors import UserError
 from gpu_repro.probe.protocol.settings import MAX_SEED
-from gpu_repro.spec.load import Overrides, load_spec
+from gpu_repro.spec.load import Overrides, load_spec, seconds_in
 from gpu_repro.spec.model import Spec
 
 DEFAULT_OUT = Path(".gpu-repro")
@@ -24,6 +24,7 @@ def add_spec_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--steps", type=at_least(1), metavar="N", help="stop the script after N steps")
     parser.add_argument("--seeds", action=_Seeds, nargs="+", metavar="LIST", help="seeds to check, such as 1,2,3")
     parser.add_argument("--repeats", type=at_least(2), metavar="N", help="runs for each seed and mode")
+    parser.add_argument("--budget", type=_duration, metavar="TIME", help="for timing and diagnosis, such as 5m")
     parser.add_argument("--data", action="append", default=[], metavar="PATH", help="share PATH instead of copying it")
     parser.add_argument("--switches", action="store_true", help="also price each switch alone, and list the slow ops")
 
@@ -42,7 +43,7 @@ def spec_path(args: argparse.Namespace) -> Path | None:
 
 
 def overrides_in(args: argparse.Namespace) -> Overrides:
-    return Overrides(args.command, args.steps, args.seeds, args.repeats, tuple(args.data), args.switches)
+    return Overrides(args.command, args.steps, args.seeds, args.repeats, tuple(args.data), args.switches, args.budget)
 
 
 def spec_in(args: argparse.Namespace) -> Spec:
@@ -64,6 +65,13 @@ def at_least(minimum: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _duration(text: str) -> float:
+    number = r"[0-9]{1,9}(\.[0-9]+)?"
+    if not re.fullmatch(rf"{number}|({number} *(h|m|min|s) *)+", text.lower()):
+        raise argparse.ArgumentTypeError(f"expected seconds, or a duration such as 5m or 1h30m, got {text!r}")
+    return float(text) if text[-1].isdecimal() else seconds_in(text)
 
 
 class _Seeds(argparse.Action):

@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--shard", type=_shard, metavar="I/N", help="check only the I-th of N even shares of the cases")
     add_gpus_argument(parser)
+    parser.add_argument("--no-overlap", action="store_true", help="start one run at a time")
     parser.add_argument("--verbose", action="store_true", help="say what each run is started with, and why")
     parser.add_argument("--keep", action="store_true", help="keep each run's copy of the project, and say where")
 
@@ -56,7 +57,8 @@ def run(args: argparse.Namespace) -> int:
     if args.verbose:
         log_to_stderr()
     with output_folder.claim(out):
-        report = run_check(spec, Options(out, args.gpus, command, args.backend, args.against, shard, args.keep))
+        options = Options(out, args.gpus, command, args.backend, args.against, shard, args.keep, not args.no_overlap)
+        report = run_check(spec, options, lambda so_far: output_folder.write_report(so_far, out))
         print(file=sys.stderr)
         try:
             output_folder.write_report(report, out)

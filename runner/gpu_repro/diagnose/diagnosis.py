@@ -1,5 +1,6 @@
 """Diagnose one case: run the search, and give each cause that it finds its severity."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ from gpu_repro.diagnose.first_run import difference_comes_back, find_unlike_runs
 from gpu_repro.diagnose.rules import cache_dependent, listing_order, outside_file, overridden_switch, unexplained
 from gpu_repro.diagnose.search import Search
 from gpu_repro.diagnose.search_without_steps import SearchWithoutSteps
+from gpu_repro.errors import Unfinished
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
 from gpu_repro.plan.modes import intervention_for
@@ -22,18 +24,23 @@ NOW_AND_THEN = "The follow-up runs did not show why, so its source may act only 
 @dataclass(frozen=True)
 class Diagnosis:
     causes: list[Cause]
-    one_off: bool = False  # as written, only the first run differed, and so identical runs confirm no fix
+    # As written, only the first run differed, and so identical runs confirm no fix. None if we could not find out.
+    one_off: bool | None = False
 
 
 def diagnose(spec: Spec, compared: ComparedRuns, execute: Execute) -> Diagnosis:
     """Return all that explains the compared runs, refused ops included.
 
-    It starts no run for a script whose runs agree, stay finite, list no directory and fill no cache.
+    It starts no run for a script whose runs agree, stay finite, list no directory and fill no cache. If runs
+    cannot be made, it returns what it has.
     """
     every_run = [recording for mode in DECIDING_MODES for recording in compared.runs[mode]]
     causes = [Cause(finding, survives_strict=True) for finding in compared.refused]
     required = compared.agreements[spec.require].level
-    if unlike := find_unlike_runs(spec, compared, execute):
+    unlike = None
+    with contextlib.suppress(Unfinished):
+        unlike = find_unlike_runs(spec, compared, execute)
+    if unlike:
         tolerated = required == Agreement.WITHIN_TOLERANCE
         causes.append(
             Cause(outside_file.resumed(unlike) if unlike.resumed else cache_dependent.finding(unlike, tolerated))
@@ -50,10 +57,13 @@ def diagnose(spec: Spec, compared: ComparedRuns, execute: Execute) -> Diagnosis:
     experiments = Experiments(usable[0].run, execute)
     kind = Search if all(recording.has_steps for recording in usable) else SearchWithoutSteps
     search = kind(experiments, _strictest_setup(spec, compared), planned, spec.repeats)
-    search.run()
-    if one_off := _is_one_off(compared, search, execute):
+    one_off, finished = None if _only_as_written_diverges(compared) else False, False
+    with contextlib.suppress(Unfinished):
+        search.run()
+        one_off, finished = _is_one_off(compared, search, execute), True
+    if one_off:
         search.causes, search.confirmed = [cause for cause in search.causes if not cause.only_by_fix], None
-    causes += _settled(spec, compared, search)
+    causes += _settled(spec, compared, search, finished)
 
     confirmed_flags = search.confirmed.flags if search.confirmed else {}
     hash_matters = any(cause.finding.code == Code.HASH_ORDER for cause in search.causes)
@@ -62,24 +72,30 @@ def diagnose(spec: Spec, compared: ComparedRuns, execute: Execute) -> Diagnosis:
         *overridden_switch.late_variables(every_run, hash_matters),
     ]
     baseline = search.baseline or Baseline.of(Setup.of(usable[0].run), planned[Mode.AS_WRITTEN])
-    findings += listing_order.investigate(experiments, baseline)
+    with contextlib.suppress(Unfinished):
+        findings += listing_order.investigate(experiments, baseline)
     return Diagnosis(causes + list(map(Cause, findings)), one_off)
+
+
+def _only_as_written_diverges(compared: ComparedRuns) -> bool:
+    written, deterministic = (compared.agreements[mode] for mode in (Mode.AS_WRITTEN, Mode.DETERMINISTIC))
+    return written.seed is not None and not deterministic.comparison.first
 
 
 def _is_one_off(compared: ComparedRuns, search: Search, execute: Execute) -> bool:
     """Whether runs differed as written, and no other mode, experiment or repeat shows that again."""
     seed = compared.agreements[Mode.AS_WRITTEN].seed
-    if seed is None or compared.agreements[Mode.DETERMINISTIC].comparison.first:
+    if seed is None or not _only_as_written_diverges(compared):
         return False
     if any(cause.finding.code != Code.UNEXPLAINED and not cause.only_by_fix for cause in search.causes):
         return False
     return not difference_comes_back(by_seed(compared.runs[Mode.AS_WRITTEN])[seed], execute)
 
 
-def _settled(spec: Spec, compared: ComparedRuns, search: Search) -> Iterator[Cause]:
-    """Yield the search's causes with their severities. Runs that diverge are never left without an error."""
+def _settled(spec: Spec, compared: ComparedRuns, search: Search, finished: bool) -> Iterator[Cause]:
+    """Yield the search's causes with their severities. Once it is finished, runs that diverge always have an error."""
     refused = {(finding.op, finding.site) for finding in compared.refused}
-    explained = bool(refused)
+    explained = bool(refused) or not finished
     for cause in search.causes:
         finding = replace(cause.finding, severity=_severity(spec, compared, cause))
         explained |= finding.severity == Severity.ERROR

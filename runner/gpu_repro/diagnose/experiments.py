@@ -159,5 +159,4 @@ class Experiments:
             instruments=setup.instruments,
             purpose=purpose,
             steps=min(filter(None, (steps, self._template.steps)), default=None),
-            timed=False,
         )

@@ -56,7 +56,7 @@ def _later_runs(repeats: Sequence[Recording], execute: Execute, count: int) -> l
     """Return the runs after the first, and add more until they differ, there are `count` of them, or one fails."""
     later = list(repeats[1:])
     while len(later) < count and first_divergence(*later) is None:
-        (again,) = execute([replace(repeats[0].run, purpose="see whether later runs agree", timed=False)])
+        (again,) = execute([replace(repeats[0].run, purpose="see whether later runs agree")])
         if not again.ok:
             break
         later.append(again)
@@ -87,7 +87,7 @@ def _try_with_cache(repeats: Sequence[Recording], execute: Execute) -> UnlikeRun
     files = [made for made in caches_made(repeats[0]) if all_missed or not made.outside]
     if not files:
         return None
-    (warm,) = execute([replace(repeats[0].run, purpose="start with the first run's cache", timed=False, warm=True)])
+    (warm,) = execute([replace(repeats[0].run, purpose="start with the first run's cache", warm=True)])
     difference = compare(repeats[0], warm).first if warm.ok else None
     # A script that finds its output folder taken may pick another, and write that name into its results.
     if difference is None or difference.part in WRITTEN:

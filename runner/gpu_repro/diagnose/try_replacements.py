@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_repro.compare.agreement import ComparedRuns, agreement_of
-from gpu_repro.compare.speed import measure
 from gpu_repro.diagnose.experiments import Cause, Execute
+from gpu_repro.errors import Unfinished
 from gpu_repro.model.enums import Agreement, Mode
 from gpu_repro.model.finding import Finding, Fix, Language
 from gpu_repro.plan.recipe_lines import INSTALL_REPLACEMENTS, STRICT_LINE
@@ -16,6 +16,8 @@ from gpu_repro.recording.run_folder import events_in
 from gpu_repro.replacements.catalog import COVERED
 from gpu_repro.spec.allowed_findings import allowance_for
 from gpu_repro.spec.model import Spec
+from gpu_repro.timing.measure import Timer
+from gpu_repro.timing.schedules import Setting
 
 ADVICE = "Use our deterministic kernel for it: add this to the spec, and train with `gpu-repro exec`"
 SPEC_LINE = "replacements: true"
@@ -37,21 +39,21 @@ def _is_covered(spec: Spec, cause: Cause) -> bool:
 
 
 def _try_kernels(spec: Spec, compared: ComparedRuns, execute: Execute) -> Fix | None:
-    """Run one seed with our kernels, beside runs as written for the cost. None if none of them was used."""
-    as_written = compared.runs[Mode.AS_WRITTEN]
+    """Run one seed with our kernels, and time them if the runs agree. None if none of them was used."""
+    as_written = compared.usable(Mode.AS_WRITTEN)
     mode = Mode.LEAN if any(recording.on_gpu for recording in as_written) else Mode.DETERMINISTIC
     kernels = Intervention(replacements=True, allowed_ops=compared.allowed_ops)
-    planned = runs_of(replace(spec, seeds=spec.seeds[:1]), as_written[0].run.case, (Mode.AS_WRITTEN, mode))
-    runs = [run.plus(kernels) if run.mode == mode else run for run in planned]
-    recordings = execute([replace(run, purpose="try our kernels") for run in runs])
-    by_mode = {
-        one: [recording for recording in recordings if recording.run.mode == one] for one in (Mode.AS_WRITTEN, mode)
-    }
-    if not events_in(by_mode[mode], ReplacementUsed):
+    planned = runs_of(replace(spec, seeds=spec.seeds[:1]), compared.runs[Mode.AS_WRITTEN][0].run.case, (mode,))
+    try:
+        recordings = execute([replace(run.plus(kernels), purpose="try our kernels") for run in planned])
+    except Unfinished:
         return None
-    if agreement_of(spec, by_mode[mode]).level != Agreement.BITWISE:
+    if not events_in(recordings, ReplacementUsed):
+        return None
+    if agreement_of(spec, recordings).level != Agreement.BITWISE:
         return Fix(f"{ADVICE}. That alone did not give identical runs.", (SPEC_LINE,), language=Language.YAML)
-    cost, _ = measure(by_mode, spec.warmup).cost(mode, Mode.AS_WRITTEN)
+    settings = [Setting(Mode.AS_WRITTEN, Intervention()), Setting(mode, recordings[0].run.intervention, mode)]
+    cost, _ = Timer(recordings[0], execute).in_separate_processes(settings).cost(mode, Mode.AS_WRITTEN)
     price = f". With it, {mode} mode cost {cost}" if cost else ""
     return Fix(f"{ADVICE}{price}.", (SPEC_LINE,), spec.repeats, Language.YAML)
 

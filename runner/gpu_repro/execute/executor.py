@@ -1,4 +1,4 @@
-"""Carry out the runs of a case: several at once where that cannot change them, else one at a time."""
+"""Carry out the runs of one case: together where that is safe, otherwise one at a time, and within the budget."""
 
 import contextlib
 import errno
@@ -11,20 +11,18 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
+from gpu_repro.errors import BudgetSpent
 from gpu_repro.execute.active_run import ActiveRun
-from gpu_repro.execute.overlap.gpu_locks import GpuLock
-from gpu_repro.execute.overlap.interference import (
-    WALL_CLOCK_LIMIT,
-    MustRunAlone,
-    reason_not_to_overlap,
-    require_no_interference,
-)
-from gpu_repro.execute.overlap.time_slicing import Slot, TimeSlicer
 from gpu_repro.execute.run_context import RunContext
-from gpu_repro.execute.supervise import Watch, pause, supervise
+from gpu_repro.execute.scheduling import interference
+from gpu_repro.execute.scheduling.clock_seeds import START_GAP_SECONDS, may_share_a_second
+from gpu_repro.execute.scheduling.gpu_locks import gpus_locked
+from gpu_repro.execute.scheduling.interface import MustRunAlone
+from gpu_repro.execute.scheduling.overlapping import Overlapping
+from gpu_repro.execute.scheduling.serial import Serial
+from gpu_repro.execute.supervise import POLL_SECONDS, pause
 from gpu_repro.gpu.monitor import Monitor
-from gpu_repro.plan.runs import Case, Run
-from gpu_repro.recording.manifest import Exit
+from gpu_repro.plan.runs import Run
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.util.progress import Progress
 
@@ -39,158 +37,173 @@ class SharedState:
     """State shared by all cases of one check."""
 
     progress: Progress
+    overlaps: bool = True  # until one case shows that runs cannot
     stop: threading.Event = field(default_factory=threading.Event)
     started: float = field(default_factory=time.time)
-    script_runs_alone: bool = False  # one case has shown that the script's runs cannot overlap
 
 
 class LiveExecutor:
-    """The `Executor` that really starts the script. One serves one case."""
+    """The `Executor` that really starts the script, and the `Runner` of its schedulers. One serves one case."""
 
     def __init__(self, context: RunContext, shared: SharedState, base: RunContext | None = None) -> None:
-        """`base` is for the runs of the commit that --against names."""
+        """`base` is for the runs of the commit that --against names. It waits for other checks to leave the GPUs."""
         self._context = context
         self._base = base or context
         self._shared = shared
         self._monitor = Monitor(context.target.host_gpus)
-        self._turn_lock = GpuLock(self._monitor.uuids, "turn", shared.progress)
-        self._memory_lock = GpuLock(self._monitor.uuids, "memory", shared.progress)  # shared by runs that take turns
+        self._serial, self._overlapping = Serial(self), Overlapping(self)
         self._data = context.workspace.data_state()
         self._numbers = itertools.count(1)
         self._batch = 0
-        self._last: Recording | None = None
-        self._last_ended = 0.0
-        self._case_runs_alone = False
+        self._started: list[ActiveRun] = []
+        self._stored: list[Recording] = []
+        self._budget_left, self._deadline = context.spec.budget, math.inf
+        self._closing = contextlib.ExitStack()
+        self._closing.enter_context(gpus_locked(self._monitor.uuids, shared.progress, self.pause))
+        self._closing.callback(self._overlapping.close)
 
     def close(self) -> None:
-        self._turn_lock.close()
-        self._memory_lock.close()
+        self._closing.close()
 
-    def execute(self, runs: Sequence[Run]) -> list[Recording]:
-        """Carry out the runs. One is left out once a run just like it has failed, as it would only do the same."""
+    def execute(self, runs: Sequence[Run], budgeted: bool = False, next_timed: Run | None = None) -> list[Recording]:
         self._batch += 1
-        done: list[Recording] = []
-        waiting = list(runs)
-        while waiting:
-            overlaps = self._may_overlap(waiting[0].case)
-            group = waiting[: LARGEST_GROUP if overlaps else 1]
-            try:
-                done += self._together(group) if overlaps else [self._alone(group[0])]
-            except MustRunAlone as reason:
-                self._case_runs_alone = True
-                self._shared.script_runs_alone |= reason.in_every_case
-                self._shared.progress.say(f"starting again, one run at a time: {reason}")
-                continue
-            failed = [recording.run for recording in done if not recording.ok]
-            waiting = [run for run in waiting[len(group) :] if not any(map(run.is_compared_with, failed))]
-            self._last = done[-1]
-        return done
+        self._deadline = time.monotonic() + self._budget_left if budgeted else math.inf
+        try:
+            self._require_budget()
+            groups = (runs[start : start + LARGEST_GROUP] for start in range(0, len(runs), LARGEST_GROUP))
+            done = [recording for group in groups for recording in self._run_group(group, next_timed)]
+            return [self._apart_from_earlier(recording) for recording in done]
+        except BudgetSpent:
+            self._discard_batch()
+            self._overlapping.close()
+            self._note_in_last_run(budget_spent=True)
+            raise
+        finally:
+            if budgeted:
+                self._budget_left = self._deadline - time.monotonic()
 
     def changed_data(self) -> tuple[str, ...]:
         """Return the shared data that has changed since the case began, and store that with its last run.
 
-        A large data set takes long to look through, so this is done once and not for each run.
+        A large data set takes long to look through, so this is not done for each run.
         """
         now = self._context.workspace.data_state()
-        changed = tuple(str(path) for path in now if now[path] != self._data[path])
-        if changed and self._last:
-            self._context.save_manifest(replace(self._last, changed_data=changed))
+        if changed := tuple(str(path) for path in now if now[path] != self._data[path]):
+            self._note_in_last_run(changed_data=changed)
         return changed
 
-    def _may_overlap(self, case: Case) -> bool:
-        """Whether this case's next runs may start together."""
-        if self._case_runs_alone or self._shared.script_runs_alone:
-            return False
-        if reason := reason_not_to_overlap(self._context, case):
-            log.info("case %d: one run at a time, because %s", case.number, reason)
-            self._case_runs_alone = True
-        return not reason
+    def _note_in_last_run(self, **fields: object) -> None:
+        if self._stored:
+            self._stored[-1] = replace(self._stored[-1], **fields)  # type: ignore[arg-type]
+            self._context.save_manifest(self._stored[-1])
 
-    def _alone(self, run: Run) -> Recording:
-        """Carry out one run that has the GPU to itself."""
-        stop = self._shared.stop
-        with self._memory_lock.held(stop), self._active_runs([run]) as ((active,), recordings):
-            with self._monitor.sampling(run.timed):
-                self._monitor.measure_other_activity()
-                ending = supervise(active.start(self._shared.started), stop)
-                self._monitor.measure_other_activity()
-            recordings.append(active.finish(ending, self._batch, self._monitor.log()))
-        return recordings[0]
-
-    def _together(self, runs: Sequence[Run]) -> list[Recording]:
-        """Carry out runs that start together and take turns. Raises MustRunAlone if that may have changed them."""
-        with (
-            self._memory_lock.held(self._shared.stop, shared=True),
-            self._active_runs(runs) as (active_runs, recordings),
-        ):
-            slots, endings = self._take_turns(runs, active_runs)
-            gpu_log = self._monitor.log()
-            finished = [
-                active.finish(ending, self._batch, gpu_log) for active, ending in zip(active_runs, endings, strict=True)
-            ]
-            require_no_interference(finished, self._shared.started)
-            recordings += finished
-        # A time limit that passes while runs wait stops them all at one step, and they would seem to agree.
-        # They also wait as they warm up, before any turn.
-        pairs = zip(recordings, slots, strict=True)
-        after_pause = [one for one, slot in pairs if slot.left_after_pause or (one.has_steps and not slot.rounds)]
-        suspect = next((recording for recording in after_pause if recording.ok and not recording.stopped), None)
-        if len(runs) > 1 and suspect and not self._is_as_long_alone(suspect):
-            for active in active_runs:
-                active.discard()
-            raise MustRunAlone(WALL_CLOCK_LIMIT, in_every_case=True)
-        return recordings
-
-    def _take_turns(self, runs: Sequence[Run], active_runs: Sequence[ActiveRun]) -> tuple[list[Slot], list[Exit]]:
-        """Start the runs together, each behind the last one that it is compared with, and wait until all have ended."""
-        slots: list[Slot] = []
-        watches: list[Watch] = []
+    def _run_group(self, runs: Sequence[Run], next_timed: Run | None) -> list[Recording]:
+        reason = interference.reason_not_to_overlap(self._context, runs[0].case)
+        if reason or not self._shared.overlaps:
+            log.info("case %d: one run at a time, because %s", runs[0].case.number, reason or "the whole check is")
+            return self._serial.run(runs)
+        if len(runs) == 1 and not (next_timed or self._overlapping.has_early_run):
+            return self._serial.run(runs)
+        earlier = len(self._stored)
         try:
-            for run, active in zip(runs, active_runs, strict=True):
-                earlier = [slot for other, slot in zip(runs, slots, strict=False) if run.is_compared_with(other)]
-                leader = earlier[-1] if earlier else None
-                slots.append(Slot(active.run_dir.records, leader))
-                watches.append(active.start(self._shared.started, len(runs), leader.trail if leader else None))
-            with self._monitor.sampling(any(run.timed for run in runs)):
-                return slots, TimeSlicer(slots, watches, self._turn_lock, self._monitor).run(self._shared.stop)
-        finally:
-            with ThreadPoolExecutor(LARGEST_GROUP) as pool:  # each may need a grace period
-                list(pool.map(lambda watch: watch.running.close(), watches))
-            for slot in slots:
-                slot.close()
+            return self._overlap(runs, next_timed)
+        except (MustRunAlone, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in DISK_FULL:
+                raise
+            for recording in self._stored[earlier:]:
+                self.discard(recording)
+            self._stop_overlapping(f"starting again, one run at a time: {getattr(error, 'strerror', error)}")
+            return self._serial.run(runs)
 
-    def _is_as_long_alone(self, recording: Recording) -> bool:
-        """Repeat a run with the machine to itself, only to see whether it takes as many steps."""
-        alone = self._alone(replace(recording.run, purpose="see where it ends alone", timed=False))
-        self._context.discard(alone.folder)
-        return alone.step_count == recording.step_count
+    def _overlap(self, runs: Sequence[Run], next_timed: Run | None) -> list[Recording]:
+        """Run them together. Then repeat alone those that failed, to see whether sharing was the cause."""
+        done = self._overlapping.run(runs, next_timed)
+        failed = [recording for recording in done if interference.may_have_failed_by_sharing(recording)]
+        if failed or interference.ended_at_once(done):
+            self._overlapping.close()
+        interference.require_no_interference(done, self._steps_alone)
+        for recording in failed:
+            self.discard(recording)
+        again = self._serial.run([recording.run for recording in failed])
+        if any(recording.ok for recording in again):
+            self._stop_overlapping("one run at a time from now on: a run failed beside others, and not alone")
+        in_order = []
+        for recording in done:  # `again` lacks those that are like one that has failed again
+            if not interference.may_have_failed_by_sharing(recording):
+                in_order.append(recording)
+            elif again and again[0].run == recording.run:
+                in_order.append(again.pop(0))
+        return in_order
+
+    def _steps_alone(self, run: Run) -> int:
+        (alone,) = self._serial.run([replace(run, purpose="see where it ends alone")])
+        self.discard(alone)
+        return alone.step_count
+
+    def _stop_overlapping(self, message: str) -> None:
+        self._overlapping.close()
+        self._shared.overlaps = False
+        self._shared.progress.say(message)
+
+    def _apart_from_earlier(self, recording: Recording) -> Recording:
+        """Repeat a run if it may have taken the same seed from the clock as one that it is compared with."""
+        run, usable = recording.run, [one for one in self._stored if one.ok]
+        earlier = itertools.takewhile(lambda one: one is not recording, usable)
+        alike = (one for one in earlier if run.is_compared_with(one.run) and one.run.seed == run.seed)
+        if run.timed or not recording.ok or not any(may_share_a_second(one, recording, usable) for one in alike):
+            return recording
+        self._shared.progress.say("repeating a run that seeded within a second of another")
+        self.discard(recording)
+        return self._serial.run([run])[0]
+
+    def _discard_batch(self) -> None:
+        for recording in [one for one in self._stored if one.batch == self._batch]:
+            self.discard(recording)
+
+    def _require_budget(self) -> None:
+        if time.monotonic() >= self._deadline:
+            raise BudgetSpent
 
     @contextlib.contextmanager
-    def _active_runs(self, runs: Sequence[Run]) -> Iterator[tuple[list[ActiveRun], list[Recording]]]:
-        """Prepare the runs, and clean up after them however they end. Yields them, and a list for their recordings."""
-        active_runs: list[ActiveRun] = []
-        recordings: list[Recording] = []
+    def prepared(self, runs: Sequence[Run]) -> Iterator[list[ActiveRun]]:
+        group: list[ActiveRun] = []
         hurried = False
         try:
             for run in runs:
                 context = self._base if run.base else self._context
-                active_runs.append(ActiveRun(context, run, next(self._numbers), self._shared.progress))
-            # Two runs must not share a second of the clock, or a seed taken from it would pass.
-            pause(self._shared.stop, max(math.floor(self._last_ended) + 1 - time.time(), 0))
-            yield active_runs, recordings
-        except (MustRunAlone, OSError, KeyboardInterrupt) as error:
-            disk_too_small = isinstance(error, OSError) and error.errno in DISK_FULL and len(runs) > 1
-            if disk_too_small or isinstance(error, MustRunAlone):
-                for active in active_runs:
-                    active.discard()
-                if disk_too_small:
-                    raise MustRunAlone("the disk is full") from None
-                raise
-            hurried = True
-            for active in active_runs:
-                active.rescue()
+                group.append(ActiveRun(context, run, next(self._numbers), self._shared.progress))
+            yield group
+        except (OSError, KeyboardInterrupt) as error:
+            hurried = len(group) == 1 or getattr(error, "errno", None) not in DISK_FULL  # else they start again
             raise
         finally:
-            self._last_ended = time.time()
-            for active, recording in itertools.zip_longest(active_runs, recordings):
-                active.close(recording, hurried)
+            with ThreadPoolExecutor(LARGEST_GROUP) as pool:  # each may need a grace period
+                list(pool.map(lambda active: active.close(hurried), group))
+
+    def start_if_due(self, active: ActiveRun, shares: bool) -> None:
+        run = active.run
+        alike = [one.started for one in self._started if run.is_compared_with(one.run) and one.run.seed == run.seed]
+        if not active.started and (run.timed or time.time() > max(alike, default=0) + START_GAP_SECONDS):
+            # Timing runs are never compared, so they may use what the first run of their mode has compiled.
+            is_first = not any((one.run.mode, one.run.base) == (run.mode, run.base) for one in self._started)
+            self._started.append(active)
+            active.start(self._shared.started, shares, shares_compile_cache=run.timed or is_first)
+
+    @contextlib.contextmanager
+    def timing(self, active: ActiveRun) -> Iterator[None]:
+        with self._monitor.sampling(active.run.timed):
+            self._monitor.measure_other_activity()
+            yield
+        active.gpu_log = self._monitor.log()
+
+    def pause(self) -> None:
+        pause(self._shared.stop, POLL_SECONDS)
+        self._require_budget()
+
+    def finish(self, active: ActiveRun) -> Recording:
+        self._stored.append(active.finish(self._batch))
+        return self._stored[-1]
+
+    def discard(self, recording: Recording) -> None:
+        self._stored = [one for one in self._stored if one.folder != recording.folder]
+        self._context.discard(recording.folder)

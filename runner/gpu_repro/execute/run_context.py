@@ -38,16 +38,21 @@ class RunContext:
     def spec(self) -> Spec:
         return self.request.spec
 
-    def launch(self, command: Command, values: Mapping[str, str], run_dir: RunDir) -> Launch:
-        """Describe how to start `command` in a run's own folder, with `values` for its placeholders."""
+    def launch(
+        self, command: Command, values: Mapping[str, str], run_dir: RunDir, defaults: Mapping[str, str] | None = None
+    ) -> Launch:
+        """Describe how to start `command` in a run's own folder, with `values` for its placeholders.
+
+        `defaults` are further variables, which the spec's own can replace.
+        """
         port = _free_port()
         env = {
             "PYTHONUNBUFFERED": "1",  # so that a printed metric can be tied to its step
             "TMPDIR": str(run_dir.temp),
-            "TORCHINDUCTOR_CACHE_DIR": str(run_dir.temp / "inductor"),
-            "TRITON_CACHE_DIR": str(run_dir.temp / "triton"),
+            **compile_caches_in(run_dir.temp),
             "MASTER_PORT": port,
             "PET_MASTER_PORT": port,  # torchrun's name for it
+            **(defaults or {}),
         }
         if "PYTHONPYCACHEPREFIX" not in os.environ:  # an editable install imports from the checkout
             env["PYTHONDONTWRITEBYTECODE"] = "1"
@@ -58,7 +63,7 @@ class RunContext:
                 env[name] = self.workspace.redirect(fill(value, values), run_dir)
         argv = tuple(self.workspace.redirect(word, run_dir) for word in command.argv(values))
         run_dir.log.touch()
-        return Launch(argv, run_dir.cwd, env, None, run_dir.log, self.target.gpus, run_dir.project)
+        return Launch(argv, run_dir.cwd, env, None, run_dir.log, self.target.gpus, run_dir.project, port)
 
     def store(self, run_dir: RunDir, folder: str, log_bytes: int | None = None) -> str:
         """Copy a run's log and records to the output folder, with secrets redacted. Returns the end of the log."""
@@ -91,6 +96,10 @@ class RunContext:
                 if STORED_FILE.fullmatch(path.name):
                     path.unlink()
             (self.out / folder).rmdir()
+
+
+def compile_caches_in(folder: Path) -> dict[str, str]:
+    return {"TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"), "TRITON_CACHE_DIR": str(folder / "triton")}
 
 
 def _tail(log: Path) -> str:

@@ -11,7 +11,7 @@ from gpu_repro.execute.escaped_children import EscapeDetector
 from gpu_repro.probe.protocol.record import ProcessState
 from gpu_repro.recording.manifest import Exit
 
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.05
 # Longer than the probe gives a stopped script to unwind. After it, only launchers and the later
 # programs of a shell script can be left.
 SECONDS_AFTER_STOP = 12
@@ -31,7 +31,6 @@ class Watch:
         """With `escapes`, the command is ended as soon as one of its processes has loaded torch without the probe."""
         self.running = running
         self.records = records
-        self.pids: set[int] = set()  # of the processes that have taken steps
         self._seconds_left = timeout
         self._on_step = on_step
         self._escapes = escapes
@@ -40,11 +39,10 @@ class Watch:
     def poll(self, seconds: float = 0, waiting: bool = False) -> Exit | None:
         """Wait up to `seconds`, and return how the command ended if it has.
 
-        Time in which it is `waiting` for its turn does not count towards the timeout.
+        Time in which it is `waiting` for the GPU does not count towards the timeout.
         """
         exit_code = self.running.wait(seconds)
         statuses = [status for path in self.records.glob("*.status") if (status := _read_status(path))]
-        self.pids = {status.pid for status in statuses}
         stops = [status.changed for status in statuses if status.state == ProcessState.STOPPED]
         first_stop = min(stops, default=None)
         if exit_code is not None:
@@ -91,7 +89,6 @@ class _Status:
     steps: int
     state: ProcessState
     started: float
-    pid: int
     changed: float  # when the file was last written
 
 
@@ -99,7 +96,7 @@ def _read_status(path: Path) -> _Status | None:
     """Read a status file, whose name holds the process's start time and id."""
     try:
         steps, state = path.read_text().split()
-        started, pid = map(int, path.stem.split("-"))
-        return _Status(int(steps), ProcessState(state), started / 1e6, pid, path.stat().st_mtime)
+        started = int(path.stem.partition("-")[0])
+        return _Status(int(steps), ProcessState(state), started / 1e6, path.stat().st_mtime)
     except (OSError, ValueError):  # not written yet
         return None

@@ -142,7 +142,7 @@ def _utilisation(gpu: Gpu) -> float | None:
 def _watts(gpu: Gpu) -> float | None:
     """Return the GPU's power draw, instantaneous if possible.
 
-    NVML's default reading is an average over a second, which is longer than a turn.
+    NVML's default reading is an average over a second, which is longer than a block of timed steps.
     """
     instant = getattr(pynvml, "NVML_FI_DEV_POWER_INSTANT", None)
     fields = _query(pynvml.nvmlDeviceGetFieldValues, gpu.handle, [instant]) if instant else None

@@ -30,7 +30,7 @@ class GpuLog:
 
     @staticmethod
     def merged(logs: Sequence["GpuLog"]) -> "GpuLog":
-        """Join the logs of several runs. Runs that overlapped have the same readings, which count once."""
+        """Join the logs of several runs. A reading counts once, even if its log is given twice."""
         samples = sorted({sample for log in logs for sample in log.samples}, key=lambda s: (s.began, s.uuid))
         other_activity = sorted({seen for log in logs for seen in log.other_activity})
         return GpuLog(tuple(samples), tuple(other_activity), next((log.unknown for log in logs if log.unknown), None))

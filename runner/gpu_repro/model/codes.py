@@ -169,7 +169,7 @@ class Code(StrEnum):
         "base-slower",
         "A step is slower than at the base commit by more than `against.max_cost`. An error only when the whole "
         "interval is above the limit; a warning when it could not be measured.",
-        "Both commits run as written, and take turns on one GPU.",
+        "Both commits run as written, one after the other on one GPU.",
         "Speed the step up, or raise `against.max_cost`.",
     )
     THROTTLED = (
@@ -183,7 +183,7 @@ class Code(StrEnum):
     GPU_SHARED = (
         "gpu-shared",
         "Another process used the GPU, so the steps may have been slower and noisier than they are alone.",
-        "The GPU's activity is read while all our runs are idle: before, between and after their turns.",
+        "The GPU's activity is read just before each timing run's steps, while all our runs are idle.",
         "Give the check a GPU of its own with `--gpus`.",
     )
     LOW_SM_ACTIVITY = (

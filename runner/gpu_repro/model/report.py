@@ -238,6 +238,7 @@ class CaseReport:
     evaluations_compared: int = 0  # calls of a model, in each run
     metrics_compared: int = 0
     saves_compared: int = 0
+    timed_apart: str | None = None  # why each mode was timed in processes of its own
     files_compared: tuple[str, ...] = ()
     not_compared: tuple[NotCompared, ...] = ()
     values: Mapping[str, str] = field(default_factory=dict)  # of the matrix

@@ -2,12 +2,14 @@
 
 import logging
 import pkgutil
-from collections.abc import Iterable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from gpu_repro import checks
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeFields, Outcome
+from gpu_repro.errors import BudgetSpent, UserError
 from gpu_repro.model.codes import SCRIPT_FAULTS, Code
 from gpu_repro.model.enums import Agreement, RunOutcome, Severity, Verdict
 from gpu_repro.model.finding import Finding, Problem
@@ -22,17 +24,51 @@ from gpu_repro.spec.model import Allowance
 log = logging.getLogger(__name__)
 
 
-def judge_case(case: CaseContext) -> CaseReport:
+def _unfinished(why: str, advice: str, details: str = "") -> Outcome:
+    return Outcome(problems=[Problem(f"The explanation is unfinished: {why}.", advice, details, Severity.WARNING)])
+
+
+IN_PROGRESS = _unfinished("its runs had not ended when this was written", "If the check has ended, run it again.")
+INTERRUPTED = _unfinished("the check was interrupted", "Run it again to get the rest.")
+BUDGET_SPENT = _unfinished(str(BudgetSpent()), "Raise `budget` in the spec, or with --budget.")
+
+
+def judge_case(case: CaseContext, on_verdict: Callable[[CaseReport], None] = lambda report: None) -> CaseReport:
+    """Judge the case by its compared runs alone, and then again with the follow-up runs that the checks ask for.
+
+    `on_verdict` gets the first report, and the report so far if the follow-ups are interrupted.
+    """
     for mode, agreement in case.compared.agreements.items():
         where = f", first in {agreement.first_difference}" if agreement.first_difference else ""
         log.info("case %d: %s mode: %s%s", case.case.number, mode, agreement.level, where)
-    outcomes = []
-    for name in checks.CHECKS:
-        check: Check = pkgutil.resolve_name(f"{checks.__name__}.{name}")()
-        if check.applies(case):
-            log.info("case %d: checking %s", case.case.number, type(check).__name__)
-            outcomes.append(check.run(case))
-    return case_report(case, outcomes)
+    every_check: list[Check] = [pkgutil.resolve_name(f"{checks.__name__}.{name}")() for name in checks.CHECKS]
+    case.may_run = False
+    outcomes = {check: check.run(case) for check in every_check if check.applies(case)}
+    if not case.wanted_runs:
+        return case_report(case, list(outcomes.values()))
+    on_verdict(case_report(case, [*outcomes.values(), IN_PROGRESS]))
+
+    case.may_run, faults = True, []
+    for check in outcomes:
+        log.info("case %d: checking %s", case.case.number, type(check).__name__)
+        try:
+            outcomes[check] = check.run(case)
+        except KeyboardInterrupt:
+            on_verdict(case_report(case, [*outcomes.values(), INTERRUPTED]))
+            raise
+        except Exception as error:  # the verdict stands, whatever went wrong in explaining it
+            faults.append(_fault(error))
+    return case_report(case, [*outcomes.values(), *faults, *([BUDGET_SPENT] if case.budget_spent else [])])
+
+
+def _fault(error: Exception) -> Outcome:
+    if isinstance(error, UserError):
+        return _unfinished(error.cause.removesuffix("."), error.advice)
+    if isinstance(error, OSError):
+        return _unfinished(
+            error.strerror or str(error), "Check that TMPDIR and --out have room, and can be written to."
+        )
+    return _unfinished("gpu-repro broke down", "Please report this as a bug.", traceback.format_exc())
 
 
 def case_report(case: CaseContext, outcomes: Sequence[Outcome]) -> CaseReport:

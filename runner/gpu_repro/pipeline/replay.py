@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpu_repro.checks.interface import CaseContext
-from gpu_repro.errors import UserError
+from gpu_repro.errors import BudgetSpent, UserError
 from gpu_repro.model.report import Report
 from gpu_repro.pipeline.judge_case import judge_case
 from gpu_repro.plan.runs import Run
@@ -23,9 +23,11 @@ class StoredExecutor:
         self._recordings = recordings
         self._batch = 0
 
-    def execute(self, runs: Sequence[Run]) -> list[Recording]:
+    def execute(self, runs: Sequence[Run], budgeted: bool = False, next_timed: Run | None = None) -> list[Recording]:
         self._batch += 1
         stored = [recording for recording in self._recordings if recording.batch == self._batch]
+        if budgeted and not stored and any(recording.budget_spent for recording in self._recordings):
+            raise BudgetSpent
         # Runs are left out only after one like them has failed.
         failed = [recording.run for recording in stored if not recording.ok]
         unanswered = list(runs)

@@ -22,8 +22,9 @@ from gpu_repro.execute.workspace.scratch import scratch_folder
 from gpu_repro.gpu.pool import spread
 from gpu_repro.gpu.selection import choose_gpus, gpu_groups_for, needs_gpu
 from gpu_repro.model.finding import Problem
-from gpu_repro.model.report import CaseReport, Report, Shard
+from gpu_repro.model.report import Report, Shard
 from gpu_repro.pipeline.judge_case import judge_case
+from gpu_repro.pipeline.verdicts import Verdicts
 from gpu_repro.plan.request import Request
 from gpu_repro.plan.runs import Case, cases_of
 from gpu_repro.report.build import build_report
@@ -47,10 +48,14 @@ class Options:
     against: str | None = None  # a git ref
     shard: Shard | None = None
     keep: bool = False  # leave the runs' copies of the project
+    overlap: bool = True
 
 
-def run_check(spec: Spec, options: Options) -> Report:
-    """Check the spec's cases. Whatever ends a check early, the cases done so far are reported."""
+def run_check(spec: Spec, options: Options, store: Callable[[Report], None] = lambda report: None) -> Report:
+    """Check the spec's cases. Whatever ends a check early, the verdicts so far are reported.
+
+    `store` gets the report so far when a case has its verdict, and is still to be explained.
+    """
     redactor = Redactor(spec.secrets)
     keep_secret(redactor)
     request = Request(
@@ -61,27 +66,28 @@ def run_check(spec: Spec, options: Options) -> Report:
         matrix_size=len(spec.cases),
         shard=options.shard,
     )
-    done: list[CaseReport] = []
     problems: list[Problem] = []
     progress = Progress()
+    verdicts = Verdicts(request, progress, lambda report: store(redactor.everywhere(report)))
     try:
-        _check_cases(request, options, progress, done.append)
+        _check_cases(request, options, progress, verdicts)
     except UserError as error:
         problems.append(Problem(error.cause, error.advice))
     except OSError as error:
         log.info("the check could not go on", exc_info=True)
         problems.append(_system_problem(error, options.out))
     except KeyboardInterrupt:
-        problems.append(Problem("The check was interrupted.", "The logs of its runs so far are under runs/."))
+        if not verdicts.are_complete:
+            problems.append(Problem("The check was interrupted.", "The logs of its runs so far are under runs/."))
     except Exception:
         progress.say("error: this is a bug in gpu-repro")
         problems.append(Problem("The check broke down.", "Please report this as a bug.", traceback.format_exc()))
     finally:
         progress.close()
-    return redactor.everywhere(build_report(request, done, problems))
+    return redactor.everywhere(build_report(request, verdicts.cases(), problems))
 
 
-def _check_cases(request: Request, options: Options, progress: Progress, on_done: Callable[[CaseReport], None]) -> None:
+def _check_cases(request: Request, options: Options, progress: Progress, verdicts: Verdicts) -> None:
     spec = request.spec
     cases = [case for case in cases_of(spec) if case.number in request.case_numbers]
     with scratch_folder(options.keep) as scratch, contextlib.ExitStack() as closing:
@@ -97,13 +103,13 @@ def _check_cases(request: Request, options: Options, progress: Progress, on_done
             base, checkout = prepare_base(options.against, head, progress)
             request = replace(request, base=base)
         prepare(head, progress)
-        shared = SharedState(progress)
+        shared = SharedState(progress, options.overlap)
 
         def check_case(job: tuple[Case, Target], gpus: tuple[str, ...] | None) -> None:
             case, target = job
             target = replace(target, gpus=gpus) if target.gpus else target
             context = RunContext(request.for_case(case), workspace, target, options.out)
-            on_done(_check_case(case, context, checkout, shared))
+            _check_case(case, context, checkout, shared, verdicts)
 
         spread(list(zip(cases, targets, strict=True)), gpu_groups_for(spec, options.gpus), check_case, shared.stop)
 
@@ -120,12 +126,16 @@ def _prepare_targets(
     return backend.targets(spec.environments)
 
 
-def _check_case(case: Case, context: RunContext, checkout: BaseCheckout | None, shared: SharedState) -> CaseReport:
+def _check_case(
+    case: Case, context: RunContext, checkout: BaseCheckout | None, shared: SharedState, verdicts: Verdicts
+) -> None:
     if context.target.packages:
         write_packages(context.target.packages, context.out / "runs" / f"case-{case.number}")
     base = replace(context, workspace=checkout.workspace, base=checkout.files) if checkout else None
     with contextlib.closing(LiveExecutor(context, shared, base)) as executor:
-        return judge_case(CaseContext(context.request, case, context.target.machine, executor))
+        verdicts.add(
+            judge_case(CaseContext(context.request, case, context.target.machine, executor), verdicts.add_early)
+        )
 
 
 def _system_problem(error: OSError, out: Path) -> Problem:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from gpu_repro.model.enums import DECIDING_MODES, Mode
 from gpu_repro.plan.modes import intervention_for
 from gpu_repro.probe.protocol.settings import Instruments, Intervention
+from gpu_repro.probe.protocol.timing import Schedule
 from gpu_repro.spec.model import Spec
 
 
@@ -29,7 +30,8 @@ class Run:
     intervention: Intervention
     steps: int | None
     instruments: Instruments = field(default_factory=Instruments)
-    timed: bool = False
+    timed: bool = False  # it has the GPU to itself for its steps, and is compared with nothing
+    schedule: Schedule | None = None  # for a timed run that switches between settings
     base: bool = False  # of the commit that --against names
     warm: bool = False  # its copy of the project has the files that the first run made before its first step
 
@@ -50,16 +52,20 @@ def cases_of(spec: Spec) -> list[Case]:
     ]
 
 
+def timing_run(case: Case, seed: int) -> Run:
+    """Plan a timing run as far as is needed to start it. Its steps and its schedule can follow."""
+    return Run(case, Mode.AS_WRITTEN, seed, "timing", Intervention(), None, timed=True)
+
+
 def runs_of(spec: Spec, case: Case, modes: Sequence[Mode] = DECIDING_MODES) -> list[Run]:
     """Plan every repeat of every seed in each mode.
 
     Each seed begins with the required mode: only the first run finds no cache or checkpoint outside the project, so it
-    must be one of those that decide. The order is then reversed each round, so that a drift in the machine's speed
-    affects all modes alike.
+    must be one of those that decide. The order is reversed each round, so that its runs start furthest apart.
     """
     modes = sorted(modes, key=lambda mode: mode != spec.require)
     return [
-        Run(case, mode, seed, f"run {repeat}", intervention_for(mode, spec.env), spec.steps, timed=True)
+        Run(case, mode, seed, f"run {repeat}", intervention_for(mode, spec.env), spec.steps)
         for seed in spec.seeds
         for repeat in range(1, spec.repeats + 1)
         for mode in (modes if repeat % 2 else modes[::-1])

@@ -8,5 +8,5 @@ standard library and the user's torch, and imports nothing from the rest of gpu_
 - `steps/`: detects training steps and records them, with `fingerprint/`. Installed once the script imports torch.
 - `checkpoints/`: splits a saved file into parts with a digest each, for `saves.py` and for the host.
 - `trace/`: op-level instruments, for follow-up runs only.
-- `overlap/`: takes turns on a GPU with other runs.
+- `gate.py`: waits until the run has the machine to itself.
 """

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
 
-from .overlap.client import Turns
+from .gate import Gate
 from .patching import Function, after_import, around
 from .protocol.settings import ProbeSettings, Site, Source
 from .record_writer import RecordWriter
@@ -18,7 +18,7 @@ class Context:
     settings: ProbeSettings
     record: RecordWriter
     sites: Sites
-    turns: Turns
+    gate: Gate
     after_step: list[Callable[[], None]] = field(default_factory=list)
     after_seeding: list[Callable[[], None]] = field(default_factory=list)  # of torch's global RNG
     on_saving: list[Callable[[object], None]] = field(default_factory=list)  # gets the path, before it is written

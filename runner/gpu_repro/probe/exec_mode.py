@@ -8,7 +8,7 @@ from typing import Any
 
 from . import children
 from .context import Context
-from .overlap.client import Turns
+from .gate import Gate
 from .protocol.settings import RECIPE_VARIABLE, SEED_VARIABLE, Intervention, ProbeSettings, Seeding
 from .record_writer import RecordWriter
 from .sources import other_frameworks, rng, switches
@@ -40,7 +40,7 @@ def start() -> None:
     seed = int(os.environ.get(SEED_VARIABLE, 1))
     seeding = Seeding(recipe.get("seeding", Seeding.SCRIPT))
     settings = ProbeSettings(project=os.getcwd(), seed=seed, seeding=seeding, intervention=intervention)
-    context = Context(settings, _NullWriter(""), Sites(settings.roots), Turns(settings))
+    context = Context(settings, _NullWriter(""), Sites(settings.roots), Gate(settings))
     context.record.safely(children.install)(context)
     context.record.safely(children.warn_of_escapes)(context)
     context.record.safely(switches.install)(context)

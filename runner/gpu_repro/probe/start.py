@@ -8,8 +8,7 @@ from typing import Any
 
 from . import base_commit_leaks, bytecode_cache, children, environment, project_imports, saves
 from .context import Context
-from .overlap import exclusive_use
-from .overlap.client import Turns
+from .gate import Gate
 from .patching import Function, around
 from .protocol.events import Crashed, TorchImported
 from .protocol.settings import SETTINGS_VARIABLE, ProbeSettings, Site
@@ -18,6 +17,7 @@ from .sources import (
     autotuning,
     cached_files,
     completion_order,
+    exclusive_use,
     listings,
     other_frameworks,
     outside_files,
@@ -49,7 +49,7 @@ MODULES = (
 def start() -> None:
     """Load the run's settings and install all that needs no torch. The rest waits for the script to import it."""
     settings = ProbeSettings.load(os.environ[SETTINGS_VARIABLE])
-    context = Context(settings, RecordWriter(settings.records), Sites(settings.roots), Turns(settings))
+    context = Context(settings, RecordWriter(settings.records), Sites(settings.roots), Gate(settings))
     for install in (children.mark_process, _watch_exit, _watch_crash, *(module.install for module in MODULES)):
         context.record.safely(install)(context)
     if settings.instruments.list_sets:
@@ -78,7 +78,7 @@ def _watch_exit(context: Context) -> None:
     """Run the `before_exit` callbacks when the process ends, also through `os._exit`."""
 
     def finish() -> None:
-        for callback in (*context.before_exit, context.turns.leave):
+        for callback in context.before_exit:
             context.record.safely(callback)()
 
     def exit_now(original: Function, *args: Any, **kwargs: Any) -> None:

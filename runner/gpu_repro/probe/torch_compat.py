@@ -170,9 +170,6 @@ REPLICA_ATTRIBUTE = "_is_replica"
 
 # The base class of what `iter(DataLoader)` returns.
 LoaderIterator = _find("torch.utils.data.dataloader._BaseDataLoaderIter")
-# Its attributes for the number of workers and, if it has any, of the batches that each keeps ready.
-LOADER_WORKERS_ATTRIBUTE = "_num_workers"
-prefetch_factor_of = operator.attrgetter("_prefetch_factor")
 
 
 # torch.compile. Importing it takes seconds, so its modules are only named here, to be patched if the script loads them.

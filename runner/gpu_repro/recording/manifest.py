@@ -39,6 +39,7 @@ class Exit:
     timed_out: bool = False
     first_stop: float | None = None  # when its first process reached the step limit
     escaped: str | None = None  # the command of a process that loaded torch without the probe, for which we ended it
+    clock: float = 0.0  # when it ended
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +61,7 @@ class Manifest:
     source_lines: tuple[SourceLine, ...] = ()
     gpu_log: GpuLog = field(default_factory=GpuLog)
     changed_data: tuple[str, ...] = ()  # in a case's last run: the shared data that changed during the case
+    budget_spent: bool = False  # after this run, follow-up runs were asked for and not carried out
 
     def save(self, folder: Path) -> None:
         (folder / MANIFEST).write_text(json.dumps({"version": MANIFEST_VERSION, **to_plain(self)}) + "\n")

@@ -106,6 +106,8 @@ def write_report(report: Report, folder: Path) -> None:
     _write(folder / "report.json", to_json(report))
     if has_recipe_file(report):
         _write(folder / recipe_file.FILE, recipe_file.recipe_text(report))
+    elif not _belongs_to_another_tool(folder / recipe_file.FILE):  # the report so far may have had one
+        (folder / recipe_file.FILE).unlink(missing_ok=True)
     write_renderings(report, folder)
 
 

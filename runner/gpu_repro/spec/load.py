@@ -28,6 +28,7 @@ from gpu_repro.util.text_files import open_text
 
 DEFAULT_SPEC = Path("gpu-repro.yml")
 AS_WRITTEN_REPEATS = 3  # without strict mode, two runs agree by luck too often
+LONGEST_BUDGET = 1e9  # seconds; JSON has no infinity
 SECONDS_PER_UNIT = {"h": 3600, "m": 60, "s": 1}
 
 
@@ -41,6 +42,7 @@ class Overrides:
     repeats: int | None = None
     data: tuple[str, ...] = ()
     switches: bool = False
+    budget: float | None = None
 
 
 def load_spec(path: Path | None, overrides: Overrides) -> Spec:
@@ -60,6 +62,7 @@ def load_spec(path: Path | None, overrides: Overrides) -> Spec:
         steps=overrides.steps or spec.steps,
         seeds=overrides.seeds or spec.seeds,
         repeats=overrides.repeats or spec.repeats,
+        budget=spec.budget if overrides.budget is None else overrides.budget,
         price_switches=overrides.switches or spec.price_switches,
         data=spec.data + tuple(_absolute(Path.cwd(), entry) for entry in overrides.data),
     )
@@ -143,6 +146,7 @@ def _build_spec(given: Document, path: Path | None) -> Spec:
         repeats=AS_WRITTEN_REPEATS if as_written_default else int(data["repeats"]),
         steps=None if data["steps"] is None else int(data["steps"]),
         timeout=_timeout_seconds(document),
+        budget=min(seconds_in(data["budget"]), LONGEST_BUDGET),
         device=data["device"],
         gpus_per_run=int(data["gpus_per_run"]) if path else None,
         tolerance=tolerances_of(document, [LOSS, *(metric.name for metric in metrics)]),
@@ -199,13 +203,16 @@ def _run_command(document: Document) -> Command:
     return start.with_args(_command(document, "args").words) if "args" in data else start
 
 
+def seconds_in(duration: str | float) -> float:
+    """Read a number of seconds, or a duration such as 1h30m."""
+    if not isinstance(duration, str):
+        return float(duration)
+    parts = re.findall(r"([0-9.]+) *([hms])", duration.lower())
+    return sum(float(amount) * SECONDS_PER_UNIT[unit] for amount, unit in parts)
+
+
 def _timeout_seconds(document: Document) -> float:
-    """Return `timeout`, which is a number of seconds or a duration such as 1h30m."""
-    timeout = document.data["timeout"]
-    if not isinstance(timeout, str):
-        return float(timeout)
-    parts = re.findall(r"([0-9.]+) *([hms])", timeout.lower())
-    total = sum(float(amount) * SECONDS_PER_UNIT[unit] for amount, unit in parts)
+    total = seconds_in(document.data["timeout"])
     if not 0 < total < math.inf:
         raise document.error(("timeout",), "must be more than 0, and finite.", "For example: 20m")
     return total

@@ -85,6 +85,7 @@ class Spec:
     base_max_cost: float | None  # `against.max_cost`
     require: Mode
     allow: tuple[Allowance, ...]
+    budget: float = 900.0  # in seconds, for the follow-up runs of a case
     outputs: tuple[str, ...] = ()
     ignore: tuple[Ignored, ...] = ()
     bare_tolerance: Tolerance | None = None  # `tolerance: 0.1`; without steps, it also covers undeclared metrics

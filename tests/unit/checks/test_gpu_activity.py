@@ -69,7 +69,8 @@ def test_a_mode_gets_the_samples_of_its_own_steps_and_gpu_once_the_readings_have
         GpuReading(uuid, at / 10 + 0.02, at / 10 + 0.12, watts=at) for at in range(90) for uuid in ("GPU-a", "GPU-b")
     ]
     log = GpuLog(tuple(samples), unknown="no counters")
-    found = samples_during({"first": [run(1)], "next": [run(3)], "after a pause": [run(6)]}, log, 1)
+    began = {"first": 1, "next": 3, "after a pause": 6}
+    found = samples_during({name: [(run(at), range(1, 20))] for name, at in began.items()}, log)
     spans = [(mode[0].watts, mode[-1].watts, len(mode)) for mode in found.values()]
     assert spans == [(13, 27, 15), (30, 47, 18), (63, 77, 15)]
     assert telemetry_of(found["first"], log) == Telemetry(watts=20, unknown="SM and tensor activity: no counters")
@@ -79,7 +80,9 @@ def test_samples_follow_the_gpu_when_the_host_runs_ahead_of_it():
     hurried = run(1)
     hurried.trainer.series.clock[:] = array("d", [1 + step / 1000 for step in range(20)])
     log = GpuLog(tuple(GpuReading("GPU-a", at / 10 + 0.02, at / 10 + 0.12, watts=at) for at in range(40)))
-    assert [sample.watts for sample in samples_during({"one": [hurried]}, log, 1)["one"]] == list(range(13, 28))
+    assert [sample.watts for sample in samples_during({"one": [(hurried, range(1, 20))]}, log)["one"]] == list(
+        range(13, 28)
+    )
 
 
 def test_counters_come_from_dcgm_without_gpm_and_never_beside_a_profiler(tmp_path, monkeypatch):

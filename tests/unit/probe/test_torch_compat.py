@@ -87,8 +87,6 @@ def test_the_names_of_autograd_exist():
 def test_the_attributes_of_loaders_exist():
     iterator = iter(torch.utils.data.DataLoader([0], num_workers=1, prefetch_factor=3))
     assert isinstance(iterator, torch_compat.LoaderIterator)
-    assert getattr(iterator, torch_compat.LOADER_WORKERS_ATTRIBUTE) == 1
-    assert torch_compat.prefetch_factor_of(iterator) == 3
 
 
 def test_the_class_of_running_collectives_exists():

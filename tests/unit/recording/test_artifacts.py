@@ -141,12 +141,12 @@ def test_only_what_differs_is_named(runs, name, parts):
 
 
 def test_what_differs_and_does_not_count_is_listed(runs):
-    of_the_run = "begun, made, text, best_k_models.logs/*/checkpoints/last.ckpt, args.out"
-    assert evidence(runs, "again", "zip.pt") == [
+    of_the_run = ["begun", "made", "text", "best_k_models.logs/*/checkpoints/last.ckpt", "args.out"]
+    assert set(evidence(runs, "again", "zip.pt")) == {
         NotCompared("args.port in zip.pt", "a fact about the machine or the run"),
-        NotCompared(f"{of_the_run} in zip.pt", file_contents.OF_THE_RUN),
-        NotCompared("a, b, c, d, e in zip.pt", file_contents.RNG_STATE),
-    ]
+        *(NotCompared(f"{key} in zip.pt", file_contents.OF_THE_RUN) for key in of_the_run),
+        *(NotCompared(f"{key} in zip.pt", file_contents.RNG_STATE) for key in "abcde"),
+    }
     assert evidence(runs, "again", "any.jsonl") == [NotCompared("train_runtime in any.jsonl", "a timing")]
 
 

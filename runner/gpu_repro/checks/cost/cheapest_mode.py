@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from gpu_repro.compare.agreement import ComparedRuns
-from gpu_repro.compare.speed import Timings
 from gpu_repro.model.enums import Agreement, Mode
 from gpu_repro.model.report import Recipe
 from gpu_repro.plan.recipe_lines import INSTALL_REPLACEMENTS, export_line, flag_line, framework_lines
 from gpu_repro.probe.protocol.events import CompilerImported, OpRefused, ReplacementUsed
 from gpu_repro.probe.protocol.settings import CUBLAS, CUBLAS_VALUES, needs_cublas_variable
-from gpu_repro.recording.run_folder import Recording, by_seed, events_in
+from gpu_repro.recording.run_folder import Recording, events_in
+from gpu_repro.spec.model import Spec
+from gpu_repro.timing.timings import Timings
 
 SURELY_SLOWER = 1.05  # lean mode loses only if its whole interval lies above this ratio
 
@@ -29,7 +30,7 @@ def cheapest_mode(compared: ComparedRuns, timings: Timings) -> Mode | None:
     return Mode.DETERMINISTIC if cost and cost.low > SURELY_SLOWER else Mode.LEAN
 
 
-def recipe_of(recordings: Sequence[Recording], replacements: bool) -> Recipe:
+def recipe_of(recordings: Sequence[Recording], spec: Spec) -> Recipe:
     """Build the recipe that these identical runs confirm. Its lines leave out switches that nothing in them read."""
     first = recordings[0]
     intervention = first.run.intervention
@@ -46,10 +47,10 @@ def recipe_of(recordings: Sequence[Recording], replacements: bool) -> Recipe:
     refused = {event.op for event in events_in(recordings, OpRefused)}
     return Recipe(
         mode=first.run.mode,
-        confirmed_by=len(by_seed(recordings)[first.run.seed]),
+        confirmed_by=spec.repeats,
         flags=dict(intervention.flags),
         variables=variables,
-        replacements=replacements,
+        replacements=spec.replacements,
         allowed_ops=tuple(sorted({*intervention.allowed_ops, *refused})),
         exports=(export_line({name: value for name, value in variables.items() if _was_read(name, first)}),),
         lines=lines,

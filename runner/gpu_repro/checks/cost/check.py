@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from gpu_repro.checks.cost import gpu_activity
 from gpu_repro.checks.cost.cheapest_mode import cheapest_mode, recipe_of
-from gpu_repro.checks.cost.switch_costs import price_switches_and_ops
+from gpu_repro.checks.cost.op_times import op_times
+from gpu_repro.checks.cost.settings import time_modes
 from gpu_repro.checks.cost.timing_notes import timing_notes
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeFields, Outcome
-from gpu_repro.compare.speed import Timings, measure
 from gpu_repro.gpu.telemetry import GpuLog
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Mode, Severity
@@ -18,6 +18,9 @@ from gpu_repro.model.report import Speed, Telemetry
 from gpu_repro.probe.protocol.events import ReplacementUsed
 from gpu_repro.probe.protocol.record import WorkloadFacts
 from gpu_repro.recording.run_folder import Recording, events_in
+from gpu_repro.timing.timings import Timings
+
+SLOW_PERMITS = "ops that the spec allows ran through Python, which is slow"
 
 
 class CostOfDeterminism(Check):
@@ -26,39 +29,41 @@ class CostOfDeterminism(Check):
     def run(self, case: CaseContext) -> Outcome:
         spec, compared = case.spec, case.compared
         every_run = [recording for recordings in compared.runs.values() for recording in recordings]
-        timings = measure(compared.runs, spec.warmup)
-        gpu_log = GpuLog.merged([recording.gpu_log for recording in every_run])
-        timed_on_gpu = {mode: runs for mode, runs in compared.runs.items() if mode in timings.times and runs[0].on_gpu}
-        samples = gpu_activity.samples_during(timed_on_gpu, gpu_log, spec.warmup)
+        timed = time_modes(case)
+        timings = timed.timings
+        on_gpu = {mode: timings.steps[mode] for mode in compared.runs if mode in timings.ms and every_run[0].on_gpu}
+        gpu_log = GpuLog.merged([one.recording.gpu_log for found in on_gpu.values() for one in found])
+        samples = gpu_activity.samples_during(on_gpu, gpu_log)
         telemetry = {mode: gpu_activity.telemetry_of(found, gpu_log) for mode, found in samples.items()}
         cheapest = cheapest_mode(compared, timings)
 
         findings: list[Finding] = []
-        if timed_on_gpu:
-            first = next(iter(timed_on_gpu.values()))[0]
-            findings += timing_notes(first, timings.steps[first.run.seed], telemetry, gpu_log)
+        if Mode.AS_WRITTEN in on_gpu:
+            findings += timing_notes(*on_gpu[Mode.AS_WRITTEN][0], telemetry, gpu_log)
         if spec.max_cost is not None and cheapest:
             findings += _limit_findings(cheapest, timings, spec.max_cost)
 
         workloads = (recording.trainer.workload for recording in compared.runs[Mode.AS_WRITTEN] if recording.has_steps)
         fields = CaseFields(
             precision=next(workloads, WorkloadFacts()).precision,
-            recipe=recipe_of(compared.runs[cheapest], spec.replacements) if cheapest else None,
+            recipe=recipe_of(compared.runs[cheapest], spec) if cheapest else None,
+            timed_apart=timed.why_apart,
+            switches=timed.switches,
             replacements=tuple(sorted({event.op for event in events_in(every_run, ReplacementUsed)})),
             gpu_samples=gpu_activity.timeline(samples, case.request.matrix_size),
         )
         if spec.price_switches:
-            fields["switches"], fields["op_times"] = price_switches_and_ops(spec, compared, case.execute)
+            fields["op_times"] = op_times(spec, compared, case.follow_up)
         modes = {mode: _timing(mode, runs, timings, telemetry.get(mode)) for mode, runs in compared.runs.items()}
         return Outcome(findings, fields=fields, modes=modes)
 
 
 def _limit_findings(mode: Mode, timings: Timings, limit: float) -> Iterator[Finding]:
     """Yield a finding if a mode's cost exceeds the spec's `benchmark.max_cost`, or could not be measured."""
-    cost, unknown = timings.cost(mode, Mode.AS_WRITTEN, limit)
+    cost, unknown = timings.cost(mode, Mode.AS_WRITTEN)
     if cost is None:
         message = f"the cost could not be compared with the limit of {limit:.0%}: {unknown}"
-        fix = Fix("Give the script more steps, or raise `repeats`.")
+        fix = Fix("Give the script more steps.")
         yield Finding(Code.COST_EXCEEDED, Severity.WARNING, message, fix=fix)
     elif cost.low > 1 + limit:
         yield Finding(
@@ -72,16 +77,18 @@ def _limit_findings(mode: Mode, timings: Timings, limit: float) -> Iterator[Find
 
 def _timing(mode: Mode, recordings: Sequence[Recording], timings: Timings, telemetry: Telemetry | None) -> ModeFields:
     """Return a mode's step time, throughput and cost, or why it has none."""
-    if mode not in timings.times:
-        return ModeFields(inconclusive=timings.untimed.get(mode))
-    ms, margin = timings.ms(mode), math.exp(timings.margin(mode))
+    if not all(recording.ok and recording.has_steps for recording in recordings):
+        return ModeFields()
+    if mode not in timings.ms:
+        return ModeFields(
+            inconclusive=SLOW_PERMITS if recordings[0].run.intervention.permit_refused else timings.why_untimed
+        )
+    ms, margin = timings.ms[mode], math.exp(timings.margin(mode))
     cost, inconclusive = (None, None) if mode == Mode.AS_WRITTEN else timings.cost(mode, Mode.AS_WRITTEN)
     peaks = [process.workload.peak_memory for recording in recordings for process in recording.trainers]
-    samples_per_step = statistics.fmean(
-        _samples_per_step(recording, timings.steps[recording.run.seed]) for recording in recordings
-    )
+    samples_per_step = statistics.fmean(_samples_per_step(*one) for one in timings.steps[mode] if one.steps)
     speed = Speed(
-        timed_steps=sum(len(timings.steps[recording.run.seed]) for recording in recordings),
+        timed_steps=sum(len(one.steps) for one in timings.steps[mode]),
         steps_per_second=round(1e3 / ms, 4),
         step_ms_low=round(ms / margin, 4),
         step_ms_high=round(ms * margin, 4),

@@ -9,10 +9,11 @@ from gpu_repro.gpu.telemetry import GpuLog, GpuReading
 from gpu_repro.model.enums import Mode
 from gpu_repro.model.report import GpuSample, Telemetry
 from gpu_repro.recording.run_folder import Recording
+from gpu_repro.timing.timings import TimedSteps
 
 SLACK = 0.01  # seconds; steps are stamped by a coarse clock
 LAG = 0.3  # seconds by which NVML's readings can trail the GPU
-HANDOVER = 0.05  # seconds between two turns in which the GPU does not count as idle
+HANDOVER = 0.05  # seconds between two blocks in which the GPU does not count as idle
 MOST_SAMPLES = 240
 THROTTLE_REASONS = {
     0x2: "application clocks",
@@ -33,23 +34,23 @@ def is_gpu_of(recording: Recording, uuid: str) -> bool:
     return uuid.endswith(recording.trainer.workload.uuid)
 
 
-def samples_during(modes: Mapping[Mode, Sequence[Recording]], log: GpuLog, warmup: int) -> dict[Mode, list[GpuReading]]:
+def samples_during(modes: Mapping[Mode, Sequence[TimedSteps]], log: GpuLog) -> dict[Mode, list[GpuReading]]:
     """Return, for each mode, the GPU readings that lie within its timed steps.
 
     Readings soon after an idle period are left out, as they would still show it.
     """
     stretches = [
         (*stretch, mode, recording)
-        for mode, recordings in modes.items()
-        for recording in recordings
-        for stretch in _timed_stretches(recording, warmup)
+        for mode, timed in modes.items()
+        for recording, steps in timed
+        for stretch in _timed_stretches(recording, set(steps))
     ]
     stretches.sort(key=lambda stretch: stretch[:2])
     starts = [sample.began for sample in log.samples]
     found: dict[Mode, list[GpuReading]] = {mode: [] for mode in modes}
     busy_since = busy_until = 0.0
     for began, ended, step_seconds, mode, recording in stretches:
-        if began > busy_until + HANDOVER + 2 * step_seconds:  # a turn's first step is not timed
+        if began > busy_until + HANDOVER + 2 * step_seconds:  # a block's first step is not timed
             busy_since = began
         busy_until, first = ended, max(began - SLACK, busy_since + LAG)
         within = log.samples[bisect.bisect(starts, first) : bisect.bisect(starts, ended)]
@@ -57,11 +58,11 @@ def samples_during(modes: Mapping[Mode, Sequence[Recording]], log: GpuLog, warmu
     return found
 
 
-def _timed_stretches(recording: Recording, warmup: int) -> Iterator[tuple[float, float, float]]:
+def _timed_stretches(recording: Recording, timed: set[int]) -> Iterator[tuple[float, float, float]]:
     """Yield each stretch of consecutive timed steps: when it began and ended, and the seconds of its last step."""
     series, began, device_seconds = recording.trainer.series, None, 0.0
-    for step in range(max(warmup, 1), len(series.clock) + 1):
-        if step < len(series.clock) and series.milliseconds[step] > 0 and not series.aside[step]:
+    for step in range(1, len(series.clock) + 1):
+        if step in timed:
             began = began or series.clock[step - 1]
             device_seconds += series.milliseconds[step] / 1e3
         elif began:

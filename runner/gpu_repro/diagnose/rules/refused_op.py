@@ -21,7 +21,7 @@ def list_all(
     if suspect is None:
         return []
     run = suspect.run.plus(Intervention(permit_refused=True))
-    run = replace(run, purpose="list refused ops", instruments=Instruments(replay_ops=True), timed=False)
+    run = replace(run, purpose="list refused ops", instruments=Instruments(replay_ops=True))
     return findings_in(execute([run]), severity) or _from_crash(suspect, severity)
 
 

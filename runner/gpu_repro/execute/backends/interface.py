@@ -30,6 +30,7 @@ class Launch:
     log: Path  # stdout and stderr go straight here: the probe reads its size
     gpus: tuple[str, ...] | None  # None: all that there are
     project: Path | None = None  # the run's copy of the project
+    port: str = ""  # a free one, for its ranks to meet at
 
 
 class Running(Protocol):
@@ -63,11 +64,7 @@ class Target:
     facts: Mapping[str, str] = field(default_factory=dict)  # for the report's `environment`
     packages: Mapping[str, str] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
-    on_this_machine: bool = True  # if not, we cannot lock or monitor its GPUs, nor let its runs take turns
-
-    @property
-    def can_overlap(self) -> bool:
-        return self.on_this_machine
+    on_this_machine: bool = True  # if not, we cannot lock or monitor its GPUs, nor let its runs overlap
 
     @property
     def host_gpus(self) -> list[Gpu]:

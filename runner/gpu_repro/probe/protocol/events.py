@@ -58,6 +58,11 @@ class CompilerImported(Event, kind="compiler"):
 
 
 @dataclass(frozen=True)
+class GraphCaptured(Event, kind="cuda-graph"):
+    """The script captures a CUDA graph."""
+
+
+@dataclass(frozen=True)
 class RanWithoutTorch(Event, kind="ran"):
     """The probe was loaded in a process that trains with another framework, or none, so it missed no step."""
 
@@ -99,6 +104,7 @@ class SeedCall(Event, kind="seed", what="rng", value="seed"):
     rng: str
     seed: str  # as text that is equal between runs exactly when the seed is
     caller: Site | None = None  # the line that called the function in which `site` lies
+    clock: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -163,8 +163,9 @@ class ProbeSettings:
 
     check_started: float = 0.0
     run_started: float = 0.0
-    group_size: int = 0  # how many runs take turns, this one included; 0 if it has the machine to itself
-    leader: str | None = None  # the progress file of the run that this one must stay behind
+    shares: bool = False  # it starts beside other runs
+    timed: bool = False  # after its first steps it waits to have the machine to itself, and for its `TimingPlan`
+    port: str = ""  # at which its ranks can meet
 
     @property
     def roots(self) -> list[str]:

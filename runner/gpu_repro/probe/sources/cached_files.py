@@ -20,7 +20,7 @@ from ..context import Context
 from ..patching import Function, around
 from ..protocol.events import FileMade, FirstStepTaken, OutsideFileFound, OutsideFileRead
 from ..protocol.settings import Site
-from ..protocol.turn_taking import SerialReason
+from ..protocol.sharing import SerialReason
 from ..user_code import frames_outside_probe
 from . import kernel_caches
 from .outside_files import Places
@@ -104,7 +104,7 @@ class _Files:
         is_by_script = self._context.sites[caller.f_code.co_filename] is not None
         if is_by_script and is_outside and self._places.is_outside(os.path.realpath(path)):
             # It may go on to make the file in C code, where we cannot stop it before other runs see it.
-            self._context.turns.alone(SerialReason.OUTSIDE_FILE, ascii(path))
+            self._context.gate.run_alone(SerialReason.OUTSIDE_FILE, ascii(path))
 
     def found(self, name: str, status: os.stat_result) -> None:
         """Record that the script has found a recent file, if an earlier run left it outside the project."""
@@ -122,7 +122,7 @@ class _Files:
                 site = self._context.sites.here()
                 self._context.record.event(OutsideFileRead(path, status.st_mtime, binary, site=site))
             else:  # a run beside this one may have written it
-                self._context.turns.alone(SerialReason.OUTSIDE_FILE, ascii(path))
+                self._context.gate.run_alone(SerialReason.OUTSIDE_FILE, ascii(path))
 
     def after_step(self) -> None:
         if not self._context.record.steps:

@@ -8,7 +8,7 @@ from typing import Any
 from ..context import Context
 from ..patching import Function, around
 from ..protocol.settings import ProbeSettings
-from ..protocol.turn_taking import SerialReason
+from ..protocol.sharing import SerialReason
 from ..user_code import SYSTEM_FOLDERS, calling_modules
 
 RAM_DISK = "/dev/shm/"
@@ -35,7 +35,9 @@ class Places:
 
     def is_outside(self, path: str) -> bool:
         """Whether other runs can reach the path, though they are not meant to share it."""
-        return not (_is_system_path(path) or path.startswith(self._not_outside) or any(part in path for part in SHARED))
+        return not (
+            _is_system_path(path) or f"{path}/".startswith(self._not_outside) or any(part in path for part in SHARED)
+        )
 
 
 def _is_system_path(path: str) -> bool:
@@ -49,11 +51,11 @@ def install(context: Context) -> None:
     @context.record.safely
     def check_write(name: object) -> None:
         """Ask to run alone before a write to an outside file, since runs that overlap must not write to one file."""
-        if settings.group_size > 1 and isinstance(name, str | bytes | os.PathLike):
+        if settings.shares and isinstance(name, str | bytes | os.PathLike):
             path = os.path.realpath(os.fsdecode(name))
-            is_private = path.startswith(own) or _is_system_path(path)
+            is_private = f"{path}/".startswith(own) or _is_system_path(path)
             if not (is_private or any(part in path for part in SHARED if part != "/torch/hub/")):
-                context.turns.alone(SerialReason.OUTSIDE_FILE, ascii(path))
+                context.gate.run_alone(SerialReason.OUTSIDE_FILE, ascii(path))
 
     def open_file(original: Function, file: object, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if mode.strip("rbt"):  # it may write
@@ -63,7 +65,7 @@ def install(context: Context) -> None:
         return original(file, mode, *args, **kwargs)
 
     def open_descriptor(original: Function, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-        """Check `os.open`, which makes lock files. A run that kept a lock between its turns would stop the others."""
+        """Check `os.open`, which makes lock files. A timing run that kept a lock as it waits would stop the others."""
         writes = flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT) and kwargs.get("dir_fd") is None
         if writes and DOWNLOAD_LOCKS not in str(path) and next(calling_modules(), "") != "tempfile":
             check_write(path)
@@ -71,5 +73,5 @@ def install(context: Context) -> None:
 
     context.on_saving.append(check_write)
     builtins.open = around(io, "open", open_file)
-    if settings.group_size > 1:
+    if settings.shares:
         os.supports_dir_fd.add(around(os, "open", open_descriptor))

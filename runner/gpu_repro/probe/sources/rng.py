@@ -5,6 +5,7 @@ import os
 import random
 import sys
 import threading
+import time
 import zlib
 from types import ModuleType
 from typing import Any
@@ -133,8 +134,8 @@ class _SeedingHooks:
             source = Source.PRIVATE_RNG
             self._context.record.event(UnseededPrivateRng(rng, called_from, site=site))
         else:
-            source = Source.SEED_CALL
-            self._context.record.event(SeedCall(rng, _seed_text(value), called_from, site=site))
+            source, now = Source.SEED_CALL, time.clock_gettime(time.CLOCK_REALTIME)
+            self._context.record.event(SeedCall(rng, _seed_text(value), called_from, now, site=site))
         if self._context.is_controlled(source, site):
             return FIXED_SEED
         if self._settings.seeding == Seeding.OVERRIDE and hasattr(value, "__index__") and not private:

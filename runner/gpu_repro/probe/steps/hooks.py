@@ -20,6 +20,7 @@ from .. import torch_compat
 from ..context import Context
 from ..fingerprint.tensors import tensors_in
 from ..patching import Function, around, replace
+from ..protocol.events import GraphCaptured
 from .observer import OPTIMIZER, Observation, Observer
 from .threads import Observers
 
@@ -33,7 +34,7 @@ def install(context: Context) -> Observers:
     _watch_loaders(observers)
     _watch_backward(observers)
     _watch_optimizers(observers)
-    _watch_graphs(observers)
+    _watch_graphs(context, observers)
     _watch_saving(context, observers)
     _keep_scriptable()
     context.after_seeding.append(lambda: observers.lead.observe(observers.lead.after_seeding))
@@ -145,7 +146,7 @@ def _watch_loaders(observers: Observers) -> None:
         finally:
             observer.depth -= 1
         if observer.unit is not None or observer is observers.main:  # another thread may only fetch batches ahead
-            observer.observe(observer.after_load, batch, iterator, time.perf_counter() - began)
+            observer.observe(observer.after_load, batch, time.perf_counter() - began)
         return batch
 
     around(torch_compat.LoaderIterator, "__next__", next_batch)
@@ -245,13 +246,14 @@ def _keep_scriptable() -> None:
             torch_compat.register_jit_builtin(function, name)
 
 
-def _watch_graphs(observers: Observers) -> None:
+def _watch_graphs(context: Context, observers: Observers) -> None:
     """Follow CUDA graphs. Nothing runs during capture, so what was seen then is observed after each replay."""
     seen: weakref.WeakKeyDictionary[Any, tuple[Observer, list[Observation]]] = weakref.WeakKeyDictionary()
 
     def capture_begin(original: Function, graph: object, *args: Any, **kwargs: Any) -> None:
         original(graph, *args, **kwargs)
         observers.here().captured = []
+        context.record.event(GraphCaptured())
 
     def capture_end(original: Function, graph: object) -> None:
         observer = observers.here()

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .. import torch_compat
 from ..context import Context
 from ..fingerprint.fingerprinter import Fingerprinter
 from ..fingerprint.tensors import outputs_in, tensors_in
@@ -155,12 +154,10 @@ class Observer:
         """Mark the step as interrupted by saving, which is no part of a step's time."""
         self._timer.interrupted = not self.busy or self._timer.interrupted
 
-    def after_load(self, batch: object, loader: Any, seconds: float) -> None:
+    def after_load(self, batch: object, seconds: float) -> None:
         """Record a sample of a DataLoader's batch, and how long the script waited for it."""
         self._close_manual_update()
         tensors = tensors_in(batch)
-        if workers := getattr(loader, torch_compat.LOADER_WORKERS_ATTRIBUTE, 0):
-            self._context.turns.prefetch = workers * torch_compat.prefetch_factor_of(loader)
         rows = _rows(tensors)
         self._queue.add_unnamed(Tensors.LOADER, list(map(sample, tensors)), rows=rows, wait=round(seconds * 1e3, 3))
 
@@ -173,7 +170,7 @@ class Observer:
             self.weights.notice(module, changed=False)
             self._model_name = self.weights.name_of_module(module)
         if self._starting():
-            self._wait_for_gpu()
+            self._group.timing_run.before_first_step()
             if call.with_gradients:
                 self._models[id(module)] = module
             self._record_initial([*state_of(module, "_parameters"), *state_of(module, "_buffers")])
@@ -188,16 +185,8 @@ class Observer:
             self._timer.interrupted |= id(module) in self._models and not module.training
         elif self._workload.inspections_left:
             self._workload.inspect_call(module, data)
-            self._context.turns.reach("first forward")
         if call.with_gradients and self._timer.interrupted:
             self._timer.resume()
-
-    def _wait_for_gpu(self) -> None:
-        """If runs overlap, wait until this one may use the GPU. cuDNN's benchmarking needs it to itself."""
-        if self._leads:
-            if torch_compat.get_cudnn_benchmark() and torch.cuda.is_initialized():
-                self._context.turns.claim()
-            self._context.turns.warm_up()
 
     def after_forward(self, module: torch.nn.Module, output: object, call: Call) -> None:
         """Record a model's output unless it only leads to the loss, and close the step if steps are model calls."""
@@ -263,8 +252,7 @@ class Observer:
         self._close_manual_update()
         losses = tensors_in(roots)
         if self.unit != OPTIMIZER:
-            self._wait_for_gpu()
-            self._context.turns.reach("first backward")
+            self._group.timing_run.before_first_step()
             graph = graph_of(losses)
             if self._workload.wants_graph:
                 self._workload.inspect_graph(graph)
@@ -371,12 +359,26 @@ class Observer:
         if self._steps % FLUSH_STEPS == 1 or now > self._flushed + FLUSH_SECONDS:
             self._flushed = now
             self._flush()
-        self._timer.start(timed=not leads or self._context.turns.tick(self._steps))
+        if leads and self._context.settings.timed:
+            self._follow_timing_plan(unit)
+        self._timer.start()
+
+    def _follow_timing_plan(self, unit: StepUnit) -> None:
+        """Switch to the next step's setting. The plan may come now, and bring another step limit."""
+        timing_run = self._group.timing_run
+        limit = timing_run.step_limit
+        timing_run.before_step(self._steps)
+        if timing_run.step_limit != limit:
+            self._set_limit(unit)
+
+    def _set_limit(self, unit: StepUnit) -> None:
+        steps = self._group.timing_run.step_limit
+        self._limit = step_limit.limit_for(self._context, steps, unit, self._group.has_optimizer)
 
     def _begin_unit(self, unit: StepUnit) -> None:
         """Start counting steps in a stronger unit, and say whose record this is."""
         self.unit, self._steps = unit, 0
-        self._limit = step_limit.limit_for(self._context, unit, self._group.has_optimizer)
+        self._set_limit(unit)
         role = process_info.role(self._context.settings.project, None if self is self._group.main else self.thread)
         if role.pooled:
             step_limit.finish_when_terminated(self._group.at_exit, lambda: self.busy)

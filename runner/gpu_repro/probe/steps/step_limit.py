@@ -22,9 +22,8 @@ COMMENTS = re.compile(rb'""".*?"""|#[^\n]*', re.DOTALL)
 EXTRA_STEPS = {StepUnit.FORWARD: 10_000, StepUnit.BACKWARD: 1_024}
 
 
-def limit_for(context: Context, unit: StepUnit, has_optimizer: bool) -> int | None:
+def limit_for(context: Context, steps: int | None, unit: StepUnit, has_optimizer: bool) -> int | None:
     """Return after how many steps of this unit the script is stopped, or None if it runs to its end."""
-    steps = context.settings.steps
     if steps is None or unit not in EXTRA_STEPS:
         return steps
     sources = context.sites.loaded_sources().values() if unit == StepUnit.FORWARD else ()

@@ -9,6 +9,7 @@ from ..context import Context
 from ..protocol.settings import StepUnit
 from ..record_writer import RecordWriter
 from .observer import Observer
+from .timing_run import TimingRun
 
 START_SECONDS = 0.5  # for a thread that was started along with the one that has reached the step limit
 CATCH_UP_SECONDS = 10
@@ -28,6 +29,7 @@ class Observers:
 
     def __init__(self, context: Context) -> None:
         self._context = context
+        self.timing_run = TimingRun(context)
         self.main = Observer(context, context.record, self, threading.main_thread())
         self.has_optimizer = False
         self._others: list[Observer] = []

@@ -26,12 +26,10 @@ class StepTimer:
         self._gpu: int | None = None
         self._spare: dict[int, list[torch.cuda.Event]] = {}  # making an event costs more than recording it
 
-    def start(self, timed: bool) -> None:
-        """Begin a step, whose time is taken only if `timed`."""
+    def start(self) -> None:
+        """Begin a step."""
         self.interrupted = self.was_interrupted = False
-        self.started = None
-        if timed:
-            self._start_now()
+        self._start_now()
 
     def resume(self) -> None:
         """Time the step from here, without its loading, as training goes on after an evaluation or a checkpoint."""

@@ -5,6 +5,7 @@ from typing import Any
 from ..context import Context
 from ..protocol.events import OpsProfiled
 from ..protocol.settings import PROFILED_STEPS
+from ..protocol.timing import FEWEST_WARMUP_STEPS
 
 
 def install(context: Context, torch: Any) -> None:
@@ -13,7 +14,7 @@ def install(context: Context, torch: Any) -> None:
     running: list[Any] = []
 
     def after_step() -> None:
-        done = context.record.steps + 1 - max(context.settings.warmup, 2)
+        done = context.record.steps + 1 - max(context.settings.warmup, FEWEST_WARMUP_STEPS)
         if done == 0 and not running:
             device = [torch.profiler.ProfilerActivity.CUDA] if torch.cuda.is_initialized() else []
             running.append(torch.profiler.profile(activities=activities + device))

@@ -85,6 +85,8 @@ def _remarks(report: Report, case: CaseReport) -> Iterator[str]:
             yield f"{lead}, {mode.not_tolerated}."
     for reason in dict.fromkeys(mode.inconclusive for mode in case.modes.values() if mode.inconclusive):
         yield sentence(f"The cost is inconclusive: {reason}")
+    if case.timed_apart and any(mode.cost for mode in case.modes.values()):
+        yield sentence(f"Each mode was timed in processes of its own, because {case.timed_apart}")
     untimed = all(mode.step_ms is None and not mode.inconclusive for mode in case.modes.values())
     if case.verdict == Verdict.PASS and untimed and has_steps:
         yield "Too few steps after the warm-up to time."

@@ -28,7 +28,7 @@ def details(report: Report, case: CaseReport) -> Iterator[Block]:
 
 
 def telemetry_charts(report: Report, case: CaseReport) -> Iterator[Block]:
-    """Yield the GPU's power and clock over time, as dots: the modes take turns, so lines would cross each other."""
+    """Yield the GPU's power and clock over time, as dots: the modes alternate, so lines would cross each other."""
     power: dict[str, list[Point]] = {mode: [] for mode in case.modes}
     clock: dict[str, list[Point]] = {mode: [] for mode in case.modes}
     for sample in case.gpu_samples:

@@ -1,5 +1,6 @@
 """Start runs as containers. The scratch folder, the data and the probe keep their paths inside."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -14,7 +15,10 @@ from gpu_repro.gpu.selection import is_cdi
 
 TEMP_MOUNT = "/gpu-repro/tmp"  # short, because socket paths under TMPDIR have a limit
 # The probe reads the log's size to tie a printed metric to its step, so no pipe may lie in between.
-INTO_LOG = 'exec >>"$0" 2>&1; exec "$@"'
+INTO_LOG = 'exec >>"$0" 2>&1'
+# Process ids start afresh in each container. Some are used up first, or a seed taken from one would pass.
+WITH_OTHER_PID = 'i=0; while [ $i -lt {} ]; do (:); i=$((i + 1)); done; trap : TERM; "$@"; exit $?'
+MOST_SKIPPED_PIDS = 199
 
 
 class ContainerLauncher:
@@ -25,6 +29,7 @@ class ContainerLauncher:
         self._image = image
         self._workspace = workspace
         self._python = python
+        self._skipped_pids = itertools.cycle(range(MOST_SKIPPED_PIDS))
 
     def python(self) -> str:
         return self._python
@@ -39,7 +44,13 @@ class ContainerLauncher:
         resources = resources_for(self._engine, self._image, [scratch, *shared])
         mounts = dict(resources.mounts)
         (scratch / "home").mkdir(exist_ok=True)
-        env = {"HOME": str(scratch / "home"), "USER": "user", **resources.env, **launch.env}
+        env = {
+            "HOME": str(scratch / "home"),
+            "USER": "user",
+            "TINI_KILL_PROCESS_GROUP": "1",
+            **resources.env,
+            **launch.env,
+        }
         if launch.project is not None:
             mounts[PROJECT_MOUNT] = str(launch.project)
         if Path(env.get("TMPDIR", "")).is_relative_to(scratch):
@@ -64,7 +75,7 @@ class ContainerLauncher:
             self._image,
             launch.log,
             host,
-            entrypoint=["sh", "-c", INTO_LOG, str(launch.log)],
+            entrypoint=["sh", "-c", f"{INTO_LOG}; {WITH_OTHER_PID.format(next(self._skipped_pids))}", str(launch.log)],
             command=list(launch.argv),
             working_dir=str(launch.cwd),
             environment=env,

@@ -45,7 +45,7 @@ def run_times(runs: Sequence[StepSeries], steps: Sequence[int]) -> list[RunTime]
         step: statistics.median(run.milliseconds[step] / level for run, level in zip(runs, levels, strict=True))
         for step in steps
     }
-    phases = [_without_stalls(phase, shape) for phase in _phases(steps, cycle_length(shape))]
+    phases = [without_stalls(phase, shape) for phase in phases_of(steps, cycle_length(shape))]
     times = [_run_time(run.milliseconds, shape, phases) for run in runs]
     # The shape was fitted to these same runs and absorbs some of their noise, so apply Bessel's correction.
     return [RunTime(ms, variance * len(runs) / max(len(runs) - 1, 1)) for ms, variance in times]
@@ -61,7 +61,7 @@ def cycle_length(shape: Mapping[int, float]) -> int:
 
     def unexplained(length: int) -> float:
         """Return how far the log times lie from their phase's median, on average, with a cycle of that length."""
-        phases = _phases(steps, length)
+        phases = phases_of(steps, length)
         if min(map(len, phases)) < 2:
             return math.inf
         centres = [statistics.median(logs[step] for step in phase) for phase in phases]
@@ -75,7 +75,7 @@ def cycle_length(shape: Mapping[int, float]) -> int:
     return next(length for length, score in scores.items() if score <= 1.3 * best + 1e-3)
 
 
-def _phases(steps: Sequence[int], length: int) -> list[list[int]]:
+def phases_of(steps: Sequence[int], length: int) -> list[list[int]]:
     """Group steps by their position in a cycle of that length."""
     phases: dict[int, list[int]] = {}
     for step in steps:
@@ -83,7 +83,7 @@ def _phases(steps: Sequence[int], length: int) -> list[list[int]]:
     return list(phases.values())
 
 
-def _without_stalls(phase: list[int], shape: Mapping[int, float]) -> list[int]:
+def without_stalls(phase: list[int], shape: Mapping[int, float]) -> list[int]:
     """Drop the steps that took far longer than the others of their phase."""
     limit = STALL * statistics.median_low(shape[step] for step in phase)
     return [step for step in phase if shape[step] <= limit]

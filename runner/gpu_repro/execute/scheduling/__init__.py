@@ -1,0 +1,1 @@
+"""When runs start: one at a time, or together where that cannot change them."""

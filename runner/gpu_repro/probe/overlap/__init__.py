@@ -1,1 +1,0 @@
-"""The run's side of sharing a GPU with the other runs of a check."""

@@ -1,0 +1,63 @@
+"""One process switches between the modes to time them, and separate processes do where that would mislead."""
+
+import pytest
+
+# A step sleeps longer in strict mode, and says what is in force.
+SCRIPT = """
+import os, time, torch
+torch.manual_seed(0)
+torch.use_deterministic_algorithms(True, warn_only=True)
+model = torch.nn.Linear(4, 1)
+BEFORE
+for step in range(STEPS):
+    strict = not torch.is_deterministic_algorithms_warn_only_enabled()
+    print("state", os.environ.get("RANK", 0), step, strict, torch.are_deterministic_algorithms_enabled(), end="\\n" * 2)
+    time.sleep(0.09 if strict else 0.06)
+    model(torch.randn(8, 4)).square().mean().backward()
+"""
+
+
+def checked_with(project, steps, before="", spec="script: train.py"):
+    checked = project.check(SCRIPT.replace("STEPS", str(steps)).replace("BEFORE", before), spec)
+    assert checked.exit_code == 0, checked.stdout
+    return checked, [run for run in checked.case["runs"] if run["purpose"] == "timing"]
+
+
+def test_one_run_prices_the_mode_and_gives_the_script_its_own_switches_back(project):
+    checked, (timing,) = checked_with(project, 45)
+    assert checked.case["modes"]["deterministic"]["cost"]["ratio"] == pytest.approx(1.5, abs=0.12)
+    states = [
+        line.split()[3:] for line in (checked.out / timing["folder"] / "log.txt").read_text().splitlines() if line
+    ]
+    assert states.count(["True", "True"]) == 20 and states.count(["False", "True"]) == 25
+
+
+def test_a_short_script_starts_no_timing_run_and_shows_no_rates(project):
+    checked, timing = checked_with(project, 8)
+    assert (timing, "steps/s" in checked.stdout) == ([], False)
+    assert "The cost is inconclusive: timing needs 17 steps, and the script takes 8." in checked.stdout
+
+
+@pytest.mark.slow
+def test_compiled_code_is_timed_in_separate_processes_and_the_report_says_so(project):
+    checked, timing = checked_with(project, 20, "import torch._inductor.compile_fx")
+    assert [run["mode"] for run in timing] == ["as-written", "deterministic", "deterministic", "as-written"]
+    assert checked.case["modes"]["deterministic"]["cost"]["ratio"] == pytest.approx(1.5, abs=0.12)
+    assert "processes of its own, because compiled code is built for one mode" in checked.stdout
+
+
+@pytest.mark.slow
+def test_ranks_switch_at_the_same_steps(project):
+    before = """
+import sys, torch.distributed as dist
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(model)
+def print(*words, end):
+    mine = torch.tensor([float(words[3])])
+    dist.all_reduce(mine)
+    assert mine.item() in (0, 2), "the ranks are in different modes"
+"""
+    command = "command: torchrun --nproc-per-node=2 --local-addr=127.0.0.1 train.py"
+    checked, (timing,) = checked_with(project, 30, before, command)
+    assert (timing["outcome"] != "failed", checked.case["timed_apart"]) == (True, None)
+    assert checked.case["modes"]["deterministic"]["cost"]["low"] > 1

@@ -1,0 +1,70 @@
+"""The verdict is printed and stored when the compared runs end. What goes wrong later only cuts the explanation."""
+
+import json
+import signal
+
+import pytest
+
+from faults import TOGETHER, Check, spec_of, wait_for
+from gpu_repro.pipeline.replay import judge_again
+from gpu_repro.pipeline.run_check import Options, run_check
+from gpu_repro.report.json_file import read_report
+
+# Its runs differ, and every run of the diagnosis hangs.
+HANGS_WHEN_DIAGNOSED = """
+import json, os, random, time
+if json.load(open(os.environ["GPU_REPRO_PROBE"]))["instruments"]["trace_rng"]:
+    time.sleep(600)
+print(f"x={random.randrange(10**9)}")
+"""
+
+
+def unfinished(case):
+    return [problem["message"] for problem in case["problems"] if "unfinished" in problem["message"]]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_the_verdict_is_stored_at_once_and_outlasts_a_cancellation(project, tmp_path, number):
+    project.write("train.py", HANGS_WHEN_DIAGNOSED)
+    project.write("gpu-repro.yml", spec_of(TOGETHER))
+    check = Check(project, tmp_path)
+    wait_for((check.out / "junit.xml").exists)
+    assert read_report(check.out).verdict == "fail"
+    check.process.send_signal(number)
+    stdout, stderr = check.process.communicate(timeout=30)
+    assert (check.process.returncode, stdout.split()[0]) == (1, "FAIL")
+    assert "runs differ; finding the cause" in stderr
+    report = json.loads((check.out / "report.json").read_text())
+    assert unfinished(report["cases"][0]) == ["The explanation is unfinished: the check was interrupted."]
+    assert report["problems"] == []
+
+
+@pytest.mark.parametrize(("in_spec", "options"), [({"budget": "2s"}, ()), ({}, ("--budget", "0"))])
+def test_a_spent_budget_leaves_the_verdict_and_a_folder_that_can_be_judged_again(project, in_spec, options):
+    project.write("train.py", HANGS_WHEN_DIAGNOSED)
+    project.write("gpu-repro.yml", spec_of(TOGETHER, **in_spec))
+    checked = project.cli("check", *options)
+    assert (checked.exit_code, len(checked.case["runs"]), checked.case["findings"]) == (1, 4, [])
+    assert unfinished(checked.case) == ["The explanation is unfinished: the `budget` for follow-up runs is spent."]
+    assert judge_again(checked.out) == read_report(checked.out)
+
+
+def test_a_pass_that_needs_no_further_run_is_whole_without_a_budget(project):
+    checked = project.check("print('x=1')", spec_of(TOGETHER, budget=0))
+    assert (checked.exit_code, checked.case["problems"]) == (0, [])
+
+
+def test_a_bug_in_the_diagnosis_leaves_the_verdict(project, tmp_path, monkeypatch):
+    def execute(self, runs):
+        return 1 / 0 if self.may_run else self.execute(runs)
+
+    monkeypatch.setattr("gpu_repro.checks.interface.CaseContext.follow_up", execute)
+    project.write("train.py", HANGS_WHEN_DIAGNOSED)
+    report = run_check(project.spec(spec_of(TOGETHER)), Options(tmp_path / "out", None, "gpu-repro check"))
+    (problem,) = report.cases[0].problems
+    assert (report.verdict, problem.severity, "ZeroDivisionError" in problem.log) == ("fail", "warning", True)
+
+
+def test_a_budget_that_is_no_duration_is_refused(project):
+    checked = project.cli("check", "--budget", "soon", "--", "python", "train.py")
+    assert (checked.exit_code, "such as 5m" in checked.stderr) == (2, True)

@@ -1,0 +1,147 @@
+"""The statistics of step times, on made-up timings whose truth is known."""
+
+import math
+import random
+from array import array
+from types import SimpleNamespace
+
+import pytest
+
+from gpu_repro.checks.cost.timing_notes import has_kernels
+from gpu_repro.probe.protocol.settings import Intervention
+from gpu_repro.recording.process_record import StepSeries
+from gpu_repro.timing import between_processes, within_process
+from gpu_repro.timing.measure import Timer
+from gpu_repro.timing.schedules import Setting, schedule_for
+from gpu_repro.util.student_t import t_critical
+
+SETTINGS = [Setting(name, Intervention()) for name in ("plain", "same", "slow")]
+
+
+def series(times, aside=()):
+    return StepSeries(milliseconds=array("d", times), aside=array("b", [step in aside for step in range(len(times))]))
+
+
+def recording(steps, run=None, budget=900, on_gpu=True):
+    return SimpleNamespace(
+        ok=True,
+        has_steps=True,
+        stopped=False,
+        on_gpu=on_gpu,
+        seconds=20,
+        run=run or SimpleNamespace(case=None, seed=1),
+        trainer=SimpleNamespace(series=steps, step_count=len(steps.milliseconds)),
+        request=SimpleNamespace(spec=SimpleNamespace(warmup=5, budget=budget)),
+        gpu_log=SimpleNamespace(samples=[SimpleNamespace(utilisation=1.0)]),
+    )
+
+
+def timings(**settings):
+    return between_processes.estimate({name: list(map(recording, runs)) for name, runs in settings.items()}, 5)
+
+
+def switching(plain, schedule, slow=1.1):
+    """Make a timing run from the step times that the script has as written."""
+    factors = (slow if (one := schedule.setting_at(step)) and one.name == "slow" else 1 for step in range(len(plain)))
+    times = [ms * factor for ms, factor in zip(plain, factors, strict=True)]
+    return recording(series(times), SimpleNamespace(schedule=schedule))
+
+
+def noisy(rng, ms, steps=50):
+    """Make step times with noise for the whole process, a slow drift, and a few outliers."""
+    level, drift, times = rng.gauss(0, 0.01), 0, []
+    for _ in range(steps):
+        drift = 0.8 * drift + rng.gauss(0, 0.01)
+        times.append(ms * math.exp(level + drift) * (3 if rng.random() < 0.03 else 1))
+    return series(times)
+
+
+@pytest.mark.parametrize(("freedom", "tabled"), [(1, 12.706), (2, 4.303), (3, 3.182), (10, 2.228), (99, 1.984)])
+def test_critical_values_match_the_tables(freedom, tabled):
+    assert t_critical(freedom) == pytest.approx(tabled, abs=1e-3)
+
+
+def test_the_interval_covers_the_truth_and_shows_a_tenth():
+    rng = random.Random(0)
+    trials = [
+        timings(**{name: [noisy(rng, ms), noisy(rng, ms)] for name, ms in zip("abc", (10, 10, 11), strict=True)})
+        for _ in range(200)
+    ]
+    assert sum((cost := trial.cost("b", "a")[0]).low <= 1 <= cost.high for trial in trials) >= 188
+    assert sum(trial.cost("c", "a")[0].low > 1 for trial in trials) >= 180
+
+
+@pytest.mark.parametrize("cycle", [[10, 30], [10, 10, 10, 10, 70], [5] * 15 + [80]])
+def test_uneven_steps_count_in_whole_cycles(cycle):
+    rng = random.Random(1)
+
+    def run(heavy):
+        times = [ms * (heavy if ms == max(cycle) else 1) * rng.uniform(0.99, 1.01) for ms in cycle * 40][:67]
+        return series([math.nan if step in (11, 24) else ms for step, ms in enumerate(times)])
+
+    found = timings(plain=[run(1), run(1)], slow=[run(2), run(2)])
+    assert found.ms["plain"] == pytest.approx(sum(cycle) / len(cycle), rel=0.01)
+    assert found.cost("slow", "plain")[0].ratio == pytest.approx(1 + max(cycle) / sum(cycle), rel=0.01)
+
+
+def test_warm_up_compiling_and_evaluation_are_left_out():
+    times = [500] * 5 + [10] * 45
+    times[20], times[30], times[40] = 4000, 25, 25
+    assert timings(plain=[series(times, aside=(30, 40))] * 2).ms["plain"] == pytest.approx(10)
+
+
+def test_processes_that_disagree_give_a_wide_interval():
+    cost, _ = timings(a=[series([10] * 20), series([13] * 20)], b=[series([14] * 20), series([10] * 20)]).cost("b", "a")
+    assert cost.low < 0.6 and cost.high > 1.6
+
+
+@pytest.mark.parametrize(("steps", "widest"), [(40, 0.06), (400, 0.03)])
+def test_one_switching_process_covers_the_truth_whatever_its_own_luck(steps, widest):
+    rng, costs = random.Random(2), []
+    for trial in range(200):
+        plain = noisy(rng, rng.uniform(10, 20), steps)
+        found = within_process.estimate(
+            [switching(plain.milliseconds, schedule_for(SETTINGS, recording(plain), trial))]
+        )
+        costs.append([found.cost(name, "plain")[0] for name in ("same", "slow")])
+    assert sum(same.low <= 1 <= same.high for same, _ in costs) >= 190
+    assert sum(slow.low <= 1.1 <= slow.high for _, slow in costs) >= 190
+    assert sorted((same.high - same.low) / 2 for same, _ in costs)[100] < widest
+
+
+@pytest.mark.parametrize("cycle", [[10, 30], [10, 10, 10, 10, 70]])
+def test_a_cycle_of_uneven_steps_favours_no_setting(cycle):
+    plain = cycle * (300 // len(cycle))
+    found = within_process.estimate([switching(plain, schedule_for(SETTINGS, recording(series(plain)), 0))])
+    assert found.ms["plain"] == pytest.approx(sum(cycle) / len(cycle), rel=0.02)
+    assert found.cost("slow", "plain")[0].ratio == pytest.approx(1.1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("noise", "options", "fewest", "most"),
+    [(0.002, {}, 1, 1), (0.04, {}, 2, 8), (0.3, {}, 8, 8), (0.3, {"budget": 30}, 1, 1), (0.3, {"on_gpu": False}, 1, 1)],
+)
+def test_timing_runs_are_added_until_the_interval_is_narrow_or_the_budget_says_no(noise, options, fewest, most):
+    rng, started = random.Random(3), []
+
+    def execute(runs):
+        started.extend(runs)
+        return [switching([10 * rng.lognormvariate(0, noise) for _ in range(40)], run.schedule) for run in runs]
+
+    cost, _ = Timer(recording(series([10] * 40), **options), execute).in_one_process(SETTINGS).cost("slow", "plain")
+    assert fewest <= len(started) <= most
+    assert (cost.high - cost.low <= 0.06) == (noise < 0.1)
+
+
+def test_too_few_steps_start_no_run_and_the_reason_says_how_many_are_needed():
+    found = Timer(recording(series([10] * 22)), execute=None).in_one_process(SETTINGS)
+    assert found.cost("slow", "plain") == (None, "timing needs 23 steps, and the script takes 22")
+
+
+@pytest.mark.parametrize(
+    ("built", "capability", "runs"),
+    [("sm_80 sm_86", (8, 9), True), ("sm_86 compute_90", (8, 0), False), ("sm_90a", (9, 0), True),
+     ("sm_90 sm_100a", (10, 3), False), ("sm_90 compute_90", (12, 0), False), ("sm_120", (12, 1), True)],
+)  # fmt: skip
+def test_which_builds_have_kernels_for_a_gpu(built, capability, runs):
+    assert has_kernels(built.split(), *capability) == runs
