@@ -55,9 +55,12 @@ def tensors(dtypes):
     return st.builds(lambda items, dtype: torch.tensor(items).to(dtype), values, st.sampled_from(dtypes))
 
 
-leaves = st.one_of(
+arrays = st.one_of(
     tensors([torch.float32, torch.bfloat16, torch.float64, torch.int64, torch.uint8, torch.bool, torch.complex64]),
     tensors([torch.float32, torch.int32]).map(torch.Tensor.numpy),
+)
+leaves = st.one_of(
+    arrays,
     st.floats(-1e6, 1e6),
     st.floats(-1e6, 1e6).map(np.float64),
     st.integers(),
@@ -76,7 +79,9 @@ def containers(items):
     return by_key | by_key.map(OrderedDict) | namespaces | in_order | in_order.map(tuple)
 
 
-saved_objects = containers(st.recursive(leaves, containers, max_leaves=4))
+saved_objects = st.booleans().flatmap(
+    lambda plain: containers(arrays if plain else st.recursive(leaves, containers, max_leaves=4))
+)
 
 
 @st.composite
@@ -179,10 +184,11 @@ def recorded(tmp_path_factory):
 
 
 def plant_in_a_weight(training, draw):
-    index = draw(st.integers(0, len(WEIGHTS) - 1))
-    for weights in training.weights if index == UNUSED else [draw(st.sampled_from(training.weights))]:
+    index, step = draw(st.integers(0, len(WEIGHTS) - 1)), draw(st.integers(0, len(training.weights) - 1))
+    for weights in training.weights if index == UNUSED else [training.weights[step]]:
         weights[index] ^= 1 << 31
-    return index != UNUSED
+    # Until it changes again, a model that is never called may only have been set up.
+    return index != UNUSED and (step > 0 or WEIGHTS[index] != "ema.weight")
 
 
 def plant_in_an_evaluation(training, draw):
