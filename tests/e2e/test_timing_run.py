@@ -1,6 +1,12 @@
 """One process switches between the modes to time them, and separate processes do where that would mislead."""
 
+import os
+import subprocess
+import sys
+
 import pytest
+
+from gpu_repro.probe.protocol import sharing
 
 # A step sleeps longer in strict mode, and says what is in force.
 SCRIPT = """
@@ -36,6 +42,16 @@ def test_a_short_script_starts_no_timing_run_and_shows_no_rates(project):
     checked, timing = checked_with(project, 8)
     assert (timing, "steps/s" in checked.stdout) == ([], False)
     assert "The cost is inconclusive: timing needs 17 steps, and the script takes 8." in checked.stdout
+
+
+def test_a_timing_run_whose_host_is_gone_does_not_train_on(tmp_path):
+    (tmp_path / sharing.GATE).touch()
+    script = f"""
+from gpu_repro.probe.gate import Gate
+from gpu_repro.probe.protocol.settings import ProbeSettings
+Gate(ProbeSettings(project="", records={str(tmp_path)!r})).wait_for_plan()
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=30).returncode == os.EX_TEMPFAIL
 
 
 @pytest.mark.slow

@@ -22,7 +22,10 @@ class Gate:
 
     def wait_for_plan(self) -> TimingPlan:
         self._signal_and_wait(sharing.WAITING, "")
-        file = self._open(sharing.PLAN, os.O_RDONLY)
+        try:
+            file = self._open(sharing.PLAN, os.O_RDONLY)
+        except FileNotFoundError:  # the host is gone, and nothing else would stop the script
+            os._exit(os.EX_TEMPFAIL)
         try:
             return TimingPlan.from_json(os.read(file, os.fstat(file).st_size).decode())
         finally:
