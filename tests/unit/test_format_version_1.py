@@ -52,7 +52,7 @@ def survives(stored, read):
 def test_the_specs_use_every_key():
     specs = [yaml.safe_load((KEPT / name).read_text()) for name in SPECS]
     assert list(unused_keys(load_schema("spec"), specs)) == ADDED_LATER
-    assert list(unused_keys(load_schema("spec"), specs[:1])) == ["command", "environment.dockerfile", *ADDED_LATER]
+    assert set(unused_keys(load_schema("spec"), specs[:1])) == {"command", "environment.dockerfile", *ADDED_LATER}
 
 
 @pytest.mark.parametrize("name", SPECS)

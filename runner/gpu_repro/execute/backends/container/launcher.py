@@ -15,7 +15,7 @@ from gpu_repro.gpu.selection import is_cdi
 
 TEMP_MOUNT = "/gpu-repro/tmp"  # short, because socket paths under TMPDIR have a limit
 # The probe reads the log's size to tie a printed metric to its step, so no pipe may lie in between.
-INTO_LOG = 'exec >>"$0" 2>&1'
+INTO_LOG = 'exec >>"$0" 2>&1; exec "$@"'
 # Process ids start afresh in each container. Some are used up first, or a seed taken from one would pass.
 WITH_OTHER_PID = 'i=0; while [ $i -lt {} ]; do (:); i=$((i + 1)); done; trap : TERM; "$@"; exit $?'
 MOST_SKIPPED_PIDS = 199
@@ -71,11 +71,12 @@ class ContainerLauncher:
             "group_add": list(resources.groups),
             "init": True,
         }
+        with_other_pid = WITH_OTHER_PID.format(next(self._skipped_pids))
         return self._engine.start(
             self._image,
             launch.log,
             host,
-            entrypoint=["sh", "-c", f"{INTO_LOG}; {WITH_OTHER_PID.format(next(self._skipped_pids))}", str(launch.log)],
+            entrypoint=["sh", "-c", INTO_LOG, str(launch.log), "sh", "-c", with_other_pid, "sh"],
             command=list(launch.argv),
             working_dir=str(launch.cwd),
             environment=env,
