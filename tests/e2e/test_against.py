@@ -91,7 +91,7 @@ def train(seed):
 model, data = train(0)
 torch.save({"average": 0.5 * model.weight.data}, "ema.pt")
 with torch.no_grad():
-    model(data + 0)
+    scores = [model(data + 0)]
 json.dump({"eval_f1": 0.25, "width": 4, "eval_runtime": time.time()}, open("results.json", "w"))
 """
 POOLED = SCORED.partition("model, data = train")[0] + "multiprocessing.Pool(2).map(train, [1, 2, 3])"

@@ -252,7 +252,7 @@ def test_a_check_goes_on_when_nobody_reads_its_progress(project, temp):
 def test_a_bug_of_ours_keeps_the_finished_cases(project, tmp_path, monkeypatch):
     judge = checking.judge_case
     monkeypatch.setattr(
-        checking, "judge_case", lambda case: judge(case) if case.case.number == 1 else sys.modules["nothing"]
+        checking, "judge_case", lambda case, _: judge(case) if case.case.number == 1 else sys.modules["nothing"]
     )
     project.write("train.py", "print('x=1')")
     spec = project.spec(spec_of(TOGETHER, matrix={"n": [1, 2]}, args="{n}"))

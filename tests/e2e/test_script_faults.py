@@ -1,5 +1,6 @@
 """A script that misbehaves gets the right verdict or a clear error, and leaves nothing behind."""
 
+import shutil
 import tempfile
 import time
 
@@ -55,6 +56,7 @@ def temp(tmp_path, monkeypatch):
 
 def judged(project, script, spec):
     project.write("train.py", script)
+    shutil.rmtree(project.root.parent / "out", ignore_errors=True)
     loaded = project.spec(spec)
     return agreement_of(loaded, project.run_together(loaded, 2))
 
@@ -148,7 +150,7 @@ def test_training_is_compared_to_its_end_whatever_the_script_does_around_it(proj
     [("import time; time.sleep(600)", "timed out after"), ("import os; os.kill(os.getpid(), 9)", "SIGKILL")],
     ids=["hangs", "is killed"],
 )
-def test_training_that_breaks_in_its_turn_is_an_error(project, temp, way, ending, cause):
+def test_training_that_breaks_midway_is_an_error(project, temp, way, ending, cause):
     script = f"{TRAINING}    if step == 6: {ending}\n"
     assert cause in error_in(judged(project, script, spec_of(way, timeout="30s")))
 

@@ -174,7 +174,7 @@ class LiveExecutor:
                 group.append(ActiveRun(context, run, next(self._numbers), self._shared.progress))
             yield group
         except (OSError, KeyboardInterrupt) as error:
-            hurried = len(group) == 1 or getattr(error, "errno", None) not in DISK_FULL  # else they start again
+            hurried = len(runs) == 1 or getattr(error, "errno", None) not in DISK_FULL  # else they start again
             raise
         finally:
             with ThreadPoolExecutor(LARGEST_GROUP) as pool:  # each may need a grace period
