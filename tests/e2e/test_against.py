@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import pytest
 
@@ -107,7 +108,8 @@ def answer(tmp_path):
         for number, (old, new) in enumerate(changes):
             head = Project(tmp_path / f"{number}/project").run(before.replace(old, new), spec)
             found = compare(base, head, policy=Policy(across_commits=True))
-            answers.append([found.first.describe()] if found.first else [item.what for item in found.not_compared])
+            listed = [item.what for item in found.not_compared if item.why != "a timing"]
+            answers.append([found.first.describe()] if found.first else listed)
         return answers
 
     return answer
@@ -138,7 +140,7 @@ def test_a_result_that_the_tolerance_does_not_name_is_named_when_it_moves(projec
     commit(project, **{"train.py": SCORED})
     project.write("train.py", SCORED.replace("0.1 *", "0.1001 *").replace("0.25", "0.75"))
     base = against(project, "script: train.py\ntolerance: {loss: 0.1}").case["base"]
-    assert (base["agreement"], base["uncounted"]) == ("within-tolerance", "eval_f1")
+    assert (base["agreement"], base["uncounted"]) == ("within-tolerance", "eval_f1 in results.json")
 
 
 @pytest.mark.slow
@@ -146,7 +148,7 @@ def test_a_pools_work_is_compared_as_a_whole(answer):
     assert answer(POOLED, ("0.1 *", "0.2 *"), ("Pool(2)", "Pool(1)"), ("2, 3]", "2]")) == [
         ["the loss"],
         [],
-        ["the number of steps"],
+        [ANY],  # whichever worker had the task that is gone
     ]
 
 

@@ -112,7 +112,8 @@ class LiveExecutor:
                 raise
             for recording in self._stored[earlier:]:
                 self.discard(recording)
-            self._stop_overlapping(f"starting again, one run at a time: {getattr(error, 'strerror', error)}")
+            why = "the disk is full" if isinstance(error, OSError) else error
+            self._stop_overlapping(f"starting again, one run at a time: {why}")
             return self._serial.run(runs)
 
     def _overlap(self, runs: Sequence[Run], next_timed: Run | None) -> list[Recording]:
