@@ -128,7 +128,7 @@ def test_what_a_script_makes_of_equal_weights_is_compared_too(answer):
 def test_what_a_harmless_change_can_move_is_named_and_does_not_count(answer):
     changes = {
         ("data + 0", "data[:4]), model(data[4:]"): ["the output of Linear"],
-        ('"width": 4', '"width": 5'): ["width in results.json"],
+        ('"width": 4', '"depth": 4'): ["width in results.json", "depth in results.json"],
         ("torch.save(", "("): ["ema.pt"],
         ("import json", "1\nimport json"): [],
     }
