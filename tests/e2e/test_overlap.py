@@ -42,8 +42,12 @@ def test_compared_runs_never_read_the_same_second_as_they_start(project):
 
 
 def test_no_compared_run_is_paused(project):
-    project.write("train.py", TRAINING + "    import time; time.sleep(0.3); print(time.time())\n")
-    runs = [list(map(float, recording.log_tail.split())) for recording in project.run_together(project.spec(), 2)]
+    training = TRAINING.replace("range(10)", "range(20)")  # longer than one run can lag in starting up
+    project.write("train.py", training + "    import time; time.sleep(0.3); print(time.time())\n")
+    spec = project.spec()
+    with project.executor(spec) as executor:  # with two seeds, neither is repeated for seeding beside the other
+        planned = [Run(cases_of(spec)[0], "as-written", seed, "run", Intervention(), None) for seed in (1, 2)]
+        runs = sorted(list(map(float, recording.log_tail.split())) for recording in executor.execute(planned))
     assert runs[1][0] < runs[0][-1], "they did not overlap"
     assert max(later - earlier for times in runs for earlier, later in itertools.pairwise(times)) < 1.2
 
