@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from gpu_repro.compare.policy import Policy, described
-from gpu_repro.model.metric_kinds import why_no_result
 from gpu_repro.model.report import NotCompared
 from gpu_repro.probe.protocol.record import Tensors
 from gpu_repro.recording.run_folder import Recording
@@ -29,6 +28,6 @@ def saves(recording: Recording, policy: Policy) -> int:
 def metrics(recording: Recording, policy: Policy, not_compared: Sequence[NotCompared]) -> int:
     left_out = {item.what for item in not_compared}
     return sum(not policy.why_ignored(name) for name in recording.readings) + sum(
-        not (why_no_result(name) or policy.why_ignored(name, one.source) or described(name, one.source) in left_out)
+        not (policy.why_excused(name, one.source) or described(name, one.source) in left_out)
         for name, one in recording.undeclared.items()
     )

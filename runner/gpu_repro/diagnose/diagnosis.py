@@ -57,10 +57,12 @@ def diagnose(spec: Spec, compared: ComparedRuns, execute: Execute) -> Diagnosis:
     experiments = Experiments(usable[0].run, execute)
     kind = Search if all(recording.has_steps for recording in usable) else SearchWithoutSteps
     search = kind(experiments, _strictest_setup(spec, compared), planned, spec.repeats)
-    one_off, finished = None if _only_as_written_diverges(compared) else False, False
+    one_off: bool | None = None if _only_as_written_diverges(compared) else False  # until the search has ended
+    finished = False
     with contextlib.suppress(Unfinished):
         search.run()
-        one_off, finished = _is_one_off(compared, search, execute), True
+        one_off = _is_one_off(compared, search, execute)
+        finished = True
     if one_off:
         search.causes, search.confirmed = [cause for cause in search.causes if not cause.only_by_fix], None
     causes += _settled(spec, compared, search, finished)

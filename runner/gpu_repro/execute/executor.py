@@ -17,7 +17,7 @@ from gpu_repro.execute.run_context import RunContext
 from gpu_repro.execute.scheduling import interference
 from gpu_repro.execute.scheduling.clock_seeds import START_GAP_SECONDS, may_share_a_second
 from gpu_repro.execute.scheduling.gpu_locks import gpus_locked
-from gpu_repro.execute.scheduling.interface import MustRunAlone
+from gpu_repro.execute.scheduling.interface import MustRunAlone, Scheduler
 from gpu_repro.execute.scheduling.overlapping import Overlapping
 from gpu_repro.execute.scheduling.serial import Serial
 from gpu_repro.execute.supervise import POLL_SECONDS, pause
@@ -51,7 +51,8 @@ class LiveExecutor:
         self._base = base or context
         self._shared = shared
         self._monitor = Monitor(context.target.host_gpus)
-        self._serial, self._overlapping = Serial(self), Overlapping(self)
+        self._serial: Scheduler = Serial(self)
+        self._overlapping = Overlapping(self)
         self._data = context.workspace.data_state()
         self._numbers = itertools.count(1)
         self._batch = 0
@@ -150,7 +151,7 @@ class LiveExecutor:
         """Repeat a run if it may have taken the same seed from the clock as one that it is compared with."""
         run, usable = recording.run, [one for one in self._stored if one.ok]
         earlier = itertools.takewhile(lambda one: one is not recording, usable)
-        alike = (one for one in earlier if run.is_compared_with(one.run) and one.run.seed == run.seed)
+        alike = (one for one in earlier if run.is_repeat_of(one.run))
         if run.timed or not recording.ok or not any(may_share_a_second(one, recording, usable) for one in alike):
             return recording
         self._shared.progress.say("repeating a run that seeded within a second of another")
@@ -182,9 +183,11 @@ class LiveExecutor:
                 list(pool.map(lambda active: active.close(hurried), group))
 
     def start_if_due(self, active: ActiveRun, shares: bool) -> None:
+        if active.started:
+            return
         run = active.run
-        alike = [one.started for one in self._started if run.is_compared_with(one.run) and one.run.seed == run.seed]
-        if not active.started and (run.timed or time.time() > max(alike, default=0) + START_GAP_SECONDS):
+        latest_repeat = max((one.started for one in self._started if run.is_repeat_of(one.run)), default=0)
+        if run.timed or time.time() > latest_repeat + START_GAP_SECONDS:
             # Timing runs are never compared, so they may use what the first run of their mode has compiled.
             is_first = not any((one.run.mode, one.run.base) == (run.mode, run.base) for one in self._started)
             self._started.append(active)

@@ -1,5 +1,6 @@
 """What a check tells the user besides its verdict: findings about the script, and problems with the check itself."""
 
+import json
 from dataclasses import dataclass, replace
 
 from gpu_repro.model.enums import Severity
@@ -37,6 +38,12 @@ class Fix:
     @staticmethod
     def python(advice: str, *lines: str) -> "Fix":
         return Fix(advice, lines, language=Language.PYTHON)
+
+    @staticmethod
+    def ignore(advice: str, name: str) -> "Fix":
+        """An entry for the spec's `ignore` that excuses this name."""
+        entry = f"  - {{name: {json.dumps(name, ensure_ascii=False)}, reason: it is no result}}"
+        return Fix(advice, ("ignore:", entry), language=Language.YAML)
 
     @staticmethod
     def shell(advice: str, *lines: str) -> "Fix":

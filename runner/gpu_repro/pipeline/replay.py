@@ -30,14 +30,16 @@ class StoredExecutor:
             raise BudgetSpent
         # Runs are left out only after one like them has failed.
         failed = [recording.run for recording in stored if not recording.ok]
-        for recording in stored:
-            if recording.run not in runs:
-                raise UserError(f"{recording.path} is not a run that this gpu-repro asks for.", "Run the check again.")
-        in_order = []  # a run that was repeated has a later number than those after it
+        in_order, unanswered = [], []  # a run that was repeated has a later number than those after it
         for run in runs:
             if found := [index for index, recording in enumerate(stored) if recording.run == run]:
                 in_order.append(stored.pop(found[0]))
-            elif not any(map(run.is_compared_with, failed)):
+            else:
+                unanswered.append(run)
+        if stored:
+            raise UserError(f"{stored[0].path} is not a run that this gpu-repro asks for.", "Run the check again.")
+        for run in unanswered:
+            if not any(map(run.is_compared_with, failed)):
                 missing = f"{run.mode}, seed {run.seed}, {run.purpose}"
                 raise UserError(f"Case {run.case.number} has no stored run for: {missing}.", "Run the check again.")
         return in_order

@@ -40,6 +40,10 @@ class Run:
         ours = (self.mode, self.intervention, self.instruments, self.base)
         return ours == (other.mode, other.intervention, other.instruments, other.base)
 
+    def is_repeat_of(self, other: "Run") -> bool:
+        """Whether the two have the same settings and the same seed, and so should give the same result."""
+        return self.is_compared_with(other) and self.seed == other.seed
+
     def plus(self, intervention: Intervention) -> "Run":
         """The same run with a further intervention."""
         return replace(self, intervention=self.intervention | intervention)

@@ -1,6 +1,5 @@
 """`output-differs`: runs print different results, although all that we compare is identical."""
 
-import json
 from collections.abc import Sequence
 
 from gpu_repro.compare.agreement import ComparedRuns
@@ -8,7 +7,7 @@ from gpu_repro.compare.logs import PrintedDifference, compare_logs
 from gpu_repro.compare.policy import Policy
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
-from gpu_repro.model.finding import Finding, Fix, Language
+from gpu_repro.model.finding import Finding, Fix
 from gpu_repro.model.report import NotCompared
 from gpu_repro.recording.run_folder import by_seed
 from gpu_repro.spec.model import Spec
@@ -41,11 +40,10 @@ def _finding(mode: Mode, differences: Sequence[PrintedDifference]) -> Finding:
     labels = list(dict.fromkeys(difference.ours.label for difference in differences))
     runs = "runs as written" if mode == Mode.AS_WRITTEN else f"runs in {mode} mode"
     message = f"{runs} print different numbers for {some(labels)}, and nothing that we compare differs"
-    entry = f"  - {{name: {json.dumps(differences[0].what, ensure_ascii=False)}, reason: it is no result}}"
     return Finding(
         Code.OUTPUT_DIFFERS,
         Severity.WARNING,
         message,
         evidence=(f"One run: {ours.excerpt()}", f"Another: {theirs.excerpt()}"),
-        fix=Fix(ADVICE, ("ignore:", entry), language=Language.YAML),
+        fix=Fix.ignore(ADVICE, differences[0].what),
     )

@@ -1,6 +1,5 @@
 """`unexplained`: no cause was confirmed. Compare two runs op by op, and say where the difference enters."""
 
-import json
 from dataclasses import replace
 
 from gpu_repro.compare.difference import Difference
@@ -10,7 +9,7 @@ from gpu_repro.diagnose.experiments import Cause, Experiments, Setup
 from gpu_repro.diagnose.rules import data_order, nondeterministic_op
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Mode, Severity
-from gpu_repro.model.finding import Finding, Fix, Language
+from gpu_repro.model.finding import Finding, Fix
 from gpu_repro.probe.protocol.events import OpDiffered
 from gpu_repro.probe.protocol.record import TracedOp
 from gpu_repro.probe.protocol.settings import Instruments, StepUnit
@@ -26,8 +25,7 @@ def finding(
     message = f"runs diverge {divergence.where()}, and no cause was confirmed"
     fix = Fix(advice)
     if name := divergence.ignorable_as:
-        entry = f"  - {{name: {json.dumps(name, ensure_ascii=False)}, reason: it is no result}}"
-        fix = Fix(f"{advice} If {name} is no result, add this to the spec:", ("ignore:", entry), language=Language.YAML)
+        fix = Fix.ignore(f"{advice} If {name} is no result, add this to the spec:", name)
     return Finding(Code.UNEXPLAINED, severity, message, evidence=evidence, fix=fix)
 
 

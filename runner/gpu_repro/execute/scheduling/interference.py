@@ -55,7 +55,7 @@ def require_no_interference(recordings: Sequence[Recording], steps_alone: Callab
     """Raise MustRunAlone if these runs, which overlapped, show signs of having affected each other."""
     compared = [recording for recording in recordings if recording.ok and not recording.run.timed]
     for one, other in itertools.combinations(compared, 2):
-        if one.run.is_compared_with(other.run) and one.run.seed == other.run.seed:
+        if one.run.is_repeat_of(other.run):
             if _missing_results(one) != _missing_results(other):
                 raise MustRunAlone("a run lacks a result that another wrote")
             if _differ_only_in_length(one, other):
