@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from types import FrameType, ModuleType
 
-from .protocol.settings import Site
+from .protocol.settings import LibraryFrame, Site
 
 PROBE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 OUR_CODE = (PROBE, os.path.join(os.path.dirname(os.path.dirname(PROBE)), "notebook", ""))
@@ -70,6 +70,14 @@ class Sites(dict[str, str | None]):
         """Return the innermost line of the user's code on the current stack."""
         return self.innermost(sys._getframe(1))
 
+    def library(self, frame: FrameType | None, skip: tuple[str, ...] = ()) -> LibraryFrame | None:
+        """Return the first frame of an installed package between `frame` and the user's code, if there is one."""
+        while frame is not None and self[frame.f_code.co_filename] is None:
+            if is_library(frame) and (found := library_frame(frame)).package not in skip:
+                return found
+            frame = frame.f_back
+        return None
+
     def caller(self) -> Site | None:
         """Return the user's line that called the function in which `here` lies."""
         frames = (frame for frame in frames_outside_probe() if self[frame.f_code.co_filename] is not None)
@@ -106,6 +114,21 @@ class Sites(dict[str, str | None]):
             if frame.f_code.co_filename.startswith("<frozen importlib._bootstrap"):
                 return True
         return False
+
+
+def is_library(frame: FrameType) -> bool:
+    """Whether a frame that is not the user's belongs to an installed package, and not to Python or to us."""
+    path = frame.f_code.co_filename
+    return not path.startswith((*OUR_CODE, "<")) and (INSTALLED in path or not path.startswith(STDLIB))
+
+
+def library_frame(frame: FrameType) -> LibraryFrame:
+    code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+    package, parts = module.partition(".")[0], code.co_filename.split(os.sep)
+    depth = module.count(".") + 1 + (parts[-1] == "__init__.py")
+    return LibraryFrame(
+        package, "/".join(parts[-depth:]), frame.f_lineno or 0, getattr(code, "co_qualname", code.co_name)
+    )
 
 
 def file_of(module: object) -> str:

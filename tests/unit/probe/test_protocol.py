@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from gpu_repro.probe.protocol.events import EVENTS
-from gpu_repro.probe.protocol.settings import Edit, Intervention, Site
+from gpu_repro.probe.protocol.settings import Edit, Intervention, LibraryFrame, Site
 from gpu_repro.probe.record_writer import RecordWriter
 from gpu_repro.recording.process_record import read_processes
 
@@ -17,6 +17,7 @@ SAMPLES = {
     float: 0.5,
     str | None: None,
     Site | None: Site("train.py", 3),
+    LibraryFrame | None: LibraryFrame("gym", "gym/spaces.py", 9, "Box.sample"),
     dict[str, str]: {"a": "b"},
     dict[str, float]: {"a": 0.5},
 }

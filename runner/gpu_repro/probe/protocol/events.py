@@ -4,10 +4,10 @@ The probe writes one with `record.event(SeedCall(...))`, and the host reads them
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
-from .settings import Site
+from .settings import LibraryFrame, Site
 
 EVENTS: dict[str, type["Event"]] = {}  # by kind
 
@@ -21,6 +21,7 @@ class Event:
     """
 
     site: Site | None = None  # the innermost line of the user's code
+    frame: LibraryFrame | None = None  # the innermost one that this line called
     step: int = 0  # the step that was in progress. The record fills it in.
 
     kind: ClassVar[str]
@@ -32,7 +33,9 @@ class Event:
 
     def to_line(self, step: int) -> dict[str, Any]:
         line = {"t": "note", "kind": self.kind, "site": self.site, "what": "", "value": "", "step": step}
-        detail = {name: value for name, value in vars(self).items() if name not in ("site", "step")}
+        detail = {name: value for name, value in asdict(self).items() if name not in ("site", "step")}
+        if self.frame is None:
+            del detail["frame"]
         for key, name in self._stored_as.items():
             line[key] = detail.pop(name)
         return {**line, "detail": detail}
@@ -192,6 +195,30 @@ class OpDiffered(Event, kind="differs", what="op"):
     op: str
     module: str | None
     backward: bool
+
+
+@dataclass(frozen=True)
+class TracerFailed(Event, kind="tracer-failed", what="op", value="error"):
+    """An op could not be traced, and ran untraced. That is our bug."""
+
+    op: str
+    error: str
+
+
+@dataclass(frozen=True)
+class StreamCreated(Event, kind="stream"):
+    """The script, or a library other than torch, made a CUDA stream."""
+
+
+@dataclass(frozen=True)
+class StreamRace(Event, kind="stream-race", what="op"):
+    """An op used a tensor that an earlier op on another stream used too, with no wait between them. One wrote to it."""
+
+    op: str
+    writes: bool
+    earlier_op: str
+    earlier_writes: bool
+    earlier_site: Site | None
 
 
 @dataclass(frozen=True)

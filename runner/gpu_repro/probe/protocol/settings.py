@@ -68,6 +68,19 @@ class Site(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+@dataclass(frozen=True)
+class LibraryFrame:
+    """Where in a library something happened. `file` begins with the package's folder."""
+
+    package: str
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line} ({self.function})"
+
+
 class Source(StrEnum):
     """A kind of variation between runs that the probe can control for an experiment."""
 
@@ -127,6 +140,8 @@ class Instruments:
     trace_rng: bool = False  # find RNGs that are used without a seed
     list_sets: bool = False  # find where the user's code iterates over a set
     replay_ops: bool = False  # run ops twice on equal inputs, and compare
+    suspect_op: str = ""  # with `replay_ops`: run this op many more times, as its race may be rare
+    check_streams: bool = False  # find CUDA streams that use a tensor without waiting for each other
     hash_ops: bool = False  # fingerprint every op's inputs and outputs, from the focus step on
     profile: bool = False  # time each op
     focus: int = 1  # the step at which the runs diverge
