@@ -16,7 +16,7 @@ def as_script(launch: Launch, python: str, edits: Sequence[Edit]) -> Launch:
     """Put the interpreter in front of a script, and our runner in front of a notebook."""
     if not is_notebook(launch.argv[0]):
         return replace(launch, argv=(python, *launch.argv))
-    own_edits = [(edit.offset, edit.text) for edit in edits if is_notebook(edit.file)]
+    own_edits = [(edit.offset, edit.text, edit.length) for edit in edits if is_notebook(edit.file)]
     env = {**launch.env, EDITS_VARIABLE: json.dumps(own_edits)}
     return replace(launch, argv=(python, str(NOTEBOOK / "launch.py"), *launch.argv), env=env)
 

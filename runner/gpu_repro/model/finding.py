@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gpu_repro.model.enums import Severity
 from gpu_repro.probe.protocol import StrEnum
-from gpu_repro.probe.protocol.settings import Site
+from gpu_repro.probe.protocol.settings import LibraryFrame, Site
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Fix:
     lines: tuple[str, ...] = ()
     confirmed_by: int = 0  # identical runs with the change
     language: Language | None = None  # of `lines`. Reports of version 1.0.0 do not say.
+    in_patch: bool = False  # the case's patch makes this change
 
     @staticmethod
     def python(advice: str, *lines: str) -> "Fix":
@@ -65,6 +66,7 @@ class Finding:
     evidence: tuple[str, ...] = ()
     fix: Fix | None = None
     allowed: str | None = None  # the reason that the spec's `allow` gives
+    library: LibraryFrame | None = None  # where it happened, if that is in a library that the user's line calls
 
     @property
     def site(self) -> Site | None:

@@ -221,6 +221,16 @@ class NotCompared:
 
 
 @dataclass(frozen=True)
+class PatchReport:
+    """The fix as a diff of the user's files, and what runs of the patched copy showed."""
+
+    diff: str  # unified, with paths relative to the project
+    confirmed_by: int  # identical runs. 0 if the patch is not enough alone
+    cost: Cost | None = None  # against the script as written. None if it sets no switch, or was not timed
+    caveat: str | None = None  # why it is not enough alone, or what must be exported as well
+
+
+@dataclass(frozen=True)
 class CaseReport:
     """The verdict and the evidence for one combination of the spec's matrix."""
 
@@ -254,6 +264,7 @@ class CaseReport:
     suggested_tolerance: Mapping[str, float] = field(default_factory=dict)  # absolute, by metric
     curves: Curves | None = None
     libraries: Mapping[str, str] = field(default_factory=dict)  # the version of each that the script imported
+    patch: PatchReport | None = None
 
 
 @dataclass(frozen=True)

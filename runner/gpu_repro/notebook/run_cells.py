@@ -2,9 +2,11 @@
 
 import ast
 import contextlib
+import dataclasses
 import functools
 import inspect
 import io
+import itertools
 import json
 import linecache
 import os
@@ -35,7 +37,7 @@ def run_notebook(name: str) -> None:
     interpreter = interpreter_for(main)
     sys.modules["__main__"] = main
     sources = [interpreter.to_python(cell.lines) for cell in cells]
-    sources = _edited(cells, sources)
+    cells, sources = _edited(cells, sources)
     _fill_linecache(path, cells, sources)
     for cell, source in zip(cells, sources, strict=True):
         try:
@@ -56,19 +58,23 @@ def _code_lines(cells: list[Cell], sources: list[str]) -> list[str]:
     return lines
 
 
-def _edited(cells: list[Cell], sources: list[str]) -> list[str]:
-    """Apply an experiment's edits to the cells' Python. No edit adds a line, so the cells keep their places."""
+def _edited(cells: list[Cell], sources: list[str]) -> tuple[list[Cell], list[str]]:
+    """Apply an experiment's edits to the cells' Python. A cell moves down only if the one before needs its lines."""
     edits = json.loads(os.environ.get(EDITS_VARIABLE, "[]"))
     if not edits:
-        return sources
-    code = "".join(_code_lines(cells, sources)).encode(errors="replace")
-    for offset, text in sorted(edits, reverse=True):
-        code = code[:offset] + text.encode() + code[offset:]
-    lines = code.decode().split("\n")
-    return [
-        "\n".join(lines[cell.start - 1 : cell.start + source.count("\n")])
-        for cell, source in zip(cells, sources, strict=True)
-    ]
+        return cells, sources
+    sizes = (len(line.encode(errors="replace")) for line in _code_lines(cells, sources))
+    line_offsets = list(itertools.accumulate(sizes, initial=0))
+    new_cells, new_sources, free_line = [], [], 1
+    for cell, source in zip(cells, sources, strict=True):
+        code, begin = source.encode(errors="replace"), line_offsets[cell.start - 1]
+        own = [(offset - begin, text, length) for offset, text, length in edits if 0 <= offset - begin <= len(code)]
+        for offset, text, length in sorted(own, reverse=True):
+            code = code[:offset] + text.encode() + code[offset + length :]
+        new_cells.append(dataclasses.replace(cell, start=max(cell.start, free_line)))
+        new_sources.append(code.decode())
+        free_line = new_cells[-1].start + code.count(b"\n") + 1
+    return new_cells, new_sources
 
 
 def _fill_linecache(path: str, cells: list[Cell], sources: list[str]) -> None:

@@ -8,12 +8,12 @@ from gpu_repro.probe.protocol.settings import Edit
 
 
 def apply_edits(project: Path, edits: Iterable[Edit]) -> None:
-    """Insert each edit's text into its file. A notebook's edits are left to its runner, as the file is JSON."""
+    """Make each edit in its file. A notebook's edits are left to its runner, as the file is JSON."""
     for edit in sorted(edits, reverse=True):  # from the end, so that offsets stay true
         path = (project / edit.file).resolve()
         is_own = path.is_relative_to(project) and path.is_file()  # never follow a link to what is shared
         if is_own and not is_notebook(edit.file):
             source, mode = path.read_bytes(), path.stat().st_mode
             path.unlink()  # it may be read-only
-            path.write_bytes(source[: edit.offset] + edit.text.encode() + source[edit.offset :])
+            path.write_bytes(edit.applied_to(source))
             path.chmod(mode)

@@ -103,11 +103,15 @@ EVERYWHERE = "*"  # in `Intervention.fills`, all lines that have no entry of the
 
 
 class Edit(NamedTuple):
-    """Text to insert into the run's own copy of a source file."""
+    """Text to put into the run's own copy of a source file."""
 
     file: str
     offset: int  # in bytes
-    text: str
+    text: str  # UTF-8. The bytes of a file in another encoding are kept as `surrogateescape` does.
+    length: int = 0  # of the bytes that it replaces
+
+    def applied_to(self, source: bytes) -> bytes:
+        return source[: self.offset] + self.text.encode(errors="surrogateescape") + source[self.offset + self.length :]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""For each kind of change, a function that returns its replacements or raises `CannotEdit`."""
