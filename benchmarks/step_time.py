@@ -1,4 +1,4 @@
-"""What the probe, tracing or a determinism recipe adds to a training step on a GPU.
+"""What the probe or tracing adds to a training step on a GPU.
 
 Each variant runs in processes of its own, with the probe loaded as a check loads it. They take
 turns on the GPU, so that drift affects all alike. A figure is the median over all turns.
@@ -14,20 +14,15 @@ import tempfile
 from pathlib import Path
 
 from gpu_repro.execute.backends.interface import PROBE
-from gpu_repro.model.enums import Mode
-from gpu_repro.plan.modes import intervention_for
 from gpu_repro.probe.protocol.settings import SETTINGS_VARIABLE, Instruments, ProbeSettings
 from gpu_repro.recording.process_record import read_processes
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS = ["resnet50", "gpt2", "small_bert", "deeplabv3", "gcn"]
 
-RECIPES = (Mode.DETERMINISTIC, Mode.LEAN)
-
 # By variant: what the probe is told (None for no probe), how many processes, and steps in a turn.
 SUITES = {
     "probe": {"plain": (None, 3, 16), "probed": (Instruments(), 3, 16)},
-    "recipes": {"plain": (None, 2, 12), "deterministic": (None, 2, 12), "lean": (None, 2, 12)},
     "trace": {
         "plain": (None, 1, 5),
         "each op twice": (Instruments(replay_ops=True), 1, 3),
@@ -40,8 +35,6 @@ SUITES = {
 def start(variant, instruments, folder):
     """Start a worker for a variant. With `instruments` it loads the probe, which records into `folder`."""
     env = dict(os.environ)
-    if variant in RECIPES:
-        env |= intervention_for(variant, {}).variables
     if instruments is not None:
         folder.mkdir()
         (folder / "log").touch()

@@ -43,10 +43,6 @@ def timed(step, count, around):
 def main():
     os.environ["TRANSFORMERS_VERBOSITY"] = "error"
     around = debug_mode if sys.argv[1] == "DebugMode" else contextlib.nullcontext
-    if sys.argv[1] in ("deterministic", "lean"):
-        torch.use_deterministic_algorithms(True)
-        torch.backends.cudnn.deterministic = True
-        torch.utils.deterministic.fill_uninitialized_memory = sys.argv[1] == "deterministic"
     trace_every_step_in_full()
     built, step = None, None
     for line in sys.stdin:

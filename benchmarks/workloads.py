@@ -12,7 +12,7 @@ def resnet50():
     from torchvision import models
 
     model, images, classes = models.resnet50(), torch.randn(128, 3, 224, 224, device="cuda"), labels(1000, 128)
-    return model, lambda: cross_entropy(model(images), classes)
+    return model, lambda model: cross_entropy(model(images), classes)
 
 
 def gpt2():
@@ -21,7 +21,7 @@ def gpt2():
     with torch.device("cuda"):
         model = GPT2LMHeadModel(GPT2Config(vocab_size=50304))
     tokens = labels(50304, 8, 1024)
-    return model, lambda: model(tokens, labels=tokens).loss
+    return model, lambda model: model(tokens, labels=tokens).loss
 
 
 def small_bert():
@@ -33,7 +33,7 @@ def small_bert():
         model = BertForSequenceClassification(config)
     tokens, classes = labels(83828, 32, 256), labels(10, 32)
     mask = (torch.arange(256, device="cuda") < 30 + labels(226, 32, 1)).long()
-    return model, lambda: model(tokens, attention_mask=mask, labels=classes).loss
+    return model, lambda model: model(tokens, attention_mask=mask, labels=classes).loss
 
 
 def deeplabv3():
@@ -41,7 +41,7 @@ def deeplabv3():
 
     model = deeplabv3_resnet50(weights=None, weights_backbone=None)
     images, regions = torch.randn(8, 3, 256, 256, device="cuda"), labels(21, 8, 256, 256)
-    return model, lambda: cross_entropy(model(images)["out"], regions)
+    return model, lambda model: cross_entropy(model(images)["out"], regions)
 
 
 def gcn():
@@ -50,7 +50,7 @@ def gcn():
     nodes = 170_000
     model, features = GCN(128, 256, 3, 40), torch.randn(nodes, 128, device="cuda")
     edges, classes = labels(nodes, 2, 1_200_000), labels(40, nodes)
-    return model, lambda: cross_entropy(model(features, edges), classes)
+    return model, lambda model: cross_entropy(model(features, edges), classes)
 
 
 WORKLOADS = {builder.__name__: builder for builder in (resnet50, gpt2, small_bert, deeplabv3, gcn)}
@@ -62,10 +62,12 @@ def build(name):
     torch.manual_seed(0)
     model, compute_loss = WORKLOADS[name]()
     optimizer = torch.optim.AdamW(model.cuda().parameters(), lr=1e-4)
+    if torch.distributed.is_initialized():
+        model = torch.nn.parallel.DistributedDataParallel(model)
 
     def step():
         with torch.autocast("cuda", torch.bfloat16, enabled=name in IN_BFLOAT16):
-            loss = compute_loss()
+            loss = compute_loss(model)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from gpu_repro.model.codes import CODES
+from gpu_repro.checks.explanations import explanations
 from gpu_repro.util.json_schema import load_schema
 
 REFERENCE = Path(__file__).parent / "reference"
@@ -25,7 +25,7 @@ def key_rows(schema, prefix=""):
 def pages():
     """Each page's path, and what it should hold."""
     keys = "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *key_rows(load_schema("spec"))])
-    findings = "\n\n".join("\n\n".join([f"## `{name}`", *code.paragraphs()]) for name, code in CODES.items())
+    findings = "\n\n".join("\n\n".join([f"## `{name}`", *code.paragraphs()]) for name, code in explanations().items())
     for path, generated in ((REFERENCE / "spec.md", keys), (REFERENCE / "findings.md", findings)):
         text = path.read_text()
         yield path, f"{text[: text.index(START)]}{START}\n\n{generated}\n\n{text[text.index(END) :]}"

@@ -13,6 +13,10 @@ class UserError(Exception):
         self.advice = advice
 
 
+class NotStored(UserError):
+    """A stored check cannot be judged again, because its runs are not those that the checks ask for."""
+
+
 def closest(word: str, known: Iterable[str]) -> str | None:
     """Return the known word that `word` is most likely a misspelling of, if any is close."""
     by_lower = {name.lower(): name for name in known}

@@ -1,19 +1,23 @@
 """The verdict is printed and stored when the compared runs end. What goes wrong later only cuts the explanation."""
 
 import json
+import shutil
 import signal
 
 import pytest
 
 from faults import TOGETHER, Check, spec_of, wait_for
+from gpu_repro.checks.interface import CaseContext
+from gpu_repro.errors import UserError
 from gpu_repro.pipeline.replay import judge_again
 from gpu_repro.pipeline.run_check import Options, run_check
 from gpu_repro.report.json_file import read_report
+from helpers import TRAINING
 
 # Its runs differ, and every run of the diagnosis hangs.
 HANGS_WHEN_DIAGNOSED = """
 import json, os, random, time
-if json.load(open(os.environ["GPU_REPRO_PROBE"]))["instruments"]["trace_rng"]:
+if json.load(open(os.environ["GPU_REPRO_PROBE"]))["instruments"]["trace_python"]:
     time.sleep(600)
 print(f"x={random.randrange(10**9)}")
 """
@@ -63,6 +67,22 @@ def test_a_bug_in_the_diagnosis_leaves_the_verdict(project, tmp_path, monkeypatc
     report = run_check(project.spec(spec_of(TOGETHER)), Options(tmp_path / "out", None, "gpu-repro check"))
     (problem,) = report.cases[0].problems
     assert (report.verdict, problem.severity, "ZeroDivisionError" in problem.log) == ("fail", "warning", True)
+
+
+def test_a_limit_on_the_cost_that_was_never_checked_does_not_pass(project, tmp_path, monkeypatch):
+    original = CaseContext.execute
+    monkeypatch.setattr(CaseContext, "execute", lambda self, runs: 1 / 0 if self.may_run else original(self, runs))
+    project.write("train.py", TRAINING.replace("range(10)", "range(20)"))
+    spec = project.spec("script: train.py\nbenchmark: {max_cost: 50%}")
+    report = run_check(spec, Options(tmp_path / "out", None, "gpu-repro check"))
+    assert (report.verdict, "`benchmark.max_cost` could not" in report.cases[0].problems[0].message) == ("error", True)
+
+
+def test_a_stored_check_that_lacks_a_follow_up_run_is_refused(project):
+    checked = project.check("import random\nprint(f'x={random.randrange(10**9)}')", spec_of(TOGETHER))
+    shutil.rmtree(checked.out / checked.case["runs"][4]["folder"])
+    with pytest.raises(UserError, match="has no stored run"):
+        judge_again(checked.out)
 
 
 def test_a_budget_that_is_no_duration_is_refused(project):

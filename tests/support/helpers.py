@@ -16,7 +16,7 @@ import jsonschema
 from gpu_repro.checks.interface import CaseContext
 from gpu_repro.compare.agreement import ComparedRuns, agreement_of
 from gpu_repro.diagnose.diagnosis import Diagnosis
-from gpu_repro.diagnose.experiments import Cause
+from gpu_repro.diagnose.rule import Cause
 from gpu_repro.execute.backends.interface import Target
 from gpu_repro.execute.backends.local import LocalLauncher
 from gpu_repro.execute.executor import LiveExecutor, SharedState
@@ -166,7 +166,7 @@ def judge(spec, runs, findings=(), needs_gpu=False):
     def execute(asked, *_):
         return [] if asked[0].timed else [one for found in runs.values() for one in found]
 
-    executor = SimpleNamespace(execute=execute, changed_data=tuple)
+    executor = SimpleNamespace(execute=execute, changed_data=tuple, source_of=None)
     case = CaseContext(request, cases_of(spec)[0], Machine(), executor)
     case.execute(runs_of(spec, case.case))
     case.compared = ComparedRuns(runs, {mode: agreement_of(spec, found) for mode, found in runs.items()})

@@ -4,7 +4,7 @@ import runpy
 import pytest
 
 from gpu_repro import __version__
-from gpu_repro.model.codes import CODES
+from gpu_repro.checks.explanations import explanations
 from helpers import ROOT
 
 README = ROOT / "README.md"
@@ -49,7 +49,7 @@ def test_the_readme_lists_every_page():
 
 def test_explain_prints_the_text_of_the_findings_page(project):
     explained = project.cli("explain", "hash-order")
-    assert CODES["hash-order"].remedy in " ".join(explained.stdout.split())
+    assert explanations()["hash-order"].remedy in " ".join(explained.stdout.split())
     assert "Did you mean 'hash-order'?" in project.cli("explain", "hashorder").stderr
 
 

@@ -10,10 +10,10 @@ from gpu_repro.compare.metric_gaps import last_values
 from gpu_repro.compare.policy import Policy
 from gpu_repro.compare.seed_noise import change_between
 from gpu_repro.errors import Unfinished
-from gpu_repro.model.codes import Code
+from gpu_repro.model.codes import Code, Explanation
 from gpu_repro.model.enums import Agreement, Mode, Severity
 from gpu_repro.model.finding import Finding, Fix, Problem
-from gpu_repro.model.report import BaseReport, Cost, MetricChange
+from gpu_repro.model.report import BaseReport, MetricChange
 from gpu_repro.plan.request import BaseCommit
 from gpu_repro.plan.runs import Run
 from gpu_repro.probe.protocol.events import CheckoutRead, InstalledCopyImported, OutsideFileRead, RecentFileRead
@@ -22,6 +22,7 @@ from gpu_repro.recording.run_folder import Recording, by_seed, events_in
 from gpu_repro.spec.model import Spec
 from gpu_repro.timing.measure import Timer
 from gpu_repro.timing.schedules import Setting
+from gpu_repro.timing.timings import Timings
 from gpu_repro.util.text import some
 
 HEAD, BASE = "head", "base"
@@ -34,8 +35,11 @@ class AgainstBase(Check):
     def run(self, case: CaseContext) -> Outcome:
         spec, base = case.spec, case.request.base
         assert base is not None
-        report = _run_and_compare(case, base)
+        report, unfinished = _run_and_compare(case, base)
         problems = []
+        if unfinished and spec.base_max_cost is not None:
+            message = f"`against.max_cost` could not be checked: {report.cost_inconclusive or report.inconclusive}."
+            problems.append(Problem(message, "Run the check again, and let it end."))
         # A head that does not agree with itself fails already, which outranks not knowing.
         head_agrees = case.compared.agreements[spec.require].level.agrees
         if spec.base_require and report.agreement == Agreement.INCONCLUSIVE and head_agrees:
@@ -44,23 +48,27 @@ class AgainstBase(Check):
         return Outcome(list(_findings(spec, report)), problems, CaseFields(base=report))
 
 
-def _run_and_compare(case: CaseContext, base: BaseCommit) -> BaseReport:
-    """Compare the deterministic runs of both commits by value, and their runs as written by speed."""
+def _run_and_compare(case: CaseContext, base: BaseCommit) -> tuple[BaseReport, bool]:
+    """Compare the deterministic runs of both commits by value, and their runs as written by speed.
+
+    Also returns whether runs were wanted and not made.
+    """
     spec, head_agreement = case.spec, case.compared.agreements[Mode.DETERMINISTIC]
     report = BaseReport(base.ref, base.commit, Agreement.INCONCLUSIVE, untested=_untested(base, ()))
     if base.unusable or not head_agreement.level.agrees:
-        return replace(report, inconclusive=base.unusable or "this commit's deterministic runs do not agree")
+        return replace(report, inconclusive=base.unusable or "this commit's deterministic runs do not agree"), False
 
     new = case.compared.runs[Mode.DETERMINISTIC]
     try:
         old, agreement = _run_base(case, new)
     except Unfinished as error:
-        return replace(report, inconclusive=str(error))
+        return replace(report, inconclusive=str(error)), True
     if reason := _why_unusable(agreement, old):
-        return replace(report, inconclusive=reason)
-    cost, untimed = _speed(case)
+        return replace(report, inconclusive=reason), False
+    timings = _time_both(case)
+    cost, untimed = timings.cost(HEAD, BASE)
     report = replace(report, cost=cost, cost_inconclusive=untimed, untested=_untested(base, old))
-    return _judged(spec, report, old, new, [agreement, head_agreement])
+    return _judged(spec, report, old, new, [agreement, head_agreement]), timings.unfinished
 
 
 def _run_base(case: CaseContext, new: Sequence[Recording]) -> tuple[list[Recording], RunsAgreement]:
@@ -81,14 +89,13 @@ def _at_base(recording: Recording) -> Run:
     return replace(recording.run, base=True, purpose="the base")
 
 
-def _speed(case: CaseContext) -> tuple[Cost | None, str | None]:
-    """Return the head's step time over the base's, or why that is not known."""
+def _time_both(case: CaseContext) -> Timings:
     as_written = case.compared.runs[Mode.AS_WRITTEN]
     if not all(recording.ok and recording.has_steps for recording in as_written):
-        return None, "no steps were timed"
+        return Timings(why_untimed="no steps were timed")
     timer = Timer(as_written[0], case.execute, case.spec.base_max_cost, earlier=case.recordings)
     sides = [Setting(BASE, Intervention(), base=True), Setting(HEAD, Intervention())]
-    return timer.in_separate_processes(sides).cost(HEAD, BASE)
+    return timer.in_separate_processes(sides)
 
 
 def _why_unusable(agreement: RunsAgreement, old: Sequence[Recording]) -> str | None:
@@ -160,7 +167,7 @@ def _findings(spec: Spec, report: BaseReport) -> Iterator[Finding]:
     """Hold the comparison against the limits under the spec's `against`."""
     if spec.base_require and report.agreement not in (Agreement.BITWISE, spec.base_require, Agreement.INCONCLUSIVE):
         message = f"the change moves {report.first_difference}, and `against.require` is {spec.base_require}"
-        yield Finding(Code.BASE_DIFFERS, Severity.ERROR, message, fix=Fix(Code.BASE_DIFFERS.remedy))
+        yield Finding(Code.BASE_DIFFERS, Severity.ERROR, message, fix=Fix(BASE_DIFFERS.remedy))
     limit, cost = spec.base_max_cost, report.cost
     if limit is None:
         return
@@ -169,4 +176,20 @@ def _findings(spec: Spec, report: BaseReport) -> Iterator[Finding]:
         yield Finding(Code.BASE_SLOWER, Severity.WARNING, message)
     elif cost.low > 1 + limit:
         message = f"a step takes at least {cost.low - 1:.0%} longer than at the base, and the limit is {limit * 100:g}%"
-        yield Finding(Code.BASE_SLOWER, Severity.ERROR, message, fix=Fix(Code.BASE_SLOWER.remedy))
+        yield Finding(Code.BASE_SLOWER, Severity.ERROR, message, fix=Fix(BASE_SLOWER.remedy))
+
+
+BASE_DIFFERS = Explanation(
+    Code.BASE_DIFFERS,
+    "The runs differ from those of the base commit, and the spec's `against.require` does not permit that.",
+    "The base runs in deterministic mode on the same GPU. Weights, losses, metrics and output files are compared.",
+    "If the change is meant to move the numbers, leave out `--against` for it.",
+)
+
+BASE_SLOWER = Explanation(
+    Code.BASE_SLOWER,
+    "A step is slower than at the base commit by more than `against.max_cost`. An error only when the whole "
+    "interval is above the limit; a warning when it could not be measured.",
+    "Both commits run as written, one after the other on one GPU.",
+    "Speed the step up, or raise `against.max_cost`.",
+)

@@ -17,6 +17,8 @@ LOG_HEAD_BYTES = 1 << 20
 
 
 class RightEnvironment(Check):
+    reads_follow_ups = True
+
     def run(self, case: CaseContext) -> Outcome:
         usable = case.compared.usable(case.spec.require)
         pins = case.spec.environments[0].pins

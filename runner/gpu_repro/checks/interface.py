@@ -19,6 +19,7 @@ from gpu_repro.model.report import (
     MetricReport,
     NotCompared,
     OpTime,
+    PatchReport,
     Recipe,
     SeedReport,
     Speed,
@@ -42,6 +43,9 @@ class Executor(Protocol):
         next call is likely to ask for, and that may start up now.
         """
 
+    def source_of(self, file: str) -> bytes | None:
+        """Return the code in one of the project's files, or None if it has no such file."""
+
     def changed_data(self) -> Sequence[str]:
         """Return the paths under the spec's `data` that have changed since the case began."""
 
@@ -56,6 +60,7 @@ class CaseContext:
         self.case = case
         self.machine = machine
         self.changed_data = executor.changed_data
+        self.source_of = executor.source_of
         self._executor = executor
         self._recordings: list[Recording] = []
         self.may_run = True  # false while the case is judged by its compared runs alone
@@ -112,6 +117,7 @@ class CaseFields(TypedDict, total=False):
     precision: str | None
     timed_apart: str | None
     recipe: Recipe | None
+    patch: PatchReport | None
     replacements: tuple[str, ...]
     switches: tuple[SwitchCost, ...]
     op_times: tuple[OpTime, ...]
@@ -145,7 +151,9 @@ class Outcome:
     # The check's own part of the report. No two checks may fill in one field.
     fields: CaseFields = field(default_factory=lambda: CaseFields())
     modes: Mapping[Mode, ModeFields] = field(default_factory=dict)
+    not_compared: Sequence[NotCompared] = ()
     voids_recipe: bool = False  # the runs would have been identical without a recipe too
+    patch_costs_as: Mode | None = None  # the patch sets that mode's switches
 
 
 class Check(abc.ABC):
@@ -155,9 +163,11 @@ class Check(abc.ABC):
     can be judged again.
     """
 
+    reads_follow_ups = False  # it looks at the other checks' runs, so it is called again after them
+
     def applies(self, case: CaseContext) -> bool:
         return True
 
     @abc.abstractmethod
     def run(self, case: CaseContext) -> Outcome:
-        """It is called before follow-up runs are allowed, and again if any check asks for some."""
+        """It is called before follow-up runs are allowed, and again if it asked for some."""

@@ -1,121 +1,158 @@
-"""Ablation: control every suspected source of variation, then release them a group at a time.
+"""Ablation: find the fewest suspects that must be controlled for runs to agree, and rule out luck."""
 
-A source whose release changes the result is a cause. One with no effect stays released, so if A seeds B, only one of
-them is reported.
-"""
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
-
-from gpu_repro.compare.difference import Aspect, Difference
-from gpu_repro.diagnose.experiments import Baseline, Cause, Experiments, Setup, first_divergence
-from gpu_repro.model.finding import Finding
-from gpu_repro.probe.protocol.events import Event
-from gpu_repro.probe.protocol.settings import Intervention, Site, Source
-from gpu_repro.recording.run_folder import Recording, events_in
+from gpu_repro.compare.difference import Difference
+from gpu_repro.diagnose.experiments import THE_END, Experiment, Experiments, Point, Setup
+from gpu_repro.diagnose.rule import Cause, Divergence
+from gpu_repro.probe.protocol.settings import Instruments
+from gpu_repro.recording.run_folder import Recording
 from gpu_repro.util.text import some
 
-ONE_BY_ONE = 3  # with more suspects than this, halving takes fewer runs
+LUCK, LUCK_IF_UNMOVED = 0.05, 0.01  # the largest probability that we put down to something other than luck
+MOST_RUNS = 6  # with a suspect controlled, and without
+IsEnough = Callable[[Sequence[Cause], Sequence[Cause]], bool]  # gets those that stay controlled, and the others
 
 
-@dataclass(frozen=True)
-class Suspect:
-    """A possible source of variation, with the way to control it and the finding to report if it is a cause."""
+def fewest(suspects: Sequence[Cause], is_enough: IsEnough) -> list[Cause]:
+    """Bisect for those that are needed, given that all are enough and none are not.
 
-    finding: Finding
-    controlled: Intervention
-    released: Intervention = field(default_factory=Intervention)
-    # Released, it may take a steady value that is not ours, so only two runs can show that it varies.
-    needs_pair: bool = False
+    Earlier ones are released first and stay so. If A seeds B, only B is kept.
+    """
+    kept = list(suspects)
 
-    @staticmethod
-    def of(source: Source, where: Site | str | None, finding: Finding, needs_pair: bool = False) -> "Suspect":
-        """A suspect that the probe can control by name."""
-        return Suspect(finding, Intervention(controls=(source.at(where),)), needs_pair=needs_pair)
-
-    @property
-    def label(self) -> str:
-        return str(self.finding.site or self.finding.code)
-
-    def as_cause(self, difference: Difference) -> Cause:
-        if self.controlled.fills:
-            evidence = f"Filling only this with ones instead of zeros makes the runs diverge {difference.where()}."
-        else:
-            evidence = f"With every other source controlled, this one makes the runs diverge {difference.where()}."
-        finding = replace(self.finding, evidence=(*self.finding.evidence, evidence))
-        return Cause(finding, self.controlled, survives_strict=True)
-
-
-E = TypeVar("E", bound=Event)
-
-
-def by_site(recordings: Iterable[Recording], kind: type[E]) -> dict[Site | None, list[E]]:
-    """Group the events of one kind by their line, which is how most suspects are told apart."""
-    groups: dict[Site | None, list[E]] = {}
-    for event in events_in(recordings, kind):
-        groups.setdefault(event.site, []).append(event)
-    return groups
-
-
-class Ablation:
-    def __init__(self, experiments: Experiments, setup: Setup, suspects: Sequence[Suspect], baseline: Baseline) -> None:
-        """`setup` controls none of the suspects, and `baseline` controls them all."""
-        self._experiments = experiments
-        self._setup = setup
-        self._suspects = suspects
-        self.baseline = baseline
-        self._harmless: list[Suspect] = []
-        self._blamed: list[tuple[Suspect, Difference]] = []
-        self._baseline_was_lucky = False
-
-    def run(self, *groups: Sequence[Suspect]) -> None:
-        """Release the suspects of each group in turn, and then check the baseline with two control runs."""
-        for group in groups:
-            if len(group) > ONE_BY_ONE:
-                self._release(group)
-            else:
-                for suspect in group:
-                    self._release([suspect])
-        if self._blamed and not self.baseline.noise:
-            controls = self._experiments.repeat(self.baseline.setup, "control run")
-            if controls and (noise := first_divergence(self.baseline.recording, *controls)):
-                self._distrust_baseline(noise)
-
-    def blame(self, suspect: Suspect, moved: Difference) -> None:
-        self._blamed.append((suspect, moved))
-
-    @property
-    def causes(self) -> list[Cause]:
-        """The suspects that moved the result. If the baseline repeated by luck, only initial weights prove that."""
-        return [
-            suspect.as_cause(moved)
-            for suspect, moved in self._blamed
-            if not self._baseline_was_lucky or moved.part == Aspect.INITIAL
-        ]
-
-    def _distrust_baseline(self, noise: Difference) -> None:
-        self._baseline_was_lucky = True
-        self.baseline = replace(self.baseline, noise=noise, steady_inputs=False)
-
-    def _release(self, group: Sequence[Suspect]) -> None:
-        """Release a group, and bisect it if that moves the result."""
-        released = [*self._harmless, *group]
-        setup = self._setup.plus(*(one.released if one in released else one.controlled for one in self._suspects))
-        purpose = f"ablation of {some([suspect.label for suspect in group], 1)}"
-        recording = self._experiments.run(setup, purpose)
-        moved = self.baseline.moved_by(recording) if recording else None
-        if recording and moved and any(suspect.needs_pair for suspect in group):
-            first = replace(self.baseline, recording=recording)
-            recording = self._experiments.run(setup, purpose)
-            moved = first.moved_by(recording) if recording else None
-        if recording and not moved:
-            self._harmless = released
-            self.baseline = replace(self.baseline, setup=setup, recording=recording)
+    def release(group: Sequence[Cause]) -> None:
+        nonlocal kept
+        rest = [suspect for suspect in kept if suspect not in group]
+        if rest and is_enough(rest, group):
+            kept = rest
         elif len(group) > 1:
-            self._release(group[: len(group) // 2])
-            self._release(group[len(group) // 2 :])
-        elif recording and moved:
-            self.blame(group[0], moved)
-            if group[0].controlled.fills and self._experiments.was_chance(recording, self.baseline):
-                self._distrust_baseline(moved)
+            release(group[: len(group) // 2])
+            release(group[len(group) // 2 :])
+
+    release(suspects)
+    return kept
+
+
+def ablate(divergence: Divergence, suspects: Sequence[Cause], instruments: Instruments | None = None) -> list[Cause]:
+    """Return the suspects that make these runs differ. `instruments` are for the two runs that control them all."""
+    experiments = divergence.experiments
+
+    def controlling(group: Sequence[Cause], purpose: str, runs: int = 1) -> Experiment:
+        return divergence.experiment(divergence.setup.plus(*(one.control for one in group)), purpose, runs)
+
+    control_all = controlling(suspects, "control all suspects", runs=2)
+    steady = experiments.run(control_all._replace(setup=control_all.setup.recording(instruments or Instruments())))
+    if not steady or (until := _shown_until(experiments, steady)) <= divergence.first.order:
+        return []
+    without: dict[int, _Group] = {}  # by a suspect's id: the runs that differed when it was released
+
+    def is_enough(rest: Sequence[Cause], released: Sequence[Cause]) -> bool:
+        nonlocal steady
+        experiment = controlling(rest, f"ablation of {some([suspect.label for suspect in released], 1)}")
+        runs = [*steady, *one] if (one := experiments.run(experiment)) else []
+        if runs and experiments.agree_until(runs) < until:  # it may be steady at a value that is not ours
+            runs = experiments.run(experiment._replace(runs=2))
+        if runs and experiments.agree_until(runs) >= until:
+            steady = runs
+            return True
+        without[id(released[0])] = _Group(experiments, experiment, runs)
+        return False
+
+    kept, causes = fewest(suspects, is_enough), []
+    controlled = _Group(experiments, controlling(kept, "control run"), steady)
+    if len(kept) == 1:
+        without[id(kept[0])] = _Group(experiments, controlling([], "the same again"), divergence.runs)
+    for suspect in kept:
+        varying = without[id(suspect)]
+        first = experiments.first_difference(varying.runs) if varying.runs else None
+        if first and _is_no_luck(controlled, varying, divergence.runs, until):
+            evidence = f"The cause is confirmed: runs diverge {first.where()}, and not while we control it."
+            causes.append(replace(suspect.with_evidence(evidence), cured_until=until))
+        elif experiments.agree_until(controlled.runs) >= until:
+            divergence.doubts.append(f"Runs agreed with {suspect.label} controlled, but that may have been luck.")
+    return causes if experiments.agree_until(controlled.runs) >= until else []
+
+
+def provoke(
+    experiments: Experiments,
+    baseline: Sequence[Recording],
+    change: Experiment,
+    suspects_in: Callable[[Recording], Sequence[Cause]],
+) -> tuple[Difference, list[Cause]] | None:
+    """See whether a change that should not matter, such as another hash seed, moves the result of the baseline's runs.
+
+    If it does, and each time in the same way, return where, and the suspects whose control makes it not matter.
+    """
+    moved = experiments.run(change)
+    first = experiments.first_difference([baseline[0], *moved]) if moved else None
+    if first is None or experiments.agree_until(baseline) <= first.order:
+        return None
+    twice = experiments.run(change._replace(purpose="the same again", runs=2))
+    if not twice or (until := experiments.agree_until(twice)) <= first.order:
+        return None
+    until = min(until, experiments.agree_until(baseline))
+    sides = (Setup.of(baseline[0].run), replace(change.setup, instruments=baseline[0].run.instruments))
+
+    def is_enough(group: Sequence[Cause], released: Sequence[Cause] = ()) -> bool:
+        purpose = f"control {some([suspect.label for suspect in group], 1)}"
+        controls = [suspect.control for suspect in group]
+        pair = experiments.run(*(Experiment(side.plus(*controls), purpose, change.steps) for side in sides))
+        return bool(pair) and experiments.agree_until(pair) >= until
+
+    suspects = suspects_in(moved[0])
+    return first, fewest(suspects, is_enough) if suspects and is_enough(suspects) else []
+
+
+class _Group:
+    """Runs that are alike in whether a suspect is controlled, and the experiment that makes more of them."""
+
+    def __init__(self, experiments: Experiments, experiment: Experiment, runs: Sequence[Recording]) -> None:
+        self.experiments, self._experiment, self.runs = experiments, experiment, list(runs)
+
+    def one_more(self) -> Experiment:
+        own = sum(Setup.of(run.run) == self._experiment.setup for run in self.runs)
+        return self._experiment._replace(runs=own + 1)
+
+    def add(self, found: Sequence[Recording]) -> bool:
+        new = [run for run in found if all(run is not known for known in self.runs)]
+        self.runs += new
+        return bool(new)
+
+
+def _shown_until(experiments: Experiments, runs: Sequence[Recording]) -> Point:
+    """Return how far these runs agree, and no further than they went."""
+    ends = [(run.step_count + 1, 0) if run.stopped else THE_END for run in runs]
+    return min(experiments.agree_until(runs), *ends)
+
+
+def _is_no_luck(controlled: _Group, without: _Group, earlier: Sequence[Recording], until: Point) -> bool:
+    """Add runs to both groups until luck is ruled out, the controlled ones differ, or there are too many."""
+    experiments = controlled.experiments
+    while experiments.agree_until(controlled.runs) >= until:
+        # A source that reaches the model gives another result once we control it. A race that spares a run does not.
+        unmoved = any(experiments.agree_until([controlled.runs[0], run]) >= until for run in (*without.runs, *earlier))
+        chance = chance_of_luck(len(controlled.runs), len(without.runs), max(_most_alike(without, until), unmoved))
+        if chance <= (LUCK_IF_UNMOVED if unmoved else LUCK):
+            return True
+        smallest = min(len(controlled.runs), len(without.runs))
+        growing = [group for group in (controlled, without) if len(group.runs) == smallest < MOST_RUNS]
+        more = [group.one_more() for group in growing]
+        experiments.prepare(*more)
+        if not more or not all(group.add(experiments.run(one)) for group, one in zip(growing, more, strict=True)):
+            break
+    return False
+
+
+def _most_alike(group: _Group, until: Point) -> int:
+    """Return the size of the largest set of equal runs, or 0 if no two are equal."""
+    agree_until = group.experiments.agree_until
+    most = max(sum(a is b or agree_until([a, b]) >= until for b in group.runs) for a in group.runs)
+    return most if most > 1 else 0
+
+
+def chance_of_luck(controlled: int, uncontrolled: int, alike: int) -> float:
+    """Fisher's exact test: the chance that only uncontrolled runs stray, if the control does nothing."""
+    return math.comb(alike + controlled, controlled) / math.comb(uncontrolled + controlled, controlled)

@@ -1,21 +1,31 @@
-"""Diagnose one case: run the search, and give each cause that it finds its severity."""
+"""Diagnose one case: run the search, and give each cause that it finds its severity and its part of the patch."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gpu_repro.compare.agreement import ComparedRuns
-from gpu_repro.diagnose.experiments import Baseline, Cause, Execute, Experiments, Setup, confirmed
-from gpu_repro.diagnose.first_run import difference_comes_back, find_unlike_runs
-from gpu_repro.diagnose.rules import cache_dependent, listing_order, outside_file, overridden_switch, unexplained
+from gpu_repro.diagnose.experiments import Execute, Experiments, Setup
+from gpu_repro.diagnose.first_run import UnlikeRuns, difference_comes_back, find_unlike_runs
+from gpu_repro.diagnose.patching import Attempt, Patcher, SourceOf
+from gpu_repro.diagnose.rule import Cause
+from gpu_repro.diagnose.rules import (
+    all_rules,
+    cache_dependent,
+    late_variable,
+    outside_file,
+    overridden_switch,
+    unexplained,
+)
 from gpu_repro.diagnose.search import Search
-from gpu_repro.diagnose.search_without_steps import SearchWithoutSteps
 from gpu_repro.errors import Unfinished
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
+from gpu_repro.model.report import NotCompared
 from gpu_repro.plan.modes import intervention_for
+from gpu_repro.probe.protocol.events import TracerFailed
 from gpu_repro.probe.protocol.settings import Intervention
-from gpu_repro.recording.run_folder import Recording, by_seed
+from gpu_repro.recording.run_folder import Recording, by_seed, events_in
 from gpu_repro.spec.model import Spec
 
 NOW_AND_THEN = "The follow-up runs did not show why, so its source may act only now and then."
@@ -26,10 +36,15 @@ class Diagnosis:
     causes: list[Cause]
     # As written, only the first run differed, and so identical runs confirm no fix. None if we could not find out.
     one_off: bool | None = False
+    patch: Attempt | None = None
+    not_compared: Sequence[NotCompared] = ()
+    tracer_faults: Sequence[TracerFailed] = ()
 
 
-def diagnose(spec: Spec, compared: ComparedRuns, execute: Execute) -> Diagnosis:
-    """Return all that explains the compared runs, refused ops included.
+def diagnose(
+    spec: Spec, compared: ComparedRuns, execute: Execute, source_of: SourceOf, earlier: Sequence[Recording]
+) -> Diagnosis:
+    """Return all that explains the compared runs, refused ops included. `earlier` are all runs so far.
 
     It starts no run for a script whose runs agree, stay finite, list no directory and fill no cache. If runs
     cannot be made, it returns what it has.
@@ -40,7 +55,8 @@ def diagnose(spec: Spec, compared: ComparedRuns, execute: Execute) -> Diagnosis:
     unlike = None
     with contextlib.suppress(Unfinished):
         unlike = find_unlike_runs(spec, compared, execute)
-    if unlike:
+    not_compared = [unlike] if isinstance(unlike, NotCompared) else []
+    if isinstance(unlike, UnlikeRuns):
         tolerated = required == Agreement.WITHIN_TOLERANCE
         causes.append(
             Cause(outside_file.resumed(unlike) if unlike.resumed else cache_dependent.finding(unlike, tolerated))
@@ -48,15 +64,15 @@ def diagnose(spec: Spec, compared: ComparedRuns, execute: Execute) -> Diagnosis:
         if unlike.shared:  # experiments would find the files too, and get the blame for what those change
             return Diagnosis(causes)
     causes += map(Cause, outside_file.findings_in(every_run))
-    planned = _runs_to_explain(spec, compared)
-    usable = [*planned[Mode.AS_WRITTEN], *planned[Mode.DETERMINISTIC]]
+    overrides = list(overridden_switch.causes_in(compared.runs[Mode.DETERMINISTIC]))
+    usable = _runs_to_explain(spec, compared)
     if required == Agreement.ERROR or not usable:
-        causes += map(Cause, overridden_switch.findings_in(compared.runs[Mode.DETERMINISTIC], {}, 0))
-        return Diagnosis(causes)
+        return Diagnosis(causes + overrides)
 
-    experiments = Experiments(usable[0].run, execute)
-    kind = Search if all(recording.has_steps for recording in usable) else SearchWithoutSteps
-    search = kind(experiments, _strictest_setup(spec, compared), planned, spec.repeats)
+    listings_of_refused = [recording for recording in earlier if recording.run.instruments.replay_ops]
+    experiments = Experiments(usable[0].run, execute, [*usable, *listings_of_refused])
+    patcher = Patcher(experiments, source_of, spec.repeats)
+    search = Search(experiments, compared, _strictest_setup(spec, compared), patcher, all_rules())
     one_off: bool | None = None if _only_as_written_diverges(compared) else False  # until the search has ended
     finished = False
     with contextlib.suppress(Unfinished):
@@ -64,19 +80,12 @@ def diagnose(spec: Spec, compared: ComparedRuns, execute: Execute) -> Diagnosis:
         one_off = _is_one_off(compared, search, execute)
         finished = True
     if one_off:
-        search.causes, search.confirmed = [cause for cause in search.causes if not cause.only_by_fix], None
-    causes += _settled(spec, compared, search, finished)
-
-    confirmed_flags = search.confirmed.flags if search.confirmed else {}
-    hash_matters = any(cause.finding.code == Code.HASH_ORDER for cause in search.causes)
-    findings = [
-        *overridden_switch.findings_in(compared.runs[Mode.DETERMINISTIC], confirmed_flags, spec.repeats),
-        *overridden_switch.late_variables(every_run, hash_matters),
-    ]
-    baseline = search.baseline or Baseline.of(Setup.of(usable[0].run), planned[Mode.AS_WRITTEN])
-    with contextlib.suppress(Unfinished):
-        findings += listing_order.investigate(experiments, baseline)
-    return Diagnosis(causes + list(map(Cause, findings)), one_off)
+        search.causes, search.patch = [cause for cause in search.causes if not cause.only_by_fix], None
+    found = [*_with_severities(spec, compared, search.causes, finished), *overrides]
+    causes += [replace(cause, finding=search.patch.settle(cause)) for cause in found] if search.patch else found
+    hash_matters = any(cause.finding.code == Code.HASH_ORDER and cause.control for cause in search.causes)
+    causes += map(Cause, late_variable.findings_in(every_run, hash_matters))
+    return Diagnosis(causes, one_off, search.patch, not_compared, events_in(experiments.made, TracerFailed))
 
 
 def _only_as_written_diverges(compared: ComparedRuns) -> bool:
@@ -94,31 +103,27 @@ def _is_one_off(compared: ComparedRuns, search: Search, execute: Execute) -> boo
     return not difference_comes_back(by_seed(compared.runs[Mode.AS_WRITTEN])[seed], execute)
 
 
-def _settled(spec: Spec, compared: ComparedRuns, search: Search, finished: bool) -> Iterator[Cause]:
-    """Yield the search's causes with their severities. Once it is finished, runs that diverge always have an error."""
+def _with_severities(spec: Spec, compared: ComparedRuns, causes: Sequence[Cause], finished: bool) -> Iterator[Cause]:
+    """Once the search is finished, runs that diverge always have an error."""
     refused = {(finding.op, finding.site) for finding in compared.refused}
     explained = bool(refused) or not finished
-    for cause in search.causes:
+    for cause in causes:
         finding = replace(cause.finding, severity=_severity(spec, compared, cause))
         explained |= finding.severity == Severity.ERROR
-        if search.confirmed and cause.fix:
-            finding = confirmed(finding, spec.repeats)
         if (finding.op, finding.site) not in refused:  # a refused op's own finding says that it differs
             yield replace(cause, finding=finding)
     required = compared.agreements[spec.require]
     if required.level == Agreement.DIVERGED and not explained and required.comparison.first:
-        yield Cause(unexplained.finding(required.comparison.first, Severity.ERROR, (NOW_AND_THEN,)))
+        yield Cause(replace(unexplained.finding(required.comparison.first, [NOW_AND_THEN]), severity=Severity.ERROR))
 
 
-def _runs_to_explain(spec: Spec, compared: ComparedRuns) -> dict[Mode, list[Recording]]:
-    """Choose one seed, where possible one whose runs diverge or become NaN, and return its usable runs by mode."""
+def _runs_to_explain(spec: Spec, compared: ComparedRuns) -> list[Recording]:
+    """Choose one seed, where possible one whose runs diverge or become NaN, and return its usable runs."""
     diverging = [compared.agreements[mode].seed for mode in (spec.require, *DECIDING_MODES)]
     non_finite = [recording.run.seed for recording in compared.runs[Mode.DETERMINISTIC] if recording.non_finite]
     seed = next((seed for seed in (*diverging, *non_finite) if seed is not None), spec.seeds[0])
-    return {
-        mode: by_seed(compared.usable(mode)).get(seed, []) if compared.agreements[mode].level.was_compared else []
-        for mode in DECIDING_MODES
-    }
+    modes = [mode for mode in DECIDING_MODES if compared.agreements[mode].level.was_compared]
+    return [recording for mode in modes for recording in by_seed(compared.usable(mode)).get(seed, [])]
 
 
 def _strictest_setup(spec: Spec, compared: ComparedRuns) -> Setup:

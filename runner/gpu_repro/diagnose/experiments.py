@@ -1,29 +1,22 @@
-"""Follow-up runs that change one thing, and what can be concluded from them."""
+"""Follow-up runs that change one thing, and how far any runs agree."""
 
+import itertools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from gpu_repro.compare.difference import Aspect, Difference
+from gpu_repro.compare.difference import WRITTEN, Aspect, Difference, earliest
 from gpu_repro.compare.divergence import compare
 from gpu_repro.model.enums import Mode
-from gpu_repro.model.finding import Finding
 from gpu_repro.plan.runs import Run
-from gpu_repro.probe.protocol.settings import Instruments, Intervention
+from gpu_repro.probe.protocol.settings import Instruments, Intervention, Source
 from gpu_repro.recording.run_folder import Recording
 
-TRY_FIXES = "try the fixes"
 Execute = Callable[[Sequence[Run]], list[Recording]]  # it may leave out runs that are like one that failed
-
-
-@dataclass(frozen=True)
-class Cause:
-    """A finding, with what the search needs to know about it. Its severity is settled last."""
-
-    finding: Finding
-    fix: Intervention | None = None  # the printed fix, where we can apply it from outside
-    survives_strict: bool = False  # deterministic mode does not cure it
-    only_by_fix: bool = False  # the only evidence for it is that runs agree with its fix
+Point = tuple[int, int]  # a place in a run, as `Difference.order` gives it
+THE_END: Point = (sys.maxsize, 0)
+NEEDS_WHOLE_RUNS = (*WRITTEN, Aspect.FINAL, Aspect.LENGTH, Aspect.PROCESSES)
 
 
 @dataclass(frozen=True)
@@ -52,111 +45,98 @@ class Setup:
 class Experiment(NamedTuple):
     setup: Setup
     purpose: str
-    steps: int | None = None  # it can only shorten the run
+    steps: int | None = None  # it can only shorten the runs
+    runs: int = 1
 
 
-@dataclass(frozen=True)
-class Baseline:
-    """A run to compare experiments with."""
-
-    setup: Setup
-    recording: Recording
-    noise: Difference | None = None  # where it diverges from a repeat of itself, if it does
-    steady_inputs: bool = True  # even so, its initial weights and batches repeat
-
-    @staticmethod
-    def of(setup: Setup, repeats: Sequence[Recording]) -> "Baseline":
-        noise = first_divergence(*repeats)
-        return Baseline(setup, repeats[0], noise, noise is None or compare(*repeats).inputs is None)
-
-    def moved_by(self, other: Recording) -> Difference | None:
-        """Return where `other` diverges from the baseline.
-
-        If the baseline is itself nondeterministic, only initial weights and batches are compared.
-        """
-        if self.noise is None:
-            return first_divergence(self.recording, other)
-        inputs = compare(self.recording, other).inputs
-        if inputs is None or inputs.part == Aspect.LENGTH:
-            return None
-        return inputs if self.steady_inputs or inputs.step < self.noise.step else None
-
-
-def with_fixes(causes: Sequence[Cause], *more: Intervention | None) -> Setup:
-    """The script as written, with only the changes that we print."""
-    return Setup(Mode.AS_WRITTEN).plus(*(cause.fix for cause in causes), *more)
+def differences(one: Recording, other: Recording) -> Sequence[Difference]:
+    """Return how two runs differ, counting a declared metric that only one of them has."""
+    unequal = (
+        name for name, reading in one.readings.items() if repr(other.readings[name].value) != repr(reading.value)
+    )
+    metrics = [Difference(one.step_count, Aspect.METRIC, name, after_last_step=True) for name in unequal]
+    comparison = compare(one, other)
+    return comparison.differences if comparison.first else metrics
 
 
 def first_divergence(one: Recording, *others: Recording) -> Difference | None:
-    """Return the first difference of any kind, counting a declared metric that only some runs have."""
-    if first := compare(one, *others).first:
-        return first
-    for name, reading in one.readings.items():
-        if any(repr(other.readings[name].value) != repr(reading.value) for other in others):
-            return Difference(one.step_count, Aspect.METRIC, name, after_last_step=True)
-    return None
+    return earliest(found for other in others for found in differences(one, other) if not found.is_clue)
 
 
-def confirmed(finding: Finding, runs: int) -> Finding:
-    """Mark a finding's fix as confirmed by that many identical runs."""
-    return replace(finding, fix=finding.fix and replace(finding.fix, confirmed_by=runs))
+def needs_whole_runs(difference: Difference) -> bool:
+    """Whether runs that we stop early would not show this difference."""
+    return difference.after_last_step or difference.without_steps or difference.part in NEEDS_WHOLE_RUNS
 
 
 class Experiments:
-    """Starts the follow-up runs of one case and seed."""
+    """Starts the follow-up runs of one case and seed. A run that has been made is not made again."""
 
-    def __init__(self, template: Run, execute: Execute) -> None:
+    def __init__(self, template: Run, execute: Execute, earlier: Sequence[Recording]) -> None:
         self._template = template
         self._execute = execute
-        self._ready: list[Recording] = []
+        self.made = [one for one in earlier if one.run.seed == template.seed and not (one.run.timed or one.run.base)]
+        self._most_steps = max(one.step_count for one in self.made)
+        self._differences: dict[tuple[str, str], Sequence[Difference]] = {}
+        # Once an op is known to vary that nothing controls, only initial weights and batches can still agree.
+        self.only_inputs = False
 
-    def prepare(self, experiments: Sequence[Experiment]) -> None:
-        """Run these together now. Asking for one of them later then costs nothing."""
-        missing, ready = [], [recording.run for recording in self._ready]
-        for run in map(self._run_for, experiments):
-            if run in ready:
-                ready.remove(run)
-            else:
-                missing.append(run)
-        self._ready += self._execute(missing)
+    def prepare(self, *experiments: Experiment) -> None:
+        """Start together all the runs that these still lack."""
+        missing: list[Run] = []
+        for experiment in experiments:
+            found, run = self._runs_of(experiment), self._run_for(experiment)
+            if all(one.ok for one in found):
+                missing += [run] * (experiment.runs - len(found) - missing.count(run))
+        self.made += self._execute(missing)
 
-    def attempt(self, setup: Setup, purpose: str, steps: int | None = None) -> Recording:
-        """Run one experiment, and return its recording even if it failed."""
-        experiment = Experiment(setup, purpose, steps)
-        self.prepare([experiment])
-        ready = [recording.run for recording in self._ready]
-        return self._ready.pop(ready.index(self._run_for(experiment)))
+    def attempt(self, experiment: Experiment) -> list[Recording]:
+        """Return an experiment's runs, even if they failed."""
+        self.prepare(experiment)
+        return self._runs_of(experiment)[: experiment.runs]
 
-    def run(self, setup: Setup, purpose: str, steps: int | None = None) -> Recording | None:
-        """Run one experiment. Returns None if it failed, as it then shows nothing."""
-        recording = self.attempt(setup, purpose, steps)
-        return recording if recording.ok else None
+    def run(self, *experiments: Experiment) -> list[Recording]:
+        """Return the runs of these experiments, or none if any failed, as they then show nothing."""
+        self.prepare(*experiments)
+        recordings = [recording for experiment in experiments for recording in self.attempt(experiment)]
+        return recordings if all(recording.ok for recording in recordings) else []
 
-    def repeat(self, setup: Setup, purpose: str, count: int = 2, steps: int | None = None) -> list[Recording]:
-        """Run one experiment several times. Returns no recordings if any run failed."""
-        self.prepare([Experiment(setup, purpose, steps)] * count)
-        recordings = []
-        for _ in range(count):
-            if (recording := self.run(setup, purpose, steps)) is None:
-                return []
-            recordings.append(recording)
-        return recordings
+    def first_difference(self, runs: Sequence[Recording]) -> Difference | None:
+        """Return where these runs diverge, in the steps that they all took."""
+        return earliest(self._between(runs[0], other) for other in runs[1:])
 
-    def was_chance(self, recording: Recording, baseline: Baseline) -> bool:
-        """Repeat an experiment that moved the result, to see whether a race did that instead.
+    def agree_until(self, runs: Sequence[Recording]) -> Point:
+        first = self.first_difference(runs)
+        return first.order if first else THE_END
 
-        This is for a change that has the same effect each time, such as another hash seed.
-        """
-        again = None if baseline.noise else self.run(Setup.of(recording.run), "the same again")
-        return again is not None and first_divergence(recording, again) is not None
+    def steps_to_see(self, runs: Sequence[Recording]) -> int | None:
+        """Return after how many steps all of these runs that differ have done so. None if that takes whole runs."""
+        found = [first for pair in itertools.combinations(runs, 2) if (first := self._between(*pair))]
+        return None if not found or any(map(needs_whole_runs, found)) else max(one.overall_step for one in found) + 1
+
+    def _between(self, one: Recording, other: Recording) -> Difference | None:
+        if (key := (one.folder, other.folder)) not in self._differences:
+            self._differences[key] = differences(one, other)
+        found = [item for item in self._differences[key] if (item.is_input if self.only_inputs else not item.is_clue)]
+        cut_short = [run.step_count for run in (one, other) if run.stopped and run.run.steps != self._template.steps]
+        if cut_short:
+            found = [item for item in found if not needs_whole_runs(item) and item.overall_step <= min(cut_short)]
+        return earliest(found)
+
+    def _runs_of(self, experiment: Experiment) -> list[Recording]:
+        """A longer run serves as well as a shorter one."""
+        steps = self._run_for(experiment).steps or sys.maxsize
+        alike = (one for one in self.made if Setup.of(one.run) == experiment.setup and not one.run.warm)
+        return [one for one in alike if (one.run.steps or sys.maxsize) >= steps]
 
     def _run_for(self, experiment: Experiment) -> Run:
-        setup, purpose, steps = experiment
+        setup, purpose, steps, _ = experiment
+        # By our clock, a time limit of hours may never be reached.
+        limit = 2 * self._most_steps if Source.CLOCK.at(None) in setup.intervention.controls else None
         return replace(
             self._template,
             mode=setup.mode,
             intervention=setup.intervention,
             instruments=setup.instruments,
             purpose=purpose,
-            steps=min(filter(None, (steps, self._template.steps)), default=None),
+            steps=min(filter(None, (steps, limit, self._template.steps)), default=None),
         )

@@ -12,6 +12,7 @@ from gpu_repro.compare.difference import WRITTEN, Difference
 from gpu_repro.compare.divergence import compare
 from gpu_repro.diagnose.experiments import Execute, first_divergence
 from gpu_repro.model.enums import DECIDING_MODES, Agreement
+from gpu_repro.model.report import NotCompared
 from gpu_repro.probe.protocol.events import OutsideFileRead
 from gpu_repro.recording.cached_files import File, caches_made, files_passed_on, first_step_time
 from gpu_repro.recording.run_folder import Recording, by_seed
@@ -30,7 +31,7 @@ class UnlikeRuns:
     resumed: bool = False  # the files were saved during training
 
 
-def find_unlike_runs(spec: Spec, compared: ComparedRuns, execute: Execute) -> UnlikeRuns | None:
+def find_unlike_runs(spec: Spec, compared: ComparedRuns, execute: Execute) -> UnlikeRuns | NotCompared | None:
     """See whether the files that a first run leaves change later runs. It starts a run only if there are such files."""
     every_run = [recording for recordings in compared.runs.values() for recording in recordings]
     for mode in DECIDING_MODES:
@@ -80,7 +81,7 @@ def _explained_by(files: Sequence[File], repeats: Sequence[Recording], execute: 
     return UnlikeRuns(comparison.first, caches or checkpoints or files, shared=True, resumed=not caches)
 
 
-def _try_with_cache(repeats: Sequence[Recording], execute: Execute) -> UnlikeRuns | None:
+def _try_with_cache(repeats: Sequence[Recording], execute: Execute) -> UnlikeRuns | NotCompared | None:
     """For identical runs: if each made a cache, compare them with one that finds it."""
     # Runs that start together can all miss a cache outside the project.
     all_missed = all(any(made.outside for made in caches_made(recording)) for recording in repeats)
@@ -88,9 +89,12 @@ def _try_with_cache(repeats: Sequence[Recording], execute: Execute) -> UnlikeRun
     if not files:
         return None
     (warm,) = execute([replace(repeats[0].run, purpose="start with the first run's cache", warm=True)])
-    difference = compare(repeats[0], warm).first if warm.ok else None
-    # A script that finds its output folder taken may pick another, and write that name into its results.
-    if difference is None or difference.part in WRITTEN:
+    if not warm.ok:
+        return NotCompared(f"a run that finds {files[0].path}", f"it failed: see {warm.folder}/log.txt")
+    if (difference := compare(repeats[0], warm).first) is None:
         return None
+    if difference.part in WRITTEN:
+        why = "its training is the same, and a script that finds its output folder taken may write other names"
+        return NotCompared(f"{difference.describe()}, of a run that finds {files[0].path}", why)
     outside = [made for made in files if made.outside]
     return UnlikeRuns(difference, outside or files, shared=bool(outside))

@@ -1,213 +1,172 @@
-"""Search for the causes of runs that diverge, and try a fix for each.
+"""Search for the causes of runs that diverge, until a patch makes them agree or nothing more can be controlled.
 
-First comes a baseline that agrees with itself: deterministic mode, with every suspected RNG controlled. Experiments
-against it find the causes that strict mode leaves, and tracing finds those that it cures. Then the script runs as
-written with only the printed fixes. If it still diverges, we look further.
+Each round takes runs that still differ with the causes so far controlled: in deterministic mode if they do there, and
+else as written. Where they first differ decides which rules look first.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
-from gpu_repro.compare.difference import Difference
-from gpu_repro.compare.divergence import compare
-from gpu_repro.diagnose.ablation import Ablation, Suspect
-from gpu_repro.diagnose.experiments import (
-    TRY_FIXES,
-    Baseline,
-    Cause,
-    Experiment,
-    Experiments,
-    Setup,
-    first_divergence,
-    with_fixes,
-)
-from gpu_repro.diagnose.rules import (
-    autotuning,
-    data_order,
-    hash_order,
-    listing_order,
-    nondeterministic_op,
-    unexplained,
-    uninitialized_memory,
-    unseeded_rng,
-)
+from gpu_repro.compare.agreement import ComparedRuns
+from gpu_repro.compare.difference import Aspect, Difference
+from gpu_repro.diagnose import python_sources
+from gpu_repro.diagnose.experiments import Experiment, Experiments, Setup, first_divergence
+from gpu_repro.diagnose.patching import Attempt, Patcher
+from gpu_repro.diagnose.rule import Area, Cause, Divergence, Rule
+from gpu_repro.diagnose.rules import listing_order, nondeterministic_op, uninitialized_memory
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Mode
-from gpu_repro.probe.protocol.events import OpDiffered, OpRefused
-from gpu_repro.probe.protocol.settings import EVERYWHERE, Instruments, Intervention, StepUnit
 from gpu_repro.recording.run_folder import Recording
 
 log = logging.getLogger(__name__)
 
-ZEROS = Intervention(fills={EVERYWHERE: 0})
-# The rules that name suspects from two runs with `trace_rng`, in the order in which those are released.
-SUSPECT_RULES = (unseeded_rng.suspects, autotuning.suspects, data_order.suspects)
+MOST_ROUNDS = 8
+AS_WRITTEN = Setup(Mode.AS_WRITTEN)
+FROM_OPS = (Aspect.OUTPUT, Aspect.LOSS, Aspect.GRADIENTS, Aspect.WEIGHTS)  # given equal batches and initial weights
 
 
 class Search:
-    """The search in a script that takes PyTorch steps. `run` fills in the public attributes."""
+    """`run` fills in the public attributes as it goes, so they hold what was found if it is cut short."""
 
     def __init__(
-        self, experiments: Experiments, strict: Setup, planned: Mapping[Mode, Sequence[Recording]], repeats: int
+        self,
+        experiments: Experiments,
+        compared: ComparedRuns,
+        strictest: Setup,
+        patcher: Patcher,
+        rules: Sequence[Rule],
     ) -> None:
-        """`planned` holds the usable runs of one seed, and none for a mode that failed or was refused."""
         self._experiments = experiments
-        self._strict = strict
-        self._repeats = repeats
-        written, self._deterministic = planned[Mode.AS_WRITTEN], planned[Mode.DETERMINISTIC]
-        self._sample = [*written, *self._deterministic][0]
-        # Where the script diverges as written, with the fixes that were last tried.
-        self._remaining = first_divergence(*written) if written else None
-        self._tried = Intervention()
-        self._rng_traces: list[Recording] = []
-        self._zeroed = False
-        self._reordered = False
-
+        self._compared = compared
+        self._strictest = strictest
+        self._patcher = patcher
+        self._rules = rules
+        self._written = self._made(AS_WRITTEN)
+        self._disproved: list[Cause] = []
         self.causes: list[Cause] = []
-        self.baseline = Baseline.of(strict, self._deterministic) if self._deterministic else None
-        self.confirmed: Intervention | None = None  # the fixes with which all runs were identical
-
-    @property
-    def _noise(self) -> Difference | None:
-        """Where the baseline diverges from itself, if it does."""
-        return self.baseline.noise if self.baseline else None
+        self.patch: Attempt | None = None
 
     def run(self) -> None:
-        non_finite = any(recording.non_finite for recording in self._deterministic)
-        if not (non_finite or self._remaining or self._noise):
-            return
-        if non_finite or self.baseline is None or self._noise:
-            self._find_sources(zeroed=non_finite)
-        if self.baseline and self.baseline.noise:
-            self._explain_noise(self.baseline, self.baseline.noise)
-        diverges_as_written = self._remaining is not None
-        if diverges_as_written:
-            self._prepare_likely_runs()
-            self._find_hash_order([1])
-        if self._noise:  # no fix of ours can make the runs agree
-            self._find_ops()
-        elif diverges_as_written or self.causes:
-            self._look_until_confirmed()
+        non_finite = any(run.non_finite for run in self._made(self._strictest))
+        if non_finite:  # strict mode fills new memory with NaN
+            self._add(uninitialized_memory.find_reads(self._experiments, self._strictest))
+        self._add(nondeterministic_op.refused_and_varying(self._experiments.made))
+        for _ in range(MOST_ROUNDS):
+            if not self._explain(self._next_divergence()):
+                break
+        if non_finite and all(cause.finding.code != Code.UNINITIALIZED_MEMORY for cause in self.causes):
+            self._add(uninitialized_memory.find_reads(self._experiments, self._controlled(self._strictest)))
+        self._name_ops_as_written()
+        steady = self._strictest if self._made(self._strictest) else AS_WRITTEN
+        self._add(listing_order.find_reliance(self._experiments, self._controlled(steady)))
+        self.patch = self._patcher.best(self.causes)
 
-    def _prepare_likely_runs(self) -> None:
-        """On a GPU the cause is most often an op that strict mode cures. Start the runs that show that together."""
-        nothing_found = not self._noise and not self.causes and not self._strict.intervention.permit_refused
-        if self.baseline and self._remaining and nothing_found and self._sample.on_gpu:
-            _, strict_mode = nondeterministic_op.strict_mode_fix(self._sample)
-            fixed = Experiment(with_fixes(self.causes, strict_mode), TRY_FIXES)
-            replay = nondeterministic_op.replay_of(with_fixes(self.causes), self._remaining)
-            self._experiments.prepare([hash_order.with_other_seed(self.baseline, 1), replay, *[fixed] * self._repeats])
+    def _explain(self, divergence: Divergence | None) -> bool:
+        """Add the causes that the first rule with an answer gives. Returns whether another round can tell more."""
+        ways = self._ways_to_look(divergence) if divergence else ()
+        found = next(filter(None, (self._new(look()) for look in ways)), [])
+        self._add(found)
+        return bool(found) and all(cause.control or cause.finding.op for cause in found)
 
-    def _look_until_confirmed(self) -> None:
-        """Try the fixes so far, and go on to the next kind of cause for as long as they are not enough."""
-        searches = (
-            self._find_ops,
-            self._find_autotuning,
-            lambda: self._find_hash_order([2, 3, 4]),
-            lambda: self._find_sources(zeroed=True),
-            self._locate_remaining,
-        )
-        for search in searches:
-            if self._confirm() or self._remaining is None:
-                return
-            search()
-        self._confirm()
+    def _made(self, setup: Setup) -> list[Recording]:
+        return [run for run in self._experiments.made if Setup.of(run.run) == setup and run.ok and not run.run.warm]
 
-    def _confirm(self, candidate: Intervention | None = None) -> bool:
-        """Run the script as written with the fixes so far, and perhaps one more. Returns whether the runs agree."""
-        setup = with_fixes(self.causes, candidate)
-        if self.confirmed is not None or setup.intervention == self._tried:
-            return self.confirmed is not None
-        recordings = self._experiments.repeat(setup, TRY_FIXES, self._repeats)
-        # If the fixes crash it, there is no more to learn.
-        remaining = first_divergence(*recordings) if recordings else None
-        if recordings and remaining is None and not recordings[0].non_finite:
-            self.confirmed = setup.intervention
-        if candidate is None:
-            self._tried, self._remaining = setup.intervention, remaining
-        log.info("the fixes so far are %s", "not confirmed" if self.confirmed is None else "confirmed")
-        return self.confirmed is not None
+    def _controlled(self, setup: Setup) -> Setup:
+        return setup.plus(*(cause.control for cause in self.causes))
 
-    def _add(self, causes: Sequence[Cause]) -> None:
+    def _new(self, causes: Iterable[Cause]) -> list[Cause]:
         def key(cause: Cause) -> object:
-            """An op is one cause whatever its fix, but one line may hold several RNGs."""
-            return cause.finding.code, cause.finding.site, cause.finding.op or cause.fix
+            """An op is one cause however it was found, but one line may hold several RNGs."""
+            return cause.finding.code, cause.finding.site, cause.finding.op or cause.control
 
-        for cause in causes:
-            if key(cause) not in map(key, self.causes):
-                log.info("found %s at %s", cause.finding.code, cause.finding.site or "no line")
-                self.causes.append(cause)
+        known = list(map(key, (*self.causes, *self._disproved)))
+        return [cause for cause in causes if key(cause) not in known]
 
-    def _suspects(self) -> list[Suspect]:
-        """Run the script twice to see its RNGs and what it takes in the order of completion, and list those."""
-        if not self._rng_traces:
-            traced = self._strict.recording(Instruments(trace_rng=True))
-            self._rng_traces = self._experiments.repeat(traced, "look for unseeded RNGs")
-        suspects = [suspect for rule in SUSPECT_RULES for suspect in rule(self._rng_traces)]
-        log.info("suspects: %s", ", ".join(suspect.label for suspect in suspects) or "none")
-        return suspects
+    def _add(self, causes: Iterable[Cause]) -> None:
+        for cause in self._new(causes):
+            log.info("found %s at %s", cause.finding.code, cause.finding.site or "no line")
+            self.causes.append(cause)
+            self._experiments.only_inputs |= cause.control is None and bool(cause.finding.op)
 
-    def _control_all(self, setup: Setup, suspects: Sequence[Suspect]) -> tuple[Setup, list[Recording]]:
-        controlled = setup.plus(*(suspect.controlled for suspect in suspects))
-        return controlled, self._experiments.repeat(controlled, "control all suspects")
+    def _is_cured_by(self, more: Sequence[Cause] = ()) -> bool:
+        causes = [*self.causes, *more]
+        return self._patcher.plan(causes).is_complete and bool(self._patcher.attempt(causes).confirmed_by)
 
-    def _find_sources(self, zeroed: bool) -> None:
-        """Ablate RNGs and completion order. With `zeroed`, also uninitialised memory and directory listings."""
-        if self._zeroed:
-            return
-        self._zeroed = zeroed
-        setup, suspects = self._strict, self._suspects()
-        if zeroed:
-            setup = setup.plus(ZEROS)
-            suspects += listing_order.suspects(self._rng_traces)
-        changes_anything = bool(suspects) or zeroed
-        controlled, pair = self._control_all(setup, suspects) if changes_anything else (setup, self._rng_traces)
-        if not pair:
-            return
-        baseline = Baseline.of(controlled, pair)
-        if not changes_anything and self.baseline and not baseline.noise:
-            return  # these two agreed by luck
-        self._reordered = compare(*pair).reordered
-        memory = list(uninitialized_memory.suspects(pair[0]))
-        ablation = Ablation(self._experiments, setup, suspects + memory, baseline)
-        uncontrolled = first_divergence(*self._rng_traces) if self._rng_traces else None
-        if len(suspects) == 1 and uncontrolled and not zeroed and not baseline.noise:
-            ablation.blame(suspects[0], uncontrolled)  # the traced runs were its ablation
-            ablation.run()
-        else:
-            ablation.run(suspects, memory)
-        self.baseline = ablation.baseline
-        self._add(ablation.causes)
+    def _next_divergence(self) -> Divergence | None:
+        """Return runs that differ although the causes so far are controlled."""
+        experiments = self._experiments
+        written = Experiment(self._controlled(AS_WRITTEN), "as written, with the causes controlled", runs=2)
+        strict = Experiment(self._controlled(self._strictest), "deterministic, with the causes controlled", runs=2)
+        if self._written:
+            if self._written[0].on_gpu and self.causes and not any(cause.finding.op for cause in self.causes):
+                experiments.prepare(written, strict)  # ops nearly always vary there until strict mode is in the patch
+            elif self.causes and self._is_cured_by():
+                return None
+            if not self._diverge(written) and (self.causes or not self._made(strict.setup)):
+                return None
+        if (first := self._diverge(strict)) and self._retract(first):
+            return self._next_divergence()
+        experiment = strict if first else written
+        if not (first := first or (self._diverge(written) if self._written else None)):
+            return None
+        runs = self._made(experiment.setup)
+        if experiment is strict and not self.causes and self._adds_no_variation(first):
+            runs += self._written
+        return Divergence(experiments, self._compared, experiment.setup, runs, first, strict.setup, self._is_cured_by)
 
-    def _explain_noise(self, baseline: Baseline, noise: Difference) -> None:
-        """Find out why the runs diverge even in strict mode with all suspects controlled."""
-        replayed = self._experiments.attempt(*nondeterministic_op.replay_of(baseline.setup, noise))
-        self._add(nondeterministic_op.causes_in(replayed, strict=baseline.setup.mode == Mode.DETERMINISTIC))
-        if any(replayed.events(kind) for kind in (OpDiffered, OpRefused)):
-            return
-        self._find_sources(zeroed=True)
-        if self.baseline and self.baseline.noise:
-            self._locate(self.baseline.setup, self.baseline.noise)
+    def _diverge(self, experiment: Experiment) -> Difference | None:
+        is_usable = self._experiments.run(experiment)
+        return self._experiments.first_difference(self._made(experiment.setup)) if is_usable else None
 
-    def _find_hash_order(self, offsets: Sequence[int]) -> None:
-        if self.baseline and not any(cause.finding.code == Code.HASH_ORDER for cause in self.causes):
-            self._add(hash_order.investigate(self._experiments, self.baseline, offsets))
+    def _adds_no_variation(self, first: Difference) -> bool:
+        """Whether runs as written agree for as long as deterministic ones, and so count among them."""
+        return bool(self._written) and self._experiments.agree_until(self._written) >= first.order
 
-    def _find_ops(self) -> None:
-        if self._remaining:
-            replay = nondeterministic_op.replay_of(with_fixes(self.causes), self._remaining)
-            self._add(nondeterministic_op.causes_in(self._experiments.attempt(*replay), strict=False))
+    def _retract(self, first: Difference) -> bool:
+        """Drop the causes whose control should have kept these runs alike. The earlier ones agreed by luck."""
+        wrong = [cause for cause in self.causes if cause.cured_until and first.order < cause.cured_until]
+        self._disproved += wrong
+        self.causes = [cause for cause in self.causes if cause not in wrong]
+        return bool(wrong)
 
-    def _find_autotuning(self) -> None:
-        for candidate in autotuning.candidates(self._sample):
-            if self._confirm(candidate.fix):
-                self._add([candidate])
-                return
+    def _ways_to_look(self, divergence: Divergence) -> Iterator[Callable[[], Iterable[Cause]]]:
+        for area in (*self._areas_for(divergence), Area.ANYWHERE):
+            if area == Area.PYTHON:
+                yield partial(python_sources.investigate, divergence, self._rules, self._disproved)
+            for rule in self._rules:
+                if rule.investigate and rule.area == area:
+                    yield partial(rule.investigate, divergence)
 
-    def _locate_remaining(self) -> None:
-        if self._remaining:
-            self._locate(with_fixes(self.causes), self._remaining)
+    def _areas_for(self, divergence: Divergence) -> list[Area]:
+        """Order the areas by the evidence: where runs first differ, and whether deterministic mode cures that."""
+        from_ops = divergence.first.part in FROM_OPS and not divergence.first.is_input
+        is_likely_an_op = from_ops and divergence.sample.on_gpu
+        if is_likely_an_op:
+            self._start_likely_experiments(divergence)
+        if self._experiments.only_inputs:
+            return [Area.PYTHON if divergence.is_strictest else Area.SWITCHES]
+        if divergence.is_strictest:
+            return [Area.OPS, Area.PYTHON] if is_likely_an_op else [Area.PYTHON, Area.OPS]
+        if is_likely_an_op and self._is_cured_by([nondeterministic_op.unnamed(divergence)]):
+            return [Area.OPS]
+        return [Area.OPS, Area.SWITCHES, Area.PYTHON] if from_ops else [Area.SWITCHES, Area.OPS, Area.PYTHON]
 
-    def _locate(self, setup: Setup, difference: Difference) -> None:
-        unit = self._sample.trainer.unit or StepUnit.OPTIMIZER
-        self._add([unexplained.locate(self._experiments, setup, difference, unit, self._reordered)])
+    def _start_likely_experiments(self, divergence: Divergence) -> None:
+        """Start-up is most of a short run on a GPU, so runs that may prove needless cost less than waiting would."""
+        likely = [one for rule in self._rules if rule.likely_experiments for one in rule.likely_experiments(divergence)]
+        causes = [*self.causes, nondeterministic_op.unnamed(divergence)]
+        if not divergence.is_strictest and (attempt := self._patcher.plan(causes)).is_complete:
+            likely += self._patcher.experiments_for(causes, attempt)
+        self._experiments.prepare(*likely)
+
+    def _name_ops_as_written(self) -> None:
+        """Where runs cannot be made to agree, running each op twice still finds those that strict mode would cure."""
+        uncontrolled = [cause for cause in self.causes if cause.control is None]
+        first = first_divergence(*self._written) if self._written and uncontrolled else None
+        if first and (self._written[0].on_gpu or self._experiments.only_inputs):
+            setups = self._controlled(AS_WRITTEN), self._controlled(self._strictest)
+            divergence = Divergence(
+                self._experiments, self._compared, setups[0], self._written, first, setups[1], self._is_cured_by
+            )
+            self._add(nondeterministic_op.replay(divergence))

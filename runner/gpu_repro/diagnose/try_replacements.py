@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_repro.compare.agreement import ComparedRuns, agreement_of
-from gpu_repro.diagnose.experiments import Cause, Execute
+from gpu_repro.diagnose.experiments import Execute
+from gpu_repro.diagnose.rule import Cause
 from gpu_repro.errors import Unfinished
 from gpu_repro.model.enums import Agreement, Mode
 from gpu_repro.model.finding import Finding, Fix, Language
-from gpu_repro.plan.recipe_lines import INSTALL_REPLACEMENTS, STRICT_LINE
 from gpu_repro.plan.runs import runs_of
 from gpu_repro.probe.protocol.events import ReplacementUsed
 from gpu_repro.probe.protocol.settings import Intervention
@@ -27,8 +27,7 @@ def offer_replacements(spec: Spec, compared: ComparedRuns, causes: Sequence[Caus
     """Return the causes' findings, with our kernels as the fix for those that they cover."""
     findings = [cause.finding for cause in causes]
     if spec.replacements:
-        were_used = events_in(compared.runs[Mode.DETERMINISTIC], ReplacementUsed)
-        return list(map(_with_install, findings)) if were_used else findings
+        return findings
     covered = [cause.finding for cause in causes if _is_covered(spec, cause)]
     fix = _try_kernels(spec, compared, execute) if covered else None
     return [replace(finding, fix=fix) if fix and finding in covered else finding for finding in findings]
@@ -56,10 +55,3 @@ def _try_kernels(spec: Spec, compared: ComparedRuns, execute: Execute) -> Fix | 
     cost, _ = Timer(recordings[0], execute).in_separate_processes(settings).cost(mode, Mode.AS_WRITTEN)
     price = f". With it, {mode} mode cost {cost}" if cost else ""
     return Fix(f"{ADVICE}{price}.", (SPEC_LINE,), spec.repeats, Language.YAML)
-
-
-def _with_install(finding: Finding) -> Finding:
-    """Add our kernels to a fix that turns strict mode on, as the runs that confirmed it had them too."""
-    if finding.fix is None or STRICT_LINE not in finding.fix.lines:
-        return finding
-    return replace(finding, fix=replace(finding.fix, lines=(*finding.fix.lines, *INSTALL_REPLACEMENTS)))

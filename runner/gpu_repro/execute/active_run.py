@@ -61,6 +61,7 @@ class ActiveRun:
         self._gate: int | None = None  # locked while it shares the machine
         self._ending: Exit | None = None
         self._recording: Recording | None = None
+        self._is_closed = False
 
     def start(self, check_started: float, shares: bool, shares_compile_cache: bool) -> None:
         """Start the script with the probe. `shares` says that other runs use the machine too."""
@@ -189,6 +190,9 @@ class ActiveRun:
 
         In a hurry, that is left to the scratch folder, and the log of a run that will not be judged is kept.
         """
+        if self._is_closed:
+            return
+        self._is_closed = True
         if self._watch and not self._ending:
             self._watch.running.close()
         self._open_gate()

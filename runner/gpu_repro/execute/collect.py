@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpu_repro.errors import Unreadable
 from gpu_repro.execute.script_command import notebook_in
 from gpu_repro.execute.workspace.run_dirs import RunDir, Workspace
-from gpu_repro.probe.protocol.events import Event
+from gpu_repro.probe.protocol.events import Event, StreamRace
 from gpu_repro.recording.artifacts.output_files import Output, OutputFile, read_parts
 from gpu_repro.recording.metrics.readings import Reading, files_written, find_metrics, read_metric
 from gpu_repro.recording.run_folder import Recording
@@ -64,6 +64,9 @@ class Collector:
     def source_lines(self, recording: Recording) -> tuple[SourceLine, ...]:
         """Read every line of the user's code at which the run's events and traced ops took place."""
         sites = {event.site for event in recording.events(Event)}
+        sites |= {event.earlier_site for event in recording.events(StreamRace)}
+        if recording.run.instruments.trace_python and recording.ok:
+            sites |= {value.site for process in recording.processes for value in process.line_values()}
         if recording.run.instruments.hash_ops and recording.ok:
             sites |= {op.site for process in recording.processes for op in process.ops()}
         return tuple(

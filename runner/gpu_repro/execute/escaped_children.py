@@ -4,12 +4,14 @@ It goes by /proc alone, so it serves every back end whose processes this machine
 """
 
 import os
+import time
 from pathlib import Path
 
 from gpu_repro.probe.protocol.settings import PROBE_MARK, SETTINGS_VARIABLE
 
 TORCH = b"/libtorch_python."  # torch's own helper programs link only its C++ libraries
 LAST_MAPPING = b"[stack]"  # a list without it was cut short as the process ended
+LOOK_SECONDS = 0.2  # between looks. Importing torch takes several times as long.
 
 
 class EscapeDetector:
@@ -18,6 +20,7 @@ class EscapeDetector:
     def __init__(self, settings: str) -> None:
         """`settings` is the path of the run's settings file, which its first process has in its environment."""
         self._variable = os.fsencode(f"{SETTINGS_VARIABLE}={settings}")
+        self._next_look = 0.0
         self._seen: set[int] = set()
         self._ours: set[int] = set()
         self._sessions: set[int] = set()
@@ -25,6 +28,9 @@ class EscapeDetector:
 
     def escaped_command(self) -> str | None:
         """Return the command line of a process that has torch and no probe, if there is one right now."""
+        if time.monotonic() < self._next_look:
+            return None
+        self._next_look = time.monotonic() + LOOK_SECONDS
         self._update_processes()
         for pid in self._ours:
             command = _read(pid, "cmdline")

@@ -15,7 +15,7 @@ from gpu_repro.errors import BudgetSpent
 from gpu_repro.execute.active_run import ActiveRun
 from gpu_repro.execute.run_context import RunContext
 from gpu_repro.execute.scheduling import interference
-from gpu_repro.execute.scheduling.clock_seeds import START_GAP_SECONDS, may_share_a_second
+from gpu_repro.execute.scheduling.clock_seeds import CUDA_START_SECONDS, START_GAP_SECONDS, may_share_a_second
 from gpu_repro.execute.scheduling.gpu_locks import gpus_locked
 from gpu_repro.execute.scheduling.interface import MustRunAlone, Scheduler
 from gpu_repro.execute.scheduling.overlapping import Overlapping
@@ -24,6 +24,7 @@ from gpu_repro.execute.supervise import POLL_SECONDS, pause
 from gpu_repro.gpu.monitor import Monitor
 from gpu_repro.plan.runs import Run
 from gpu_repro.recording.run_folder import Recording
+from gpu_repro.recording.source_lines import read_source
 from gpu_repro.util.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -92,6 +93,13 @@ class LiveExecutor:
         if changed := tuple(str(path) for path in now if now[path] != self._data[path]):
             self._note_in_last_run(changed_data=changed)
         return changed
+
+    def source_of(self, file: str) -> bytes | None:
+        """Read one of the project's files, and store it with the case's last run, for the case to be judged again."""
+        source = read_source(self._context.workspace.root, file)
+        if source is not None and self._stored and not any(file in one.sources for one in self._stored):
+            self._note_in_last_run(sources={**self._stored[-1].sources, file: source.decode("latin-1")})
+        return source
 
     def _note_in_last_run(self, **fields: object) -> None:
         if self._stored:
@@ -187,11 +195,13 @@ class LiveExecutor:
             return
         run = active.run
         latest_repeat = max((one.started for one in self._started if run.is_repeat_of(one.run)), default=0)
-        if run.timed or time.time() > latest_repeat + START_GAP_SECONDS:
-            # Timing runs are never compared, so they may use what the first run of their mode has compiled.
+        beside = sum(abs(one.started - latest_repeat) < 1 for one in self._started) if self._monitor.uuids else 0
+        if run.timed or time.time() > latest_repeat + START_GAP_SECONDS + beside * CUDA_START_SECONDS:
+            # A run that confirms nothing by agreeing with another may use what the first of its mode has compiled.
+            confirms_nothing = run.timed or run.instruments.replay_ops or run.instruments.check_streams
             is_first = not any((one.run.mode, one.run.base) == (run.mode, run.base) for one in self._started)
             self._started.append(active)
-            active.start(self._shared.started, shares, shares_compile_cache=run.timed or is_first)
+            active.start(self._shared.started, shares, shares_compile_cache=confirms_nothing or is_first)
 
     @contextlib.contextmanager
     def timing(self, active: ActiveRun) -> Iterator[None]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpu_repro import checks
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeFields, Outcome
-from gpu_repro.errors import BudgetSpent, UserError
+from gpu_repro.errors import BudgetSpent, NotStored, UserError
 from gpu_repro.model.codes import SCRIPT_FAULTS, Code
 from gpu_repro.model.enums import Agreement, RunOutcome, Severity, Verdict
 from gpu_repro.model.finding import Finding, Problem
@@ -43,18 +43,25 @@ def judge_case(case: CaseContext, on_verdict: Callable[[CaseReport], None] = lam
         log.info("case %d: %s mode: %s%s", case.case.number, mode, agreement.level, where)
     every_check: list[Check] = [pkgutil.resolve_name(f"{checks.__name__}.{name}")() for name in checks.CHECKS]
     case.may_run = False
-    outcomes = {check: check.run(case) for check in every_check if check.applies(case)}
-    if not case.wanted_runs:
+    outcomes: dict[Check, Outcome] = {}
+    unfinished = []
+    for check in (check for check in every_check if check.applies(case)):
+        case.wanted_runs = False
+        outcomes[check] = check.run(case)
+        unfinished += [check] if case.wanted_runs else []
+    if not unfinished:
         return case_report(case, list(outcomes.values()))
     on_verdict(case_report(case, [*outcomes.values(), IN_PROGRESS]))
 
     case.may_run, faults = True, []
-    for check in outcomes:
+    for check in (check for check in outcomes if check in unfinished or check.reads_follow_ups):
         log.info("case %d: checking %s", case.case.number, type(check).__name__)
         try:
             outcomes[check] = check.run(case)
         except KeyboardInterrupt:
             on_verdict(case_report(case, [*outcomes.values(), INTERRUPTED]))
+            raise
+        except NotStored:
             raise
         except Exception as error:  # the verdict stands, whatever went wrong in explaining it
             faults.append(_fault(error))
@@ -84,6 +91,8 @@ def case_report(case: CaseContext, outcomes: Sequence[Outcome]) -> CaseReport:
         _add(fields, outcome.fields)
         for mode, own in outcome.modes.items():
             _add(mode_fields[mode], own)
+    also_left_out = (item for outcome in outcomes for item in outcome.not_compared)
+    fields["not_compared"] = (*fields.get("not_compared", ()), *also_left_out)
     errors = {finding.code for finding in findings if finding.severity == Severity.ERROR}
     if verdict == Verdict.ERROR or errors - {Code.COST_EXCEEDED}:  # identical runs of a broken script confirm nothing
         fields["recipe"] = None
@@ -91,6 +100,10 @@ def case_report(case: CaseContext, outcomes: Sequence[Outcome]) -> CaseReport:
         fields["recipe"] = None
     if any(finding.code in SCRIPT_FAULTS for finding in findings):
         fields["suggested_tolerance"] = {}
+
+    for mode in filter(None, (outcome.patch_costs_as for outcome in outcomes)):
+        if (patch := fields.get("patch")) and not patch.cost:
+            fields["patch"] = replace(patch, cost=mode_fields[mode].get("cost"))
 
     modes = {mode: ModeReport(agreements[mode].level, **mode_fields[mode]) for mode in agreements}
     usable = case.compared.usable(spec.require)

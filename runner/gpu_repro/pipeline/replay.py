@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpu_repro.checks.interface import CaseContext
-from gpu_repro.errors import BudgetSpent, UserError
+from gpu_repro.errors import BudgetSpent, NotStored, UserError
 from gpu_repro.model.report import Report
 from gpu_repro.pipeline.judge_case import judge_case
 from gpu_repro.plan.runs import Run
@@ -37,12 +37,15 @@ class StoredExecutor:
             else:
                 unanswered.append(run)
         if stored:
-            raise UserError(f"{stored[0].path} is not a run that this gpu-repro asks for.", "Run the check again.")
+            raise NotStored(f"{stored[0].path} is not a run that this gpu-repro asks for.", "Run the check again.")
         for run in unanswered:
             if not any(map(run.is_compared_with, failed)):
                 missing = f"{run.mode}, seed {run.seed}, {run.purpose}"
-                raise UserError(f"Case {run.case.number} has no stored run for: {missing}.", "Run the check again.")
+                raise NotStored(f"Case {run.case.number} has no stored run for: {missing}.", "Run the check again.")
         return in_order
+
+    def source_of(self, file: str) -> bytes | None:
+        return next((one.sources[file].encode("latin-1") for one in self._recordings if file in one.sources), None)
 
     def changed_data(self) -> Sequence[str]:
         return [path for recording in self._recordings for path in recording.changed_data]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import ModuleType
+from types import FrameType, ModuleType
 
 from .gate import Gate
 from .patching import Function, after_import, around
@@ -23,6 +23,10 @@ class Context:
     after_seeding: list[Callable[[], None]] = field(default_factory=list)  # of torch's global RNG
     on_saving: list[Callable[[object], None]] = field(default_factory=list)  # gets the path, before it is written
     before_exit: list[Callable[[], None]] = field(default_factory=list)
+    # Only with `Instruments.trace_python`:
+    on_user_code: list[Callable[[FrameType, str, object], None]] = field(default_factory=list)  # as `sys.settrace`
+    on_library_call: list[Callable[[FrameType], None]] = field(default_factory=list)  # straight from the user's code
+    after_draw: list[Callable[[str], None]] = field(default_factory=list)  # gets "random" or "numpy"
 
     def after_import(self, name: str, callback: Callable[[ModuleType], None]) -> None:
         """Call back once the script has imported `name`. An exception is recorded as a fault of the probe."""

@@ -9,7 +9,7 @@ from os import listdir
 
 from .context import Context
 from .patching import is_imported
-from .protocol.events import EnvironmentUsed
+from .protocol.events import EnvironmentUsed, NotebookRun
 from .user_code import file_of
 
 
@@ -20,9 +20,10 @@ def install(context: Context) -> None:
     def record() -> None:
         if context.record.steps or os.getpid() == first_process:
             files = {file_of(module) for name, module in list(sys.modules.items()) if name not in at_start}
-            context.record.event(
-                EnvironmentUsed(_machine(), dict(sorted(_libraries(files), key=lambda pair: pair[0].lower())))
-            )
+            libraries = dict(sorted(_libraries(files), key=lambda pair: pair[0].lower()))
+            context.record.event(EnvironmentUsed(_machine(), libraries, context.sites.main_script()))
+            for file, code in context.sites.notebooks().items():
+                context.record.event(NotebookRun(file, code))
 
     context.before_exit.append(record)
 

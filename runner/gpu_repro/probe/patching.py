@@ -1,6 +1,7 @@
 """Hook into code that we do not own: run a callback after a module is imported, and replace a function."""
 
 import functools
+import gc
 import importlib.machinery
 import sys
 from collections.abc import Callable, Sequence
@@ -115,3 +116,19 @@ def around(owner: Any, name: str, wrapper: Function) -> Function:
         return wrapper(original, *args, **kwargs)
 
     return replace(owner, name, call)
+
+
+class PatchableClass:
+    """A proxy through which a method of a class written in C can be replaced. Only a diagnosis does this."""
+
+    def __init__(self, cls: type) -> None:
+        vars(self)["_class"] = cls
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._class, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        import ctypes
+
+        gc.get_referents(vars(self._class))[0][name] = value
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(self._class))

@@ -32,6 +32,7 @@ class RecordWriter:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self._first_process = os.getpid()
         self._begin()
         os.register_at_fork(after_in_child=self._begin)
 
@@ -42,6 +43,10 @@ class RecordWriter:
         self._started = time.time()
         self._files: dict[str, int] = {}
         self._event_counts: Counter[object] = Counter()
+
+    @property
+    def is_forked(self) -> bool:
+        return os.getpid() != self._first_process
 
     def _file(self, suffix: str) -> int:
         """Return the descriptor of one of the record's files, which is created on first use."""

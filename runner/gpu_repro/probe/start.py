@@ -6,7 +6,7 @@ import sys
 from types import ModuleType, TracebackType
 from typing import Any
 
-from . import base_commit_leaks, bytecode_cache, children, environment, project_imports, saves
+from . import base_commit_leaks, bytecode_cache, children, environment, project_imports, python_trace, saves
 from .context import Context
 from .gate import Gate
 from .patching import Function, around
@@ -16,7 +16,9 @@ from .record_writer import RecordWriter
 from .sources import (
     autotuning,
     cached_files,
+    clock,
     completion_order,
+    draws,
     exclusive_use,
     listings,
     other_frameworks,
@@ -35,6 +37,8 @@ MODULES = (
     environment,
     switches,
     rng,
+    draws,
+    clock,
     listings,
     outside_files,
     cached_files,
@@ -43,6 +47,7 @@ MODULES = (
     autotuning,
     other_frameworks,
     exclusive_use,
+    python_trace,
 )
 
 

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from types import FrameType, ModuleType
+from typing import TypedDict
 
 from .protocol.settings import LibraryFrame, Site
 
@@ -27,6 +28,13 @@ def frames_outside_probe() -> Iterator[FrameType]:
 def calling_modules() -> Iterator[str]:
     """Yield the module names up the stack, starting with the one that called the patched function."""
     return (str(frame.f_globals.get("__name__")) for frame in frames_outside_probe())
+
+
+class Place(TypedDict):
+    """Where an event happens."""
+
+    site: Site | None
+    frame: LibraryFrame | None
 
 
 class Sites(dict[str, str | None]):
@@ -78,6 +86,17 @@ class Sites(dict[str, str | None]):
             frame = frame.f_back
         return None
 
+    def place(self) -> Place:
+        """Return the user's line on the current stack, and the library through which it got here."""
+        return Place(site=self.here(), frame=self.library(sys._getframe(1), skip=("torch",)))
+
+    def main_script(self) -> str | None:
+        """Name the file that was started, or else the first of the user's that was imported."""
+        if notebook := next(iter(self.notebooks()), None):
+            return notebook
+        paths = (self._script, *map(file_of, list(sys.modules.values())))
+        return next((name for path in paths if path.endswith(".py") and (name := self[path])), None)
+
     def caller(self) -> Site | None:
         """Return the user's line that called the function in which `here` lies."""
         frames = (frame for frame in frames_outside_probe() if self[frame.f_code.co_filename] is not None)
@@ -93,11 +112,13 @@ class Sites(dict[str, str | None]):
             if path.endswith(".py") and (name := self[path]) is not None:
                 with open(path, "rb") as file:
                     sources[name] = file.read()
-        cached = getattr(sys.modules.get("linecache"), "cache", {})
-        for path, entry in list(cached.items()):  # a notebook's code is there, under the notebook's name
-            if path.lower().endswith(".ipynb") and (name := self[path]) is not None:
-                sources[name] = "".join(entry[2]).encode(errors="replace")
-        return sources
+        return sources | {name: code.encode(errors="replace") for name, code in self.notebooks().items()}
+
+    def notebooks(self) -> dict[str, str]:
+        """Return the code of the notebook that is running, by its name. Its runner has put it in `linecache`."""
+        cached = list(getattr(sys.modules.get("linecache"), "cache", {}).items())
+        notebooks = ((self[path], entry[2]) for path, entry in cached if path.lower().endswith(".ipynb"))
+        return {name: "".join(lines) for name, lines in notebooks if name}
 
     def is_import(self, site: Site) -> bool:
         """Whether that line is an import statement."""

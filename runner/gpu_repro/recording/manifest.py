@@ -61,6 +61,7 @@ class Manifest:
     source_lines: tuple[SourceLine, ...] = ()
     gpu_log: GpuLog = field(default_factory=GpuLog)
     changed_data: tuple[str, ...] = ()  # in a case's last run: the shared data that changed during the case
+    sources: Mapping[str, str] = field(default_factory=dict)  # files that a patch needed after this run, as Latin-1
     budget_spent: bool = False  # after this run, follow-up runs were asked for and not carried out
 
     def save(self, folder: Path) -> None:

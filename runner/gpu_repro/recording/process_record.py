@@ -19,6 +19,8 @@ from gpu_repro.probe.protocol.record import (
     Fingerprint,
     Flags,
     Line,
+    LineValue,
+    LineValues,
     ProbeFault,
     ProcessEnd,
     ProcessStart,
@@ -162,6 +164,10 @@ class Process:
         for line in _lines(self.path):
             if isinstance(line, TracedOps):
                 yield from line.ops
+
+    def line_values(self) -> list[LineValue]:
+        """The executions of the user's statements. Only a run with `Instruments.trace_python` has any."""
+        return [value for line in _lines(self.path) if isinstance(line, LineValues) for value in line.values]
 
     def saves(self) -> Iterator[Saved | SavedNames]:
         lines = _lines(self.path) if self.has_saves else ()

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from gpu_repro.model.finding import Problem
 from gpu_repro.model.metric_kinds import is_result
-from gpu_repro.probe.protocol.events import Event, RanWithoutTorch
+from gpu_repro.probe.protocol.events import EnvironmentUsed, Event, RanWithoutTorch
 from gpu_repro.recording.failure import failure_of
 from gpu_repro.recording.manifest import Manifest, read_manifest
 from gpu_repro.recording.metrics.readings import Reading
@@ -114,6 +114,12 @@ class Recording(Manifest):
             return self.trainer.versions
         reported = [event.versions for event in self.events(RanWithoutTorch)]
         return max(reported, key=lambda found: (found.get("device", "CPU") != "CPU", len(found)), default={})
+
+    @property
+    def script(self) -> str:
+        """The user's file that the training process was started with, or "" if we did not see one."""
+        events = (event for process in (*self.trainers, *self.processes) for event in process.events)
+        return next((event.script for event in events if isinstance(event, EnvironmentUsed) and event.script), "")
 
     def events(self, kind: type[E]) -> list[E]:
         """The events of one kind, from all processes."""

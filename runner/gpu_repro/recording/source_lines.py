@@ -30,6 +30,12 @@ class SourceLine:
         return replace(finding, line=self.line_in_file, evidence=(place, *finding.evidence))
 
 
+def read_source(root: Path, file: str) -> bytes | None:
+    """Return the content of a file in the project at `root`, or None if it has no such file."""
+    path = (root / file).resolve()
+    return path.read_bytes() if path.is_relative_to(root.resolve()) and path.is_file() else None
+
+
 def read_source_line(site: Site, root: Path, notebook: Notebook | None) -> SourceLine:
     """Look a line up in the project at `root`, or in the notebook that the run started from."""
     cells = notebook.cells if notebook and site.file == notebook.file else ()

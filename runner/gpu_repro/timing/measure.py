@@ -88,7 +88,7 @@ class Timer:
                 more = self._repeats_to_add(settings, timings, recordings, done)
                 wanted = min(done + min(more, max(MOST_AT_ONCE // len(repeat(0)), 1)), MOST_REPEATS)
         except Unfinished as error:
-            return replace(timings, why_untimed=str(error))
+            return replace(timings, why_untimed=str(error), unfinished=True)
         return timings
 
     def _repeats_to_add(
@@ -98,8 +98,8 @@ class Timer:
         spent = sum(recording.seconds for recording in recordings)
         if not all(one.ok for one in recordings) or spent > BUDGET_SHARE * self.sample.request.spec.budget:
             return 0
-        if not timings.ms:  # a script's own time limit may have passed while the first run waited
-            return int(done == 1)
+        if not timings.ms:  # a script's own time limit may have passed while a run waited, or most steps stalled
+            return int(done < 3)
         costs = [cost for setting in settings[1:] if (cost := timings.cost(setting.name, settings[0].name)[0])]
         if not self.sample.on_gpu:
             costs = [cost for cost in costs if self.limit is not None and cost.low < 1 + self.limit < cost.high]

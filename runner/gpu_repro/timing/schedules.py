@@ -44,7 +44,7 @@ def why_not_switch(settings: Sequence[Setting], compared: Sequence[Recording]) -
         return None
     if needs_cublas_variable(sample.versions["torch"]):
         return f"this torch reads {CUBLAS} only once"
-    if any(process.role.rank is not None for process in sample.trainers):
+    if any((process.role.rank or 0) > 1 for process in sample.trainers):  # between two, each algorithm is one exchange
         return "NCCL reads its variables only once"
     if libraries := sample.trainer.workload.libraries:
         return f"{libraries[0]} may read its variable only once"

@@ -24,6 +24,7 @@ class Timings:
     margins: Mapping[frozenset[str], float] = field(default_factory=dict)  # of one setting's time, or of a pair's ratio
     steps: Mapping[str, Sequence[TimedSteps]] = field(default_factory=dict)
     why_untimed: str = "the timing runs failed"  # for a setting that has no time
+    unfinished: bool = False  # timing runs were wanted, and not made
 
     def margin(self, *settings: str) -> float:
         return self.margins[frozenset(settings)]

@@ -17,9 +17,10 @@ from gpu_repro.timing.timings import TimedSteps, Timings
 from gpu_repro.util.student_t import t_critical
 
 FEWEST_ROUNDS = 3
+LARGEST_FIRST_EXCESS = 0.05
 TRIMMED = 0.15  # of the rounds at each end
 # Rounds do not show what differs from one process to the next, such as where a setting's buffers happen to lie.
-WIDENING, SMALLEST_MARGIN = 1.25, 0.005
+WIDENING, SMALLEST_MARGIN = 1.15, 0.005
 
 Round = dict[str, float]  # the logarithm of each setting's step time
 
@@ -53,9 +54,7 @@ def typical_times(series: StepSeries, schedule: Schedule) -> dict[int, float]:
 
     Stalls are left out, and so are steps that follow an evaluation or a checkpoint, unless most steps do.
     """
-    blocks = range(len(schedule.order))
-    planned = [step for block in blocks for step in schedule.timed_steps(block) if step < len(series.milliseconds)]
-    timed = [step for step in planned if series.milliseconds[step] > 0]
+    timed = _usable_steps(series.milliseconds, schedule)
     plain = [step for step in timed if not series.aside[step]]
     times = {step: series.milliseconds[step] for step in (plain if 3 * len(plain) >= len(timed) else timed)}
     shape: dict[int, float] = {}
@@ -74,13 +73,28 @@ def typical_times(series: StepSeries, schedule: Schedule) -> dict[int, float]:
     return dict(sorted(scaled.items()))
 
 
+def _usable_steps(times: Sequence[float], schedule: Schedule) -> list[int]:
+    """A block's first step counts only if such steps are like the others, as they are where the CPU bounds a step.
+
+    A setting's very first step never does, as it may load and choose kernels.
+    """
+    blocks = [schedule.steps_of(block) for block in range(len(schedule.order))]
+    blocks = [steps for steps in blocks if steps[-1] < len(times) and all(times[step] > 0 for step in steps)]
+    ratios = [math.log(times[first] / statistics.median(times[step] for step in rest)) for first, *rest in blocks]
+    excess, margin = _trimmed(ratios) if ratios else (0, 0)
+    are_alike = abs(excess) < min(margin, LARGEST_FIRST_EXCESS)
+    first_round = schedule.first + schedule.length * len(schedule.settings)
+    return [step for steps in blocks for step in (steps if are_alike and steps[0] >= first_round else steps[1:])]
+
+
 def _rounds(times: dict[int, float], schedule: Schedule) -> Iterator[Round]:
-    """Yield the rounds in which every setting has a timed step."""
+    """Yield the rounds in which every setting has a timed step. With the shortest blocks, each step makes a round."""
     count = len(schedule.settings)
-    for first_block in range(0, len(schedule.order), count):
+    parts = [slice(0, 1), slice(1, 2)] if schedule.length == 2 else [slice(None)]
+    for first_block, part in itertools.product(range(0, len(schedule.order), count), parts):
         found: Round = {}
         for block in range(first_block, first_block + count):
-            if own := [times[step] for step in schedule.timed_steps(block) if step in times]:
+            if own := [times[step] for step in schedule.steps_of(block)[part] if step in times]:
                 found[schedule.settings[schedule.order[block]].name] = math.log(statistics.median(own))
         if len(found) == count:
             yield found
@@ -89,8 +103,9 @@ def _rounds(times: dict[int, float], schedule: Schedule) -> Iterator[Round]:
 def _margin(by_run: Sequence[Sequence[Round]], setting: str, baseline: str | None = None) -> float:
     values = [[one[setting] - (one[baseline] if baseline else 0) for one in rounds] for rounds in by_run if rounds]
     margin = WIDENING * _trimmed([value for found in values for value in found])[1]
-    if len(values) > 2:  # enough processes to see how they differ
-        margin = max(margin, _trimmed([_trimmed(found)[0] for found in values])[1])
+    if len(values) > 1:  # processes may differ by more than their rounds explain
+        means = [_trimmed(found)[0] for found in values]
+        margin = max(margin, 2 * statistics.stdev(means) / math.sqrt(len(means)))
     return math.hypot(margin, SMALLEST_MARGIN)
 
 

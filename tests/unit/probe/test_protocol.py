@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_repro.probe.protocol.events import EVENTS
+from gpu_repro.probe.protocol.events import EVENTS, SeedOption
 from gpu_repro.probe.protocol.settings import Edit, Intervention, LibraryFrame, Site
 from gpu_repro.probe.record_writer import RecordWriter
 from gpu_repro.recording.process_record import read_processes
@@ -16,6 +16,7 @@ SAMPLES = {
     int: 7,
     float: 0.5,
     str | None: None,
+    tuple[SeedOption, ...]: (SeedOption(Site("train.py", 2), "Compose", "seed"),),
     Site | None: Site("train.py", 3),
     LibraryFrame | None: LibraryFrame("gym", "gym/spaces.py", 9, "Box.sample"),
     dict[str, str]: {"a": "b"},
@@ -34,7 +35,7 @@ def test_every_event_survives_the_record(kind, tmp_path):
 
 
 def test_merging_interventions_keeps_every_field():
-    full = Intervention({"a": True}, {"B": "1"}, True, ("op",), True, ("c",), ("d",), {"e": 0}, (Edit("f", 0, "g"),))
+    full = Intervention({"a": True}, {"B": "1"}, True, ("o",), True, ("c",), True, {"e": 0}, True, (Edit("f", 0, "g"),))
     assert all(vars(full).values())
     assert Intervention() | full == full | Intervention() == full | full == full
     assert (full | Intervention(flags={"a": False}, controls=("h",))) == replace(

@@ -11,9 +11,9 @@ from gpu_repro.checks.cost.settings import time_modes
 from gpu_repro.checks.cost.timing_notes import timing_notes
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeFields, Outcome
 from gpu_repro.gpu.telemetry import GpuLog
-from gpu_repro.model.codes import Code
+from gpu_repro.model.codes import Code, Explanation
 from gpu_repro.model.enums import Mode, Severity
-from gpu_repro.model.finding import Finding, Fix
+from gpu_repro.model.finding import Finding, Fix, Problem
 from gpu_repro.model.report import Speed, Telemetry
 from gpu_repro.probe.protocol.events import ReplacementUsed
 from gpu_repro.probe.protocol.record import WorkloadFacts
@@ -21,6 +21,7 @@ from gpu_repro.recording.run_folder import Recording, events_in
 from gpu_repro.timing.timings import Timings
 
 SLOW_PERMITS = "ops that the spec allows ran through Python, which is slow"
+RUN_AGAIN = "Run the check again, and let it end."
 
 
 class CostOfDeterminism(Check):
@@ -40,7 +41,10 @@ class CostOfDeterminism(Check):
         findings: list[Finding] = []
         if Mode.AS_WRITTEN in on_gpu:
             findings += timing_notes(*on_gpu[Mode.AS_WRITTEN][0], telemetry, gpu_log)
-        if spec.max_cost is not None and cheapest:
+        problems = []
+        if spec.max_cost is not None and cheapest and timings.unfinished:
+            problems.append(Problem(f"`benchmark.max_cost` could not be checked: {timings.why_untimed}.", RUN_AGAIN))
+        elif spec.max_cost is not None and cheapest:
             findings += _limit_findings(cheapest, timings, spec.max_cost)
 
         workloads = (recording.trainer.workload for recording in compared.runs[Mode.AS_WRITTEN] if recording.has_steps)
@@ -55,7 +59,7 @@ class CostOfDeterminism(Check):
         if spec.price_switches:
             fields["op_times"] = op_times(spec, compared, case.follow_up)
         modes = {mode: _timing(mode, runs, timings, telemetry.get(mode)) for mode, runs in compared.runs.items()}
-        return Outcome(findings, fields=fields, modes=modes)
+        return Outcome(findings, problems, fields, modes)
 
 
 def _limit_findings(mode: Mode, timings: Timings, limit: float) -> Iterator[Finding]:
@@ -71,7 +75,7 @@ def _limit_findings(mode: Mode, timings: Timings, limit: float) -> Iterator[Find
             Severity.ERROR,
             f"{mode} mode costs at least {cost.low - 1:.0%}, and `benchmark.max_cost` is {limit * 100:g}%",
             evidence=("It is the cheapest mode whose runs were identical.",),
-            fix=Fix(Code.COST_EXCEEDED.remedy),
+            fix=Fix(COST_EXCEEDED.remedy),
         )
 
 
@@ -104,3 +108,12 @@ def _samples_per_step(recording: Recording, steps: Sequence[int]) -> float:
     ranks = [process for process in recording.main_trainers if process.role.rank is not None] or [recording.trainer]
     total = sum(process.series.rows[step] for process in ranks for step in steps if step < process.step_count)
     return total / len(steps)
+
+
+COST_EXCEEDED = Explanation(
+    Code.COST_EXCEEDED,
+    "The cheapest mode whose runs were identical costs more than `benchmark.max_cost`. An error only when the whole "
+    "interval is above the limit; a warning when the cost could not be measured.",
+    "Its step time is compared with that of the script as written.",
+    "See where the time goes with `gpu-repro check --switches`, or raise the limit.",
+)

@@ -1,6 +1,7 @@
 """`cache-dependent`: a run that finds a file made before the first step differs from the run that made it."""
 
 from gpu_repro.diagnose.first_run import UnlikeRuns
+from gpu_repro.diagnose.rule import Rule
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Finding, Fix
@@ -21,5 +22,16 @@ def finding(unlike: UnlikeRuns, tolerated: bool) -> Finding:
         Severity.ERROR if unlike.shared and not tolerated else Severity.WARNING,
         f"a run that finds {newest.path} differs from the run that made it",
         evidence=tuple(evidence),
-        fix=Fix(Code.CACHE_DEPENDENT.remedy),
+        fix=Fix(RULE.remedy),
     ).at(newest.site)
+
+
+RULE = Rule(
+    Code.CACHE_DEPENDENT,
+    "A run that finds a file made before the first step differs from the run that made it. Usually, filling the "
+    "cache draws random numbers, and a run that skips this gets other ones later. An error if the runs shared the "
+    "file. A warning if it lies in the project, where each run has its own copy.",
+    "The first run is compared with one that finds its files. Two runs that start alike must agree, which can take "
+    "one more run.",
+    "Seed again after the cache is filled or loaded, and give both paths the same data. Or fill it in `setup`.",
+)

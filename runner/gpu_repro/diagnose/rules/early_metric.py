@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from gpu_repro.diagnose.rule import Rule
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Finding, Fix
@@ -18,5 +19,14 @@ def findings_in(recordings: Sequence[Recording], metrics: Mapping[str, MetricRep
             Severity.WARNING,
             f"{', '.join(early)} was taken only before the first update",
             evidence=("It says nothing about what training does.",),
-            fix=Fix(Code.EARLY_METRIC.remedy),
+            fix=Fix(RULE.remedy),
         )
+
+
+RULE = Rule(
+    Code.EARLY_METRIC,
+    "A metric was written only before the first update, so it says nothing about training and cannot support a "
+    "tolerance.",
+    "Each metric carries the step at which it was written.",
+    "Evaluate after training too, or raise `steps` past the first evaluation.",
+)

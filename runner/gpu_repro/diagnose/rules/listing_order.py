@@ -1,59 +1,51 @@
 """`listing-order`: the result depends on the order of a directory listing, which no rerun on this disk can show."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
-from gpu_repro.diagnose.ablation import Suspect, by_site
-from gpu_repro.diagnose.experiments import Baseline, Experiments, confirmed, first_divergence
+from gpu_repro.diagnose.ablation import provoke
+from gpu_repro.diagnose.experiments import Experiment, Experiments, Setup
+from gpu_repro.diagnose.rule import Cause, Rule, by_site
 from gpu_repro.model.codes import Code
-from gpu_repro.model.enums import Severity
-from gpu_repro.model.finding import Finding, Fix
+from gpu_repro.model.finding import Fix
+from gpu_repro.patch.changes import SortListing
 from gpu_repro.probe.protocol.events import DirectoryListed
 from gpu_repro.probe.protocol.settings import Intervention, Source
 from gpu_repro.recording.run_folder import Recording
 
 SORTING = {
-    "walk": Fix.python("Sort both lists in place, first thing in the loop:", "dirs.sort()", "files.sort()"),
-    "scandir": Fix.python("Sort the entries:", "sorted(os.scandir(...), key=lambda entry: entry.name)"),
+    "walk": Fix("Sort both lists in place, first thing in the loop."),
+    "scandir": Fix("Sort the entries by name."),
 }
 
 
-def suspects(recordings: Sequence[Recording]) -> Iterator[Suspect]:
-    for site, listings in by_site(recordings, DirectoryListed).items():
+def suspects(recordings: Sequence[Recording]) -> list[Cause]:
+    found = []
+    for site, (listing, *_) in by_site(recordings, DirectoryListed).items():
         message = "the result depends on the order of a directory listing, which differs from disk to disk"
-        fix = SORTING.get(listings[0].function, Fix("Put `sorted()` around the listing."))
-        finding = Finding(Code.LISTING_ORDER, Severity.WARNING, message, fix=fix).at(site)
-        yield Suspect.of(Source.LISTING, site, finding, needs_pair=True)
+        fix = SORTING.get(listing.function, Fix("Put `sorted()` around the listing."))
+        changes = (SortListing(site),) if site and not listing.frame else ()
+        found.append(Cause.of(Source.LISTING, site, RULE.finding(message, fix, listing), changes))
+    return found
 
 
-def investigate(experiments: Experiments, baseline: Baseline) -> list[Finding]:
-    """Reverse the script's listings to find those that matter, and confirm that sorting them is enough."""
-    listings = list(suspects([baseline.recording]))
-    causes = _bisect(experiments, baseline, listings) if listings else []
-    findings = [suspect.finding for suspect in causes]
-    if not causes or baseline.noise:
-        return findings
-    fixed = baseline.setup.plus(*(suspect.controlled for suspect in causes))
-    forwards = experiments.run(fixed, "sort the listings")
-    backwards = experiments.run(fixed.plus(_reversed(listings)), "sort the listings")
-    if forwards and backwards and first_divergence(forwards, backwards) is None:
-        return [confirmed(finding, 2) for finding in findings]
-    return findings
-
-
-def _reversed(group: Sequence[Suspect]) -> Intervention:
-    return Intervention(reversed_listings=tuple(name for suspect in group for name in suspect.controlled.controls))
-
-
-def _bisect(experiments: Experiments, baseline: Baseline, group: Sequence[Suspect]) -> list[Suspect]:
-    """Return the listings of the group whose reversal moves the result."""
-    recording = experiments.run(baseline.setup.plus(_reversed(group)), "reverse directory listings")
-    if recording is None or not (moved := baseline.moved_by(recording)):
+def find_reliance(experiments: Experiments, steady: Setup) -> list[Cause]:
+    """Reverse the script's listings, and if that moves the result, find those that must be sorted."""
+    if not suspects(experiments.made[:1]) or not (
+        baseline := experiments.run(Experiment(steady, "control run", runs=2))
+    ):
         return []
-    if len(group) > 1:
-        middle = len(group) // 2
-        return _bisect(experiments, baseline, group[:middle]) + _bisect(experiments, baseline, group[middle:])
-    if experiments.was_chance(recording, baseline):
+    reverse = Experiment(steady.plus(Intervention(reverses_listings=True)), "reverse directory listings")
+    if not (shown := provoke(experiments, baseline, reverse, lambda recording: suspects([recording]))):
         return []
-    evidence = (f"With this listing reversed, runs diverge {moved.where()}.",)
-    return [replace(group[0], finding=replace(group[0].finding, evidence=evidence))]
+    return [cause.with_evidence(f"With this listing reversed, runs diverge {shown[0].where()}.") for cause in shown[1]]
+
+
+RULE = Rule(
+    Code.LISTING_ORDER,
+    "The result depends on the order in which a directory is listed. That order is stable on one disk and different "
+    "on the next, so this is always a warning.",
+    "A script that lists a directory is run again with the listings in reverse order.",
+    "Put `sorted()` around `os.listdir`, `glob` and `iterdir`. With `os.walk`, sort both lists in place.",
+    suspects=suspects,
+    is_last_resort=True,
+)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from gpu_repro.diagnose.rule import Rule
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Finding, Fix
@@ -46,3 +47,12 @@ def non_finite_result(recording: Recording) -> str | None:
         return f"the metric {name}"
     files = (file for output in recording.outputs.values() for file in output.files)
     return next((f"{part.name or 'all'} of {file.name}" for file in files for part in file.parts if part.all_nan), None)
+
+
+RULE = Rule(
+    Code.NON_FINITE,
+    "Trained parameters became NaN or infinite. Runs that break down in the same way agree, and prove nothing, so "
+    "this is an error. Buffers, and parameters that start with an infinite mask, may be infinite.",
+    "The fingerprint of each parameter says whether all its values are finite.",
+    "Lower the learning rate, or look for a division by zero or for memory that is never initialised.",
+)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gpu_repro.compare.agreement import ComparedRuns
 from gpu_repro.compare.logs import PrintedDifference, compare_logs
 from gpu_repro.compare.policy import Policy
+from gpu_repro.diagnose.rule import Rule
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
 from gpu_repro.model.finding import Finding, Fix
@@ -47,3 +48,15 @@ def _finding(mode: Mode, differences: Sequence[PrintedDifference]) -> Finding:
         evidence=(f"One run: {ours.excerpt()}", f"Another: {theirs.excerpt()}"),
         fix=Fix.ignore(ADVICE, differences[0].what),
     )
+
+
+RULE = Rule(
+    Code.OUTPUT_DIFFERS,
+    "A printed result differs between runs, and nothing that we compare does. The script computes it where we "
+    "cannot see, such as from a random sample of its predictions. A warning, because a label is only a guess.",
+    "The logs of identical runs are searched for numbers that are labelled like a loss, an accuracy, a reward or "
+    "another result. Timings, progress bars and the order of lines do not count, nor does a log that only goes "
+    "further.",
+    "Declare it under `metrics` with a `pattern`, so that it counts and its cause is looked for. If it is no "
+    "result, name its label under `ignore`.",
+)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpu_repro.diagnose.ablation import by_site
 from gpu_repro.diagnose.first_run import UnlikeRuns
+from gpu_repro.diagnose.rule import Rule, by_site
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Finding, Fix
@@ -20,7 +20,7 @@ def findings_in(recordings: Sequence[Recording]) -> Iterator[Finding]:
             Severity.WARNING,
             f"a run read {some(paths)}, written during an earlier run",
             evidence=("If whatever makes it is unseeded, the runs agree here and differ on another machine.",),
-            fix=Fix(Code.OUTSIDE_FILE.remedy),
+            fix=Fix(RULE.remedy),
         ).at(site)
 
 
@@ -32,5 +32,16 @@ def resumed(unlike: UnlikeRuns) -> Finding:
         Severity.ERROR,
         f"a run resumed from {some(paths)}, saved during an earlier run",
         evidence=(f"The two did not start alike, and differ {unlike.difference.where()}.",),
-        fix=Fix(Code.OUTSIDE_FILE.remedy),
+        fix=Fix(RULE.remedy),
     ).at(unlike.files[0].site)
+
+
+RULE = Rule(
+    Code.OUTSIDE_FILE,
+    "A run read a file outside the project that an earlier run of the same check had written. A cache like that can "
+    "hide unseeded preprocessing: the runs agree here, and not on another machine. A warning, or an error if the "
+    "file was saved during training and the later run resumed from it.",
+    "The time of writing is checked on each file that Python opens for reading, or that it looks for and C code "
+    "then holds open. Downloads and libraries' caches of compiled code are left out.",
+    "Keep the file at a relative path or under `{out}`, where each run has its own, and check again.",
+)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_repro.diagnose.experiments import Execute
+from gpu_repro.diagnose.rule import Rule
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Finding, Fix
@@ -44,7 +45,7 @@ def _may_have_refused(strict: Recording, as_written: Sequence[Recording]) -> boo
 
 def _finding(op: str, severity: Severity, evidence: Sequence[str], module: str | None = None) -> Finding:
     code, message = Code.NO_DETERMINISTIC_KERNEL, f"{op} has no deterministic version"
-    return Finding(code, severity, message, op=op, module=module, evidence=tuple(evidence), fix=Fix(code.remedy))
+    return Finding(code, severity, message, op=op, module=module, evidence=tuple(evidence), fix=Fix(RULE.remedy))
 
 
 def _from_event(event: OpRefused, recording: Recording, severity: Severity) -> Finding:
@@ -54,7 +55,7 @@ def _from_event(event: OpRefused, recording: Recording, severity: Severity) -> F
         evidence.append("Run twice on equal inputs, it gave different outputs.")
     elif recording.run.instruments.replay_ops:
         evidence.append("Run twice on equal inputs, it was not seen to differ.")
-    return _finding(event.op, severity, evidence, event.module).at(event.site)
+    return replace(_finding(event.op, severity, evidence, event.module).at(event.site), library=event.frame)
 
 
 def _from_crash(strict: Recording, severity: Severity) -> list[Finding]:
@@ -65,3 +66,13 @@ def _from_crash(strict: Recording, severity: Severity) -> list[Finding]:
     site = next((crash.site for crash in strict.events(Crashed)), None)
     evidence = "The line is where the error was raised. Later ops may be refused too."
     return [_finding(match[1], severity, [evidence]).at(site)]
+
+
+RULE = Rule(
+    Code.NO_DETERMINISTIC_KERNEL,
+    "Strict mode refuses the op, because PyTorch has no deterministic version of it.",
+    "One more run keeps strict mode on but lets each refused op through, so that all of them are listed. Each is "
+    "run twice to see whether it really differs.",
+    "Use another op, or run this one on the CPU. If it cannot affect the result, list it under `allow`: it then "
+    "runs natively while everything else stays strict.",
+)

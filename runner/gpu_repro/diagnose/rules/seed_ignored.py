@@ -8,6 +8,7 @@ from fractions import Fraction
 
 from gpu_repro.compare.difference import WRITTEN, Aspect
 from gpu_repro.compare.divergence import compare
+from gpu_repro.diagnose.rule import Rule
 from gpu_repro.diagnose.rules.non_finite import non_finite_result
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Severity
@@ -97,3 +98,12 @@ def _finding(one: Recording, other: Recording, what: str) -> Finding:
     message = f"seeds {one.run.seed} and {other.run.seed} give {what}"
     finding = Finding(Code.SEED_IGNORED, Severity.ERROR, message, evidence=(evidence,), fix=Fix(advice))
     return finding.at(culprit.site if culprit else None)
+
+
+RULE = Rule(
+    Code.SEED_IGNORED,
+    "Two declared seeds give the same run, so a spread over seeds would mean nothing. An error; a warning if only "
+    "the loss is the same.",
+    "Runs with different seeds are compared bit by bit. The line is the last call that sets the same seed in both.",
+    "Pass `{seed}` to the script and remove fixed seeds, or set `seeding: override` in the spec.",
+)

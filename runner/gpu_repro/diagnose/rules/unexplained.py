@@ -1,57 +1,57 @@
 """`unexplained`: no cause was confirmed. Compare two runs op by op, and say where the difference enters."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_repro.compare.difference import Difference
-from gpu_repro.compare.divergence import compare
 from gpu_repro.compare.traced_ops import EntryKind, EntryPoint, find_entry
-from gpu_repro.diagnose.experiments import Cause, Experiments, Setup
+from gpu_repro.diagnose.rule import Cause, Divergence, Rule
 from gpu_repro.diagnose.rules import data_order, nondeterministic_op
 from gpu_repro.model.codes import Code
-from gpu_repro.model.enums import Mode, Severity
 from gpu_repro.model.finding import Finding, Fix
 from gpu_repro.probe.protocol.events import OpDiffered
 from gpu_repro.probe.protocol.record import TracedOp
-from gpu_repro.probe.protocol.settings import Instruments, StepUnit
+from gpu_repro.probe.protocol.settings import Instruments
 
-OUTSIDE_TORCH = (
-    "Look at what runs there outside PyTorch: an extension, another array library, the clock, a thread or a file."
-)
+OUTSIDE_TORCH = "Look at what runs there outside PyTorch: an extension, another array library, a thread or a file."
+WITHOUT_STEPS = "Without PyTorch's steps, the runs cannot be compared op by op."
 
 
-def finding(
-    divergence: Difference, severity: Severity, evidence: tuple[str, ...], advice: str = OUTSIDE_TORCH
-) -> Finding:
-    message = f"runs diverge {divergence.where()}, and no cause was confirmed"
+def finding(first: Difference, evidence: Sequence[str], advice: str = OUTSIDE_TORCH) -> Finding:
     fix = Fix(advice)
-    if name := divergence.ignorable_as:
+    if name := first.ignorable_as:
         fix = Fix.ignore(f"{advice} If {name} is no result, add this to the spec:", name)
-    return Finding(Code.UNEXPLAINED, severity, message, evidence=evidence, fix=fix)
+    return RULE.finding(f"runs diverge {first.where()}, and no cause was confirmed", fix, None, *evidence)
 
 
-def without_steps(divergence: Difference, survives_strict: bool) -> Cause:
-    evidence = ("Without PyTorch's steps, the runs cannot be compared op by op.",)
-    advice = "Look for a seed taken from the clock, for threads, and for a timing or a date in what is compared."
-    return Cause(finding(divergence, Severity.WARNING, evidence, advice), survives_strict=survives_strict)
-
-
-def locate(experiments: Experiments, setup: Setup, divergence: Difference, unit: StepUnit, reordered: bool) -> Cause:
-    """Trace two runs around the step where they diverge. `reordered` says that only the batches' order differs."""
-    strict = setup.mode == Mode.DETERMINISTIC
-    # One step early, because what differs is often made in the step before the one that uses it.
-    traced = setup.recording(Instruments(hash_ops=True, focus=max(divergence.step - 1, 0), unit=unit))
-    steps = None if divergence.after_last_step else divergence.overall_step + 1
-    pair = experiments.repeat(traced, "compare every op", steps=steps)
-    entry = find_entry(*pair) if pair and compare(*pair).first else None
+def investigate(divergence: Divergence) -> list[Cause]:
+    """Always gives a cause, as the last rule to look."""
+    first, doubts = divergence.first, divergence.doubts
+    if not divergence.sample.has_steps:
+        advice = "Look for threads, for an RNG in compiled code, and for a timing or a date in what is compared."
+        return [Cause(finding(first, [WITHOUT_STEPS, *doubts], advice), survives_strict=divergence.is_strict)]
+    entry = _entry_point(divergence)
     if entry and entry.kind == EntryKind.OUTPUT and not entry.random:
         op = entry.op
-        return nondeterministic_op.cause_for(OpDiffered(op.name, op.module, op.backward, site=op.site), strict, pair[0])
-    evidence = _describe(entry) if entry else ("Comparing two more runs op by op showed no entry point.",)
-    if reordered:
-        found = data_order.from_unknown_source(evidence)
+        seen_once = OpDiffered(op.name, op.module, op.backward, site=op.site)
+        return nondeterministic_op.replay(divergence, op.name) or [nondeterministic_op.cause_for(seen_once, divergence)]
+    if not divergence.is_strictest and divergence.is_cured_by([unnamed := nondeterministic_op.unnamed(divergence)]):
+        return [unnamed]
+    evidence = [*(_describe(entry) if entry else ["Comparing two more runs op by op showed no entry point."]), *doubts]
+    if divergence.compared.agreements[divergence.setup.mode].comparison.reordered:
+        fix = Fix("Find what feeds this line in the order of finishing, such as threads or a parallel query.")
+        found = data_order.RULE.finding("the same batches arrive in another order", fix, None, *evidence)
     else:
-        found = replace(finding(divergence, Severity.WARNING, evidence), module=entry.op.module if entry else None)
-    return Cause(found.at(entry.op.site if entry else None), survives_strict=strict)
+        found = replace(finding(first, evidence), module=entry.op.module if entry else None)
+    return [Cause(found.at(entry.op.site if entry else None), survives_strict=divergence.is_strict)]
+
+
+def _entry_point(divergence: Divergence) -> EntryPoint | None:
+    """Trace from one step early, because what differs is often made in the step before the one that uses it."""
+    setup = divergence.tracing(Instruments(hash_ops=True))
+    setup = setup.recording(replace(setup.instruments, focus=max(divergence.first.step - 1, 0)))
+    pair = divergence.experiments.run(divergence.experiment(setup, "compare every op", runs=2))
+    return find_entry(*pair) if pair and divergence.experiments.first_difference(pair) else None
 
 
 def _line(op: TracedOp) -> str:
@@ -78,3 +78,14 @@ def _describe(entry: EntryPoint) -> tuple[str, str]:
         return first, "No op that we traced came before it."
     before = entry.before
     return first, f"The difference enters between {_line(before)}, where {before.name} still agreed, and there."
+
+
+RULE = Rule(
+    Code.UNEXPLAINED,
+    "The runs diverge, and no cause was confirmed. The source is one that we cannot observe, such as a C++ "
+    "extension inside the model, or it acts too rarely for our runs to show it.",
+    "Two runs fingerprint the inputs and outputs of every op in the step where they diverge. The finding names the "
+    "first tensor that differs, and the lines between which it came to differ.",
+    "Look at what runs between those two lines.",
+    investigate=investigate,
+)

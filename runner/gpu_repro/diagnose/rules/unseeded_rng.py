@@ -1,129 +1,176 @@
 """`unseeded-rng`: an RNG whose state differs between runs. Each one that a run used becomes a suspect."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from gpu_repro.diagnose.ablation import Suspect, by_site
+from gpu_repro.diagnose.rule import Cause, Changes, Rule, by_site
 from gpu_repro.model.codes import Code
-from gpu_repro.model.enums import Severity
-from gpu_repro.model.finding import Finding, Fix
+from gpu_repro.model.finding import Fix
+from gpu_repro.patch.changes import AddSwitches, CallSeedMethod, Seed, SeedGlobals, SetArgument
 from gpu_repro.probe.protocol.events import (
     OsEntropyRead,
     SeedCall,
+    SeedOption,
     UnseededDraw,
     UnseededPrivateRng,
     UnseededTensorFlowDraw,
 )
-from gpu_repro.probe.protocol.settings import AFTER_FORK, FIXED_SEED, TENSORFLOW, Site, Source
+from gpu_repro.probe.protocol.settings import AFTER_FORK, TENSORFLOW, Site, Source
 from gpu_repro.recording.process_record import Process
 from gpu_repro.recording.run_folder import Recording, events_in
 from gpu_repro.util.text import some
 
 FIRST_USE = "This is its first use. The draw that reaches the model may be a later one."
-# For each global RNG: what we call it, and the lines that seed it.
+NEVER_SEEDED = (
+    "No call that seeds a global RNG ran at all. If the script has one, see why: `if seed:` skips a seed of 0."
+)
+OWN_NUMBERS = "Where each worker, rank or sample should draw other numbers, add its number to the seed."
 GLOBAL_RNGS = {
-    "random": ("Python's `random`", ("import random", f"random.seed({FIXED_SEED})")),
-    "numpy": ("NumPy's global RNG", ("import numpy as np", f"np.random.seed({FIXED_SEED})")),
-    "torch": ("torch's global RNG", ("import torch", f"torch.manual_seed({FIXED_SEED})")),
-    AFTER_FORK: (
-        "Python's `random`, which a forked process seeds afresh from the OS,",
-        ("import os, random", f"os.register_at_fork(after_in_child=lambda: random.seed({FIXED_SEED}))"),
-    ),
+    "random": "Python's `random`",
+    "numpy": "NumPy's global RNG",
+    "torch": "torch's global RNG",
+    AFTER_FORK: "Python's `random`, which a forked process seeds afresh from the OS,",
 }
-SEED_CALLS = {
-    "random": "random.seed({})",
-    "numpy": "np.random.seed({})",
-    "torch": "torch.manual_seed({})",
-    "cuda": "torch.cuda.manual_seed_all({})",
-    "random.Random": "random.Random({})",
-    "numpy.random": "np.random.default_rng({})",
-    "numpy.random.default_rng": "np.random.default_rng({})",
-    "numpy.random.RandomState": "np.random.RandomState({})",
-    "torch.Generator": "torch.Generator().manual_seed({})",
+# The functions that the user may have called, each with the name of its seed.
+SEEDING_CALLS = {
+    "random": (("seed", "a"),),
+    "numpy": (("seed", "seed"),),
+    "torch": (("manual_seed", "seed"),),
+    "cuda": (("manual_seed_all", "seed"), ("manual_seed", "seed")),
+    "random.Random": (("Random", ""), ("seed", "a")),
+    "numpy.random": (("RandomState", "seed"), ("SeedSequence", "entropy"), ("PCG64", "seed")),
+    "numpy.random.default_rng": (("default_rng", "seed"),),
+    "numpy.random.RandomState": (("RandomState", "seed"),),
+    "torch.Generator": (("manual_seed", ""),),
 }
+Seeding = SeedCall | UnseededPrivateRng
 
 
-def suspects(traced: Sequence[Recording]) -> list[Suspect]:
-    """List the RNGs that two runs with `trace_rng` show, in the order in which to release them.
+def suspects(traced: Sequence[Recording]) -> list[Cause]:
+    """List the RNGs that the runs show, in the order in which to release them.
 
     Raw entropy comes before the seeds that it may have fed, so that the call which takes the seed is reported.
     """
-    return [*_os_entropy(traced), *_unseeded_globals(traced), *_private_rngs(traced), *_varying_seeds(traced)]
+    kinds = (_os_entropy, _tensorflow, _unseeded_globals, _private_rngs, _varying_seeds)
+    return [suspect for kind in kinds for suspect in kind(traced)]
 
 
-def tensorflow_suspects(traced: Sequence[Recording]) -> list[Suspect]:
-    draws = events_in(traced, UnseededTensorFlowDraw)
-    if not draws:
-        return []
-    fix = Fix.python("Put this at the top of the script:", f"tf.random.set_seed({FIXED_SEED})")
-    finding = _finding("TensorFlow's global RNG is used before it is seeded", fix, draws[0].site, (FIRST_USE,))
-    return [Suspect.of(Source.GLOBAL_RNG, TENSORFLOW, finding)]
+def _seed_of(traced: Sequence[Recording]) -> Seed:
+    """Take the seed that the script gives its global RNGs in every run, or else the declared one."""
+    each_run = [[call.seed for call in run.events(SeedCall) if call.rng in GLOBAL_RNGS and call.site] for run in traced]
+    steady = (seed for seed in each_run[0] if seed.isdecimal() and all(seed in seeds for seeds in each_run))
+    return Seed(int(next(steady, traced[0].run.seed)))
 
 
-def _finding(message: str, fix: Fix, site: Site | None, evidence: tuple[str, ...] = ()) -> Finding:
-    return Finding(Code.UNSEEDED_RNG, Severity.WARNING, message, evidence=evidence, fix=fix).at(site)
+def _os_entropy(traced: Sequence[Recording]) -> Iterator[Cause]:
+    for site, (read, *_) in by_site(traced, OsEntropyRead).items():
+        fix = Fix("Take these values from one seeded RNG instead, such as `random.Random(seed)`.")
+        yield Cause.of(Source.OS_ENTROPY, site, RULE.finding("entropy from the OS reaches the model", fix, read))
 
 
-def _os_entropy(traced: Sequence[Recording]) -> Iterator[Suspect]:
-    for site in by_site(traced, OsEntropyRead):
-        fix = Fix(f"Take these values from one seeded RNG instead, such as `random.Random({FIXED_SEED})`.")
-        message = "entropy from the OS reaches the model, and no seed can fix it"
-        yield Suspect.of(Source.OS_ENTROPY, site, _finding(message, fix, site))
+def _tensorflow(traced: Sequence[Recording]) -> Iterator[Cause]:
+    for draw in events_in(traced, UnseededTensorFlowDraw)[:1]:
+        fix = Fix("Call `tf.random.set_seed` at the top of the script.")
+        finding = RULE.finding("TensorFlow's global RNG is used before it is seeded", fix, draw, FIRST_USE)
+        lines = (f"tensorflow.random.set_seed({_seed_of(traced).value})",)
+        yield Cause.of(Source.GLOBAL_RNG, TENSORFLOW, finding, (AddSwitches(traced[0].script, lines, (TENSORFLOW,)),))
 
 
-def _unseeded_globals(traced: Sequence[Recording]) -> Iterator[Suspect]:
+def _unseeded_globals(traced: Sequence[Recording]) -> Iterator[Cause]:
     first_draws: dict[str, tuple[UnseededDraw, Process]] = {}
     for recording in traced:
         for process in (*recording.trainers, *recording.processes):  # a trainer's draw is the more telling
             for event in process.events:
                 if isinstance(event, UnseededDraw):
                     first_draws.setdefault(event.rng, (event, process))
+    is_any_seeded = any(call.rng in GLOBAL_RNGS and call.site for call in events_in(traced, SeedCall))
     for rng, (draw, process) in first_draws.items():
-        name, lines = GLOBAL_RNGS[rng]
-        where = _which_process(process)
-        advice = "Put this at the top of the script, where every process runs it"
-        if where or rng == AFTER_FORK:
-            advice += " (add the rank or worker number if they should draw different numbers)"
-        message = f"{name} is used{where} before it is seeded"
-        yield Suspect.of(
-            Source.GLOBAL_RNG, rng, _finding(message, Fix.python(f"{advice}:", *lines), draw.site, (FIRST_USE,))
-        )
+        where = _which_process(process, traced[0])
+        advice = "Seed it at the start of each process." if rng == AFTER_FORK else "Seed it at the top of the script."
+        fix = Fix(f"{advice} {OWN_NUMBERS}" if where or rng == AFTER_FORK else advice)
+        evidence = (FIRST_USE,) if is_any_seeded else (NEVER_SEEDED, FIRST_USE)
+        finding = RULE.finding(f"{GLOBAL_RNGS[rng]} is used{where} before it is seeded", fix, draw, *evidence)
+        # One seed for all would make each worker or rank draw the same numbers.
+        can_edit = not where and rng != AFTER_FORK
+        changes = (SeedGlobals(draw.site, rng, _seed_of(traced), traced[0].script),) if draw.site and can_edit else ()
+        yield Cause.of(Source.GLOBAL_RNG, rng, finding, changes)
 
 
-def _which_process(process: Process) -> str:
+def _which_process(process: Process, recording: Recording) -> str:
     if process.role.rank is not None:
         return f" on rank {process.role.rank}"
-    return "" if process.unit else " in a helper process"
+    return "" if process.unit or not recording.has_steps else " in a helper process"
 
 
-def _private_rngs(traced: Sequence[Recording]) -> Iterator[Suspect]:
-    for site, made in by_site(traced, UnseededPrivateRng).items():
-        message = f"a private RNG ({made[0].rng}) takes its seed from the OS, and global seeds do not reach it"
-        advice = "Give it a seed where it is made. A library that makes one usually has a `seed` option:"
-        finding = _finding(message, Fix.python(advice, *_seed_calls(made)), site, _called_from(made))
-        yield Suspect.of(Source.PRIVATE_RNG, site, finding)
+def _private_rngs(traced: Sequence[Recording]) -> Iterator[Cause]:
+    for made in by_site(traced, UnseededPrivateRng).values():
+        event = next((one for one in made if one.options), made[0])
+        owner = (
+            f"{event.frame.package} makes an RNG of its own, which" if event.frame else f"a private RNG ({event.rng})"
+        )
+        message = f"{owner} takes its seed from the OS, and global seeds do not reach it"
+        advice = "Give it a seed where it is made."
+        if event.frame and not event.options:
+            advice = f"Look for a `seed` option on the {event.frame.package} object that this line makes or uses."
+        yield _seeding_suspect(Source.PRIVATE_RNG, traced, made, message, advice)
 
 
-def _varying_seeds(traced: Sequence[Recording]) -> Iterator[Suspect]:
+def _varying_seeds(traced: Sequence[Recording]) -> Iterator[Cause]:
     for site, calls in by_site(traced, SeedCall).items():
         seeds = list(dict.fromkeys(call.seed for call in calls))
         each_run = {tuple(sorted(call.seed for call in run.events(SeedCall) if call.site == site)) for run in traced}
-        from_the_os = repr(None) in seeds
-        if from_the_os:
+        if repr(None) in seeds:
             message = f"{calls[0].rng} is seeded from the OS, because no seed is given"
         elif len(each_run) > 1:
             message = f"{calls[0].rng} is seeded with a value that changes between runs ({', '.join(seeds[:2])})"
         else:
             continue
-        advice = "Use a fixed seed here (in a worker or a rank, add its number so that they differ):"
-        finding = _finding(message, Fix.python(advice, *_seed_calls(calls)), site, _called_from(calls))
-        yield Suspect.of(Source.SEED_CALL, site, finding, needs_pair=not from_the_os)
+        yield _seeding_suspect(Source.SEED_CALL, traced, calls, message, "Use a fixed seed here.")
 
 
-def _seed_calls(events: Sequence[SeedCall | UnseededPrivateRng]) -> list[str]:
-    return list(dict.fromkeys(SEED_CALLS[event.rng].format(FIXED_SEED) for event in events))
+def _seeding_suspect(
+    source: Source, traced: Sequence[Recording], events: Sequence[Seeding], message: str, advice: str
+) -> Cause:
+    """Describe the seeding calls of one line. If a library makes them for an object, name the line that made that."""
+    seed, event = _seed_of(traced), next((one for one in events if one.options), events[0])
+    options = sorted(dict.fromkeys(one for call in events for one in call.options), key=lambda one: not one.parameter)
+    is_repeated = _is_repeated(traced[0], event.site)
+    # A call that is repeated would draw the same numbers each time. A method is called once, outside any loop.
+    usable = [one for one in options if one.method or one.site != event.site or not is_repeated]
+    fixes = [_change_for(option, seed) for option in usable]
+    if event.site and not event.frame and not is_repeated:
+        fixes += [(SetArgument(event.site, callee, name, seed, 0),) for callee, name in SEEDING_CALLS[event.rng]]
+    if options:
+        how = f"Pass `{options[0].parameter}` to `{options[0].callee}`." if options[0].parameter else ""
+        advice = how or f"Call its `{options[0].method}` method once, before its first use."
+    # A helper that seeds is often fine, and its caller is what passes no seed or a bad one.
+    callers = list(dict.fromkeys(str(call.caller) for call in events if call.caller not in (None, event.site)))
+    fix = Fix(f"{advice} {OWN_NUMBERS}" if is_repeated and not usable else advice)
+    finding = RULE.finding(message, fix, event, *([f"Reached from {some(callers)}."] if callers else []))
+    if options and options[0].site != event.site:
+        finding = replace(finding.at(options[0].site), evidence=(f"This object makes it when {event.site} uses it.",))
+    return Cause.of(source, event.site, finding, *fixes)
 
 
-def _called_from(events: Sequence[SeedCall | UnseededPrivateRng]) -> tuple[str, ...]:
-    """Name the callers. A helper that seeds is often fine, and its caller is what passes no seed or a bad one."""
-    callers = list(dict.fromkeys(str(event.caller) for event in events if event.caller))
-    return (f"Reached from {some(callers)}.",) if callers else ()
+def _change_for(option: SeedOption, seed: Seed) -> Changes:
+    if option.parameter:
+        return (SetArgument(option.site, option.callee, option.parameter, seed),)
+    return (CallSeedMethod(option.site, option.callee, option.method, seed),)
+
+
+def _is_repeated(recording: Recording, site: Site | None) -> bool:
+    """Whether the line runs more than once: in a loop, for each sample, or in several processes."""
+    lines = (line for process in recording.processes for line in process.line_values())
+    return site is not None and sum(line.holds(site) for line in lines) > 1
+
+
+RULE = Rule(
+    Code.UNSEEDED_RNG,
+    "An RNG whose state differs between runs affects the model. The line is the first use of a global RNG, the "
+    "creation of a private one or of the object that owns it, or the call that seeds it with a varying value.",
+    "By ablation: all suspected RNGs are seeded from outside, so that the runs agree, and then released one at a "
+    "time. An RNG that changes nothing, such as one that names the run, is not reported.",
+    "Seed it before its first use. Global seeds do not reach an RNG made by `default_rng()` or `Random()`, and a "
+    "spawned process or another rank does not inherit them.",
+    suspects=suspects,
+)

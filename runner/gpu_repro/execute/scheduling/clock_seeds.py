@@ -8,6 +8,7 @@ from gpu_repro.recording.run_folder import Recording
 # The next second is not enough: a script may round the time, or read a clock that lags by a tick of the kernel.
 APART_SECONDS = 1.02
 START_GAP_SECONDS = 1.6  # between runs that are compared. The rest allows for one starting up faster than the other.
+CUDA_START_SECONDS = 0.4  # the driver starts one process at a time, so a later run catches up by this for each earlier
 
 
 def may_share_a_second(one: Recording, other: Recording, every_run: Sequence[Recording]) -> bool:
@@ -16,7 +17,7 @@ def may_share_a_second(one: Recording, other: Recording, every_run: Sequence[Rec
     They started apart. So that takes an equal seed at about the same time, which no run has had at another time. A seed
     that we do not see, such as one in C, is taken to be set before the first step ends.
     """
-    if abs(_first_result(one) - _first_result(other)) < APART_SECONDS and _first_loss(one) == _first_loss(other):
+    if abs(_first_result(one) - _first_result(other)) < APART_SECONDS and _losses(one) == _losses(other):
         return True
     ours, theirs = _seed_times(one), _seed_times(other)
     close = [seed for seed, time in ours.items() if seed in theirs and abs(time - theirs[seed]) < APART_SECONDS]
@@ -33,8 +34,8 @@ def _first_result(recording: Recording) -> float:
     return recording.trainer.series.clock[0] if recording.has_steps else recording.exit.clock
 
 
-def _first_loss(recording: Recording) -> bytes:
-    return recording.trainer.series.loss[:1].tobytes() if recording.has_steps else b""
+def _losses(recording: Recording) -> bytes:
+    return recording.trainer.series.loss.tobytes() if recording.has_steps else b""
 
 
 def _seed_times(recording: Recording) -> dict[Hashable, float]:

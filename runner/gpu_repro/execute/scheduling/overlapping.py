@@ -12,6 +12,7 @@ from gpu_repro.probe.protocol.sharing import SerialReason
 from gpu_repro.recording.run_folder import Recording
 
 SPARE_MEMORY = 0.1  # of the host's
+EARLY_RUNS = 2  # where the CPU bounds a short script's steps, one timing run is seldom enough
 
 
 class Overlapping:
@@ -23,27 +24,37 @@ class Overlapping:
         self._closing = contextlib.ExitStack()
 
     def run(self, runs: Sequence[Run], next_timed: Run | None = None) -> list[Recording]:
-        """`next_timed` starts up now, for the next call to use if that asks for such a run."""
-        early = [active for active in self._early if active.take_over(runs[0])]
-        if not early:
+        """Runs like `next_timed` start up now, for later calls to use if they ask for such runs."""
+        taken = [self._take_early(run) for run in runs]
+        if not any(taken):
             self.close()
-        with self._closing.pop_all(), self._runner.prepared(runs[len(early) :]) as fresh:
-            self._early = self._closing.enter_context(self._runner.prepared([next_timed] if next_timed else []))
-            group = [*early, *fresh]
-            self._follow([*group, *self._early], lambda active: active in self._early or active.is_waiting)
+        with self._runner.prepared([run for run, early in zip(runs, taken, strict=True) if not early]) as prepared:
+            fresh = iter(prepared)
+            group = [early or next(fresh) for early in taken]
+            new = self._closing.enter_context(self._runner.prepared([next_timed] * EARLY_RUNS if next_timed else []))
+            self._early += new
+            self._follow([*group, *self._early], lambda active: active in new or active.is_waiting)
             for active in group:
                 if active.is_waiting:
                     with self._runner.timing(active):
                         active.go_on_alone()
                         self._follow([active], lambda _: False)
-            return [self._runner.finish(active) for active in group]
+            recordings = [self._runner.finish(active) for active in group]
+        for active in filter(None, taken):
+            active.close(hurried=False)
+        return recordings
+
+    def _take_early(self, run: Run) -> ActiveRun | None:
+        active = next((active for active in self._early if active.take_over(run)), None)
+        self._early = [other for other in self._early if other is not active]
+        return active
 
     @property
     def has_early_run(self) -> bool:
         return bool(self._early)
 
     def close(self) -> None:
-        """End a timing run that was started early and is not needed."""
+        """End the timing runs that were started early and are not needed."""
         self._early = []
         self._closing.close()
 

@@ -78,6 +78,7 @@ class EnvironmentUsed(Event, kind="environment"):
 
     machine: dict[str, str]  # `cpu`, and with torch `threads`
     libraries: dict[str, str]  # the version of each distribution that it imported
+    script: str | None = None  # the file that it was started with
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,16 @@ class UnseenBackward(Event, kind="unseen-backward"):
 
 
 @dataclass(frozen=True)
+class SeedOption:
+    """A way to seed a library's RNG: a parameter of the call at `site`, or a method of the object that is called."""
+
+    site: Site
+    callee: str
+    parameter: str = ""
+    method: str = ""
+
+
+@dataclass(frozen=True)
 class SeedCall(Event, kind="seed", what="rng", value="seed"):
     """An RNG was seeded."""
 
@@ -108,6 +119,7 @@ class SeedCall(Event, kind="seed", what="rng", value="seed"):
     seed: str  # as text that is equal between runs exactly when the seed is
     caller: Site | None = None  # the line that called the function in which `site` lies
     clock: float = 0.0
+    options: tuple[SeedOption, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -116,6 +128,14 @@ class UnseededPrivateRng(Event, kind="private", what="rng"):
 
     rng: str
     caller: Site | None = None
+    options: tuple[SeedOption, ...] = ()
+
+
+@dataclass(frozen=True)
+class SharedRngUsed(Event, kind="shared-rng", what="rng"):
+    """A thread drew from an RNG that other threads use too."""
+
+    rng: str  # random, numpy or torch
 
 
 @dataclass(frozen=True)
@@ -135,6 +155,11 @@ class OsEntropyRead(Event, kind="os-entropy"):
     """The user's code called `os.urandom`, `secrets`, `uuid4` or `SystemRandom`."""
 
 
+@dataclass(frozen=True)
+class ClockRead(Event, kind="clock", what="package"):
+    package: str  # empty for the user's own code
+
+
 # Order
 
 
@@ -151,12 +176,19 @@ class DirectoryListed(Event, kind="listing", what="function"):
 
 
 @dataclass(frozen=True)
-class SetIteration(Event, kind="set-use", value="sorted_line"):
+class SetIteration(Event, kind="set-use"):
     """A place in the source that may depend on the order of a set."""
 
-    sorted_line: str  # the line with `sorted()` around the set
     begin: int  # the set's byte offsets in its file
     end: int
+
+
+@dataclass(frozen=True)
+class NotebookRun(Event, kind="notebook", what="file", value="code"):
+    """The Python that a notebook's cells became, under the line numbers that events have."""
+
+    file: str
+    code: str
 
 
 @dataclass(frozen=True)

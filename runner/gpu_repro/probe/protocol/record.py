@@ -1,10 +1,10 @@
 """The lines of a process's record. Each is one JSON object, with its kind under `t`."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from . import StrEnum
-from .settings import Site, StepUnit
+from .settings import LibraryFrame, Site, StepUnit
 
 RECORD_VERSION = 2
 READABLE_VERSIONS = (1, RECORD_VERSION)
@@ -200,6 +200,38 @@ class TracedOps(Line, tags=("ops",)):
     """The ops of one step, under `Instruments.hash_ops`."""
 
     ops: list[TracedOp]
+
+
+@dataclass(frozen=True)
+class LineValue:
+    """One execution of one of the user's statements. Those of a process are numbered from 0."""
+
+    site: Site
+    last_line: int
+    thread: int  # 0 for the main one
+    clock: float  # when it ended
+    inputs: int  # a hash of the variables that it read
+    value: int  # a hash of what it assigned, changed or returned, or of which way it branched
+    unordered: int  # the same, whatever the order of the elements
+    type: str  # of that value
+    sources: list[int]  # the executions that made what it read, or decided that it runs
+    uses_model: bool  # meanwhile, autograd recorded an op, a step ended, or a file was saved
+    is_branch: bool
+    is_handed_on: bool  # it returns the value, or passes it to a call that is there for its side effects
+    called: LibraryFrame | None  # the first function that it called outside the user's code
+
+    def holds(self, site: Site) -> bool:
+        return site.file == self.site.file and self.site.line <= site.line <= self.last_line
+
+
+@dataclass
+class LineValues(Line, tags=("lines",)):
+    """Some executions in a row, under `Instruments.trace_python`."""
+
+    values: list[LineValue]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"t": self._tag, **asdict(self)}
 
 
 @dataclass

@@ -88,6 +88,8 @@ class Source(StrEnum):
     SEED_CALL = "seed"  # gets a fixed seed
     PRIVATE_RNG = "private"  # gets a fixed seed
     OS_ENTROPY = "os-entropy"  # drawn from a seeded RNG
+    SHARED_RNG = "shared"  # each thread draws from RNGs of its own
+    CLOCK = "clock"  # moves on by a fixed time with each reading
     AUTOTUNING = "autotune"  # takes the first configuration
     COMPLETION_ORDER = "unordered"  # gives results in the order of submission
     LISTING = "listing"  # sorted
@@ -124,8 +126,9 @@ class Intervention:
     allowed_ops: tuple[str, ...] = ()  # refused ops that run natively, at no cost to the others
     replacements: bool = False  # use our kernels for the ops that strict mode refuses
     controls: tuple[str, ...] = ()  # sources of variation to control, as `Source.at` names them
-    reversed_listings: tuple[str, ...] = ()  # directory listings to reverse, named in the same way
+    reverses_listings: bool = False  # list directories in reverse order, as another disk might
     fills: dict[str, int] = field(default_factory=dict)  # the value for new memory, by source or EVERYWHERE
+    waits_for_gpu: bool = False  # each op does, so that no two CUDA streams run at once
     edits: tuple[Edit, ...] = ()
 
     def __or__(self, other: "Intervention") -> "Intervention":
@@ -141,7 +144,7 @@ class Intervention:
 class Instruments:
     """What a follow-up run records besides its steps. Each is too slow for ordinary runs, and changes no result."""
 
-    trace_rng: bool = False  # find RNGs that are used without a seed
+    trace_python: bool = False  # follow the user's lines: their RNGs, their use of the clock, and their values
     list_sets: bool = False  # find where the user's code iterates over a set
     replay_ops: bool = False  # run ops twice on equal inputs, and compare
     suspect_op: str = ""  # with `replay_ops`: run this op many more times, as its race may be rare

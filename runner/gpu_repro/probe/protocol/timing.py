@@ -23,7 +23,7 @@ class Schedule:
     settings: tuple[Switches, ...]
     order: tuple[int, ...]  # the index of each block's setting
     first: int  # the step with which the first block begins
-    length: int  # of a block. Its first step is not timed: it starts on an idle GPU, and may choose kernels.
+    length: int  # of a block. Its first step starts on an idle GPU.
 
     @property
     def end(self) -> int:
@@ -32,9 +32,9 @@ class Schedule:
     def setting_at(self, step: int) -> Switches | None:
         return self.settings[self.order[(step - self.first) // self.length]] if self.first <= step < self.end else None
 
-    def timed_steps(self, block: int) -> range:
+    def steps_of(self, block: int) -> range:
         start = self.first + block * self.length
-        return range(start + 1, start + self.length)
+        return range(start, start + self.length)
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ def install(context: Context) -> None:
 
     def must_order(what: str) -> bool:
         """Record a use of completion order, and return whether this run controls it."""
-        site = context.sites.here()
-        context.record.event(CompletionOrderUsed(what, site=site))
-        return context.is_controlled(Source.COMPLETION_ORDER, site)
+        place = context.sites.place()
+        context.record.event(CompletionOrderUsed(what, **place))
+        return context.is_controlled(Source.COMPLETION_ORDER, place["site"])
 
     def create_loader(original: Function, loader: Any, *args: Any, **kwargs: Any) -> None:
         original(loader, *args, **kwargs)

@@ -21,26 +21,26 @@ def install(context: Context) -> None:
     intervention = context.settings.intervention
 
     def reorder(entries: list[Any], name_of: Callable[[Any], Any]) -> list[Any]:
-        """Sort or reverse a listing, if this run's intervention names the line that asked for it."""
+        """Sort a listing if this run controls the line that asked for it, and else perhaps reverse it."""
         site = context.sites.here()
         if context.is_controlled(Source.LISTING, site):
             return sorted(entries, key=name_of)
         # Unlike a shuffle, reversing cannot leave a short listing as it was.
-        return entries[::-1] if Source.LISTING.at(site) in intervention.reversed_listings else entries
+        return entries[::-1] if intervention.reverses_listings else entries
 
     def listdir(original: Function, path: object = None) -> Any:
         names = original(path)
         if len(names) < 2 or not _is_data_folder(context, path):
             return names
-        context.record.event(DirectoryListed(site=context.sites.here()))
+        context.record.event(DirectoryListed(**context.sites.place()))
         return reorder(names, lambda name: name)
 
     def scandir(original: Function, path: object = None) -> Any:
         entries = original(path)
         if not _is_data_folder(context, path):
             return entries
-        context.record.event(DirectoryListed(_listing_function(), site=context.sites.here()))
-        if not (intervention.reversed_listings or intervention.controls):
+        context.record.event(DirectoryListed(_listing_function(), **context.sites.place()))
+        if not (intervention.reverses_listings or intervention.controls):
             return entries
         with entries:
             return ReorderedEntries(reorder(list(entries), lambda entry: entry.name))

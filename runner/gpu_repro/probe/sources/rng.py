@@ -1,20 +1,20 @@
 """Record how RNGs are seeded and where entropy is read from the OS, and control those that an experiment names."""
 
-import gc
 import os
 import random
 import sys
-import threading
 import time
 import zlib
 from types import ModuleType
 from typing import Any
 
 from ..context import Context
-from ..patching import Function, around
+from ..patching import Function, PatchableClass, around
 from ..protocol.events import OsEntropyRead, SeedCall, UnseededPrivateRng
 from ..protocol.settings import AFTER_FORK, FIXED_SEED, MAX_SEED, Seeding, Source
 from ..user_code import calling_modules
+from .rng_owners import RngOwners
+from .seeding_state import is_unrecorded, unrecorded
 from .unseeded_draws import UnseededDrawTracer
 
 # Their seeds follow from another RNG's, name temporary files, or serve torch's compiler.
@@ -34,8 +34,8 @@ class _SeedingHooks:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._settings = context.settings
-        self._diagnosing = self._settings.instruments.trace_rng or bool(self._settings.intervention.controls)
-        self._inside = threading.local()  # one seeding call makes others
+        self._diagnosing = self._settings.instruments.trace_python or bool(self._settings.intervention.controls)
+        self._owners = RngOwners(context)
         self._draws = UnseededDrawTracer(context)
         self._pass_through: tuple[str, ...] = ENTROPY_MODULES  # modules that only pass a seeding call on
         self._streams: dict[object, random.Random] = {}
@@ -46,7 +46,7 @@ class _SeedingHooks:
         self._patch_seeding(random, "seed", "random", "a")
         self._patch_seeding(random.Random, "seed", "random.Random", "a", private=True, at=1)
         if self._context.is_controlled(Source.GLOBAL_RNG, AFTER_FORK):
-            os.register_at_fork(after_in_child=lambda: self._unrecorded(random.seed, FIXED_SEED))
+            os.register_at_fork(after_in_child=lambda: unrecorded(random.seed, FIXED_SEED))
         if self._diagnosing:
             around(random, "_urandom", self._urandom)
             around(os, "urandom", self._urandom)
@@ -56,10 +56,10 @@ class _SeedingHooks:
     def _prepare_global(self, rng: str, seed: Function) -> None:
         """Seed a global RNG if this run is to, or else watch for its first draw if it traces RNGs."""
         if self._settings.seeding != Seeding.SCRIPT:
-            self._unrecorded(seed, self._settings.seed)
+            unrecorded(seed, self._settings.seed)
         elif self._context.is_controlled(Source.GLOBAL_RNG, rng):
-            self._unrecorded(seed, FIXED_SEED)
-        elif self._settings.instruments.trace_rng:
+            unrecorded(seed, FIXED_SEED)
+        elif self._settings.instruments.trace_python:
             self._draws.watch(rng)
 
     def _watch_numpy(self, numpy_random: ModuleType) -> None:
@@ -71,7 +71,7 @@ class _SeedingHooks:
         if hasattr(numpy_random.bit_generator, "randbits"):
             around(numpy_random.bit_generator, "randbits", self._numpy_entropy)
         if self._diagnosing:
-            state = _PatchableClass(numpy_random.MT19937)
+            state = PatchableClass(numpy_random.MT19937)
             self._patch_seeding(state, "_legacy_seeding", "numpy.random.RandomState", "seed", private=True, at=1)
 
     def _watch_torch(self, torch: Any) -> None:
@@ -85,21 +85,9 @@ class _SeedingHooks:
         for name in ("manual_seed", "manual_seed_all"):
             self._patch_seeding(torch.cuda, name, "cuda", "seed")
         if self._diagnosing:
-            generator = _PatchableClass(torch.Generator)
+            generator = PatchableClass(torch.Generator)
             self._patch_seeding(generator, "manual_seed", "torch.Generator", "seed", private=True, at=1)
             around(generator, "seed", self._torch_entropy)
-
-    def _unrecorded(self, function: Function, *args: Any, **kwargs: Any) -> Any:
-        """Call `function` without recording or changing the seeding calls that it makes."""
-        before = self._is_nested()
-        self._inside.active = True
-        try:
-            return function(*args, **kwargs)
-        finally:
-            self._inside.active = before
-
-    def _is_nested(self) -> bool:
-        return getattr(self._inside, "active", False)
 
     def _patch_seeding(self, owner: Any, name: str, rng: str, keyword: str, private: bool = False, at: int = 0) -> Any:
         """Patch a seeding function so that `_choose_seed` decides its seed, and return the patched one.
@@ -108,13 +96,13 @@ class _SeedingHooks:
         """
 
         def seed(original: Function, *args: Any, **kwargs: Any) -> Any:
-            if self._is_nested():
+            if is_unrecorded():
                 return original(*args, **kwargs)
             self._draws.check()
             value = args[at] if len(args) > at else kwargs.pop(keyword, None)
             value = self._choose_seed(rng, value, private)
             try:
-                return self._unrecorded(original, *args[:at], value, *args[at + 1 :], **kwargs)
+                return unrecorded(original, *args[:at], value, *args[at + 1 :], **kwargs)
             finally:
                 self._draws.seeded(rng, args[0] if at else None)
                 if rng == "torch":
@@ -130,12 +118,15 @@ class _SeedingHooks:
             return value
         site = self._context.sites.here()
         called_from = self._context.sites.caller()
+        frame = self._context.sites.library(sys._getframe(), skip=("numpy", "torch"))
+        options = self._owners.options() if self._diagnosing and frame else ()
         if private and value is None:
             source = Source.PRIVATE_RNG
-            self._context.record.event(UnseededPrivateRng(rng, called_from, site=site))
+            self._context.record.event(UnseededPrivateRng(rng, called_from, options, site=site, frame=frame))
         else:
             source, now = Source.SEED_CALL, time.clock_gettime(time.CLOCK_REALTIME)
-            self._context.record.event(SeedCall(rng, _seed_text(value), called_from, now, site=site))
+            call = SeedCall(rng, _seed_text(value), called_from, now, options, site=site, frame=frame)
+            self._context.record.event(call)
         if self._context.is_controlled(source, site):
             return FIXED_SEED
         if self._settings.seeding == Seeding.OVERRIDE and hasattr(value, "__index__") and not private:
@@ -144,22 +135,22 @@ class _SeedingHooks:
 
     def _numpy_entropy(self, original: Function, bits: int) -> object:
         """Wrap the function from which an unseeded NumPy RNG gets its seed."""
-        if not self._is_nested() and self._choose_seed("numpy.random", None, private=True) is not None:
+        if not is_unrecorded() and self._choose_seed("numpy.random", None, private=True) is not None:
             return FIXED_SEED
-        return self._unrecorded(original, bits)
+        return unrecorded(original, bits)
 
     def _torch_reseed(self, original: Function) -> Any:
         """Wrap `torch.seed`, which seeds the global RNG from the OS."""
         self._draws.check()
         self._draws.seeded("torch")
         if self._choose_seed("torch", None, private=False) is not None:
-            return self._unrecorded(sys.modules["torch"].manual_seed, FIXED_SEED).initial_seed()
-        return self._unrecorded(original)
+            return unrecorded(sys.modules["torch"].manual_seed, FIXED_SEED).initial_seed()
+        return unrecorded(original)
 
     def _torch_entropy(self, original: Function, rng: Any) -> Any:
         """Wrap `torch.Generator.seed`, which seeds that RNG from the OS."""
-        if not self._is_nested() and self._choose_seed("torch.Generator", None, private=True) is not None:
-            return self._unrecorded(rng.manual_seed, FIXED_SEED).initial_seed()
+        if not is_unrecorded() and self._choose_seed("torch.Generator", None, private=True) is not None:
+            return unrecorded(rng.manual_seed, FIXED_SEED).initial_seed()
         return original(rng)
 
     def _urandom(self, original: Function, size: int) -> Any:
@@ -167,14 +158,14 @@ class _SeedingHooks:
         frame: Any = sys._getframe()
         while frame and frame.f_globals.get("__name__", "").startswith((*ENTROPY_MODULES, PROBE_PACKAGE)):
             frame = frame.f_back
-        if self._is_nested() or frame is None or self._context.sites[frame.f_code.co_filename] is None:
+        if is_unrecorded() or frame is None or self._context.sites[frame.f_code.co_filename] is None:
             return original(size)
         site = self._context.sites.innermost(frame)
         self._context.record.event(OsEntropyRead(site=site))
         if not self._context.is_controlled(Source.OS_ENTROPY, site):
             return original(size)
         if site not in self._streams:
-            self._streams[site] = self._unrecorded(random.Random, FIXED_SEED)
+            self._streams[site] = unrecorded(random.Random, FIXED_SEED)
         return self._streams[site].randbytes(size)
 
 
@@ -187,19 +178,3 @@ def _seed_text(value: object) -> str:
     text = repr(value) if simple else type(value).__name__
     # Never cut: the host could not redact half of a secret.
     return text if len(text) <= LONGEST_SEED else f"a long value (checksum {zlib.crc32(text.encode()):08x})"
-
-
-class _PatchableClass:
-    """A proxy through which a method of a class written in C can be replaced. Only a diagnosis does this."""
-
-    def __init__(self, cls: type) -> None:
-        vars(self)["_class"] = cls
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._class, name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        import ctypes
-
-        gc.get_referents(vars(self._class))[0][name] = value
-        ctypes.pythonapi.PyType_Modified(ctypes.py_object(self._class))

@@ -24,10 +24,7 @@ def record_set_uses(context: Context) -> None:
         for node in _iterated_sets(tree):
             begin = starts[node.lineno - 1] + node.col_offset
             end = starts[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0)
-            before = source[starts[node.lineno - 1] : begin].lstrip()
-            after = source[end : starts[node.end_lineno or 0]].rstrip()
-            fixed = (before + b"sorted(" + source[begin:end] + b")" + after).decode(errors="replace")
-            context.record.event(SetIteration(fixed, begin, end, site=Site(name, node.lineno)))
+            context.record.event(SetIteration(begin, end, site=Site(name, node.lineno)))
         for call in ast.walk(tree):
             if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id == "hash":
                 context.record.event(HashCall(site=Site(name, call.lineno)))

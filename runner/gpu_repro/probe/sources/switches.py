@@ -54,7 +54,7 @@ def _enforce_flags(context: Context, torch: Any) -> None:
             return False
         overridden = flag in enforced and wanted != enforced[flag]
         if caller != "contextlib":  # `cudnn.flags()` resets flags that its user never named
-            context.record.event(SwitchSet(flag, str(wanted), overridden, site=context.sites.here()))
+            context.record.event(SwitchSet(flag, str(wanted), overridden, **context.sites.place()))
         return overridden
 
     def set_strict(original: Function, mode: bool, *, warn_only: bool = False) -> None:

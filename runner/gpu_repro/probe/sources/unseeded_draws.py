@@ -1,20 +1,18 @@
 """Find the line that first draws from a global RNG that nobody has seeded.
 
 After each line of the user's code we look whether the RNG's state has moved. That sees draws made by any library, in
-Python or C, and wraps none of them. Only runs with `Instruments.trace_rng` pay for it.
+Python or C, and wraps none of them. Only runs with `Instruments.trace_python` pay for it.
 """
 
 import os
 import random
 import sys
-import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
 
 from ..context import Context
 from ..protocol.events import UnseededDraw
-from ..protocol.settings import AFTER_FORK, Site
+from ..protocol.settings import AFTER_FORK, LibraryFrame, Site
 
 
 def _numpy_state() -> object:
@@ -49,15 +47,15 @@ ALSO_SEEDS = {"torch": ("cuda",), "random": (AFTER_FORK,)}
 
 
 class UnseededDrawTracer:
-    """Follows the user's code with `sys.settrace`, and watches each global RNG until it is seeded or drawn from."""
+    """Watches each global RNG until it is seeded or drawn from."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._watched: dict[str, object] = {}
         self._line: Site | None = None
-        if context.settings.instruments.trace_rng:
-            sys.settrace(self._on_call)
-            threading.settrace(self._on_call)
+        if context.settings.instruments.trace_python:
+            context.on_user_code.append(self._on_line)
+            context.after_draw.append(self._after_draw)
             os.register_at_fork(after_in_child=self._after_fork)
             context.before_exit.append(self.check)
 
@@ -81,15 +79,22 @@ class UnseededDrawTracer:
         for name in names:
             self._watched.pop(name, None)
 
-    def check(self) -> None:
+    def check(self, only: tuple[str, ...] = tuple(STATE_READERS), frame: LibraryFrame | None = None) -> None:
         """Record a draw, on the line that last ran, for each watched RNG whose state has moved."""
         for name, before in list(self._watched.items()):
-            if (state := STATE_READERS[name]()) == before:
+            if name not in only or (state := STATE_READERS[name]()) == before:
                 continue
             if self._line is not None and self._context.sites.is_import(self._line):
                 self._watched[name] = state  # a library drew a number while it was imported
             elif self._watched.pop(name, None) is not None:
-                self._context.record.event(UnseededDraw("torch" if name == "cuda" else name, site=self._line))
+                rng = "torch" if name == "cuda" else name
+                self._context.record.event(UnseededDraw(rng, site=self._line, frame=frame))
+
+    def _after_draw(self, rng: str) -> None:
+        """Look at once, while the library that drew is still on the stack."""
+        names = (rng, *ALSO_SEEDS.get(rng, ()))
+        if not self._watched.keys().isdisjoint(names):
+            self.check(names, self._context.sites.library(sys._getframe(), skip=("numpy",)))
 
     def _after_fork(self) -> None:
         """In a forked child, leave CUDA alone, and watch `random` anew, as Python has seeded it afresh."""
@@ -97,15 +102,8 @@ class UnseededDrawTracer:
         self._watched.pop("cuda", None)
         self.watch(AFTER_FORK)
 
-    def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
-        return self._on_line if self._context.sites[frame.f_code.co_filename] is not None else None
-
-    def _on_line(self, frame: FrameType, event: str, arg: object) -> Any:
+    def _on_line(self, frame: FrameType, event: str, arg: object) -> None:
         """Check the line that has just run, and remember the next one."""
-        try:
+        if self._watched:
             self.check()
-            self._line = self._context.sites.innermost(frame.f_back if event == "return" else frame)
-        except Exception:
-            self._watched.clear()
-            self._context.record.fault()
-        return self._on_line
+        self._line = self._context.sites.innermost(frame.f_back if event == "return" else frame)

@@ -125,7 +125,7 @@ class Observer:
                 self.busy = False
         if self._stopped:
             self._group.wait_for_others(self)
-            step_limit.unwind()
+            step_limit.unwind(self._context)
 
     def at_exit(self) -> None:
         """End the record as the process exits, even in the middle of a capture."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import posix
 import re
 import signal
 import sys
@@ -50,8 +51,10 @@ def finish_when_terminated(finish: Callable[[], None], is_busy: Callable[[], boo
         signal.signal(signal.SIGTERM, terminated)
 
 
-def unwind() -> NoReturn:
+def unwind(context: Context) -> NoReturn:
     """Exit as `sys.exit(0)` does, so that files are closed and workers are joined."""
+    if context.settings.timed:  # the next one waits for it, and tearing down Python takes a second
+        context.before_exit.append(lambda: posix._exit(0))
     if threading.current_thread() is not threading.main_thread():
         exit_now()
     watchdog = threading.Timer(UNWIND_SECONDS, exit_now)

@@ -1,0 +1,92 @@
+"""Time any training script in each mode with plain processes: no probe, and one mode for each process.
+
+The processes start together and then take turns on the GPU, so that drift affects all alike. This is what a check's
+timing run is held against.
+"""
+
+import contextlib
+import os
+import runpy
+import socket
+import statistics
+import subprocess
+import sys
+import time
+
+MODES = ("as-written", "deterministic", "lean")
+TURN_STEPS = 6  # the first is not timed
+TURNS = 6  # nor is the first turn
+
+
+def step_times(command, folder, processes):
+    """Return each mode's median step time in milliseconds, over so many processes."""
+    from gpu_repro.model.enums import Mode
+    from gpu_repro.plan.modes import intervention_for
+
+    with contextlib.ExitStack() as stack:
+        workers = []
+        for mode in MODES * processes:
+            ours, theirs = socket.socketpair()
+            words = [sys.executable, __file__, mode, str(theirs.fileno()), *command]
+            env = os.environ | intervention_for(Mode(mode), {}).variables
+            process = subprocess.Popen(
+                words, cwd=folder, env=env, pass_fds=[theirs.fileno()], stdout=subprocess.DEVNULL
+            )
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+            theirs.close()
+            workers.append((mode, ours.makefile("rw")))
+        for _, line in workers:
+            line.readline()
+        times = {mode: [] for mode in MODES}
+        for turn in range(TURNS):
+            for mode, line in workers[:: -1 if turn % 2 else 1]:
+                print(file=line, flush=True)
+                milliseconds = float(line.readline())
+                times[mode] += [milliseconds] if turn else []
+    return {mode: statistics.median(found) for mode, found in times.items()}
+
+
+def work(mode, line, script):
+    import torch
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    if mode != "as-written":
+        torch.use_deterministic_algorithms(True)
+        torch.backends.cudnn.deterministic = True
+        type(torch.backends.cudnn).benchmark = property(lambda _: False, lambda _, value: None)
+        torch.utils.deterministic.fill_uninitialized_memory = mode == "deterministic"
+    steps, started = None, 0.0  # in this turn
+
+    def end_turn(milliseconds=0.0):
+        nonlocal steps
+        torch.cuda.empty_cache()
+        print(milliseconds, file=line, flush=True)
+        line.readline()
+        steps = 0
+
+    def before_first_call(module, inputs):
+        hook.remove()
+        if not hasattr(module, "_orig_mod"):  # a compiled model waits after its first step, so that all compile at once
+            end_turn()
+
+    def after_step(*_):
+        nonlocal steps, started
+        if steps is None:
+            end_turn()
+            return
+        steps += 1
+        if steps in (1, TURN_STEPS):
+            torch.cuda.synchronize()
+            before, started = started, time.perf_counter()
+            if steps == TURN_STEPS:
+                end_turn((started - before) / (TURN_STEPS - 1) * 1e3)
+
+    hook = torch.nn.modules.module.register_module_forward_pre_hook(before_first_call)
+    register_optimizer_step_post_hook(after_step)
+    sys.argv, sys.path[0] = script, os.path.dirname(os.path.abspath(script[0]))
+    runpy.run_path(script[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    work(sys.argv[1], socket.socket(fileno=int(sys.argv[2])).makefile("rw"), sys.argv[3:])

@@ -1,0 +1,75 @@
+"""Find how the user can seed an RNG that a library makes: by a parameter or a method of the object that owns it."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from types import FrameType
+
+from ..context import Context
+from ..protocol.events import SeedOption
+from ..user_code import frames_outside_probe
+
+SEED_PARAMETER = re.compile(r"(\w+_)?seed|random_state|rng")
+SEED_METHODS = ("seed", "set_seed", "set_random_seed", "manual_seed", "set_random_state", "seed_instance", "reseed")
+REMEMBERED_OBJECTS = 100_000
+
+
+class RngOwners:
+    """Remembers where the user's code made each object without giving it the seed that it takes."""
+
+    def __init__(self, context: Context) -> None:
+        self._sites = context.sites
+        self._made: dict[tuple[int, type], SeedOption] = {}
+        context.on_library_call.append(self._on_call)
+
+    def _on_call(self, frame: FrameType) -> None:
+        if frame.f_code.co_name == "__init__" and len(self._made) < REMEMBERED_OBJECTS:
+            owner, site = _self_of(frame), self._sites.innermost(frame)
+            self._made.pop((id(owner), type(owner)), None)
+            if site and (parameter := _unset_seed(frame) or _seed_of_base_classes(frame)):
+                self._made[id(owner), type(owner)] = SeedOption(site, type(owner).__name__, parameter=parameter)
+
+    def options(self) -> tuple[SeedOption, ...]:
+        """Return the ways to seed the RNG that is being made right now, the likeliest first."""
+        frames: list[FrameType] = []
+        for frame in frames_outside_probe():
+            if self._sites[frame.f_code.co_filename] is not None:
+                return tuple(dict.fromkeys(self._options(frames[::-1])))
+            frames.append(frame)
+        return ()
+
+    def _options(self, frames: list[FrameType]) -> Iterator[SeedOption]:
+        """`frames` are those that the user's line called, outermost first."""
+        site = self._sites.here()
+        for owner in map(_self_of, frames):
+            if made := self._made.get((id(owner), type(owner))):
+                yield made
+        for frame in frames if site else ():
+            owner, code = _self_of(frame), frame.f_code
+            if site and code.co_name != "__init__":
+                if parameter := _unset_seed(frame):
+                    yield SeedOption(site, code.co_name, parameter=parameter)
+                methods = (name for name in SEED_METHODS if callable(inspect.getattr_static(type(owner), name, None)))
+                if method := next(methods, None):
+                    yield SeedOption(site, code.co_name, method=method)
+            if not code.co_flags & inspect.CO_VARKEYWORDS:  # else it may be a decorator
+                return
+
+
+def _self_of(frame: FrameType) -> object:
+    return frame.f_locals.get("self")
+
+
+def _unset_seed(frame: FrameType) -> str:
+    code = frame.f_code
+    names = filter(SEED_PARAMETER.fullmatch, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    return next((name for name in names if frame.f_locals.get(name, 0) is None), "")
+
+
+def _seed_of_base_classes(frame: FrameType) -> str:
+    """Name a seed parameter to which this `__init__` may pass its keywords."""
+    if not frame.f_code.co_flags & inspect.CO_VARKEYWORDS:
+        return ""
+    codes = (getattr(vars(base).get("__init__"), "__code__", None) for base in type(_self_of(frame)).__mro__)
+    names = (name for code in codes if code for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    return next(filter(SEED_PARAMETER.fullmatch, names), "")
