@@ -16,6 +16,7 @@ from gpu_repro.recording.run_folder import Recording
 Execute = Callable[[Sequence[Run]], list[Recording]]  # it may leave out runs that are like one that failed
 Point = tuple[int, int]  # a place in a run, as `Difference.order` gives it
 THE_END: Point = (sys.maxsize, 0)
+RACE_STEPS = 10  # more for runs to take, where they do not always diverge at one step
 NEEDS_WHOLE_RUNS = (*WRITTEN, Aspect.FINAL, Aspect.LENGTH, Aspect.PROCESSES)
 
 
@@ -111,7 +112,18 @@ class Experiments:
     def steps_to_see(self, runs: Sequence[Recording]) -> int | None:
         """Return after how many steps all of these runs that differ have done so. None if that takes whole runs."""
         found = [first for pair in itertools.combinations(runs, 2) if (first := self._between(*pair))]
-        return None if not found or any(map(needs_whole_runs, found)) else max(one.overall_step for one in found) + 1
+        if not found or any(map(needs_whole_runs, found)):
+            return None
+        steps = {one.overall_step for one in found}
+        return max(steps) + 1 if len(steps) == 1 else 2 * max(steps) + RACE_STEPS
+
+    def differing_pair(self, experiment: Experiment) -> list[Recording]:
+        """Return two of an experiment's runs that differ, if any do. A race may spare the first two."""
+        for count in (2, 4):
+            runs = self.run(experiment._replace(runs=count))
+            if other := next((run for run in runs[1:] if self._between(runs[0], run)), None):
+                return [runs[0], other]
+        return []
 
     def _between(self, one: Recording, other: Recording) -> Difference | None:
         if (key := (one.folder, other.folder)) not in self._differences:

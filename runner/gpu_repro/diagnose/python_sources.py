@@ -32,8 +32,8 @@ def investigate(divergence: Divergence, rules: Sequence[Rule], disproved: Sequen
     )  # with the clock and the RNGs controlled, a run's name is no longer among what varies
     if len(every) > len(likely) and (causes := ablate(with_traced, every, last.setup.instruments)):
         return causes
-    pair = experiments.run(last) or traced
-    if not experiments.first_difference(pair) or (origin := find_origin(*pair)) is None:
+    pair = experiments.differing_pair(last if experiments.run(last) else trace(divergence))
+    if not pair or (origin := find_origin(*pair)) is None:
         return []
     answers = (list(rule.recognise(divergence, origin)) for rule in rules if rule.recognise)
     return next(filter(None, answers), [])

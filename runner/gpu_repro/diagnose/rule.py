@@ -104,7 +104,7 @@ class Rule(Explanation):
     # Runs experiments of its own.
     investigate: Callable[[Divergence], Iterable[Cause]] | None = None
     area: Area = Area.ANYWHERE
-    likely_experiments: Callable[[Divergence], Iterable[Experiment]] | None = None  # on a GPU, they start together
+    likely_experiments: Callable[[Divergence], Iterable[Experiment]] | None = None  # they start together where an op is likely
 
     def finding(self, message: str, fix: Fix | None = None, event: Event | None = None, *evidence: str) -> Finding:
         """Build a finding at the place of an event. Its severity is settled last."""

@@ -141,7 +141,8 @@ class Search:
     def _areas_for(self, divergence: Divergence) -> list[Area]:
         """Order the areas by the evidence: where runs first differ, and whether deterministic mode cures that."""
         from_ops = divergence.first.part in FROM_OPS and not divergence.first.is_input
-        is_likely_an_op = from_ops and divergence.sample.on_gpu
+        is_cured_gradient = divergence.first.part == Aspect.GRADIENTS and not divergence.is_strictest
+        is_likely_an_op = from_ops and (divergence.sample.on_gpu or is_cured_gradient)
         if is_likely_an_op:
             self._start_likely_experiments(divergence)
         if self._experiments.only_inputs:
@@ -153,7 +154,7 @@ class Search:
         return [Area.OPS, Area.SWITCHES, Area.PYTHON] if from_ops else [Area.SWITCHES, Area.OPS, Area.PYTHON]
 
     def _start_likely_experiments(self, divergence: Divergence) -> None:
-        """Start-up is most of a short run on a GPU, so runs that may prove needless cost less than waiting would."""
+        """Start-up is most of a short run, so runs that may prove needless cost less than waiting would."""
         likely = [one for rule in self._rules if rule.likely_experiments for one in rule.likely_experiments(divergence)]
         causes = [*self.causes, nondeterministic_op.unnamed(divergence)]
         if not divergence.is_strictest and (attempt := self._patcher.plan(causes)).is_complete:

@@ -34,7 +34,7 @@ def suspects(traced: Sequence[Recording]) -> Iterator[Cause]:
 def recognise(divergence: Divergence, origin: Origin) -> Iterator[Cause]:
     called = origin.line.called
     if called and called.package in ("queue", "multiprocessing", "asyncio") and called.file.endswith(QUEUES):
-        message = "this queue hands over items in the order in which its producers finish"
+        message = "this queue hands over other items in each run: they come in the order in which producers finish"
         finding = finding_at(RULE, divergence, origin, message, Fix(NUMBER_THEM))
         yield Cause(finding, survives_strict=divergence.is_strict)
 

@@ -50,8 +50,8 @@ def _entry_point(divergence: Divergence) -> EntryPoint | None:
     """Trace from one step early, because what differs is often made in the step before the one that uses it."""
     setup = divergence.tracing(Instruments(hash_ops=True))
     setup = setup.recording(replace(setup.instruments, focus=max(divergence.first.step - 1, 0)))
-    pair = divergence.experiments.run(divergence.experiment(setup, "compare every op", runs=2))
-    return find_entry(*pair) if pair and divergence.experiments.first_difference(pair) else None
+    pair = divergence.experiments.differing_pair(divergence.experiment(setup, "compare every op"))
+    return find_entry(*pair) if pair else None
 
 
 def _line(op: TracedOp) -> str:

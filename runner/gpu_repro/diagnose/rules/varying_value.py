@@ -16,6 +16,8 @@ def finding_at(rule: Rule, divergence: Divergence, origin: Origin, message: str,
     """Build a rule's finding for the first line that varies, with the way that its value takes."""
     sites = list(dict.fromkeys(str(line.site) for line in origin.path if line.site != origin.line.site))
     way = f" It goes on through {some(sites)}." if sites else ""
+    if not any(line.uses_model for line in origin.path):
+        way += " We could not follow it to a result, so it is only the likeliest line."
     evidence = f"Its inputs are the same in both runs.{way} The runs diverge {divergence.first.where()}."
     return replace(rule.finding(message, fix, None, evidence).at(origin.line.site), library=origin.line.called)
 

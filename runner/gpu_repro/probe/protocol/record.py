@@ -215,7 +215,7 @@ class LineValue:
     unordered: int  # the same, whatever the order of the elements
     type: str  # of that value
     sources: list[int]  # the executions that made what it read, or decided that it runs
-    uses_model: bool  # meanwhile, autograd recorded an op, a step ended, or a file was saved
+    uses_model: bool  # it may change gradients, or meanwhile autograd recorded an op, a step ended or a file was saved
     is_branch: bool
     is_handed_on: bool  # it returns the value, or passes it to a call that is there for its side effects
     called: LibraryFrame | None  # the first function that it called outside the user's code

@@ -70,7 +70,8 @@ def install(context: Context) -> None:
     tracer = _Tracer(context)
     context.on_user_code.append(tracer.on_event)
     context.on_library_call.append(tracer.on_library_call)
-    context.on_saving.append(tracer.on_saving)
+    context.on_saving.append(tracer.on_result)
+    context.after_step.append(tracer.on_result)
     context.before_exit.append(tracer.write)
 
 
@@ -90,12 +91,12 @@ class _Tracer:
         self._attributes: Scope = {}
         self._counts: Counter[tuple[Statement, bool]] = Counter()
         self._rows: list[LineValue] = []
-        self._recorded = self._saves = 0
+        self._recorded = self._results = 0
         self._seconds = self._next_write = 0.0
         self._thread.calls[:] = [_Call({}) for _ in self._thread.calls]
 
-    def on_saving(self, path: object) -> None:
-        self._saves += 1
+    def on_result(self, path: object = None) -> None:
+        self._results += 1
 
     def on_library_call(self, frame: FrameType) -> None:
         calls = self._thread.calls
@@ -159,7 +160,7 @@ class _Tracer:
             from .. import torch_compat
 
             nodes = torch_compat.next_node_number()
-        return nodes, self._context.record.steps, self._saves
+        return nodes, self._results
 
     def _scope_of(self, frame: FrameType, call: _Call, name: object) -> Scope:
         return call.variables if name in frame.f_locals else self._globals.setdefault(id(frame.f_globals), {})
@@ -231,6 +232,7 @@ class _Tracer:
         self, frame: FrameType, execution: _Execution, made: list[object], hashes: list[Hash], returns: bool
     ) -> int:
         statement = execution.statement
+        changes_gradients = statement.mutates and any(one.has_gradients for one in hashes)
         row = LineValue(
             site=Site(self._context.sites[frame.f_code.co_filename] or "", statement.line),
             last_line=statement.last_line,
@@ -241,7 +243,7 @@ class _Tracer:
             unordered=_combined(*(one.unordered for one in hashes)),
             type=type(made[0]).__name__ if made else "",
             sources=sorted(set(execution.sources)),
-            uses_model=self._model_use() != execution.model_use,
+            uses_model=self._model_use() != execution.model_use or changes_gradients,
             is_branch=statement.is_branch,
             is_handed_on=returns or statement.mutates,
             called=execution.called,

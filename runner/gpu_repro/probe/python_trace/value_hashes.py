@@ -37,6 +37,7 @@ WHOLE, GLANCE = Budget(20_000, 32 << 20), Budget(100, 64 << 10)
 class Hash(NamedTuple):
     value: int
     unordered: int  # the same whatever the order of the elements, if we saw all of them
+    has_gradients: bool  # it holds a parameter that has one
 
 
 def attributes_of(value: object) -> dict[str, Any]:
@@ -51,7 +52,7 @@ def attributes_of(value: object) -> dict[str, Any]:
 def hash_of(context: Context, value: object, budget: Budget) -> Hash:
     walk = _Walk(context, budget)
     walk.add(value, DEPTH)
-    return Hash(walk.ordered, walk.unordered if walk.is_complete else walk.ordered)
+    return Hash(walk.ordered, walk.unordered if walk.is_complete else walk.ordered, walk.has_gradients)
 
 
 class _Walk:
@@ -62,7 +63,7 @@ class _Walk:
         self._objects, self._bytes = budget
         self._seen: dict[int, object] = {}
         self.ordered = self.unordered = 0
-        self.is_complete = True
+        self.is_complete, self.has_gradients = True, False
 
     def add(self, value: Any, depth: int) -> None:
         kind = type(value)
@@ -164,6 +165,7 @@ class _Walk:
             return
         if tensor.is_cuda and (self._context.record.is_forked or torch.cuda.is_current_stream_capturing()):
             return
+        self.has_gradients |= tensor.is_leaf and tensor.grad is not None
         stride = self._stride(tensor.numel(), tensor.itemsize)
         flat = tensor.detach().reshape(-1)[::stride].cpu().contiguous()
         integers = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}.get(flat.itemsize)
