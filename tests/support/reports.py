@@ -16,6 +16,7 @@ from gpu_repro.model.report import (
     ModeReport,
     NotCompared,
     OpTime,
+    PatchReport,
     Recipe,
     Report,
     RunReport,
@@ -25,13 +26,34 @@ from gpu_repro.model.report import (
     SwitchCost,
     Telemetry,
 )
-from gpu_repro.probe.protocol.settings import Seeding, StepUnit
+from gpu_repro.probe.protocol.settings import LibraryFrame, Seeding, StepUnit
 
 COST = Cost(1.2, 1.1, 1.3)
 LEAN_LINES = (
     "torch.use_deterministic_algorithms(True)",
     "torch.utils.deterministic.fill_uninitialized_memory = False",
 )
+LEAN_DIFF = """\
+--- a/train.py
++++ b/train.py
+@@ -5,6 +5,9 @@
+ import numpy as np
+ import torch
+ from transformers import AutoModelForSequenceClassification
++
++torch.use_deterministic_algorithms(True)
++torch.utils.deterministic.fill_uninitialized_memory = False
+ \n\
+ parser = argparse.ArgumentParser()
+ parser.add_argument("--seed", type=int, default=1)
+"""
+
+
+def patch(text="x = 1", **changes):
+    """A confirmed patch that adds `text` to a file of that name."""
+    line = text.replace("\n", "\r")
+    diff = f"--- a/{line}\n+++ b/{line}\n@@ -1,1 +1,2 @@\n import os\n+{line}\n"
+    return replace(PatchReport(diff, 2), **changes)
 
 
 def finding(text="The op differs on equal inputs.", severity="warning", **changes):
@@ -86,9 +108,11 @@ def full_case(text="Some words.", precision="float32", **changes):
         "deterministic": made.modes["deterministic"],
         "lean": timed(10.1, inconclusive=text),
     }
+    frame = LibraryFrame(text, text, 7, text)
     filled = {
         "modes": modes,
-        "findings": (*made.findings, finding(text, severity="note", file=None, fix=Fix(text))),
+        "findings": (*made.findings, finding(text, severity="note", file=None, fix=Fix(text), library=frame)),
+        "patch": patch(text, cost=COST, caveat=text),
         "evaluations_compared": 4,
         "metrics_compared": 1,
         "files_compared": (text,),
@@ -207,6 +231,7 @@ def gpu_report():
         ),
         suggested_tolerance={"eval_f1": 0.04, "loss": 0.008},
         curves=_gpu_curves(),
+        patch=PatchReport(LEAN_DIFF, 2, Cost(1.01, 1.0, 1.02), "Export CUBLAS_WORKSPACE_CONFIG=:4096:8 as well."),
     )
     return report(
         name="bert",
@@ -257,7 +282,10 @@ def _gpu_findings():
             "aten::embedding_dense_backward",
             "bert.embeddings.token_type_embeddings",
             ("It ran twice on equal inputs at step 1, and 212 of 1,536 values differed.",),
-            Fix("Put this at the top of the script:", LEAN_LINES, 2, Language.PYTHON),
+            Fix("Put this at the top of the script:", LEAN_LINES, 2, Language.PYTHON, in_patch=True),
+            library=LibraryFrame(
+                "transformers", "transformers/models/bert/modeling_bert.py", 180, "BertEmbeddings.forward"
+            ),
         ),
         Finding(
             "no-deterministic-kernel",

@@ -9,6 +9,7 @@ from pathlib import Path
 from gpu_repro.cli.arguments import DEFAULT_OUT, add_gpus_argument, add_spec_arguments, overrides_in, spec_in
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backends import BACKENDS
+from gpu_repro.execute.workspace.project_copy import project_root
 from gpu_repro.model.report import Shard
 from gpu_repro.pipeline.run_check import Options, run_check
 from gpu_repro.plan import shards
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         raise
     if args.verbose:
         log_to_stderr()
-    with output_folder.claim(out):
+    with output_folder.claim(out, project_root(spec)):
         options = Options(out, args.gpus, command, args.backend, args.against, shard, args.keep, not args.no_overlap)
         report = run_check(spec, options, lambda so_far: output_folder.write_report(so_far, out))
         print(file=sys.stderr)

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 
 from gpu_repro import __version__
-from gpu_repro.cli import check, comment, doctor, exec, explain, image, plan, report
+from gpu_repro.cli import check, comment, doctor, exec, explain, fix, image, plan, report
 from gpu_repro.cli.init import command as init
 from gpu_repro.errors import UserError
 from gpu_repro.model.enums import Verdict
@@ -19,6 +19,7 @@ from gpu_repro.util.text import printable
 # Each has `SUMMARY`, `add_arguments(parser)`, and `run(args)`, which returns the exit code.
 COMMANDS = {
     "check": check,
+    "fix": fix,
     "plan": plan,
     "report": report,
     "exec": exec,

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     if in_place:
         output_folder.write_renderings(report, args.out)
     elif args.out:
-        with output_folder.claim(args.out):
+        with output_folder.claim(args.out, output_folder.checked_project(args.folders[0])):
             output_folder.write_report(report, args.out)
     print_report(report, PipeSafeConsole(highlight=False))
     return report.verdict.exit_code

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from gpu_repro.model.report import PatchReport
 from gpu_repro.util.redaction import SHORTEST_SECRET, Secrets
 
 # Some runners hand the Action's `token` input to each of its steps, as INPUT_TOKEN.
@@ -57,6 +58,8 @@ class Redactor(Secrets):
         copy: Any = value
         if isinstance(value, str):
             copy = self.hide_in_text(value)
+        elif isinstance(value, PatchReport):
+            copy = self._redacted_patch(value)
         elif isinstance(value, tuple):
             copy = tuple.__new__(type(value), map(self.everywhere, value))  # a named tuple stays one
         elif isinstance(value, Mapping):
@@ -65,6 +68,12 @@ class Redactor(Secrets):
             names = (item.name for item in dataclasses.fields(value) if item.name not in OUR_FIELDS)
             copy = replace(value, **{name: self.everywhere(getattr(value, name)) for name in names})
         return cast(T, copy)
+
+    def _redacted_patch(self, patch: PatchReport) -> PatchReport:
+        """Keep every byte of a diff without a secret. One with a secret is marked, as it then no longer applies."""
+        diff = self.hide_in_bytes(patch.diff.encode(errors="surrogateescape")).decode(errors="surrogateescape")
+        caveat = self.everywhere(patch.caveat)
+        return replace(patch, diff=diff, caveat=caveat, redacted=patch.redacted or diff != patch.diff)
 
     def copy(self, source: Path, target: Path, last: int | None = None) -> None:
         """Copy a file with secrets redacted. With `last`, copy only the whole lines among its final `last` bytes."""

@@ -228,6 +228,7 @@ class PatchReport:
     confirmed_by: int  # identical runs. 0 if the patch is not enough alone
     cost: Cost | None = None  # against the script as written. None if it sets no switch, or was not timed
     caveat: str | None = None  # why it is not enough alone, or what must be exported as well
+    redacted: bool = False  # a secret was hidden in the diff, which so no longer applies
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,17 @@ class Code:
 
 
 @dataclass(frozen=True)
+class Diff:
+    """A unified diff, under a title and more sentences."""
+
+    title: str
+    text: str
+    notes: Sequence[str] = ()
+    whole_in: str = ""  # the file to point to, if a format cuts it. Our own words only
+    priority: Priority = Priority.HIGH
+
+
+@dataclass(frozen=True)
 class Location:
     """A line of the user's code, and the torch module that it ran."""
 
@@ -100,6 +111,7 @@ class Callout:
     code: str = ""  # of a finding
     location: Location | None = None
     evidence: Sequence[str] = ()
+    library: str = ""  # the frame in a library that the line at `location` leads to
     priority: Priority = Priority.HIGH
 
 
@@ -196,7 +208,7 @@ class Footer:
     priority: Priority = Priority.VERDICT
 
 
-Block = Headline | Paragraph | Table | Code | Callout | Details | Case | CaseLinks | Chart | Footer
+Block = Headline | Paragraph | Table | Code | Diff | Callout | Details | Case | CaseLinks | Chart | Footer
 
 
 def without_empty(blocks: Iterable[Block]) -> list[Block]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from gpu_repro.model.enums import Verdict
 from gpu_repro.model.report import CaseReport, Report
-from gpu_repro.report.blocks import Block, Case, Details, Footer, Headline, Name, Priority, without_empty
+from gpu_repro.report.blocks import Block, Case, Details, Footer, Headline, Name, Paragraph, Priority, without_empty
 from gpu_repro.report.build import output_differs
 from gpu_repro.report.case_order import FEW_CASES, needs_attention, numbered, worst_first
 from gpu_repro.report.formatting import joined
@@ -20,6 +20,7 @@ from gpu_repro.report.sections import (
     matrix,
     modes,
     not_compared,
+    patch,
     precision,
     recipe,
     runs,
@@ -33,6 +34,7 @@ CASE_SECTIONS: tuple[Callable[[Report, CaseReport], Iterable[Block]], ...] = (
     modes.all_metrics,
     against.metric_changes,
     findings.of_case,
+    patch.of_case,
     recipe.of_case,
     not_compared.of_case,
     seeds.summary,
@@ -54,6 +56,7 @@ MATRIX_SECTIONS: tuple[Callable[[Report], Iterable[Block]], ...] = (
     matrix.common_problems,
     matrix.replaced_ops,
     findings.of_matrix,
+    patch.of_report,
     recipe.of_report,
     not_compared.of_matrix,
     precision.gains,
@@ -86,7 +89,7 @@ def standalone_cases(report: Report) -> list[Case]:
     If the check went wrong outside its cases, one more case says so. Otherwise a check that ended early would read
     as a pass of the cases that it finished.
     """
-    cases = [_case(report, number, case) for number, case in numbered(report)]
+    cases = [_standalone_case(report, number, case) for number, case in numbered(report)]
     is_broken = bool(report.problems) or not cases
     only_passes = all(case.verdict == Verdict.PASS for case in report.cases)
     if is_broken or (only_passes and report.verdict != Verdict.PASS):
@@ -108,6 +111,13 @@ def _case_blocks(report: Report, case: CaseReport) -> list[Block]:
 def _case(report: Report, number: int, case: CaseReport) -> Case:
     headline = _headline(case.verdict, case.summary, [case], scope.of_case(report, case))
     return Case(number, case.name, headline, _case_blocks(report, case), sum(run.seconds for run in case.runs))
+
+
+def _standalone_case(report: Report, number: int, case: CaseReport) -> Case:
+    block = _case(report, number, case)
+    if len(report.cases) > 1 and case.patch and case.patch.diff:
+        return replace(block, blocks=[*block.blocks, Paragraph(["Its fix is in the output for the whole matrix."])])
+    return block
 
 
 def _folded_cases(report: Report) -> Iterator[Block]:

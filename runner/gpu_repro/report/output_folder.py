@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +12,7 @@ from gpu_repro.errors import UserError
 from gpu_repro.execute.workspace.project_copy import RESULTS_MARKER
 from gpu_repro.model.report import Report
 from gpu_repro.recording.manifest import STORED_FILE
-from gpu_repro.report import recipe_file
+from gpu_repro.report import patch_file, recipe_file
 from gpu_repro.report.json_file import to_json
 from gpu_repro.report.render.html.page import render_html
 from gpu_repro.report.render.junit import render_junit
@@ -27,12 +28,13 @@ RENDERINGS: dict[str, Callable[[Report], str]] = {
 REPORTS = ("report.json", "report.md")
 # The page of version 1.0.0 names no generator, so we know it by its Content-Security-Policy.
 VERSION_1_0_0_PAGE = b"""content="default-src 'none'; style-src 'unsafe-inline'">"""
-# Other tools use these names too. A file is ours if one of its signatures is near its start. A file of theirs stays,
-# and ours is then not written.
+# Other tools use these names too. A file is ours if its signature is near its start. A file of theirs stays, and ours
+# is then not written.
 SIGNATURES = {
-    "report.html": (b'<meta name="generator" content="gpu-repro">', VERSION_1_0_0_PAGE),
-    "junit.xml": (b'<testsuites name="gpu-repro" ',),
-    recipe_file.FILE: (b'"confirmed_on": [',),
+    "report.html": re.compile(b'<meta name="generator" content="gpu-repro">|' + re.escape(VERSION_1_0_0_PAGE)),
+    "junit.xml": re.compile(b'<testsuites name="gpu-repro" '),
+    recipe_file.FILE: re.compile(rb'"confirmed_on": \['),
+    patch_file.FILE: patch_file.SIGNATURE,
 }
 RUN_FOLDER = re.compile(r"setup(-base)?|case-\d+(/\d{3,}-[a-z0-9-]+)?")
 PACKAGES = "packages.txt"
@@ -43,9 +45,18 @@ def is_ours(folder: Path) -> bool:
     return (folder / RESULTS_MARKER).is_file()
 
 
+def checked_project(folder: Path) -> Path | None:
+    """Return the project that was checked, unless the folder has since been moved, copied or downloaded."""
+    try:
+        written_to, _, project = os.fsdecode((folder / RESULTS_MARKER).read_bytes()).partition("\0")
+    except OSError:
+        return None
+    return Path(project) if written_to == os.path.realpath(folder) and os.path.isdir(project) else None
+
+
 @contextlib.contextmanager
-def claim(folder: Path) -> Iterator[None]:
-    """Lock the folder for one check during the block, and clear it of the last one's results."""
+def claim(folder: Path, project: Path | None = None) -> Iterator[None]:
+    """Lock the folder for one check during the block, clear it of the last one's results, and note the project."""
     taken = [name for name in (*REPORTS, "runs") if (folder / name).exists()]
     if taken and not is_ours(folder):
         raise UserError(f"{folder} already has a '{taken[0]}' that we did not write.", "Choose another --out.")
@@ -53,7 +64,7 @@ def claim(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         if not any(folder.iterdir()):
             (folder / ".gitignore").write_text("*\n")
-        marker = (folder / RESULTS_MARKER).open("w")
+        marker = (folder / RESULTS_MARKER).open("ab", buffering=0)
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}.", "Choose another --out.") from None
     with marker:
@@ -62,6 +73,10 @@ def claim(folder: Path) -> Iterator[None]:
         except BlockingIOError:
             raise UserError(f"Another check is writing to {folder}.", "Wait, or choose another --out.") from None
         _clear(folder)
+        marker.truncate(0)
+        if project:
+            with contextlib.suppress(OSError):  # a full disk is reported when the results are written
+                marker.write(os.fsencode(f"{os.path.realpath(folder)}\0{project}"))
         yield
 
 
@@ -92,7 +107,7 @@ def _belongs_to_another_tool(path: Path) -> bool:
         return True
     if not start:  # a full disk may have left ours empty
         return False
-    return not any(signature in start for signature in SIGNATURES[path.name])
+    return not SIGNATURES[path.name].search(start)
 
 
 def write_packages(packages: Mapping[str, str], folder: Path) -> None:
@@ -102,12 +117,15 @@ def write_packages(packages: Mapping[str, str], folder: Path) -> None:
 
 
 def write_report(report: Report, folder: Path) -> None:
-    """Write report.json, the recipe if there is one, and every rendering."""
+    """Write report.json, the recipe and the patch if there are any, and every rendering."""
     _write(folder / "report.json", to_json(report))
-    if has_recipe_file(report):
-        _write(folder / recipe_file.FILE, recipe_file.recipe_text(report))
-    elif not _belongs_to_another_tool(folder / recipe_file.FILE):  # the report so far may have had one
-        (folder / recipe_file.FILE).unlink(missing_ok=True)
+    recipe = recipe_file.recipe_text(report) if has_recipe_file(report) else None
+    patch = patch_file.written_patch(report)
+    for name, content in ((recipe_file.FILE, recipe), (patch_file.FILE, patch.data if patch else None)):
+        if content:
+            _write(folder / name, content)
+        elif not _belongs_to_another_tool(folder / name):  # the report so far may have had one
+            (folder / name).unlink(missing_ok=True)
     write_renderings(report, folder)
 
 
@@ -117,14 +135,14 @@ def write_renderings(report: Report, folder: Path) -> None:
         _write(folder / name, render(report))
 
 
-def _write(path: Path, text: str) -> None:
+def _write(path: Path, content: str | bytes) -> None:
     """Write a file, unless another tool's has its name."""
     if _belongs_to_another_tool(path):
         warning = f"warning: {path} is not ours, so it stays. Choose another --out to get ours."
         print(printable(warning), file=sys.stderr)
         return
     try:
-        path.write_text(text, encoding="utf-8", errors="replace")
+        path.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
     except OSError as error:
         raise UserError(
             f"Cannot write {path}: {error.strerror}.", "Free some space, or choose another --out."

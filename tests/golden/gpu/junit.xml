@@ -30,10 +30,8 @@ warning  One timing run ended early, so the cost rests on fewer steps.
 
 warning[nondeterministic-op]  aten::embedding_dense_backward gives different results on equal inputs
   --&gt; train.py:41   loss = model(**batch).loss   (bert.embeddings.token_type_embeddings)
+      in transformers/models/bert/modeling_bert.py:180 (BertEmbeddings.forward)
   It ran twice on equal inputs at step 1, and 212 of 1,536 values differed.
-  fix, confirmed by 2 identical runs: Put this at the top of the script:
-      torch.use_deterministic_algorithms(True)
-      torch.utils.deterministic.fill_uninitialized_memory = False
 
 warning[no-deterministic-kernel]  strict mode refuses aten::cumsum
   --&gt; model.py:17   positions = mask.cumsum(-1)
@@ -48,12 +46,15 @@ note[low-sm-activity]  the GPU waits for data
   A step spends 34% of its time in the DataLoader.
   next step: Use more loader workers, or a larger batch.
 
+Fix, confirmed by 2 identical runs, at +1% step time. Apply it with `gpu-repro fix`.
+  train.py:8  + torch.use_deterministic_algorithms(True)
+              + torch.utils.deterministic.fill_uninitialized_memory = False
+  Export CUBLAS_WORKSPACE_CONFIG=:4096:8 as well.
+
 recipe  lean mode, confirmed by 2 identical runs
   Before Python starts:
       export CUBLAS_WORKSPACE_CONFIG=:4096:8
-  At the top of the script:
-      torch.use_deterministic_algorithms(True)
-      torch.utils.deterministic.fill_uninitialized_memory = False
+  Its lines for the script are in the fix above.
   `gpu-repro exec -- COMMAND` applies it with no edit, from recipe.json in the results.
 
 Not compared: queue_depth in results.json (ignored by the spec: it depends on the loader's speed).

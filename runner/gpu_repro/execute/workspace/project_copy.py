@@ -29,10 +29,14 @@ def project_root(spec: Spec) -> Path:
     folders = [spec.workdir, *([spec.path.parent.resolve()] if spec.path else [])]
     if spec.is_script and not os.path.isabs(spec.command.words[0]):
         folders.append(Path(os.path.normpath(spec.workdir / spec.command.words[0])).parent)
-    common = Path(os.path.commonpath(folders))
-    top = git(common, "rev-parse", "--show-toplevel")
-    if top is None or Path(top) == Path.home() or git(common, "check-ignore", ".") is not None:
-        return common
+    return project_around(Path(os.path.commonpath(folders)))
+
+
+def project_around(folder: Path) -> Path:
+    """Return the root of the git repository that tracks a folder, or else the folder."""
+    top = git(folder, "rev-parse", "--show-toplevel")
+    if top is None or Path(top) == Path.home() or git(folder, "check-ignore", ".") is not None:
+        return folder
     return Path(top).resolve()
 
 

@@ -14,6 +14,7 @@ from gpu_repro.report.blocks import (
     Chart,
     Code,
     Details,
+    Diff,
     Footer,
     Headline,
     Location,
@@ -25,12 +26,13 @@ from gpu_repro.report.formatting import joined, spaced
 from gpu_repro.report.layout import layout
 from gpu_repro.report.render.markdown_escape import code_span, fenced, prose
 from gpu_repro.report.render.size_limit import fit
-from gpu_repro.util.text import sentence
+from gpu_repro.util.text import plural, printable, sentence, shorten
 
 ICONS = {Verdict.PASS: "✅", Verdict.FAIL: "❌", Verdict.ERROR: "⚠️"}
 CAVEAT_ICON = "🟡"
 LEFT_OUT = "*Some detail is left out to fit. report.md, in the uploaded results, has all of it.*"
 MAX_LOG_CHARACTERS = 4000
+MAX_DIFF_LINES, MAX_DIFF_LINE_LENGTH = 60, 240
 BLOCK_BREAK, LINE_BREAK = "\n\n", "  \n"
 
 
@@ -69,6 +71,8 @@ def _block(block: Block, source_url: str | None) -> str:
             return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
         case Code():
             return fenced(block.text[-MAX_LOG_CHARACTERS:] if block.is_log else block.text, block.language)
+        case Diff():
+            return _diff(block)
         case Callout():
             return _callout(block, source_url)
         case Details():
@@ -109,6 +113,17 @@ def _cell(cell: Cell, in_table: bool = True) -> str:
     return prose(cell, in_table)
 
 
+def _diff(diff: Diff) -> str:
+    """Render a diff. A long one is cut, so that a comment has room for it."""
+    lines = printable(diff.text).rstrip("\n").split("\n")
+    shown = [shorten(line, MAX_DIFF_LINE_LENGTH) for line in lines[:MAX_DIFF_LINES]]
+    left_out = len(lines) - len(shown)
+    what = f"{plural(left_out, 'more line')} not shown" if left_out else "Long lines are cut"
+    pointer = "" if shown == lines else f"{what}. `{diff.whole_in}`, in the results, has the whole diff."
+    parts = [f"**{prose(diff.title)}**", fenced("\n".join(shown), "diff"), _lines([pointer, *diff.notes])]
+    return joined(BLOCK_BREAK, parts)
+
+
 def _details(title: str, body: str, is_open: bool) -> str:
     """Fold `body` away. The title is raw HTML, which is why it may hold only our own words."""
     start = "<details open>" if is_open else "<details>"
@@ -118,7 +133,7 @@ def _details(title: str, body: str, is_open: bool) -> str:
 def _callout(callout: Callout, source_url: str | None) -> str:
     """Render a callout. A finding gets a heading, unless it is a note with no code to show."""
     label, body = callout.label.capitalize(), _blocks(callout.blocks, source_url)
-    has_code = callout.location is not None or any(isinstance(block, Code) for block in callout.blocks)
+    has_code = callout.location or callout.library or any(isinstance(block, Code) for block in callout.blocks)
     if callout.label == Severity.NOTE and callout.code and not has_code:
         text = " ".join([sentence(callout.message), *callout.evidence])
         return joined(" ", [f"**{label}** ({code_span(callout.code)}):", prose(text), body])
@@ -128,6 +143,8 @@ def _callout(callout: Callout, source_url: str | None) -> str:
         opening = f"**{label}:** {prose(callout.message)}"
     if callout.location:
         opening += LINE_BREAK + _location(callout.location, source_url)
+    if callout.library:
+        opening += f"{LINE_BREAK}in {code_span(callout.library)}"
     evidence = "\n".join(f"- {prose(text)}" for text in callout.evidence)
     return joined(BLOCK_BREAK, [opening, evidence, body])
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 import rich.table
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -17,18 +18,21 @@ from gpu_repro.report.blocks import (
     Cell,
     Code,
     Details,
+    Diff,
     Headline,
     Name,
     Paragraph,
     Priority,
     Table,
 )
+from gpu_repro.report.diff_lines import changed_lines
 from gpu_repro.report.formatting import joined, spaced
 from gpu_repro.report.layout import layout
 from gpu_repro.util.text import one_line, printable
 
 VERDICT_COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.ERROR: "red"}
 SEVERITY_COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
+DIFF_COLOURS = {"+": "green", "-": "red"}
 
 
 def print_report(report: Report, console: Console) -> None:
@@ -87,6 +91,8 @@ def _block(block: Block, indent: str = "") -> Iterator[Text]:
             yield from _indented(text.splitlines(), indent)
         case Code():
             yield from _indented(printable(block.text).splitlines(), indent + ("| " if block.is_log else "    "))
+        case Diff():
+            yield from _diff(block)
         case Table():
             yield from _indented(_columns(block), indent)
 
@@ -114,9 +120,25 @@ def _callout(callout: Callout) -> Iterator[Text]:
     if location := callout.location:
         parts = [f"--> {location}", location.source, f"({location.module})" if location.module else ""]
         yield from _indented(["   ".join(one_line(part) for part in parts if part)], "  ")
+    if callout.library:
+        yield from _indented([f"in {one_line(callout.library)}"], "      " if callout.location else "  ")
     yield from _indented(map(one_line, callout.evidence), "  ")
     for block in _unfolded(callout.blocks):
         yield from _block(block, "  ")
+
+
+def _diff(diff: Diff) -> Iterator[Text]:
+    """Render only the changed lines that are not blank, each run of them beside its place in the unpatched file."""
+    yield Text(one_line(diff.title), "bold")
+    changed = [line for line in changed_lines(diff.text) if line.text.strip()]
+    places = [one_line(f"{line.file}:{line.line}") for line in changed]
+    width = max(map(cell_len, places), default=0)
+    for place, previous, line in zip(places, ["", *places], changed, strict=False):
+        for text in printable(line.text).split("\n"):
+            (label,) = _indented([place if place != previous else ""], "  ")
+            label.pad_right(width + 4 - label.cell_len)
+            yield label + Text(printable(f"{line.sign} {text}").rstrip(), DIFF_COLOURS[line.sign])
+    yield from _indented(map(one_line, diff.notes), "  ")
 
 
 def _columns(table: Table) -> list[str]:

@@ -1,9 +1,9 @@
 """Findings about the script with their fixes, and problems with the check itself."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from gpu_repro.model.finding import Finding, Problem
+from gpu_repro.model.finding import Finding, Fix, Problem
 from gpu_repro.model.report import CaseReport, Report
 from gpu_repro.report.blocks import Block, Callout, Code, Location, Paragraph, Priority
 from gpu_repro.report.case_order import case_list, worst_first
@@ -14,22 +14,24 @@ MAX_URGENT_PROBLEMS = 3  # under a size limit, the logs of more would crowd out 
 
 def of_case(report: Report, case: CaseReport) -> Iterator[Block]:
     yield from problems(case.problems)
-    yield from map(_callout, case.findings)
+    yield from _callouts(_listed(case))
 
 
 def of_matrix(report: Report) -> Iterator[Block]:
     """Yield each finding once, with the cases that have it."""
-    for finding, numbers in grouped(report).items():
-        yield _callout(replace(finding, evidence=(f"In {case_list(numbers)}.", *finding.evidence)))
+    yield from _callouts(
+        replace(finding, evidence=(f"In {case_list(numbers)}.", *finding.evidence))
+        for finding, numbers in grouped(report).items()
+    )
 
 
 def remaining(case: CaseReport, shown_above: Collection[Finding]) -> Iterator[Block]:
     """Name a case's findings that `of_matrix` has shown, and yield those that it showed in another case's words."""
-    if codes := dict.fromkeys(finding.code for finding in case.findings if finding in shown_above):
+    listed = _listed(case)
+    if codes := dict.fromkeys(finding.code for finding in listed if finding in shown_above):
         yield Paragraph([f"Its findings above: {', '.join(codes)}."], priority=Priority.LOW)
-    for finding in case.findings:
-        if finding not in shown_above:
-            yield replace(_callout(finding), priority=Priority.LOW)
+    for callout in _callouts(finding for finding in listed if finding not in shown_above):
+        yield replace(callout, priority=Priority.LOW)
 
 
 def grouped(report: Report) -> dict[Finding, list[int]]:
@@ -37,9 +39,9 @@ def grouped(report: Report) -> dict[Finding, list[int]]:
     first_seen: dict[object, Finding] = {}
     numbers: dict[Finding, set[int]] = {}
     for number, case in worst_first(report):
-        for finding in case.findings:
+        for finding in _listed(case):
             # A fix that was confirmed in one case says nothing about another.
-            is_confirmed = bool(finding.fix and finding.fix.confirmed_by)
+            is_confirmed = finding.fix and bool(finding.fix.confirmed_by)
             key = (finding.severity, finding.code, finding.op, finding.file, finding.line, is_confirmed)
             first = first_seen.setdefault(key, finding)
             numbers.setdefault(first, set()).add(number)
@@ -55,6 +57,25 @@ def problems(listed: Sequence[Problem]) -> Iterator[Block]:
         yield Callout(problem.severity, message, blocks, priority=priority)
 
 
+def _listed(case: CaseReport) -> list[Finding]:
+    """Return a case's findings, without the fixes that its patch shows."""
+    has_patch = case.patch and case.patch.diff
+    return [replace(one, fix=None) if has_patch and one.fix and one.fix.in_patch else one for one in case.findings]
+
+
+def _callouts(listed: Iterable[Finding]) -> Iterator[Callout]:
+    """Show findings. Of those that have the same fix, the first shows it."""
+    first_with: dict[Fix, Finding] = {}
+    for finding in listed:
+        fix = None if finding.allowed else finding.fix
+        if fix and (first := first_with.get(fix)):
+            place = f" at {first.site}" if first.site else ""
+            finding = replace(finding, fix=replace(fix, advice=f"The same as for {first.code}{place}.", lines=()))
+        elif fix:
+            first_with[fix] = finding
+        yield _callout(finding)
+
+
 def _callout(finding: Finding) -> Callout:
     """Show a finding with its fix, or with the reason why the spec allows it."""
     remedy: list[Block] = []
@@ -64,4 +85,5 @@ def _callout(finding: Finding) -> Callout:
         lead = f"fix, confirmed by {fix.confirmed_by} identical runs" if fix.confirmed_by else "next step"
         remedy = [Paragraph([fix.advice], lead), Code("\n".join(fix.lines), fix.language)]
     location = Location(finding.file, finding.line, finding.source, finding.module) if finding.file else None
-    return Callout(finding.severity, finding.message, remedy, finding.code, location, finding.evidence)
+    library = str(finding.library or "")
+    return Callout(finding.severity, finding.message, remedy, finding.code, location, finding.evidence, library)

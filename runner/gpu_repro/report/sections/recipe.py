@@ -1,11 +1,13 @@
 """The recipe: the lines to paste that make the runs identical at the lowest cost."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 from gpu_repro.model.enums import Agreement, Mode, Verdict
 from gpu_repro.model.finding import Language
 from gpu_repro.model.report import CaseReport, Recipe, Report
 from gpu_repro.report.blocks import Block, Callout, Code, Paragraph
+from gpu_repro.report.diff_lines import changed_lines
 from gpu_repro.report.formatting import spaced
 
 EXEC_ADVICE = "`gpu-repro exec -- COMMAND` applies it with no edit, from recipe.json in the results."
@@ -18,7 +20,7 @@ def of_report(report: Report) -> Iterator[Block]:
     if recipe := _shared_recipe(report):
         count = sum(case.recipe is not None for case in report.cases)
         where = f" in {count} of the {len(report.cases)} cases" if count < len(report.cases) else ""
-        yield _callout(recipe, where, advice)
+        yield _callout(recipe, report.cases, where, advice)
     elif advice:
         yield Callout("recipe", advice)
 
@@ -28,7 +30,7 @@ def of_case(report: Report, case: CaseReport) -> Iterator[Block]:
     if len(report.cases) == 1:
         yield from of_report(report)
     elif recipe := own_recipe(report, case):
-        yield _callout(recipe)
+        yield _callout(recipe, [case])
 
 
 def own_recipe(report: Report, case: CaseReport) -> Recipe | None:
@@ -56,12 +58,29 @@ def _shared_recipe(report: Report) -> Recipe | None:
     return min(recipes, key=lambda recipe: recipe.confirmed_by) if len(distinct) == 1 else None
 
 
-def _callout(recipe: Recipe, where: str = "", advice: str = "") -> Callout:
+def _not_in_patch(recipe: Recipe, cases: Iterable[CaseReport]) -> list[str]:
+    """Return the recipe's lines that the patches of these cases do not show. Imports alone are of no use."""
+    diffs = {case.patch.diff for case in cases if case.patch}
+    added = {_switch(line.text) for diff in diffs for line in changed_lines(diff) if line.sign == "+"}
+    shown = [line for line in recipe.lines if _switch(line) in added and not line.startswith("import ")]
+    rest = [line for line in recipe.lines if line not in shown]
+    return [] if shown and all(line.startswith("import ") for line in rest) else rest
+
+
+def _switch(line: str) -> str:
+    """A line without what the user's file may spell otherwise: the module's name, spaces, quotes and a comment."""
+    return re.sub(r"^\s*[\w.]*\.|\s+#.*|[\s'\"]", "", line)
+
+
+def _callout(recipe: Recipe, cases: Iterable[CaseReport], where: str = "", advice: str = "") -> Callout:
     """Show a recipe's lines, each group under the place where it goes."""
     blocks: list[Block] = []
     if recipe.exports:
         blocks += [Paragraph(["Before Python starts:"]), Code("\n".join(recipe.exports), Language.SHELL)]
-    if recipe.lines:
-        blocks += [Paragraph(["At the top of the script:"]), Code("\n".join(recipe.lines), Language.PYTHON)]
+    if lines := _not_in_patch(recipe, cases):
+        besides = ", besides the lines of the fix" if len(lines) < len(recipe.lines) else ""
+        blocks += [Paragraph([f"At the top of the script{besides}:"]), Code("\n".join(lines), Language.PYTHON)]
+    elif recipe.lines:
+        blocks.append(Paragraph(["Its lines for the script are in the fix above."]))
     message = f"{spaced(recipe.mode)} mode, confirmed by {recipe.confirmed_by} identical runs{where}"
     return Callout("recipe", message, [*blocks, Paragraph([advice])])

@@ -16,6 +16,7 @@ from gpu_repro.report.blocks import (
     Chart,
     Code,
     Details,
+    Diff,
     Footer,
     Headline,
     Name,
@@ -35,6 +36,7 @@ HEAD = """\
 <meta name="generator" content="gpu-repro">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 """
+DIFF_TAGS = {"+": "ins", "-": "del"}
 # An agreement has the colour of the verdict that it suggests.
 AGREEMENT_COLOURS = {
     Agreement.BITWISE: Verdict.PASS,
@@ -80,6 +82,9 @@ def _block(block: Block) -> Content:
             return tag("div.wide", tag("table", tag("thead", header), tag("tbody", rows)))
         case Code():
             return tag("pre", block.text)
+        case Diff():
+            notes = [tag("p", _prose(note)) for note in block.notes]
+            return tag("section.callout", tag("h3", _prose(block.title)), tag("pre", _diff_lines(block.text)), notes)
         case Callout():
             return _callout(block)
         case Details():
@@ -101,6 +106,11 @@ def _block(block: Block) -> Content:
 def _prose(text: str) -> Content:
     """Render a sentence, with its `code spans`."""
     return [tag("code", part) if index % 2 else part for index, part in enumerate(CODE_SPAN.split(text))]
+
+
+def _diff_lines(diff: str) -> Content:
+    lines = (f"{line}\n" for line in diff.replace("\r\n", "\n").rstrip("\n").split("\n"))
+    return [tag(DIFF_TAGS[line[0]], line) if line[0] in DIFF_TAGS else line for line in lines]
 
 
 def _under_headline(headline: Headline) -> Content:
@@ -139,6 +149,7 @@ def _callout(callout: Callout) -> Content:
     if location := callout.location:
         module: Content = [" in ", tag("code", location.module)] if location.module else None
         place = tag("p", tag("b", str(location)), " ", optional_tag("code", location.source), module)
+    library = tag("p", "in ", tag("code", callout.library)) if callout.library else None
     evidence = optional_tag("p.quiet", _prose(" ".join(callout.evidence)))
     severity = f".severity-{callout.label}" if isinstance(callout.label, Severity) else ""
-    return tag(f"section.callout{severity}", tag("h3", title), place, evidence, _blocks(callout.blocks))
+    return tag(f"section.callout{severity}", tag("h3", title), place, library, evidence, _blocks(callout.blocks))
