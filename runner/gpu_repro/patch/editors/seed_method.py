@@ -24,24 +24,24 @@ from gpu_repro.patch.source_file import CannotEdit, SourceFile
 
 
 def call_seed_method(file: SourceFile, change: CallSeedMethod) -> list[Replacement]:
-    added, reason = [], f"the statement does not call {change.callee} on a variable"
+    places: dict[str, Place] = {}  # by receiver
+    reason = f"the statement does not call {change.callee} on a variable"
     for call in file.calls_at(change.site.line):
-        receiver = _receiver(call, change.callee)
-        if receiver is None or not (name := _variable(receiver)):
-            continue
-        try:
-            place = _after_binding(file, name, call)
-        except CannotEdit as error:
-            reason = str(error)
-            continue
-        added.append(
-            add_line(file, place, f"{ast.unparse(receiver)}.{change.method}({seed_text(file, place, change.seed)})")
-        )
-    if not added:
+        if (receiver := _receiver(call, change.callee)) and (name := _variable(receiver)):
+            try:
+                places[ast.unparse(receiver)] = _after_binding(file, name, call)
+            except CannotEdit as error:
+                reason = str(error)
+    if change.callee == "__call__" and len(places) > 1:  # what is imported is more likely a function
+        places = {name: place for name, place in places.items() if not isinstance(place.statement, ast.ImportFrom)}
+        if len(places) != 1:
+            raise CannotEdit("the statement calls several objects")
+    if not places:
         raise CannotEdit(reason)
-    if change.callee == "__call__" and len(set(added)) > 1:
-        raise CannotEdit("the statement calls several objects")
-    return added
+    return [
+        add_line(file, place, f"{receiver}.{change.method}({seed_text(file, place, change.seed)})")
+        for receiver, place in places.items()
+    ]
 
 
 def _receiver(call: ast.Call, callee: str) -> ast.expr | None:
