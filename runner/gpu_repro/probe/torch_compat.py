@@ -152,6 +152,8 @@ next_node_number = _find("torch._C._autograd._get_sequence_nr")
 node_number = operator.methodcaller("_sequence_nr")
 # The node whose backward is running on this thread, or None.
 running_node = _find("torch._C._current_autograd_node")
+# The second factor that the node of a product has saved.
+saved_factor = operator.attrgetter("_saved_other")
 # The attribute of a node that gives the dtypes of its incoming gradients. Seen on 2.9, 2.13 and 2.14; not on 2.4.
 NODE_INPUTS_ATTRIBUTE = "_input_metadata"
 # The name of the node class for an in-place op on a view.

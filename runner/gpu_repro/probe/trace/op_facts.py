@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .. import torch_compat
+from .wrapped_numbers import call_op
 
 Handler = Callable[[Any, Any, Any], Any]  # runs an op: (op, args, kwargs) -> result
 
@@ -42,7 +43,7 @@ UNDECLARED_WRITES = {"running_mean", "running_var", "reserve", "dropout_state", 
 
 
 def run_op(op: Any, args: Any, kwargs: Any) -> Any:
-    return op(*args, **kwargs)
+    return call_op(op, op, args, kwargs)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ the dispatch key BackendSelect, below autograd, where only factories have a kern
 that we care about.
 """
 
+import functools
 import sys
 import threading
 from typing import Any
@@ -17,6 +18,7 @@ from ..context import Context
 from ..steps.threads import Observers
 from .op_facts import FACTS, INNER, LOOKUPS, OpFacts
 from .op_replay import OpReplay
+from .wrapped_numbers import call_op
 
 KEY = "BackendSelect"
 SKIPPED_KEYS = (KEY, "CompositeImplicitAutograd")  # an op with such a kernel is a factory, or is made of other ops
@@ -70,15 +72,15 @@ class OpInterceptor:
         thread, observers, replay = self._thread, self._observers, self._replay
 
         def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-            keys = keys & BELOW
+            below = functools.partial(redispatch, keys & BELOW)
             if thread.inside or observers.lead.busy or not self._active or not self._on_training_thread():
-                return redispatch(keys, *args, **kwargs)
+                return call_op(op, below, args, kwargs)
             thread.inside, compiler = True, torch_compat.set_eval_frame(None)
             try:
                 if len(sys.modules) != self._modules:
                     self._register()
                 replay.origins.mark()
-                return replay.handle(facts, lambda: redispatch(keys, *args, **kwargs), args, kwargs)
+                return replay.handle(facts, lambda: call_op(op, below, args, kwargs), args, kwargs)
             finally:
                 thread.inside = False
                 torch_compat.set_eval_frame(compiler)

@@ -6,6 +6,7 @@ from .. import torch_compat
 from ..protocol.events import OpRefused
 from ..protocol.settings import REFUSAL
 from ..record_writer import RecordWriter
+from .op_facts import run_op
 from .op_origins import Origins
 
 
@@ -19,7 +20,7 @@ class RefusedOpRunner:
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
         try:
-            return op(*args, **kwargs)
+            return run_op(op, args, kwargs)
         except RuntimeError as error:
             if REFUSAL not in str(error):
                 raise
@@ -33,6 +34,6 @@ class RefusedOpRunner:
         # Off for this op alone: `warn_only` for the whole run would loosen attention as well.
         torch_compat.set_strict(False)
         try:
-            return op(*args, **kwargs)
+            return run_op(op, args, kwargs)
         finally:
             torch_compat.set_strict(True)
