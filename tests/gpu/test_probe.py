@@ -96,4 +96,6 @@ def test_kernels_are_run_twice_inside_compiled_cuda_graphs(project):
     """
     result = project.run(script(body), replay_ops=True)
     assert sound(result).step_count == 6
-    assert [event.op.startswith("triton_") for event in result.events(OpDiffered)] == [True]
+    assert [(event.op, event.site.line) for event in result.events(OpDiffered)] == [
+        ("aten::index_put (compiled)", project.line_of("table[ids]"))
+    ]

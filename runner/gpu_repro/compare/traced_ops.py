@@ -64,6 +64,11 @@ def _differing_positions(ours: tuple[TracedTensor, ...], theirs: tuple[TracedTen
     return [index for index, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a[1:] != b[1:]]
 
 
+def _is_collective(op: TracedOp) -> bool:
+    """Whether an op was traced without any values. It may have moved a difference between any of its tensors."""
+    return bool(op.inputs) and not any(tensor.fingerprint for tensor in (*op.inputs, *op.outputs))
+
+
 def _entry_points(one: Process, other: Process) -> list[tuple[EntryPoint, int]]:
     """Return each entry point with the number of ops that it affects, by taint tracking on memory addresses."""
     theirs = dict(_with_pairing_keys(other.ops()))
@@ -73,6 +78,11 @@ def _entry_points(one: Process, other: Process) -> list[tuple[EntryPoint, int]]:
     before: TracedOp | None = None
     for key, op in _with_pairing_keys(one.ops()):
         counterpart = theirs.get(key)
+        if counterpart and _is_collective(op):
+            buffers = [tensor.address for tensor in (*op.inputs, *op.outputs)]
+            if sources := [tainted[address] for address in buffers if address in tainted]:
+                tainted |= dict.fromkeys(buffers, min(sources))
+            continue
         inputs = _differing_positions(op.inputs, counterpart.inputs) if counterpart else range(len(op.inputs))
         outputs = _differing_positions(op.outputs, counterpart.outputs) if counterpart else range(len(op.outputs))
         # Memory that has only now come in from outside may lie where an older tensor lay.

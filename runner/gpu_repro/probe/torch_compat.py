@@ -10,7 +10,9 @@ Five attributes of `nn.Module` stay where they are used: `_parameters`, `_buffer
 `_compiled_call_impl`. The names that are part of torch's file format are in `checkpoints/`, which imports no torch.
 """
 
+import importlib
 import operator
+import sys
 from typing import Any, NoReturn
 
 import torch
@@ -48,6 +50,30 @@ raw_stream = _find("torch._C._cuda_getCurrentRawStream")
 def cuda_started() -> bool:
     """Whether CUDA has been initialised. Unlike `torch.cuda.is_initialized`, it stays true in a forked child."""
     return bool(getattr(torch.cuda, "_initialized", False))
+
+
+# The sanitizer, which finds races between CUDA streams, and the callbacks that feed it. Seen on 2.13.
+SANITIZER = "torch.cuda._sanitizer"
+GPU_TRACE = "torch.cuda._gpu_trace"
+
+
+def new_stream_waits() -> Any:
+    """Return a new record, of the sanitizer's kind, of which streams have waited for which.
+
+    Importing the sanitizer turns the callbacks on, and registers its own, which take a stack trace at each allocation.
+    Those are removed again, unless the script has imported it.
+    """
+    imported = SANITIZER in sys.modules
+    sanitizer = importlib.import_module(SANITIZER)
+    for registry in () if imported else vars(sys.modules[GPU_TRACE]).values():
+        getattr(registry, "callback_list", []).clear()
+    return sanitizer.StreamSynchronizations()
+
+
+def trace_gpu(**callbacks: Function) -> None:
+    """Register callbacks by what they report, such as `event_record`. Call `new_stream_waits` first."""
+    for name, callback in callbacks.items():
+        getattr(sys.modules[GPU_TRACE], f"register_callback_for_{name}")(callback)
 
 
 # Determinism switches. The setters are torch's own, which bypass our patches: those are made through this module, and
@@ -88,6 +114,8 @@ def patch_cudnn_setter(name: str, wrapper: Function) -> None:
 # Context managers that turn off `__torch_function__` and `__torch_dispatch__`.
 DisableTorchFunction = _find("torch._C.DisableTorchFunction")
 DisableTorchDispatch = _find("torch._C._DisableTorchDispatch")
+# A context manager under which ops make no autograd nodes, and leave the version counters alone. Seen on 2.13.
+BelowAutograd = _find("torch._C._AutoDispatchBelowADInplaceOrView")
 # How many dispatch modes are active.
 dispatch_mode_count = _find("torch._C._len_torch_dispatch_stack")
 # The enum of torch's own dispatch modes, and the active mode of one such kind, or None.
@@ -115,6 +143,8 @@ class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
 
 # The enum of dispatch keys.
 DispatchKey = _find("torch._C.DispatchKey")
+# Turns a dispatch key off or on for this thread. Seen on 2.11 and 2.13.
+set_key_excluded = _find("torch._C._dispatch_tls_set_dispatch_key_excluded")
 # The dispatch keys of a tensor.
 dispatch_keys_of = _find("torch._C._dispatch_keys")
 # The set of keys that come after a given one, to redispatch with.
@@ -152,7 +182,7 @@ next_node_number = _find("torch._C._autograd._get_sequence_nr")
 node_number = operator.methodcaller("_sequence_nr")
 # The node whose backward is running on this thread, or None.
 running_node = _find("torch._C._current_autograd_node")
-# The second factor that the node of a product has saved.
+# The second factor that the node of a product has saved. Seen on 2.13.
 saved_factor = operator.attrgetter("_saved_other")
 # The attribute of a node that gives the dtypes of its incoming gradients. Seen on 2.9, 2.13 and 2.14; not on 2.4.
 NODE_INPUTS_ATTRIBUTE = "_input_metadata"
@@ -184,6 +214,10 @@ DYNAMO_WRAPPER_MODULES = ("torch._compile", "torch._dynamo.eval_frame")
 INDUCTOR_CONFIG = "torch._inductor.config"
 # Inductor's entry point, whose import shows that the script compiles something.
 INDUCTOR_COMPILER = "torch._inductor.compile_fx"
+# The module whose `V.graph` is the graph that Inductor is working on. Seen on 2.13.
+INDUCTOR_STATE = "torch._inductor.virtualized"
+# The package under whose name the generated modules are loaded. Seen on 2.13.
+GENERATED_MODULES = "torch._inductor.runtime.compile_tasks"
 
 # Methods for `Context.patch`, each as its module and its path there.
 # Lowers a graph, which is when Inductor may time kernels to choose among them.
@@ -192,6 +226,12 @@ LOWER_GRAPH = ("torch._inductor.graph", "GraphLowering.run")
 LAUNCH_GENERATED_KERNEL = ("torch._inductor.runtime.triton_heuristics", "CachingAutotuner.run")
 # Puts the compiled kernels into the globals of a generated module.
 LOAD_GENERATED_KERNELS = ("torch._inductor.async_compile", "AsyncCompile.wait")
+# Raises `graph_cache_bypass` for a graph that neither Inductor nor AOTAutograd may cache. Seen on 2.13.
+CHECK_GRAPH_CACHEABLE = ("torch._inductor.codecache", "FxGraphCache._check_can_cache")
+# Is called before the code for a fused node is written. Seen on 2.13.
+BEGIN_SCHEDULER_NODE = ("torch._inductor.scheduler", "Scheduler.enter_context")
+# Writes one CPU kernel, and its call, for the nodes since the last. Seen on 2.13.
+WRITE_CPU_KERNEL = ("torch._inductor.codegen.cpp", "CppScheduling.flush")
 # Sets up a device's CUDA graphs and their private memory pool.
 START_CUDA_GRAPHS = ("torch._inductor.cudagraph_trees", "CUDAGraphTreeManager.__init__")
 
@@ -204,6 +244,11 @@ set_eval_frame = _find("torch._C._dynamo.eval_frame.set_eval_frame")
 def skip_code(code: object) -> None:
     """Tell Dynamo never to compile a code object as a frame of its own. Only call it once `DYNAMO` is imported."""
     torch._dynamo.eval_frame.skip_code(code)
+
+
+def graph_cache_bypass(reason: str) -> Any:
+    """Return the exception by which a graph is compiled without its cache. Only call it while Inductor compiles."""
+    return torch._inductor.codecache.BypassFxGraphCache(reason)
 
 
 def graph_break() -> None:

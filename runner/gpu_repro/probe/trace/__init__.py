@@ -2,12 +2,15 @@
 
 from ..context import Context
 from ..steps.threads import Observers
+from .script_streams import ScriptStreams
 
 
 def install(context: Context, observers: Observers) -> None:
-    """Start tracing ops, if this run's settings need it."""
+    """Watch for new CUDA streams, and start tracing ops if this run's settings need it."""
+    streams = ScriptStreams(context)
     intervention, instruments = context.settings.intervention, context.settings.instruments
-    if intervention.permit_refused or instruments.replay_ops or instruments.hash_ops or intervention.fills:
+    watching = instruments.replay_ops or instruments.hash_ops or instruments.check_streams
+    if watching or intervention.permit_refused or intervention.fills:
         from .dispatch_mode import start_tracing
 
-        start_tracing(context, observers)
+        start_tracing(context, observers, streams)

@@ -11,6 +11,7 @@ from ..fingerprint.gpu_hash import DeviceHasher
 from ..fingerprint.tensors import dense_pieces
 from ..no_tracing import without_tracing
 from ..patching import Function
+from .script_streams import wait_for_gpu
 
 SLOTS = 1 << 16
 
@@ -42,16 +43,16 @@ class HashBuffer:
         if device not in self._buffers:
             with torch.inference_mode(False):
                 self._buffers[device] = torch.zeros(SLOTS, dtype=torch.int64, device=device)
-            torch.cuda.synchronize(device)  # any stream may add to it
+            wait_for_gpu(device)  # any stream may add to it
         return self._buffers[device]
 
     def add(self, tensor: torch.Tensor) -> HashSlots:
         """Start hashing a tensor, and return where its fingerprints will be."""
         self.adding = True
         try:
-            return [
-                self._add_on_gpu(piece) if piece.is_cuda else self._add_on_cpu(piece) for piece in dense_pieces(tensor)
-            ]
+            with torch_compat.BelowAutograd():
+                pieces = dense_pieces(tensor)
+            return [self._add_on_gpu(piece) if piece.is_cuda else self._add_on_cpu(piece) for piece in pieces]
         finally:
             self.adding = False
 
@@ -76,12 +77,12 @@ class HashBuffer:
     def _collect(self) -> None:
         """Wait for the GPUs, move their results into the list of values, and zero their buffers."""
         for device, places in self._waiting.items():
-            torch.cuda.synchronize(device)
+            wait_for_gpu(device)
             buffer = self._buffers[device]
             for place, value in zip(places, buffer[: len(places)].tolist(), strict=True):
                 self._values[place] = value
             buffer.zero_()
-            torch.cuda.synchronize(device)
+            wait_for_gpu(device)
         self._waiting.clear()
 
     def take_values(self) -> list[int]:

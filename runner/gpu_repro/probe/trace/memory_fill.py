@@ -12,6 +12,7 @@ from ..patching import Function, around
 from ..protocol.events import MemoryAllocated
 from ..protocol.settings import EVERYWHERE, Site, Source
 from ..user_code import frames_outside_probe
+from .failures import Failures
 from .op_facts import FACTS, Handler
 from .op_origins import Origins
 
@@ -19,7 +20,8 @@ from .op_origins import Origins
 class MemoryFiller:
     """An op handler that fills what `torch.empty` and its kin return. It patches NumPy's `empty` too."""
 
-    def __init__(self, context: Context, origins: Origins, run: Handler) -> None:
+    def __init__(self, context: Context, origins: Origins, failures: Failures, run: Handler) -> None:
+        self._failures = failures
         self._context = context
         self._fills = context.settings.intervention.fills
         self._origins = origins
@@ -28,11 +30,18 @@ class MemoryFiller:
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
         result = self._run(op, args, kwargs)
-        if FACTS[op].allocates and type(result) in PLAIN_TYPES and result.layout is torch.strided and result.numel():
-            value = self._value_at(self._origins.here().site, "torch")
-            if value is not None and not result.is_meta:
-                result.fill_(value)
+        if FACTS[op].allocates:
+            try:
+                self._fill(result)
+            except Exception as error:
+                self._failures.add(FACTS[op].name, error)
         return result
+
+    def _fill(self, tensor: torch.Tensor) -> None:
+        if type(tensor) in PLAIN_TYPES and tensor.layout is torch.strided and tensor.numel():
+            value = self._value_at(self._origins.here().site, "torch")
+            if value is not None and not tensor.is_meta:
+                tensor.fill_(value)
 
     def _value_at(self, site: Site | None, library: str) -> int | None:
         """Record an allocation, and return the value to fill it with, if there is one."""

@@ -8,15 +8,16 @@ from typing import Any
 import torch
 
 from .. import torch_compat
+from ..fingerprint.tensors import PLAIN_TYPES
 from .wrapped_numbers import call_op
 
 Handler = Callable[[Any, Any, Any], Any]  # runs an op: (op, args, kwargs) -> result
 
 ALLOCATES = re.compile(r"aten::(new_)?empty(_like|_strided|_permuted)?$")
-# Running these twice would send, wait or log twice.
-SIDE_EFFECTS = re.compile(
-    r"(?!aten::).*(c10d|profiler|prims?::|symm_mem|fsdp|inductor|streams)|aten::(record_stream|_print)"
-)
+# These move values between ranks, or to and from the buffers for that.
+COLLECTIVE = re.compile(r"(?!aten::).*(c10d|fsdp|symm_mem|all_?(reduce|gather|to_?all)|reduce_?scatter)")
+# Running these twice would wait or log twice.
+SIDE_EFFECTS = re.compile(r"(?!aten::).*(profiler|prims?::|inductor|streams)|aten::(record_stream|_print)")
 RESHAPES = re.compile(
     r"aten::(_unsafe_view|set_|resize_|resize_as_|unsafe_split.*|is_.*|sym_.*|_pin_memory|_coalesced_)$"
 )
@@ -52,12 +53,20 @@ class OpFacts:
 
     name: str
     allocates: bool = False  # it returns uninitialised memory
+    communicates: bool = False  # it moves values between ranks, perhaps after it has returned
     computes: bool = False  # it makes values, unlike a view or a collective
     may_vary: bool = False  # equal inputs might give different outputs
     overwrites: bool = False  # it does not read the arguments that it writes
     random: bool = False  # it may draw from an RNG
     writes: tuple[tuple[int, str], ...] = ()  # arguments, by position and name
     real_outputs: int | None = None  # how many outputs come before the scratch space; None for all
+
+    def read(self, args: Any, kwargs: Any) -> list[torch.Tensor]:
+        """Return the tensors among a call's arguments whose values the op reads."""
+        if self.allocates or self.name.endswith("_like") or "::new_" in self.name:
+            return []
+        unread = set(map(id, self.written(args, kwargs))) if self.overwrites else ()
+        return [tensor for tensor in flatten_tensors((*args, *kwargs.values())) if id(tensor) not in unread]
 
     def written(self, args: Any, kwargs: Any) -> list[torch.Tensor]:
         """Return the tensors among a call's arguments that the op writes to."""
@@ -90,6 +99,8 @@ def _facts(op: Any) -> OpFacts:
     if ALLOCATES.match(name):
         return OpFacts(name, allocates=True)
     view = (op.is_view and name != "aten::lift_fresh") or torch.Tag.inplace_view in op.tags
+    if COLLECTIVE.match(name):
+        return OpFacts(name, communicates=True)
     if view or RESHAPES.match(name) or SIDE_EFFECTS.match(name):
         return OpFacts(name)
     arguments = schema.arguments
@@ -107,6 +118,16 @@ def _facts(op: Any) -> OpFacts:
         ),
         real_outputs=next((count for pattern, count in REAL_OUTPUTS if pattern.search(name)), None),
     )
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is no more than a shape and strides over a storage."""
+    return type(tensor) in PLAIN_TYPES and tensor.layout is torch.strided and not tensor.is_nested
+
+
+def storage_address(tensor: torch.Tensor) -> int:
+    """Return a number that a tensor shares with its views."""
+    return int(tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize) if is_plain(tensor) else id(tensor)
 
 
 def flatten_tensors(values: Any) -> list[torch.Tensor]:

@@ -6,16 +6,17 @@ from typing import Any
 import torch
 
 from ..context import Context
-from ..fingerprint.tensors import PLAIN_TYPES
-from ..no_tracing import without_tracing
+from ..fingerprint.tensors import tensors_in
+from ..no_tracing import compiling, without_tracing
 from ..protocol.record import TracedOp, TracedOps, TracedTensor
 from ..steps.threads import Observers
+from .failures import Failures
 from .hash_buffer import HashBuffer, HashSlots
-from .op_facts import FACTS, Handler, flatten_tensors
+from .op_facts import FACTS, Handler, OpFacts, storage_address
 from .op_origins import Origin, Origins
+from .wrapped_numbers import NUMBERS
 
 MAX_OPS = 200_000
-NUMBERS = (int, float, complex)
 
 HashedTensor = tuple[int, HashSlots, torch.dtype, Any]  # the memory's address, the fingerprint, the type, the shape
 
@@ -23,7 +24,10 @@ HashedTensor = tuple[int, HashSlots, torch.dtype, Any]  # the memory's address, 
 class OpHasher:
     """An op handler that hashes each op's tensors, and writes them to the record after each step."""
 
-    def __init__(self, context: Context, observers: Observers, origins: Origins, run: Handler) -> None:
+    def __init__(
+        self, context: Context, observers: Observers, origins: Origins, failures: Failures, run: Handler
+    ) -> None:
+        self._failures = failures
         self._record = context.record
         self._instruments = context.settings.instruments
         self._observers = observers
@@ -37,28 +41,41 @@ class OpHasher:
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
         facts = FACTS[op]
-        if not (facts.computes or facts.allocates) or not self._in_focus():
+        if not (facts.computes or facts.allocates or facts.communicates) or not self._in_focus():
             return self._run(op, args, kwargs)
         self._left -= 1
-        arguments = (*args, *kwargs.values())
-        unread = set(map(id, facts.written(args, kwargs))) if facts.overwrites else ()
-        reads_only_shapes = facts.allocates or facts.name.endswith("_like") or "::new_" in facts.name
-        reads = [] if reads_only_shapes else flatten_tensors(arguments)
-        inputs = [self._hash(tensor) for tensor in reads if id(tensor) not in unread]
+        inputs = None
+        try:
+            inputs = self._hash_inputs(facts, args, kwargs)
+        except Exception as error:
+            self._failures.add(facts.name, error)
         result = self._run(op, args, kwargs)
-        outputs = [self._hash(tensor, facts.computes) for tensor in facts.outputs(result, args, kwargs)]
-        self._rows.append((facts.name, self._origins.here(), _checksum_of_numbers(arguments), inputs, outputs))
+        if inputs is not None:
+            try:
+                outputs = [self._hash(tensor, facts.computes) for tensor in facts.outputs(result, args, kwargs)]
+                numbers = _checksum_of_numbers((*args, *kwargs.values()))
+                self._rows.append((facts.name, self._origins.here(), numbers, inputs, outputs))
+            except Exception as error:
+                self._failures.add(facts.name, error)
         return result
+
+    def _hash_inputs(self, facts: OpFacts, args: Any, kwargs: Any) -> list[HashedTensor]:
+        """Hash what an op reads. What it overwrites, and a collective's buffers, are listed without their values."""
+        if facts.communicates:
+            return [self._hash(tensor, False) for tensor in tensors_in((args, kwargs))]
+        overwritten = facts.written(args, kwargs) if facts.overwrites else []
+        return [*map(self._hash, facts.read(args, kwargs)), *(self._hash(tensor, False) for tensor in overwritten)]
 
     def _in_focus(self) -> bool:
         """Whether to hash now: from the focus step on, for at most `MAX_OPS` ops, and not during a capture."""
+        if compiling():  # as when DTensor works out an output's shape
+            return False
         done = self._record.steps if self._observers.lead.unit == self._instruments.unit else 0
         return done >= self._instruments.focus - 1 and self._left > 0 and self._observers.lead.captured is None
 
     def _hash(self, tensor: torch.Tensor, has_values: bool = True) -> HashedTensor:
         """Start hashing a tensor, and describe it. New memory has no values to hash."""
-        plain = type(tensor) in PLAIN_TYPES and tensor.layout is torch.strided and not tensor.is_nested
-        address = tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize if plain else id(tensor)
+        address = storage_address(tensor)
         slots = self._hashes.add(tensor) if has_values else []
         return address, slots, tensor.dtype, None if tensor.is_nested else tensor.shape
 

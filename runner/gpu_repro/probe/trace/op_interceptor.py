@@ -16,7 +16,9 @@ from torch.utils.data import get_worker_info
 from .. import torch_compat
 from ..context import Context
 from ..steps.threads import Observers
+from .failures import Failures
 from .op_facts import FACTS, INNER, LOOKUPS, OpFacts
+from .op_origins import Origins
 from .op_replay import OpReplay
 from .wrapped_numbers import call_op
 
@@ -34,7 +36,11 @@ class _Thread(threading.local):
 class OpInterceptor:
     """Sends the training thread's ops that may vary to `OpReplay`, from its creation until exit."""
 
-    def __init__(self, context: Context, observers: Observers, replay: OpReplay) -> None:
+    def __init__(
+        self, context: Context, observers: Observers, origins: Origins, failures: Failures, replay: OpReplay
+    ) -> None:
+        self._origins = origins
+        self._failures = failures
         self._observers = observers
         self._replay = replay
         self._thread = _Thread()
@@ -61,7 +67,7 @@ class OpInterceptor:
             namespace, _, rest = name.partition("::")
             base, _, overload = rest.partition(".")
             op = getattr(getattr(getattr(torch.ops, namespace), base, None), overload or "default", None)
-            if op is not None and (FACTS[op].may_vary or LOOKUPS.match(name)):
+            if op is not None and (self._replay.wants(FACTS[op]) or LOOKUPS.match(name)):
                 if namespace not in self._libraries:
                     self._libraries[namespace] = torch.library.Library(namespace, "IMPL")
                 self._libraries[namespace].impl(op, self._kernel(op, FACTS[op]), KEY, with_keyset=True)
@@ -77,9 +83,12 @@ class OpInterceptor:
                 return call_op(op, below, args, kwargs)
             thread.inside, compiler = True, torch_compat.set_eval_frame(None)
             try:
-                if len(sys.modules) != self._modules:
-                    self._register()
-                replay.origins.mark()
+                try:
+                    if len(sys.modules) != self._modules:
+                        self._register()
+                    self._origins.mark()
+                except Exception as error:
+                    self._failures.add(facts.name, error)
                 return replay.handle(facts, lambda: call_op(op, below, args, kwargs), args, kwargs)
             finally:
                 thread.inside = False
