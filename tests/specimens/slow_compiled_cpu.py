@@ -3,8 +3,8 @@
 import torch
 
 
-def spread(table, ids, weights):  # warning: nondeterministic-op cpp_fused confirmed
-    return (table[ids].sin() * weights).sum()
+def spread(table, ids, weights):
+    return (table[ids].sin() * weights).sum()  # warning: nondeterministic-op aten::index_put confirmed
 
 
 torch.set_num_threads(4)

@@ -38,13 +38,29 @@ class EntryPoint:
         return bool(RANDOM.search(self.op.name))
 
 
+@dataclass(eq=False)
+class _Source:
+    """An entry point in one process, and the number of ops that it affects."""
+
+    entry: EntryPoint
+    collective: object  # the pairing key of the one that may have brought the difference, if any
+    consequences: int = 0
+
+
 def find_entry(one: Recording, other: Recording) -> EntryPoint | None:
-    """Return the entry point that affects the most ops. A logged time differs too, but little follows from it."""
-    found = [pair for a, b in zip(one.trainers, other.trainers, strict=False) for pair in _entry_points(a, b)]
-    if not found:
-        return None
-    entry, _ = max(found, key=lambda pair: pair[1])
-    return entry
+    """Return the entry point that affects the most ops. A logged time differs too, but little follows from it.
+
+    What follows from a difference that came through a collective counts for the rank that sent it.
+    """
+    sent: dict[object, _Source] = {}
+    sources = [found for a, b in zip(one.trainers, other.trainers, strict=False) for found in _sources(a, b, sent)]
+    affected: Counter[_Source] = Counter()
+    for source in sources:
+        chain = [source]
+        while (sender := sent.get(chain[-1].collective)) and sender not in chain:
+            chain.append(sender)
+        affected[chain[-1]] += source.consequences
+    return max(affected, key=affected.__getitem__).entry if affected else None
 
 
 def _with_pairing_keys(ops: Iterable[TracedOp]) -> Iterator[tuple[object, TracedOp]]:
@@ -69,19 +85,24 @@ def _is_collective(op: TracedOp) -> bool:
     return bool(op.inputs) and not any(tensor.fingerprint for tensor in (*op.inputs, *op.outputs))
 
 
-def _entry_points(one: Process, other: Process) -> list[tuple[EntryPoint, int]]:
-    """Return each entry point with the number of ops that it affects, by taint tracking on memory addresses."""
+def _sources(one: Process, other: Process, sent: dict[object, _Source]) -> list[_Source]:
+    """Return a process's entry points, by taint tracking on memory addresses.
+
+    For each collective into which a difference goes, its source is added to `sent`.
+    """
     theirs = dict(_with_pairing_keys(other.ops()))
-    entries: list[EntryPoint] = []
-    consequences: Counter[int] = Counter()  # by the entry's index
-    tainted: dict[int, int] = {}  # by memory address: the index of the entry whose difference it holds
+    sources: list[_Source] = []
+    tainted: dict[int, int] = {}  # by memory address: the index of the source whose difference it holds
+    buffers: dict[int, object] = {}  # by memory address: the key of the last collective that had it
     before: TracedOp | None = None
     for key, op in _with_pairing_keys(one.ops()):
         counterpart = theirs.get(key)
+        addresses = [tensor.address for tensor in (*op.inputs, *op.outputs)]
         if counterpart and _is_collective(op):
-            buffers = [tensor.address for tensor in (*op.inputs, *op.outputs)]
-            if sources := [tainted[address] for address in buffers if address in tainted]:
-                tainted |= dict.fromkeys(buffers, min(sources))
+            buffers |= dict.fromkeys(addresses, key)
+            if carried := [tainted[tensor.address] for tensor in op.inputs if tensor.address in tainted]:
+                tainted |= dict.fromkeys(addresses, min(carried))
+                sent.setdefault(key, sources[min(carried)])
             continue
         inputs = _differing_positions(op.inputs, counterpart.inputs) if counterpart else range(len(op.inputs))
         outputs = _differing_positions(op.outputs, counterpart.outputs) if counterpart else range(len(op.outputs))
@@ -89,18 +110,23 @@ def _entry_points(one: Process, other: Process) -> list[tuple[EntryPoint, int]]:
         known = [] if op.name == "aten::lift_fresh" else [op.inputs[index].address for index in inputs]
         source = min((tainted[address] for address in known if address in tainted), default=None)
         if source is None and (entry := _entry_point_at(op, counterpart, before, list(inputs), list(outputs))):
-            source = len(entries)
-            entries.append(entry)
+            # Gloo fills a collective's buffer later, by a copy from memory of its own.
+            shared = addresses if op.name == "aten::copy_" else known
+            collective = next((buffers[address] for address in shared if address in buffers), None)
+            source = len(sources)
+            sources.append(_Source(entry, collective if known else None))
         if source is None:
             before = op
         else:
-            consequences[source] += 1
+            sources[source].consequences += 1
         for index, tensor in enumerate(op.outputs):
+            is_new = not any(tensor.address == read.address for read in op.inputs)
+            if is_new:
+                buffers.pop(tensor.address, None)
+                tainted.pop(tensor.address, None)
             if source is not None and index in outputs:
                 tainted[tensor.address] = source
-            elif not any(tensor.address == read.address for read in op.inputs):
-                tainted.pop(tensor.address, None)
-    return [(entry, consequences[index]) for index, entry in enumerate(entries)]
+    return sources
 
 
 def _entry_point_at(

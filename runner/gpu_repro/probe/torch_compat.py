@@ -52,7 +52,7 @@ def cuda_started() -> bool:
     return bool(getattr(torch.cuda, "_initialized", False))
 
 
-# The sanitizer, which finds races between CUDA streams, and the callbacks that feed it. Seen on 2.13.
+# The sanitizer, which finds races between CUDA streams, and the callbacks that feed it. Seen on 2.11 and 2.13.
 SANITIZER = "torch.cuda._sanitizer"
 GPU_TRACE = "torch.cuda._gpu_trace"
 
@@ -114,7 +114,7 @@ def patch_cudnn_setter(name: str, wrapper: Function) -> None:
 # Context managers that turn off `__torch_function__` and `__torch_dispatch__`.
 DisableTorchFunction = _find("torch._C.DisableTorchFunction")
 DisableTorchDispatch = _find("torch._C._DisableTorchDispatch")
-# A context manager under which ops make no autograd nodes, and leave the version counters alone. Seen on 2.13.
+# A context manager under which ops make no autograd nodes, and leave the version counters alone. Seen on 2.11 and 2.13.
 BelowAutograd = _find("torch._C._AutoDispatchBelowADInplaceOrView")
 # How many dispatch modes are active.
 dispatch_mode_count = _find("torch._C._len_torch_dispatch_stack")
@@ -182,7 +182,7 @@ next_node_number = _find("torch._C._autograd._get_sequence_nr")
 node_number = operator.methodcaller("_sequence_nr")
 # The node whose backward is running on this thread, or None.
 running_node = _find("torch._C._current_autograd_node")
-# The second factor that the node of a product has saved. Seen on 2.13.
+# The second factor that the node of a product has saved. Seen on 2.11 and 2.13.
 saved_factor = operator.attrgetter("_saved_other")
 # The attribute of a node that gives the dtypes of its incoming gradients. Seen on 2.9, 2.13 and 2.14; not on 2.4.
 NODE_INPUTS_ATTRIBUTE = "_input_metadata"
@@ -214,9 +214,9 @@ DYNAMO_WRAPPER_MODULES = ("torch._compile", "torch._dynamo.eval_frame")
 INDUCTOR_CONFIG = "torch._inductor.config"
 # Inductor's entry point, whose import shows that the script compiles something.
 INDUCTOR_COMPILER = "torch._inductor.compile_fx"
-# The module whose `V.graph` is the graph that Inductor is working on. Seen on 2.13.
+# The module whose `V.graph` is the graph that Inductor is working on. Seen on 2.11 and 2.13.
 INDUCTOR_STATE = "torch._inductor.virtualized"
-# The package under whose name the generated modules are loaded. Seen on 2.13.
+# The package under whose name the generated modules are loaded. Seen on 2.11 and 2.13.
 GENERATED_MODULES = "torch._inductor.runtime.compile_tasks"
 
 # Methods for `Context.patch`, each as its module and its path there.
@@ -226,11 +226,11 @@ LOWER_GRAPH = ("torch._inductor.graph", "GraphLowering.run")
 LAUNCH_GENERATED_KERNEL = ("torch._inductor.runtime.triton_heuristics", "CachingAutotuner.run")
 # Puts the compiled kernels into the globals of a generated module.
 LOAD_GENERATED_KERNELS = ("torch._inductor.async_compile", "AsyncCompile.wait")
-# Raises `graph_cache_bypass` for a graph that neither Inductor nor AOTAutograd may cache. Seen on 2.13.
+# Raises `graph_cache_bypass` for a graph that neither Inductor nor AOTAutograd may cache. Seen on 2.11 and 2.13.
 CHECK_GRAPH_CACHEABLE = ("torch._inductor.codecache", "FxGraphCache._check_can_cache")
-# Is called before the code for a fused node is written. Seen on 2.13.
+# Is called before the code for a fused node is written. Seen on 2.11 and 2.13.
 BEGIN_SCHEDULER_NODE = ("torch._inductor.scheduler", "Scheduler.enter_context")
-# Writes one CPU kernel, and its call, for the nodes since the last. Seen on 2.13.
+# Writes one CPU kernel, and its call, for the nodes since the last. Seen on 2.11 and 2.13.
 WRITE_CPU_KERNEL = ("torch._inductor.codegen.cpp", "CppScheduling.flush")
 # Sets up a device's CUDA graphs and their private memory pool.
 START_CUDA_GRAPHS = ("torch._inductor.cudagraph_trees", "CUDAGraphTreeManager.__init__")

@@ -33,13 +33,15 @@ class CompiledSource(NamedTuple):
     frame: LibraryFrame | None = None
 
 
+_sources = [CompiledSource()]  # by the number in the comment
+
+
 class CompiledSources:
     """Marks the code that Inductor generates, and reads the marks."""
 
     def __init__(self, context: Context, failures: Failures) -> None:
         self._sites = context.sites
         self._failures = failures
-        self._sources = [CompiledSource()]
         self._by_file: dict[str, list[int]] = {}  # for each line, an index into the sources
         self._current = 0
         context.patch(*torch_compat.CHECK_GRAPH_CACHEABLE, _refuse_graph_cache)
@@ -55,7 +57,7 @@ class CompiledSources:
                 for line in file:
                     numbers.append(int(found[1]) if (found := NUMBERED_COMMENT.match(line)) else numbers[-1])
             self._by_file[path] = numbers
-        return self._sources[self._by_file[path][frame.f_lineno]]
+        return _sources[self._by_file[path][frame.f_lineno]]
 
     def _before_node(self, original: Function, scheduler: object, node: Any) -> None:
         original(scheduler, node)
@@ -73,12 +75,12 @@ class CompiledSources:
         try:
             if not (nodes := get_nodes()):
                 return 0
-            self._sources.append(self._source_of(_most_likely_to_vary(nodes)))
-            _write_comment(len(self._sources) - 1)
+            _sources.append(self._source_of(_most_likely_to_vary(nodes)))
+            _write_comment(len(_sources) - 1)
         except Exception as error:
             self._failures.add("torch.compile", error)
             return 0
-        return len(self._sources) - 1
+        return len(_sources) - 1
 
     def _source_of(self, node: Any) -> CompiledSource:
         """Read an FX node's op and stack trace. In a backward graph, the trace is that of the forward op."""

@@ -1,5 +1,6 @@
 """Know the CUDA streams that the script has made, and tell the probe's waits for the GPU from the script's."""
 
+import os
 import sys
 import threading
 from typing import Any
@@ -36,6 +37,7 @@ class ScriptStreams:
         self._context = context
         self._sites: set[Site | None] = set()
         self.handles: set[int] = set()
+        os.register_at_fork(after_in_child=self.handles.clear)  # a forked child cannot use them
         original, notice = torch.cuda.Stream.__new__, context.record.safely(self._notice)
 
         def new(cls: type, /, *args: Any, **kwargs: Any) -> Any:
