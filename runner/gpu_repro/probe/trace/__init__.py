@@ -10,7 +10,7 @@ def install(context: Context, observers: Observers) -> None:
     streams = ScriptStreams(context)
     intervention, instruments = context.settings.intervention, context.settings.instruments
     watching = instruments.replay_ops or instruments.hash_ops or instruments.check_streams
-    if watching or intervention.permit_refused or intervention.fills:
+    if watching or intervention.permit_refused or intervention.fills or intervention.waits_for_gpu:
         from .dispatch_mode import start_tracing
 
         start_tracing(context, observers, streams)

@@ -20,7 +20,7 @@ from .op_interceptor import OpInterceptor
 from .op_origins import Origins
 from .op_replay import OpReplay
 from .refused_ops import RefusedOpRunner
-from .script_streams import ScriptStreams
+from .script_streams import ScriptStreams, waiting_for_gpu
 from .stream_races import StreamChecker
 
 # Torch turns these off until a mode returns. An op that takes `x.conj()` inside, as `pinv` does, would then be wrong.
@@ -77,6 +77,9 @@ def start_tracing(context: Context, observers: Observers, streams: ScriptStreams
     handler: Handler = RefusedOpRunner(context.record, origins, failures) if intervention.permit_refused else run_op
     if intervention.fills:
         handler = MemoryFiller(context, origins, failures, handler)
+    if intervention.waits_for_gpu:
+        handler = waiting_for_gpu(handler)
+        _enter_in_new_threads(failures, waiting_for_gpu(run_op))
     intervening, replay, checker = handler, None, None
     if instruments.replay_ops:
         handler = replay = OpReplay(context, observers, origins, failures, streams, handler)

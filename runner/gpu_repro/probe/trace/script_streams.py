@@ -12,6 +12,7 @@ from ..patching import replace
 from ..protocol.events import StreamCreated
 from ..protocol.settings import Site
 from ..user_code import calling_modules
+from .op_facts import Handler
 
 
 class _OwnWait(threading.local):
@@ -28,6 +29,17 @@ def wait_for_gpu(device: int) -> None:
         torch.cuda.synchronize(device)
     finally:
         own_wait.active = False
+
+
+def waiting_for_gpu(run: Handler) -> Handler:
+    """Return an op handler that lets no op begin while another stream is still at work."""
+
+    def handle(op: Any, args: Any, kwargs: Any) -> Any:
+        if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
+            wait_for_gpu(torch.cuda.current_device())
+        return run(op, args, kwargs)
+
+    return handle
 
 
 class ScriptStreams:
