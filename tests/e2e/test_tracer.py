@@ -20,7 +20,7 @@ def test_numbers_that_stand_for_tensors_keep_their_type_promotion(project):
         table, small = torch.randn(8, 64, requires_grad=True), torch.tensor(9, dtype=torch.int8)
         print("got", repr(small // 4), repr(small // 2.5), repr(small // True), repr(torch.isin(9, small)))
         for _ in range(4):
-            rows = table[torch.randint(32, (20_000,)) // 4]
+            rows = table[torch.randint(32, (80_000,)) // 4]
             (rows * torch.randn_like(rows)).sum().backward()
     """
     result = project.run(script(body), replay_ops=True)
@@ -123,10 +123,10 @@ def test_an_op_inside_a_library_has_the_librarys_frame_forward_and_backward(proj
     (folder / "lookups/__init__.py").write_text(
         "import torch\n"
         "def rows(table):\n"
-        "    return table[torch.randint(8, (20_000,))]\n"
+        "    return table[torch.randint(8, (80_000,))]\n"
         "def train(table):\n"
         "    torch.ones(2).put_(torch.tensor([0]), torch.ones(1))\n"
-        "    (rows(table) * torch.randn(20_000, 64)).sum().backward()\n"
+        "    (rows(table) * torch.randn(80_000, 64)).sum().backward()\n"
     )
     body = f"""
         import sys
@@ -168,7 +168,7 @@ SHARDED = """
     torch.manual_seed(dist.get_rank())
     for step in range(4):
         optimizer.zero_grad()
-        (model(torch.randint(8, (20_000,))) - torch.randn(20_000, 4)).square().mean().backward()
+        (model(torch.randint(8, (80_000,))) - torch.randn(80_000, 4)).square().mean().backward()
         nn.utils.clip_grad_norm_(model.parameters(), 0.1)
         optimizer.step()
     dist.destroy_process_group()
