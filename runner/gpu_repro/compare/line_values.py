@@ -90,7 +90,7 @@ def _agreeing(ours: Sequence[LineValue], theirs: Sequence[LineValue]) -> int:
 
 
 def _path_from(start: int, lines: Sequence[LineValue], readers: dict[int, list[int]]) -> tuple[LineValue, ...]:
-    """Follow a difference to the first statement that uses the model with it, else to a branch, else as far as it goes."""
+    """Follow a difference to the first statement that uses the model, else to a branch, else as far as it goes."""
     feeders: dict[int, list[int]] = {start: []}
     queue = [start]
     for number in queue:

@@ -17,6 +17,7 @@ from gpu_repro.diagnose.rules import (
     overridden_switch,
     unexplained,
 )
+from gpu_repro.diagnose.rules.nondeterministic_op import COMPILED
 from gpu_repro.diagnose.search import Search
 from gpu_repro.errors import Unfinished
 from gpu_repro.model.codes import Code
@@ -110,7 +111,10 @@ def _with_severities(spec: Spec, compared: ComparedRuns, causes: Sequence[Cause]
     for cause in causes:
         finding = replace(cause.finding, severity=_severity(spec, compared, cause))
         explained |= finding.severity == Severity.ERROR
-        if (finding.op, finding.site) not in refused:  # a refused op's own finding says that it differs
+        if (
+            (finding.op or "").removesuffix(COMPILED),
+            finding.site,
+        ) not in refused:  # a refused op's own finding says that it differs
             yield replace(cause, finding=finding)
     required = compared.agreements[spec.require]
     if required.level == Agreement.DIVERGED and not explained and required.comparison.first:

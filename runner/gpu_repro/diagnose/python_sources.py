@@ -36,4 +36,6 @@ def investigate(divergence: Divergence, rules: Sequence[Rule], disproved: Sequen
     if not pair or (origin := find_origin(*pair)) is None:
         return []
     answers = (list(rule.recognise(divergence, origin)) for rule in rules if rule.recognise)
-    return next(filter(None, answers), [])
+    nearby = [one.finding for one in likely if not one.finding.site or origin.line.holds(one.finding.site)]
+    hints = [f"We also saw that {finding.message}, but controlling that was not enough." for finding in nearby]
+    return [cause.with_evidence(*hints) for cause in next(filter(None, answers), [])]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from gpu_repro.compare.agreement import ComparedRuns
-from gpu_repro.compare.difference import Difference
+from gpu_repro.compare.difference import Aspect, Difference
 from gpu_repro.compare.line_values import Origin
 from gpu_repro.diagnose.experiments import Experiment, Experiments, Point, Setup
 from gpu_repro.model.codes import Explanation
@@ -19,6 +19,7 @@ from gpu_repro.recording.run_folder import Recording, events_in
 
 E = TypeVar("E", bound=Event)
 Changes = tuple[Change, ...]
+COMPUTED = (Aspect.OUTPUT, Aspect.LOSS, Aspect.GRADIENTS, Aspect.WEIGHTS)
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,11 @@ class Divergence:
         return self.setup == self.strictest
 
     @property
+    def may_be_an_op(self) -> bool:
+        """Whether the runs first differ in what the model computes, from equal batches and initial weights."""
+        return self.first.part in COMPUTED and not self.first.is_input
+
+    @property
     def sample(self) -> Recording:
         return self.runs[0]
 
@@ -104,7 +110,7 @@ class Rule(Explanation):
     # Runs experiments of its own.
     investigate: Callable[[Divergence], Iterable[Cause]] | None = None
     area: Area = Area.ANYWHERE
-    likely_experiments: Callable[[Divergence], Iterable[Experiment]] | None = None  # they start together where an op is likely
+    likely_experiments: Callable[[Divergence], Iterable[Experiment]] | None = None  # to start together
 
     def finding(self, message: str, fix: Fix | None = None, event: Event | None = None, *evidence: str) -> Finding:
         """Build a finding at the place of an event. Its severity is settled last."""

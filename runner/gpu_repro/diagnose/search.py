@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 
 MOST_ROUNDS = 8
 AS_WRITTEN = Setup(Mode.AS_WRITTEN)
-FROM_OPS = (Aspect.OUTPUT, Aspect.LOSS, Aspect.GRADIENTS, Aspect.WEIGHTS)  # given equal batches and initial weights
 
 
 class Search:
@@ -140,7 +139,7 @@ class Search:
 
     def _areas_for(self, divergence: Divergence) -> list[Area]:
         """Order the areas by the evidence: where runs first differ, and whether deterministic mode cures that."""
-        from_ops = divergence.first.part in FROM_OPS and not divergence.first.is_input
+        from_ops = divergence.may_be_an_op
         is_cured_gradient = divergence.first.part == Aspect.GRADIENTS and not divergence.is_strictest
         is_likely_an_op = from_ops and (divergence.sample.on_gpu or is_cured_gradient)
         if is_likely_an_op:

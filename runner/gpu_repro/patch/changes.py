@@ -50,7 +50,7 @@ class CallSeedMethod:
     """Call `method` with the seed, once, on the object whose `callee` is called at `site`."""
 
     site: Site
-    callee: str  # `__call__` if the object itself is called
+    callee: str  # `__call__` if the object itself is called, and `__init__` if the statement makes it
     method: str
     seed: Seed
 

@@ -39,7 +39,7 @@ RULE = Rule(
     "reads it.",
     "Runs are repeated with a clock that moves on by a fixed time at each reading. The line is the last reading "
     "whose value we saw reach the model.",
-    "Count steps instead of seconds.",
+    "Count steps instead of seconds, and give a fixed date where one is needed.",
     suspects=suspects,
     is_last_resort=True,
 )

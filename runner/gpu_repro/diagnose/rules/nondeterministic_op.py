@@ -42,8 +42,8 @@ def investigate(divergence: Divergence) -> list[Cause]:
 def replay(divergence: Divergence, suspect_op: str = "") -> list[Cause]:
     """Return a cause for each op that differs when it runs again. What a run records holds even if it then fails."""
     replayed = divergence.experiments.attempt(next(likely_experiments(divergence, suspect_op)))
-    differed = {(event.op, event.site): event for event in events_in(replayed, OpDiffered)}
-    return [cause_for(event, divergence) for event in differed.values()]
+    differed = {(event.op, event.site): event for event in events_in(replayed, OpDiffered)[::-1]}  # the first of each
+    return [cause_for(event, divergence) for event in reversed(differed.values())]
 
 
 def refused_and_varying(recordings: Sequence[Recording]) -> Iterator[Cause]:
@@ -51,7 +51,7 @@ def refused_and_varying(recordings: Sequence[Recording]) -> Iterator[Cause]:
     for recording in recordings:
         refused = {(event.op, event.site) for event in recording.events(OpRefused)}
         for event in recording.events(OpDiffered):
-            if (event.op, event.site) in refused:
+            if (event.op.removesuffix(COMPILED), event.site) in refused:
                 yield _despite_strict_mode(event)
 
 

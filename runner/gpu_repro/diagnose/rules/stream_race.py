@@ -27,8 +27,8 @@ def investigate(divergence: Divergence) -> list[Cause]:
     races = divergence.experiments.attempt(experiment)[0].events(StreamRace) if experiment else []
     if not races:
         return []
-    # Reading what is still being written is the likeliest harm, and one line twice says least.
-    race = min(races, key=lambda race: (race.site == race.earlier_site, race.writes))
+    # A read against a write is the likeliest harm, and one line twice says least.
+    race = min(races, key=lambda race: (race.site == race.earlier_site, race.writes and race.earlier_writes))
     ours, theirs = ("writes" if writes else "reads" for writes in (race.writes, race.earlier_writes))
     message = f"{race.op} {ours} a tensor while {race.earlier_op} still {theirs} it on another CUDA stream"
     lines = {race.site, race.earlier_site}

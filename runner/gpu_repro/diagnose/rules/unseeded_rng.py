@@ -1,5 +1,6 @@
 """`unseeded-rng`: an RNG whose state differs between runs. Each one that a run used becomes a suspect."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -25,6 +26,7 @@ NEVER_SEEDED = (
     "No call that seeds a global RNG ran at all. If the script has one, see why: `if seed:` skips a seed of 0."
 )
 OWN_NUMBERS = "Where each worker, rank or sample should draw other numbers, add its number to the seed."
+ENTROPY_CALLS = re.compile(r"random|secrets|uuid|token|choice|shuffle|sample", re.IGNORECASE)
 GLOBAL_RNGS = {
     "random": "Python's `random`",
     "numpy": "NumPy's global RNG",
@@ -64,8 +66,12 @@ def _seed_of(traced: Sequence[Recording]) -> Seed:
 
 def _os_entropy(traced: Sequence[Recording]) -> Iterator[Cause]:
     for site, (read, *_) in by_site(traced, OsEntropyRead).items():
+        message = "entropy from the OS reaches the model"
         fix = Fix("Take these values from one seeded RNG instead, such as `random.Random(seed)`.")
-        yield Cause.of(Source.OS_ENTROPY, site, RULE.finding("entropy from the OS reaches the model", fix, read))
+        if not any(line.site == site and ENTROPY_CALLS.search(line.text) for line in traced[0].source_lines):
+            message = "compiled code that this line calls has an RNG of its own, and seeds it from the OS"
+            fix = Fix("Seed it from within that code. For Numba, call `np.random.seed` inside a jitted function.")
+        yield Cause.of(Source.OS_ENTROPY, site, RULE.finding(message, fix, read))
 
 
 def _tensorflow(traced: Sequence[Recording]) -> Iterator[Cause]:
@@ -148,7 +154,9 @@ def _seeding_suspect(
     fix = Fix(f"{advice} {OWN_NUMBERS}" if is_repeated and not usable else advice)
     finding = RULE.finding(message, fix, event, *([f"Reached from {some(callers)}."] if callers else []))
     if options and options[0].site != event.site:
-        finding = replace(finding.at(options[0].site), evidence=(f"This object makes it when {event.site} uses it.",))
+        finding = replace(
+            finding.at(options[0].site), evidence=(f"The RNG is made when {event.site} uses this object.",)
+        )
     return Cause.of(source, event.site, finding, *fixes)
 
 

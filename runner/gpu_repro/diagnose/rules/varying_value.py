@@ -24,7 +24,7 @@ def finding_at(rule: Rule, divergence: Divergence, origin: Origin, message: str,
 
 def recognise(divergence: Divergence, origin: Origin) -> Iterator[Cause]:
     """A line that runs the model is left to the op tracers, which can say more."""
-    if origin.line.uses_model and divergence.sample.has_steps:
+    if origin.line.uses_model and divergence.may_be_an_op:
         return
     if origin.line.is_branch:
         finding = finding_at(RULE, divergence, origin, "this condition comes out differently from run to run")

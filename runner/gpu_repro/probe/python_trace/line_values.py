@@ -100,7 +100,8 @@ class _Tracer:
 
     def on_library_call(self, frame: FrameType) -> None:
         calls = self._thread.calls
-        if calls and (execution := calls[-1].execution) and execution.is_recorded and not execution.called:
+        execution = calls[-1].execution if calls else None
+        if execution and execution.is_recorded and not execution.called and frame.f_code.co_filename[:1] != "<":
             execution.called = library_frame(frame)
 
     def on_event(self, frame: FrameType, event: str, returned: object) -> None:

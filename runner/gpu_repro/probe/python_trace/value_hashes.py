@@ -20,6 +20,8 @@ PLAIN_MODULES = ("datetime", "decimal", "fractions", "uuid", "array")  # of valu
 RECORDS = (argparse.Namespace, types.SimpleNamespace, collections.UserDict, collections.UserList)
 ADDRESSES = range(2**44, 2**48)  # an integer in here is taken for an `id`
 DEPTH = 8
+WRAPPER_ATTRIBUTES = 3  # an object with no more may be only the Python side of one from C or Rust
+MADE_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 MOST_SORTED = 1 << 20  # elements of an array whose order we can tell from its content
 SAMPLED_BYTES = 1 << 12  # of each array, once a value's bytes are spent
 
@@ -106,7 +108,7 @@ class _Walk:
             return [repr(value)]
         if issubclass(kind, RECORDS) or self._context.sites[file_of(sys.modules.get(module))] or module == "__main__":
             return list(attributes_of(value).values())
-        return () if module.partition(".")[0] in sys.stdlib_module_names else self._library_object(value)
+        return () if _is_pythons_own(kind) else self._library_object(value)
 
     def _spread(self, items: list[Any]) -> list[Any]:
         """Of a long container, take items from all along it."""
@@ -116,12 +118,14 @@ class _Walk:
 
     def _library_object(self, value: object) -> Iterator[object]:
         attributes = dict(attributes_of(value))
+        is_wrapper = len(attributes) <= WRAPPER_ATTRIBUTES and any(map(_is_opaque, attributes.values()))
+        if (is_wrapper or _is_opaque(value)) and (pickled := self._pickled(value)):
+            yield pickled
+            return
         known = {id(attributes_of(value)), *map(id, attributes.values())}
         in_c = [part for part in gc.get_referents(value) if id(part) not in known and not isinstance(part, CODE)]
         yield from (part for name, part in attributes.items() if not _is_private_number(name, part))
         yield from in_c
-        if not attributes and not in_c:
-            yield self._pickled(value)
 
     def _pickled(self, value: object) -> bytes:
         """Ask an object from C or Rust, such as a table, for its data."""
@@ -171,6 +175,20 @@ class _Walk:
         integers = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}.get(flat.itemsize)
         can_sort = self.is_complete and integers is not None and not flat.is_conj() and not flat.is_neg()
         self._leaf(bytes_of(flat), bytes_of(flat.view(integers).sort().values) if can_sort else None)
+
+
+def _is_pythons_own(kind: type) -> bool:
+    """Classes written in Rust often claim to be built in, and unlike those are made at run time."""
+    package = str(kind.__module__).partition(".")[0]
+    return package in sys.stdlib_module_names and not (package == "builtins" and kind.__flags__ & MADE_AT_RUN_TIME)
+
+
+def _is_opaque(value: object) -> bool:
+    """Whether a library's object keeps its data where Python cannot see it."""
+    kind = type(value)
+    if _is_pythons_own(kind) or str(kind.__module__).partition(".")[0] in ("numpy", "torch") or attributes_of(value):
+        return False
+    return all(isinstance(part, CODE) or part is attributes_of(value) for part in gc.get_referents(value))
 
 
 def _is_private_number(name: object, value: object) -> bool:

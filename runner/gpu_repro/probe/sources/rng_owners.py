@@ -7,6 +7,7 @@ from types import FrameType
 
 from ..context import Context
 from ..protocol.events import SeedOption
+from ..protocol.settings import Site
 from ..user_code import frames_outside_probe
 
 SEED_PARAMETER = re.compile(r"(\w+_)?seed|random_state|rng")
@@ -20,9 +21,12 @@ class RngOwners:
     def __init__(self, context: Context) -> None:
         self._sites = context.sites
         self._made: dict[tuple[int, type], SeedOption] = {}
+        self._called: dict[tuple[str, str], Site] = {}  # the user's latest call of each package's function
         context.on_library_call.append(self._on_call)
 
     def _on_call(self, frame: FrameType) -> None:
+        if frame.f_code.co_flags & inspect.CO_VARKEYWORDS and (site := self._sites.innermost(frame)):
+            self._called[_name_of(frame)] = site
         if frame.f_code.co_name == "__init__" and len(self._made) < REMEMBERED_OBJECTS:
             owner, site = _self_of(frame), self._sites.innermost(frame)
             self._made.pop((id(owner), type(owner)), None)
@@ -44,16 +48,24 @@ class RngOwners:
         for owner in map(_self_of, frames):
             if made := self._made.get((id(owner), type(owner))):
                 yield made
+        for (
+            frame
+        ) in frames:  # in a pipeline, `dataset.shuffle(...)` passes its keywords to a `_shuffle` that runs later
+            if (built := self._called.get(_name_of(frame))) and (parameter := _unset_seed(frame)):
+                yield SeedOption(built, _name_of(frame)[1], parameter=parameter)
         for frame in frames if site else ():
             owner, code = _self_of(frame), frame.f_code
-            if site and code.co_name != "__init__":
-                if parameter := _unset_seed(frame):
-                    yield SeedOption(site, code.co_name, parameter=parameter)
-                methods = (name for name in SEED_METHODS if callable(inspect.getattr_static(type(owner), name, None)))
-                if method := next(methods, None):
-                    yield SeedOption(site, code.co_name, method=method)
+            if site and code.co_name != "__init__" and (parameter := _unset_seed(frame)):
+                yield SeedOption(site, code.co_name, parameter=parameter)
+            methods = (name for name in SEED_METHODS if callable(inspect.getattr_static(type(owner), name, None)))
+            if site and (method := next(methods, None)):
+                yield SeedOption(site, code.co_name, method=method)
             if not code.co_flags & inspect.CO_VARKEYWORDS:  # else it may be a decorator
                 return
+
+
+def _name_of(frame: FrameType) -> tuple[str, str]:
+    return str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code.co_name.strip("_")
 
 
 def _self_of(frame: FrameType) -> object:
@@ -63,7 +75,8 @@ def _self_of(frame: FrameType) -> object:
 def _unset_seed(frame: FrameType) -> str:
     code = frame.f_code
     names = filter(SEED_PARAMETER.fullmatch, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-    return next((name for name in names if frame.f_locals.get(name, 0) is None), "")
+    in_order = sorted(names, key=lambda name: name == "rng")  # it may want an RNG, and no number
+    return next((name for name in in_order if frame.f_locals.get(name, 0) is None), "")
 
 
 def _seed_of_base_classes(frame: FrameType) -> str:
