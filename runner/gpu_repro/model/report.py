@@ -150,6 +150,7 @@ class BaseReport:
     cost_inconclusive: str | None = None
     untested: str | None = None  # such as changed dependencies that were not built
     uncounted: str | None = None  # what differs, and did not count towards `agreement`
+    packages: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)  # base's and head's version
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,7 @@ def _build_spec(given: Document, path: Path | None) -> Spec:
         env={name: document.text(("env", name)) for name in data["env"]},
         secrets=_texts(document, "secrets"),
         data=tuple(_absolute(workdir, entry) for entry in _texts(document, "data")),
+        paths=tuple(_texts(document, "paths")),
         seeds=tuple(int(seed) for seed in data["seeds"]),
         seeding=Seeding(data["seeding"]),
         repeats=AS_WRITTEN_REPEATS if as_written_default else int(data["repeats"]),

@@ -86,6 +86,7 @@ class Spec:
     require: Mode
     allow: tuple[Allowance, ...]
     budget: float = 900.0  # in seconds, for the follow-up runs of a case
+    paths: tuple[str, ...] = ()  # whose change makes a pull request need this check; empty for any
     outputs: tuple[str, ...] = ()
     ignore: tuple[Ignored, ...] = ()
     bare_tolerance: Tolerance | None = None  # `tolerance: 0.1`; without steps, it also covers undeclared metrics
