@@ -17,7 +17,7 @@ test: $(VENV)/.dev
 # Whole checks of the scripts under tests/specimens, and the other slow tests of diagnosis.
 test-diagnosis: $(VENV)/.dev
 	$(RUN) python -m compileall -q runner
-	$(RUN) GPU_REPRO_SLOW_TESTS=1 pytest -n 2 -m slow tests/e2e/test_diagnosis.py $(ARGS)
+	$(RUN) GPU_REPRO_SLOW_TESTS=1 pytest -n 2 -m slow tests/e2e/test_diagnosis.py tests/e2e/test_python_causes.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(RUN) ruff check .

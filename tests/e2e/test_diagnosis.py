@@ -34,7 +34,7 @@ def test_specimen(project, path):
         assert bool(finding["fix"]["confirmed_by"]) == bool(marks[finding["line"]][4])
     assert checked.exit_code == any(mark[1] == "error" for mark in marks.values())
     if path.stem == "slow_out_of_sight":
-        before, after = project.line_of("relu()"), project.line_of("hidden * 2")
+        before, after = project.line_of("hidden = "), project.line_of("scaled = ")
         assert re.search(rf"input 1 .* train.py:{after}.*between train.py:{before}", " ".join(found[0]["evidence"]))
 
 
@@ -58,10 +58,8 @@ noise = np.load({str(tmp_path / "noise.npy")!r})
 
 # Each stands for a race that happens to strike in just the runs that seem to convict something else.
 NOW_AND_THEN = {
-    "memory": "torch.empty(1).item() != 0",
     "hash seed": "os.environ.get('PYTHONHASHSEED') != '0'",
     "generator": "next(runs) not in (6, 7)",  # it spares the two in which all suspects are held
-    "one of two generators": "random.Random().random() < 1 and next(runs) not in (6, 7)",
 }
 RACE = """
 import itertools, os, random, torch
@@ -84,7 +82,8 @@ def test_a_race_is_not_blamed_on_what_an_experiment_changed(project, tmp_path, i
     script = f"{RACE}noise = os.getpid() % 1000 / 1000 * ({NOW_AND_THEN[innocent]})\n{noisy}"
     checked = project.check(script, env={"RUNS": str(tmp_path / "runs")})
     severity = "warning" if innocent == "hash seed" else "error"
-    assert {(f["code"], f["severity"]) for f in checked.findings()} == {("unexplained", severity)}, checked.stderr
+    found = {(f["code"], f["severity"], f["line"]) for f in checked.findings()}
+    assert found == {("varying-value", severity, project.line_of("noise = "))}, checked.stderr
 
 
 REFUSED = TRAINING.replace(

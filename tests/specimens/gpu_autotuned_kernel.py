@@ -24,5 +24,5 @@ torch.manual_seed(0)
 model = torch.nn.Linear(64, 1).cuda()
 for _ in range(4):
     sums = torch.zeros(64, device="cuda")
-    row_sums[(64,)](torch.randn(64, 4096, device="cuda"), sums)  # error: autotuning row_sums confirmed
+    row_sums[(64,)](torch.randn(64, 4096, device="cuda"), sums)  # error: autotuning row_sums
     model(sums).sum().backward()

@@ -4,7 +4,7 @@ import torch
 
 
 def spread(table, ids, weights):
-    return (table[ids].sin() * weights).sum()  # warning: nondeterministic-op aten::index_put confirmed
+    return (table[ids].sin() * weights).sum()  # warning: nondeterministic-op index_put confirmed
 
 
 torch.set_num_threads(4)

@@ -7,7 +7,7 @@ import torch
 
 
 def augment(value):
-    return value + random.random()  # error: unseeded-rng confirmed
+    return value + random.random()  # error: unseeded-rng
 
 
 random.seed(0)

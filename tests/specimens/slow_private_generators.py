@@ -13,14 +13,14 @@ class Noisy(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         time.sleep(random.SystemRandom().random() / 1000)
-        noise = random.Random()  # error: unseeded-rng confirmed
+        noise = random.Random()  # error: unseeded-rng
         return torch.full((4,), index + noise.random())
 
 
 jitter = np.random.default_rng()
 torch.manual_seed(0)
 order = torch.Generator()
-order.manual_seed(int(time.time()))  # error: unseeded-rng confirmed
+order.manual_seed(int(time.time()))  # error: unseeded-rng
 model = torch.nn.Linear(4, 1)
 for batch in torch.utils.data.DataLoader(Noisy(), 4, shuffle=True, num_workers=1, generator=order):
     time.sleep(jitter.random() / 1000)

@@ -47,7 +47,7 @@ def run_and_compare(spec: Spec, case: Case, execute: Execute, expects_gpu: bool)
         mode: RunsAgreement(Agreement.REFUSED) if blocked and mode == Mode.DETERMINISTIC else agreement_of(spec, found)
         for mode, found in runs.items()
     }
-    if lean and uses_gpu and agreements[Mode.DETERMINISTIC].level.was_compared:
+    if lean and uses_gpu and agreements[Mode.DETERMINISTIC].level.agrees:
         runs[Mode.LEAN], agreements[Mode.LEAN] = _judge_lean(spec, lean, runs[Mode.DETERMINISTIC], execute)
     return ComparedRuns(runs, agreements, tuple(refused), allowed_ops)
 

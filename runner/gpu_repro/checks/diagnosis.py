@@ -17,7 +17,7 @@ from gpu_repro.timing.measure import Timer
 from gpu_repro.timing.schedules import Setting
 from gpu_repro.util.text import some
 
-NOT_ENOUGH = "It is not enough alone, as we could make no edit for another of the findings."
+NOT_ENOUGH = "We could make no edit for another of the findings."
 ONE_OFF = Problem(
     "As written, only the first run differed. The later ones agreed with no fix, so no recipe is confirmed.",
     "Look for something that the first run leaves outside the project. For a rare race, raise `repeats` or `steps`.",

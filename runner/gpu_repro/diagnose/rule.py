@@ -58,6 +58,7 @@ class Divergence:
     runs: Sequence[Recording]  # they show how often, and from where, runs differ while the cause is not controlled
     first: Difference
     strictest: Setup  # the nearest to deterministic mode, with the same controls
+    as_written: Setup  # with the same controls
     # Runs the project with the fixes so far and these causes' too, and says whether the runs agree:
     is_cured_by: Callable[[Sequence[Cause]], bool]
     doubts: list[str] = field(default_factory=list)  # what experiments hinted at, and could not show

@@ -58,7 +58,7 @@ class Search:
             self._add(uninitialized_memory.find_reads(self._experiments, self._controlled(self._strictest)))
         self._name_ops_as_written()
         steady = self._strictest if self._made(self._strictest) else AS_WRITTEN
-        self._add(listing_order.find_reliance(self._experiments, self._controlled(steady)))
+        self._add(listing_order.find_reliance(self._experiments, self._steady(steady)))
         self.patch = self._patcher.best(self.causes)
 
     def _explain(self, divergence: Divergence | None) -> bool:
@@ -73,6 +73,11 @@ class Search:
 
     def _controlled(self, setup: Setup) -> Setup:
         return setup.plus(*(cause.control for cause in self.causes))
+
+    def _steady(self, setup: Setup) -> Setup:
+        """Control only what this setup leaves to vary, so that its earlier runs can serve again."""
+        needed = (cause for cause in self.causes if cause.survives_strict or setup.mode == Mode.AS_WRITTEN)
+        return setup.plus(*(cause.control for cause in needed))
 
     def _new(self, causes: Iterable[Cause]) -> list[Cause]:
         def key(cause: Cause) -> object:
@@ -112,7 +117,13 @@ class Search:
         runs = self._made(experiment.setup)
         if experiment is strict and not self.causes and self._adds_no_variation(first):
             runs += self._written
-        return Divergence(experiments, self._compared, experiment.setup, runs, first, strict.setup, self._is_cured_by)
+        return self._divergence(experiment.setup, runs, first)
+
+    def _divergence(self, setup: Setup, runs: Sequence[Recording], first: Difference) -> Divergence:
+        strictest, as_written = self._controlled(self._strictest), self._controlled(AS_WRITTEN)
+        return Divergence(
+            self._experiments, self._compared, setup, runs, first, strictest, as_written, self._is_cured_by
+        )
 
     def _diverge(self, experiment: Experiment) -> Difference | None:
         is_usable = self._experiments.run(experiment)
@@ -165,8 +176,4 @@ class Search:
         uncontrolled = [cause for cause in self.causes if cause.control is None]
         first = first_divergence(*self._written) if self._written and uncontrolled else None
         if first and (self._written[0].on_gpu or self._experiments.only_inputs):
-            setups = self._controlled(AS_WRITTEN), self._controlled(self._strictest)
-            divergence = Divergence(
-                self._experiments, self._compared, setups[0], self._written, first, setups[1], self._is_cured_by
-            )
-            self._add(nondeterministic_op.replay(divergence))
+            self._add(nondeterministic_op.replay(self._divergence(self._controlled(AS_WRITTEN), self._written, first)))

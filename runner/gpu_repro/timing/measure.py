@@ -28,6 +28,7 @@ class Timer:
     execute: Callable[[Sequence[Run]], list[Recording]]
     limit: float | None = None  # a cost that the interval should not straddle
     earlier: Sequence[Recording] = ()  # runs that need not be made again
+    most_repeats: int = MOST_REPEATS
 
     def can_switch(self, settings: Sequence[Setting]) -> bool:
         """Whether the script has the steps for one process to time these."""
@@ -86,7 +87,8 @@ class Timer:
                 recordings += self.execute(runs)
                 timings, done = estimate(recordings), wanted
                 more = self._repeats_to_add(settings, timings, recordings, done)
-                wanted = min(done + min(more, max(MOST_AT_ONCE // len(repeat(0)), 1)), MOST_REPEATS)
+                at_once = 1 if done == 1 else max(MOST_AT_ONCE // len(repeat(0)), 1)  # a second has started up already
+                wanted = min(done + min(more, at_once), self.most_repeats)
         except Unfinished as error:
             return replace(timings, why_untimed=str(error), unfinished=True)
         return timings

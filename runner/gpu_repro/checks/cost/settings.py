@@ -1,7 +1,7 @@
 """Choose what to time: each mode, and with `--switches` each switch alone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpu_repro.checks.interface import CaseContext
 from gpu_repro.model.enums import Mode
@@ -46,6 +46,8 @@ def time_modes(case: CaseContext) -> Timed:
         return Timed(Timings(why_untimed="deterministic mode did not run"))
 
     timer = Timer(sample, case.follow_up if spec.max_cost is None else case.execute, spec.max_cost)
+    if not compared.agreements[spec.require].level.agrees:  # the check fails, and its cause matters more
+        timer = replace(timer, most_repeats=2)
     why_apart = why_not_switch(settings, [sample, *firsts.values()])
     if not why_apart and not timer.can_switch(settings) and (pairs or spec.max_cost is not None):
         why_apart = "the script has too few steps to switch between them"

@@ -56,7 +56,7 @@ def _fix_the_seed(calls: list[HashCall], evidence: str) -> Cause:
 
 
 def recognise(divergence: Divergence, origin: Origin) -> Iterator[Cause]:
-    if origin.reordered and origin.line.type in ("set", "frozenset"):
+    if origin.reordered and {"set", "frozenset"} & set(origin.line.types):
         message = "this set is ordered by its objects' addresses, which change from run to run whatever the hash seed"
         fix = Fix("Use `dict.fromkeys(...)` instead, which drops duplicates too and keeps the order.")
         finding = finding_at(RULE, divergence, origin, message, fix)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpu_repro.diagnose.ablation import provoke
 from gpu_repro.diagnose.experiments import Experiment, Experiments, Setup
-from gpu_repro.diagnose.rule import Cause, Rule, by_site
+from gpu_repro.diagnose.rule import Cause, Divergence, Rule, by_site
 from gpu_repro.model.codes import Code
 from gpu_repro.model.finding import Fix
 from gpu_repro.patch.changes import SortListing
@@ -28,14 +28,22 @@ def suspects(recordings: Sequence[Recording]) -> list[Cause]:
     return found
 
 
+def likely_experiments(divergence: Divergence) -> list[Experiment]:
+    is_steady = not divergence.is_strictest and suspects(divergence.experiments.made[:1])
+    return [_reversing(divergence.strictest)] if is_steady else []
+
+
+def _reversing(steady: Setup) -> Experiment:
+    return Experiment(steady.plus(Intervention(reverses_listings=True)), "reverse directory listings")
+
+
 def find_reliance(experiments: Experiments, steady: Setup) -> list[Cause]:
     """Reverse the script's listings, and if that moves the result, find those that must be sorted."""
     if not suspects(experiments.made[:1]) or not (
         baseline := experiments.run(Experiment(steady, "control run", runs=2))
     ):
         return []
-    reverse = Experiment(steady.plus(Intervention(reverses_listings=True)), "reverse directory listings")
-    if not (shown := provoke(experiments, baseline, reverse, lambda recording: suspects([recording]))):
+    if not (shown := provoke(experiments, baseline, _reversing(steady), lambda recording: suspects([recording]))):
         return []
     return [cause.with_evidence(f"With this listing reversed, runs diverge {shown[0].where()}.") for cause in shown[1]]
 
@@ -48,4 +56,5 @@ RULE = Rule(
     "Put `sorted()` around `os.listdir`, `glob` and `iterdir`. With `os.walk`, sort both lists in place.",
     suspects=suspects,
     is_last_resort=True,
+    likely_experiments=likely_experiments,
 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from gpu_repro.compare.line_values import Origin
 from gpu_repro.diagnose.experiments import Experiment, needs_whole_runs
 from gpu_repro.diagnose.rule import Area, Cause, Divergence, Rule
 from gpu_repro.diagnose.rules import overridden_switch
@@ -37,6 +38,11 @@ def likely_experiments(divergence: Divergence, suspect_op: str = "") -> Iterator
 
 def investigate(divergence: Divergence) -> list[Cause]:
     return replay(divergence) if divergence.sample.has_steps else _framework(divergence)
+
+
+def recognise(divergence: Divergence, origin: Origin) -> list[Cause]:
+    """Ops can make a model's input too, and their line is then the first to vary."""
+    return replay(divergence) if divergence.sample.has_steps and "Tensor" in origin.line.types else []
 
 
 def replay(divergence: Divergence, suspect_op: str = "") -> list[Cause]:
@@ -123,6 +129,7 @@ RULE = Rule(
     "runs are compared op by op, and the first op that differs is run many more times.",
     "Call `torch.use_deterministic_algorithms(True)`. If it differs even then, compute it another way: PyTorch's "
     "flag does not reach custom kernels, and misses a few ops of its own.",
+    recognise=recognise,
     investigate=investigate,
     area=Area.OPS,
     likely_experiments=likely_experiments,

@@ -17,8 +17,8 @@ ONE_AT_A_TIME = Intervention(waits_for_gpu=True)
 def likely_experiments(divergence: Divergence) -> Iterator[Experiment]:
     if divergence.is_strictest and divergence.sample.events(StreamCreated):
         yield divergence.experiment(divergence.tracing(Instruments(check_streams=True)), "check the CUDA streams")
-        yield divergence.experiment(divergence.setup.plus(ONE_AT_A_TIME), "control all suspects", runs=3)
-        yield divergence.experiment(divergence.setup, "the same again", runs=3)
+        yield Experiment(divergence.setup.plus(ONE_AT_A_TIME), "wait for the GPU at each op", runs=3)
+        yield Experiment(divergence.as_written.plus(ONE_AT_A_TIME), "wait for the GPU at each op", runs=2)
 
 
 def investigate(divergence: Divergence) -> list[Cause]:

@@ -213,7 +213,7 @@ class LineValue:
     inputs: int  # a hash of the variables that it read
     value: int  # a hash of what it assigned, changed or returned, or of which way it branched
     unordered: int  # the same, whatever the order of the elements
-    type: str  # of that value
+    types: list[str]  # of those values
     sources: list[int]  # the executions that made what it read, or decided that it runs
     uses_model: bool  # it may change gradients, or meanwhile autograd recorded an op, a step ended or a file was saved
     is_branch: bool

@@ -102,7 +102,8 @@ class _Tracer:
         calls = self._thread.calls
         execution = calls[-1].execution if calls else None
         if execution and execution.is_recorded and not execution.called and frame.f_code.co_filename[:1] != "<":
-            execution.called = library_frame(frame)
+            called = library_frame(frame)
+            execution.called = None if called.package == "torch" else called
 
     def on_event(self, frame: FrameType, event: str, returned: object) -> None:
         calls = self._thread.calls
@@ -242,7 +243,7 @@ class _Tracer:
             inputs=execution.inputs,
             value=_combined(*(one.value for one in hashes)),
             unordered=_combined(*(one.unordered for one in hashes)),
-            type=type(made[0]).__name__ if made else "",
+            types=sorted({type(value).__name__ for value in made}),
             sources=sorted(set(execution.sources)),
             uses_model=self._model_use() != execution.model_use or changes_gradients,
             is_branch=statement.is_branch,

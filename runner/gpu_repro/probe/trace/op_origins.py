@@ -128,7 +128,7 @@ class Origins:
             return GENERATED
         if self._sites[frame.f_code.co_filename] is not None:
             return USER
-        return LIBRARY if is_library(frame) and library_frame(frame).package != "torch" else None
+        return LIBRARY if is_library(frame) and library_frame(frame).package not in ("torch", "triton") else None
 
     def _library_frame(self, frame: FrameType, code: CodeType) -> LibraryFrame:
         line = (code.co_filename, frame.f_lineno)

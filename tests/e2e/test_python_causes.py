@@ -1,0 +1,106 @@
+"""Causes in the user's Python, in scripts without torch, which start quickly. `test_diagnosis.py` has those with it."""
+
+import subprocess
+import sys
+
+import pytest
+
+from gpu_repro.pipeline.replay import judge_again
+from gpu_repro.report.json_file import read_report
+
+pytestmark = pytest.mark.slow
+
+SPEC = "script: train.py\nargs: --seed 7\nmetrics: {x: {pattern: 'x (.+)'}}"
+START = """
+import argparse, random, sys, threading, time
+import numpy as np
+import noiselib
+parser = argparse.ArgumentParser()
+parser.add_argument("--seed", type=int, default=1)
+args = parser.parse_args()
+began, name = time.time(), f"run-{random.Random().random()}"
+"""
+END = """
+print(name, time.time() - began, file=sys.stderr)
+print("x", sum(index * value for index, value in enumerate(values, 1)))
+"""
+LIBRARY = """
+import sqlite3
+import numpy as np
+
+class Lazy:
+    def __init__(self, seed=None):
+        self.start = seed
+    def draw(self):
+        self.rng = getattr(self, "rng", None) or np.random.default_rng(self.start)
+        return self.rng.random()
+
+class Space:
+    rng = None
+    def seed(self, value=None):
+        self.rng = np.random.default_rng(value)
+    def sample(self):
+        self.rng or self.seed()
+        return self.rng.random()
+
+class Closed:
+    def __init__(self):
+        self.rng = np.random.default_rng()
+
+def shuffled(count):
+    rows = " union all ".join(f"select {number}" for number in range(count))
+    return [row[0] for row in sqlite3.connect(":memory:").execute(f"select * from ({rows}) order by random()")]
+"""
+THREADS = """
+values = [0] * 40
+def fill(index):
+    time.sleep(random.SystemRandom().random() / 50)
+    {}
+threads = [threading.Thread(target=fill, args=[index]) for index in range(40)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+"""
+# The script, the finding, a part of its line, its library, and the line that the patch has for it.
+CASES = {
+    "seed parameter": (
+        "noise = noiselib.Lazy()\nvalues = [noise.draw() for _ in range(4)]",
+        ("unseeded-rng", "noiselib.Lazy()", "noiselib", "noise = noiselib.Lazy(seed=args.seed)"),
+    ),
+    "seed method": (
+        "space = noiselib.Space()\nvalues = [space.sample() for _ in range(4)]",
+        ("unseeded-rng", "space.sample()", "noiselib", "space.seed(args.seed)"),
+    ),
+    "no way to seed": ("values = noiselib.Closed().rng.random(4)", ("unseeded-rng", "Closed", "noiselib", None)),
+    "never seeded": ("values = np.random.rand(4)", ("unseeded-rng", "rand(4)", None, "np.random.seed(args.seed)")),
+    "unknown source": (
+        "rows = noiselib.shuffled(30)\nvalues = [row / 2 for row in rows]",
+        ("varying-value", "noiselib.shuffled", "noiselib", None),
+    ),
+    "clock": (
+        "start = time.perf_counter()\nrate = 1 - (time.perf_counter() - start)\nvalues = [rate]",
+        ("clock-dependent", "rate = ", None, None),
+    ),
+    "shared generator": (
+        "rng = random.Random(0)" + THREADS.format("values[index] = rng.random()"),
+        ("shared-generator", "rng.random()", None, None),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_line_is_found_and_a_patch_is_offered_only_if_it_works(project, tmp_path, name):
+    script, (code, line, library, fix) = CASES[name]
+    installed = tmp_path / "site-packages"
+    installed.mkdir()
+    (installed / "noiselib.py").write_text(LIBRARY)
+    checked = project.check(START + script + END, SPEC, env={"PYTHONPATH": str(installed)})
+    (finding,) = checked.findings()
+    assert (checked.exit_code, finding["code"], finding["line"]) == (1, code, project.line_of(line)), checked.stdout
+    assert (finding["library"] or {}).get("package") == library
+    assert (finding["fix"]["lines"], finding["fix"]["confirmed_by"]) == (([fix], 2) if fix else ([], 0))
+    assert ("No call that seeds" in checked.stdout) == (name == "never seeded")
+    assert ("in another order" in finding["message"]) == (name == "unknown source")
+    assert judge_again(checked.out) == read_report(checked.out)
+    assert project.cli("fix").exit_code == (0 if fix else 2)
+    if fix:
+        words, env = [sys.executable, "train.py"], {"PYTHONPATH": str(installed)}
+        assert len({subprocess.check_output(words, cwd=project.root, env=env) for _ in range(3)}) == 1
