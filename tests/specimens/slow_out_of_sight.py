@@ -8,7 +8,7 @@ import torch
 
 torch.manual_seed(0)
 model = torch.nn.Linear(4, 1)
-scribble = lambda tensor: (setattr(ctypes.c_float.from_address(tensor.data_ptr()), "value", os.getpid() / 1e3), tensor)[1]
+scribble = lambda tensor: (setattr(ctypes.c_float.from_address(tensor.data_ptr()), "value", os.getpid() / 1e3), tensor)[1]  # noqa: E731
 for step in range(6):
     clock = torch.tensor(time.time(), dtype=torch.float64)
     hidden = model(torch.randn(8, 4)) + 1
