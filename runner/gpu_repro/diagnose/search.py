@@ -17,6 +17,7 @@ from gpu_repro.diagnose.rule import Area, Cause, Divergence, Rule
 from gpu_repro.diagnose.rules import listing_order, nondeterministic_op, uninitialized_memory
 from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import Mode
+from gpu_repro.probe.protocol.events import StreamCreated
 from gpu_repro.recording.run_folder import Recording
 
 log = logging.getLogger(__name__)
@@ -153,6 +154,8 @@ class Search:
         from_ops = divergence.may_be_an_op
         is_cured_gradient = divergence.first.part == Aspect.GRADIENTS and not divergence.is_strictest
         is_likely_an_op = from_ops and (divergence.sample.on_gpu or is_cured_gradient)
+        if divergence.is_strictest and divergence.sample.events(StreamCreated):  # a side stream often loads the batch
+            is_likely_an_op = True
         if is_likely_an_op:
             self._start_likely_experiments(divergence)
         if self._experiments.only_inputs:

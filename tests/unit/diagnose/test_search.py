@@ -83,8 +83,6 @@ class RareOp(Op):
 
 
 class MissingWait(Part):
-    aspect = Aspect.LOSS
-
     def is_free(self, run, source):
         return not run.intervention.waits_for_gpu
 
@@ -202,9 +200,8 @@ def test_strict_mode_is_confirmed_even_if_no_op_can_be_named():
 
 @pytest.mark.parametrize(("share", "expected"), [(1, [("stream-race", 5)]), (0, [("unseeded-rng", 3)])])
 def test_a_missing_wait_counts_only_if_it_does_harm(share, expected):
-    rng = Rng(3, share=1 - share)
-    object.__setattr__(rng, "aspect", Aspect.LOSS)
-    assert blamed(Script(MissingWait(5, share=share), rng, on_gpu=True).search()) == expected
+    script = Script(MissingWait(5, share=share), Rng(3, share=1 - share), on_gpu=True)
+    assert (blamed(script.search()), len(script.batches) == 1) == (expected, bool(share))
 
 
 @pytest.mark.parametrize("innocents", [1, 3])
