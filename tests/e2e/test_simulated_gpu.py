@@ -107,3 +107,16 @@ def test_every_switch_of_a_gpu_is_priced(project, two_gpus):
     assert [one.switch for one in case.switches if one.cost and one.cost.low > 1.5] == ["NaN fill"]
     assert len(case.switches) == 5
     assert set(case.op_times[0].ms) == {"as-written", "deterministic", "lean"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("needed", [False, True])
+def test_lean_mode_keeps_the_nccl_settings_only_if_its_runs_need_them(project, two_gpus, needed):
+    script = SCRIPT.replace(
+        "for step", f"model.bias.data += {needed} * os.getpid() * ('NCCL_ALGO' not in os.environ)\nfor step"
+    )
+    script = script.replace("model = ", "torch.distributed.init_process_group('gloo')\nmodel = ")
+    report, _ = checked(project, "command: torchrun --nproc-per-node 2 train.py\nbudget: 0", script, steps=3)
+    (case,) = report.cases
+    assert (report.verdict, case.recipe.mode, case.modes["lean"].agreement) == ("pass", "lean", "bitwise")
+    assert ("NCCL_ALGO=Ring NCCL_PROTO=Simple" in case.recipe.exports[0]) == needed

@@ -7,6 +7,7 @@ from typing import Protocol
 from gpu_repro.compare.agreement import ComparedRuns, RunsAgreement, agreement_of
 from gpu_repro.diagnose.rules import refused_op
 from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
+from gpu_repro.plan.modes import nccl_settings_missing_from
 from gpu_repro.plan.runs import Case, Run, runs_of, timing_run
 from gpu_repro.probe.protocol.settings import Intervention
 from gpu_repro.recording.run_folder import Recording
@@ -59,6 +60,21 @@ def _one_lean_run(runs: Sequence[Run]) -> list[Run]:
 
 
 def _judge_lean(
+    spec: Spec, lean: list[Recording], deterministic: Sequence[Recording], execute: Execute
+) -> tuple[list[Recording], RunsAgreement]:
+    """Judge lean mode. If its ranks do not repeat without the NCCL settings, it gets them back and is judged again."""
+    judged, agreement = _confirm_lean(spec, lean, deterministic, execute)
+    missing = nccl_settings_missing_from(lean[0].run.intervention)
+    has_ranks = any(process.role.rank for recording in deterministic for process in recording.trainers)
+    if agreement.level == Agreement.BITWISE or not (missing and has_ranks):
+        return judged, agreement
+    if agreement_of(spec, deterministic).level != Agreement.BITWISE:  # they do not cure it
+        return judged, agreement
+    again = [replace(one.run.plus(Intervention(variables=missing)), purpose="run 1, NCCL settings") for one in lean]
+    return _confirm_lean(spec, _run_seed_by_seed(again, execute)[Mode.LEAN], deterministic, execute)
+
+
+def _confirm_lean(
     spec: Spec, lean: list[Recording], deterministic: Sequence[Recording], execute: Execute
 ) -> tuple[list[Recording], RunsAgreement]:
     """One run confirms lean mode if it has the bits of the deterministic ones. Else it gets its own repeats."""

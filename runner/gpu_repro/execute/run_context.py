@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_repro.execute.backends.interface import Launch, Target
+from gpu_repro.execute.log_tail import tail_of
 from gpu_repro.execute.secrets import Redactor, forwarded
 from gpu_repro.execute.workspace.run_dirs import RunDir, Workspace
 from gpu_repro.plan.request import Request
@@ -20,7 +21,6 @@ from gpu_repro.spec.commands import Command
 from gpu_repro.spec.model import Spec
 from gpu_repro.spec.placeholders import fill, names_in
 
-TAIL_BYTES, TAIL_LINES = 16_384, 30
 RESCUED_BYTES = 16 << 20  # of a log, when there is no time or no room for all of it
 
 
@@ -78,7 +78,7 @@ class RunContext:
         except OSError:  # on a full disk, the report needs the room
             self.discard(folder)
             raise
-        return _tail(stored / run_dir.log.name).replace(f"{run_dir.project}/", "")
+        return tail_of(stored / run_dir.log.name).replace(f"{run_dir.project}/", "")
 
     def save_manifest(self, recording: Recording) -> None:
         """Write a run's run.json, with secrets redacted."""
@@ -100,15 +100,6 @@ class RunContext:
 
 def compile_caches_in(folder: Path) -> dict[str, str]:
     return {"TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"), "TRITON_CACHE_DIR": str(folder / "triton")}
-
-
-def _tail(log: Path) -> str:
-    """Return the last lines of a log, with each progress bar in its final state."""
-    with log.open("rb") as file:
-        file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
-        text = file.read().decode(errors="replace")
-    lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")]
-    return "\n".join(lines[-TAIL_LINES - 1 :]).strip("\n")
 
 
 def _free_port() -> str:

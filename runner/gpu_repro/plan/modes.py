@@ -16,12 +16,14 @@ from gpu_repro.probe.protocol.settings import (
 
 FLAGS = {STRICT: True, BENCHMARK: False, CUDNN_DETERMINISTIC: True}
 
+# One order of reduction, whatever the message size and topology. NCCL's own choice is faster, and often repeats too.
+NCCL_VARIABLES = {"NCCL_ALGO": "Ring", "NCCL_PROTO": "Simple"}
+
 VARIABLES = {
     HASH_SEED: "0",
     CUBLAS: CUBLAS_VALUES[0],  # torch before 2.10 refuses cuBLAS calls without it
     "TORCHINDUCTOR_DETERMINISTIC": "1",  # no autotuning that changes numerics
-    "NCCL_ALGO": "Ring",  # one order of reduction, whatever the message size and topology
-    "NCCL_PROTO": "Simple",
+    **NCCL_VARIABLES,
     "FLASH_ATTENTION_DETERMINISTIC": "1",  # read by Transformers' wrapper
     "NVTE_ALLOW_NONDETERMINISTIC_ALGO": "0",  # Transformer Engine
 }
@@ -35,8 +37,13 @@ def intervention_for(mode: Mode, spec_env: Mapping[str, str]) -> Intervention:
     if mode == Mode.DETERMINISTIC:
         return Intervention(flags=dict(FLAGS), variables=VARIABLES | own)
     # Where the running torch needs the cuBLAS variable, the probe sets it.
-    variables = {name: value for name, value in (VARIABLES | own).items() if name != CUBLAS}
+    left_out = {CUBLAS, *(name for name in NCCL_VARIABLES if name not in own)}
+    variables = {name: value for name, value in (VARIABLES | own).items() if name not in left_out}
     return Intervention(flags=FLAGS | {FILL: False}, variables=variables)
+
+
+def nccl_settings_missing_from(intervention: Intervention) -> dict[str, str]:
+    return {name: value for name, value in NCCL_VARIABLES.items() if name not in intervention.variables}
 
 
 def _is_deterministic_choice(name: str, value: str) -> bool:
@@ -45,4 +52,4 @@ def _is_deterministic_choice(name: str, value: str) -> bool:
         return value.isdecimal()
     if name == CUBLAS:
         return value in CUBLAS_VALUES
-    return name in ("NCCL_ALGO", "NCCL_PROTO")
+    return name in NCCL_VARIABLES

@@ -12,11 +12,15 @@ if TYPE_CHECKING:
     from gpu_repro.recording.run_folder import Recording
 
 HOST_MEMORY = "The machine ran out of memory. Use fewer workers or smaller batches."
+TOO_FEW_GPUS = "The script needs more GPUs than it got. Set `gpus_per_run`, and allow that many with --gpus."
 
 # Advice for a run that crashed, by a text in the end of its log.
 HINTS = {
     "No module named 'torch'": "Activate the environment that has PyTorch, or name its Python in the command.",
-    "invalid device ordinal": "If the script uses several GPUs, set `gpus_per_run` in the spec.",
+    "invalid device ordinal": TOO_FEW_GPUS,
+    "Duplicate GPU detected": TOO_FEW_GPUS,
+    "no kernel image is available": "This torch was not built for this GPU. Install one that was: see `gpu-repro doctor`.",
+    "torchvision::nms does not exist": "torchvision was built for another torch. Install the two together.",
     "CUDA out of memory": "The GPU ran out of memory. Lower the batch size, or free the GPU.",
     "the container ran out of memory": "The container ran out of memory. Use fewer workers or smaller batches.",
     "\nMemoryError": HOST_MEMORY,

@@ -57,15 +57,15 @@ def _enforce_flags(context: Context, torch: Any) -> None:
             context.record.event(SwitchSet(flag, str(wanted), overridden, **context.sites.place()))
         return overridden
 
-    def set_strict(original: Function, mode: bool, *, warn_only: bool = False) -> None:
+    def set_strict(original: Function, mode: bool, *args: Any, warn_only: bool = False, **kwargs: Any) -> None:
         if not overrides(STRICT, "warn_only" if mode and warn_only else mode):
-            original(mode, warn_only=warn_only)
+            original(mode, *args, warn_only=warn_only, **kwargs)
         elif config := sys.modules.get(torch_compat.INDUCTOR_CONFIG):
             _make_inductor_deterministic(config)
 
     def setter(flag: str) -> Function:
-        def set_flag(original: Function, value: bool) -> None:
-            original(enforced[flag] if overrides(flag, value) else value)
+        def set_flag(original: Function, value: bool, *args: Any, **kwargs: Any) -> None:
+            original(enforced[flag] if overrides(flag, value) else value, *args, **kwargs)
 
         return set_flag
 

@@ -185,11 +185,11 @@ def _watch_backward(observers: Observers) -> None:
         given = dict(zip(("outputs", "inputs"), args, strict=False)) | kwargs
         return run(original, args, kwargs, given.get("outputs"), given.get("inputs"), False)
 
-    def scale(original: Function, scaler: object, outputs: object) -> Any:
+    def scale(original: Function, scaler: object, outputs: object, *args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling():
             observer = observers.local.observer or observers.here()
             observer.observe(observer.before_scaling, outputs)
-        return original(scaler, outputs)
+        return original(scaler, outputs, *args, **kwargs)
 
     around(torch.autograd, "backward", backward)
     around(torch.autograd, "grad", grad)
@@ -255,17 +255,17 @@ def _watch_graphs(context: Context, observers: Observers) -> None:
         observers.here().captured = []
         context.record.event(GraphCaptured())
 
-    def capture_end(original: Function, graph: object) -> None:
+    def capture_end(original: Function, graph: object, *args: Any, **kwargs: Any) -> None:
         observer = observers.here()
         seen[graph], observer.captured = (observer, observer.captured or []), None
-        original(graph)
+        original(graph, *args, **kwargs)
 
-    def replay(original: Function, graph: object) -> None:
-        original(graph)
+    def replay(original: Function, graph: object, *args: Any, **kwargs: Any) -> None:
+        original(graph, *args, **kwargs)
         if graph in seen and not observers.here().depth:
             observer, observations = seen[graph]
-            for method, args in observations:
-                observer.observe(method, *args)
+            for method, arguments in observations:
+                observer.observe(method, *arguments)
 
     around(torch.cuda.CUDAGraph, "capture_begin", capture_begin)
     around(torch.cuda.CUDAGraph, "capture_end", capture_end)

@@ -58,8 +58,8 @@ def watch_kernels(
     def cpu_kernel(name: str, original: Function) -> Function:
         return lambda *args: without_tracing(launch, name, original, args, {})
 
-    def module_loaded(original: Function, compiler: Any, scope: dict[str, Any]) -> None:
-        original(compiler, scope)
+    def module_loaded(original: Function, compiler: Any, scope: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        original(compiler, scope, *args, **kwargs)
         scope.update({name: cpu_kernel(name, kernel) for name, kernel in scope.items() if name.startswith("cpp_")})
 
     context.patch("triton.runtime.jit", "JITFunction.run", triton_kernel)

@@ -59,14 +59,14 @@ class CompiledSources:
             self._by_file[path] = numbers
         return _sources[self._by_file[path][frame.f_lineno]]
 
-    def _before_node(self, original: Function, scheduler: object, node: Any) -> None:
-        original(scheduler, node)
+    def _before_node(self, original: Function, scheduler: object, node: Any, *args: Any, **kwargs: Any) -> None:
+        original(scheduler, node, *args, **kwargs)
         self._current = self._mark(lambda: [node])
 
-    def _around_cpu_kernel(self, original: Function, backend: Any) -> None:
+    def _around_cpu_kernel(self, original: Function, backend: Any, *args: Any, **kwargs: Any) -> None:
         """Mark a CPU kernel. It joins several nodes, and its call is written only after the next node has begun."""
         number = self._mark(lambda: backend.kernel_group.scheduled_nodes)
-        original(backend)
+        original(backend, *args, **kwargs)
         if number:
             _write_comment(self._current)
 

@@ -1,6 +1,7 @@
 """Collect the fingerprints of single tensors, which stay on the GPU until a step ends."""
 
 import os
+from typing import Any
 
 import torch
 
@@ -30,13 +31,13 @@ class HashBuffer:
         os.register_at_fork(after_in_child=self._waiting.clear)
         context.patch(*torch_compat.START_CUDA_GRAPHS, self._before_graphs)
 
-    def _before_graphs(self, original: Function, manager: object, device_index: int) -> None:
+    def _before_graphs(self, original: Function, manager: object, device_index: int, *args: Any, **kwargs: Any) -> None:
         """Allocate the buffer before Inductor sets up CUDA graphs.
 
         Later we would be inside the graphs' private memory pool, where nothing of ours may stay.
         """
         without_tracing(self.open, device_index)
-        original(manager, device_index)
+        original(manager, device_index, *args, **kwargs)
 
     def open(self, device: int) -> torch.Tensor:
         """Return a GPU's buffer, which is allocated on first use."""

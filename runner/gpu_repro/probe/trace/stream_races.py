@@ -67,8 +67,8 @@ class StreamChecker:
             memory_deallocation=self._callback(self._accesses.forget),
         )
 
-        def query(original: Function, asked: Any) -> Any:
-            if done := original(asked):
+        def query(original: Function, asked: Any, *args: Any, **kwargs: Any) -> Any:
+            if done := original(asked, *args, **kwargs):
                 if isinstance(asked, torch.cuda.Event):
                     event_done(asked.cuda_event)
                 else:
