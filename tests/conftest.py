@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import fake_nvml
+from gpu_repro.gpu.devices import all_gpus
 from helpers import Project
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -33,3 +35,10 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def nvml(monkeypatch):
+    """A function that gives this process made-up GPUs: `nvml([Card()], driver="580.65.06")`."""
+    yield functools.partial(fake_nvml.install, monkeypatch)
+    all_gpus.cache_clear()

@@ -167,9 +167,12 @@ def test_cases_are_spread_over_gpus_of_one_model(project, monkeypatch):
     monkeypatch.setattr(selection, "all_gpus", lambda: gpus)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     matrix = "command: ls {n}\nmatrix: {n: [1, 2, 3]}\n"
-    assert selection.gpu_groups_for(project.spec(matrix), None) == [("0",), ("1",), ("3",), ("4",), ("5",)]
-    assert selection.gpu_groups_for(project.spec(matrix + "gpus_per_run: 2"), None) == [("0", "1"), ("4", "5")]
-    assert selection.gpu_groups_for(project.spec(matrix), "4,2,1") == [("4",), ("1",)]
+    assert selection.gpu_groups_for(project.spec(matrix), None) == [(f"GPU-{index}",) for index in (0, 1, 3, 4, 5)]
+    assert selection.gpu_groups_for(project.spec(matrix + "gpus_per_run: 2"), None) == [
+        ("GPU-0", "GPU-1"),
+        ("GPU-4", "GPU-5"),
+    ]
+    assert selection.gpu_groups_for(project.spec(matrix), "4,2,1") == [("GPU-4",), ("GPU-1",)]
 
 
 def test_all_runs_of_a_case_stay_on_one_gpu(project):

@@ -11,6 +11,7 @@ import psutil
 import pynvml
 
 from gpu_repro.gpu.devices import Gpu
+from gpu_repro.util.text import shorten
 
 PROFILERS = {"ncu", "nsys", "nv-nsight-cu-cli", "nvprof"}
 DCGM_FIELDS = "1001,1002,1004"  # the three of `Activity`, in its order
@@ -25,11 +26,15 @@ class Activity(NamedTuple):
     tensor: float  # of the tensor cores
 
 
+class CountersLost(Exception):
+    """A source of activity will give no more readings. The message says why."""
+
+
 class Counters(Protocol):
     """A source of one GPU's activity."""
 
     def read(self) -> Activity | None:
-        """Return the latest activity, or None if there is no valid reading."""
+        """Return the latest activity, or None if there is no valid reading. It may raise CountersLost."""
 
     def close(self) -> None: ...
 
@@ -94,10 +99,12 @@ class Dcgm:
     def __init__(self, dcgmi: str, gpu: Gpu) -> None:
         command = [dcgmi, "dmon", "-i", str(gpu.index), "-e", DCGM_FIELDS, "-d", "100"]
         self._process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         )
         self._latest: Activity | None = None
-        threading.Thread(target=self._follow, daemon=True).start()
+        self._message = ""  # the last line that was no reading
+        self._reader = threading.Thread(target=self._follow, daemon=True)
+        self._reader.start()
 
     def _follow(self) -> None:
         """Keep the latest reading that `dcgmi` has printed, until it ends."""
@@ -107,8 +114,12 @@ class Dcgm:
                 with contextlib.suppress(ValueError):
                     if match := DCGM_LINE.match(line):
                         self._latest = Activity(*map(float, match[1].split()))
+                    elif line.strip():
+                        self._message = shorten(line.strip(), 200).rstrip(".")
 
     def read(self) -> Activity | None:
+        if not self._reader.is_alive():
+            raise CountersLost(f"`dcgmi dmon` ended: {self._message or 'it gave no reason'}")
         latest, self._latest = self._latest, None
         return latest
 

@@ -3,13 +3,12 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import pynvml
 
-from gpu_repro.gpu.counters import Counters, open_counters, profiler_running
-from gpu_repro.gpu.devices import Gpu
+from gpu_repro.gpu.counters import Activity, Counters, CountersLost, open_counters, profiler_running
+from gpu_repro.gpu.devices import Gpu, query
 from gpu_repro.gpu.telemetry import GpuLog, GpuReading
 
 INTERVAL_SECONDS = 0.11
@@ -27,7 +26,7 @@ class Monitor:
         self.uuids = [gpu.uuid for gpu in gpus]
         self._samples: list[GpuReading] = []
         self._other_activity: list[tuple[str, float]] = []
-        self._unknown = None if gpus else "NVML shows no such GPU on the host"
+        self._unknown = None if gpus else "NVML shows no such GPU on the host, or it is a MIG instance"
         self._counters: dict[str, Counters] = {}
         self._is_sampling = False
         self._read_lock = threading.Lock()
@@ -80,11 +79,24 @@ class Monitor:
 
     def _busy_shares(self) -> dict[str, float]:
         """Wait for a fresh reading, and return the share of the time in which each GPU was busy, by UUID."""
-        time.sleep(self._seconds_until_due() if self._counters else UTILISATION_WINDOW)
-        self._read_at = time.time()
+        shares = {}
         if self._counters:
-            return {uuid: found.busy for uuid, counters in self._counters.items() if (found := counters.read())}
-        return {gpu.uuid: share for gpu in self._gpus if (share := _utilisation(gpu)) is not None}
+            time.sleep(self._seconds_until_due())
+            shares = {gpu.uuid: found.busy for gpu in self._gpus if (found := self._activity(gpu))}
+        if unread := [gpu for gpu in self._gpus if gpu.uuid not in shares]:
+            time.sleep(UTILISATION_WINDOW)
+            shares |= {gpu.uuid: share for gpu in unread if (share := _utilisation(gpu)) is not None}
+        self._read_at = time.time()
+        return shares
+
+    def _activity(self, gpu: Gpu) -> Activity | None:
+        """Read a GPU's counters if it has any. Those that have failed for good are given up."""
+        try:
+            return self._counters[gpu.uuid].read() if gpu.uuid in self._counters else None
+        except CountersLost as error:
+            self._unknown = str(error)
+            self._counters.pop(gpu.uuid).close()
+            return None
 
     def _seconds_until_due(self) -> float:
         return max(self._read_at + INTERVAL_SECONDS - time.time(), 0)
@@ -106,16 +118,16 @@ class Monitor:
 
     def _sample(self, gpu: Gpu, began: float) -> GpuReading:
         """Read one GPU's power, clock and activity."""
-        activity = self._counters[gpu.uuid].read() if gpu.uuid in self._counters else None
-        limit = _query(pynvml.nvmlDeviceGetEnforcedPowerLimit, gpu.handle)
+        activity = self._activity(gpu)
+        limit = query(pynvml.nvmlDeviceGetEnforcedPowerLimit, gpu.handle)
         return GpuReading(
             gpu.uuid,
             began,
             self._read_at,
             watts=_watts(gpu),
             watts_limit=None if limit is None else limit / 1e3,
-            sm_mhz=_query(pynvml.nvmlDeviceGetClockInfo, gpu.handle, pynvml.NVML_CLOCK_SM),
-            throttle_bits=_query(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, gpu.handle) or 0,
+            sm_mhz=query(pynvml.nvmlDeviceGetClockInfo, gpu.handle, pynvml.NVML_CLOCK_SM),
+            throttle_bits=query(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, gpu.handle) or 0,
             utilisation=_utilisation(gpu),
             sm_activity=activity.sm if activity else None,
             tensor_activity=activity.tensor if activity else None,
@@ -126,16 +138,8 @@ class Monitor:
             self._counters.popitem()[1].close()
 
 
-def _query(function: Callable[..., Any], *args: object) -> Any:
-    """Call an NVML function, and return None if it fails."""
-    try:
-        return function(*args)
-    except pynvml.NVMLError:  # what a GPU or a driver supports varies
-        return None
-
-
 def _utilisation(gpu: Gpu) -> float | None:
-    rates = _query(pynvml.nvmlDeviceGetUtilizationRates, gpu.handle)
+    rates = query(pynvml.nvmlDeviceGetUtilizationRates, gpu.handle)
     return None if rates is None else float(rates.gpu / 100)
 
 
@@ -145,8 +149,8 @@ def _watts(gpu: Gpu) -> float | None:
     NVML's default reading is an average over a second, which is longer than a block of timed steps.
     """
     instant = getattr(pynvml, "NVML_FI_DEV_POWER_INSTANT", None)
-    fields = _query(pynvml.nvmlDeviceGetFieldValues, gpu.handle, [instant]) if instant else None
+    fields = query(pynvml.nvmlDeviceGetFieldValues, gpu.handle, [instant]) if instant else None
     if fields and not fields[0].nvmlReturn:
         return float(fields[0].value.uiVal / 1e3)
-    milliwatts = _query(pynvml.nvmlDeviceGetPowerUsage, gpu.handle)
+    milliwatts = query(pynvml.nvmlDeviceGetPowerUsage, gpu.handle)
     return None if milliwatts is None else float(milliwatts / 1e3)

@@ -19,7 +19,7 @@ HINTS = {
     "No module named 'torch'": "Activate the environment that has PyTorch, or name its Python in the command.",
     "invalid device ordinal": TOO_FEW_GPUS,
     "Duplicate GPU detected": TOO_FEW_GPUS,
-    "no kernel image is available": "This torch was not built for this GPU. Install one that was: see `gpu-repro doctor`.",
+    "no kernel image is available": "This torch was not built for this GPU's model. Install a build that was.",
     "torchvision::nms does not exist": "torchvision was built for another torch. Install the two together.",
     "CUDA out of memory": "The GPU ran out of memory. Lower the batch size, or free the GPU.",
     "the container ran out of memory": "The container ran out of memory. Use fewer workers or smaller batches.",

@@ -17,6 +17,7 @@ from gpu_repro.notebook.cells import BadNotebook, is_notebook, read_cells
 from gpu_repro.probe.protocol.settings import Seeding
 from gpu_repro.spec.commands import Command, parse_command, split_words
 from gpu_repro.spec.environment import environment_for
+from gpu_repro.spec.launchers import ranks_in
 from gpu_repro.spec.matrix import expand_matrix
 from gpu_repro.spec.metrics import metrics_of, tolerances_of
 from gpu_repro.spec.model import LOSS, Allowance, Ignored, Spec, Tolerance
@@ -131,12 +132,13 @@ def _build_spec(given: Document, path: Path | None) -> Spec:
     cases = tuple(expand_matrix(document))
     check_placeholders(document, cases)
     benchmark = _defaults(schema["properties"]["benchmark"]) | data["benchmark"]
+    command = _run_command(document)
     return Spec(
         path=path,
         name=document.text(("name",)),
         workdir=workdir,
         setup=_command(document, "setup") if "setup" in data else None,
-        command=_run_command(document),
+        command=command,
         is_script="script" in data,
         env={name: document.text(("env", name)) for name in data["env"]},
         secrets=_texts(document, "secrets"),
@@ -150,6 +152,7 @@ def _build_spec(given: Document, path: Path | None) -> Spec:
         budget=min(seconds_in(data["budget"]), LONGEST_BUDGET),
         device=data["device"],
         gpus_per_run=int(data["gpus_per_run"]) if path else None,
+        ranks=1 if "gpus_per_run" in given.data else max(ranks_in(command, case) for case in cases),
         tolerance=tolerances_of(document, [LOSS, *(metric.name for metric in metrics)]),
         metrics=metrics,
         cases=cases,

@@ -87,6 +87,7 @@ class Spec:
     allow: tuple[Allowance, ...]
     budget: float = 900.0  # in seconds, for the follow-up runs of a case
     paths: tuple[str, ...] = ()  # whose change makes a pull request need this check; empty for any
+    ranks: int = 1  # that the command starts, if the spec leaves `gpus_per_run` to follow them
     outputs: tuple[str, ...] = ()
     ignore: tuple[Ignored, ...] = ()
     bare_tolerance: Tolerance | None = None  # `tolerance: 0.1`; without steps, it also covers undeclared metrics

@@ -16,6 +16,7 @@ from gpu_repro.execute.backends.interface import Backend, Launch, Target
 from gpu_repro.execute.backends.our_image import INSIDE, STARTED_FROM
 from gpu_repro.execute.backends.process_cleanup import MARKER, end_processes
 from gpu_repro.execute.secrets import without_tokens
+from gpu_repro.gpu.devices import cuda_numbers
 from gpu_repro.gpu.selection import is_cdi
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Problem
@@ -71,7 +72,7 @@ class LocalLauncher:
         marker = f"{launch.log}:{uuid.uuid4().hex}"  # the path ties it to the scratch folder
         env = without_tokens(os.environ) | {"PWD": str(launch.cwd), MARKER: marker}
         if launch.gpus is not None:
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(launch.gpus)
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(cuda_numbers(launch.gpus))
         # CUDA numbers GPUs fastest first, and NVML by bus. One number must mean the GPU that we lock and monitor.
         env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         env |= launch.env
