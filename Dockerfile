@@ -1,5 +1,5 @@
-# Any Debian or Ubuntu whose python3 is 3.11 or newer. It needs no CUDA: the wheels in the lock file
-# bring the libraries that torch loads, and the NVIDIA Container Toolkit brings the driver.
+# Any Debian or Ubuntu whose python3 is 3.10 to 3.14, such as python:3.12-slim-bookworm. It needs no CUDA: the wheels
+# in the lock file bring the libraries that torch loads, and the NVIDIA Container Toolkit brings the driver.
 ARG BASE_IMAGE=debian:bookworm-slim
 FROM ${BASE_IMAGE}
 
@@ -9,7 +9,7 @@ RUN apt-get update \
       ca-certificates g++ git python3-dev python3-venv \
  && rm -rf /var/lib/apt/lists/*
 
-# 13.0, or 12.8 for drivers older than 580.
+# 13.0, or 12.8 for drivers older than 580 and for the V100.
 ARG CUDA=13.0
 COPY locks/cuda${CUDA}.txt /opt/gpu-repro/locks/
 RUN python3 -m venv /opt/venv \

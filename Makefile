@@ -32,8 +32,8 @@ lint-workflows:
 # Resolves the lock files again and keeps their versions. To move them on, delete the file first.
 LOCK = $(RUN) uv pip compile --quiet --universal --generate-hashes --no-annotate --custom-compile-command "make locks"
 locks: $(VENV)/.dev
-	$(LOCK) --python-version 3.11 locks/cuda13.0.in --output-file locks/cuda13.0.txt
-	$(LOCK) --python-version 3.11 locks/cuda12.8.in --output-file locks/cuda12.8.txt
+	$(LOCK) --python-version 3.10 locks/cuda13.0.in --output-file locks/cuda13.0.txt
+	$(LOCK) --python-version 3.10 locks/cuda12.8.in --output-file locks/cuda12.8.txt
 	$(LOCK) --python-version 3.10 pyproject.toml --output-file locks/tool.txt
 
 # Rewrites the pages that are made from the schemas and from the findings' text.

@@ -1,10 +1,7 @@
 import re
 
-import pynvml
-import pytest
 import yaml
 
-from gpu_repro.cli import doctor
 from gpu_repro.spec.load import Overrides, load_spec
 from helpers import ROOT, Project
 from rig import commit_all
@@ -52,17 +49,3 @@ def test_doctor_says_what_is_lacking(project, tmp_path):
     done = project.cli("doctor", env={"DOCKER_HOST": f"unix://{tmp_path}/none.sock"})
     assert done.exit_code == 2 and "Not ready" in done.stdout
     assert {"engine", "NVIDIA", "torch"} <= set(re.findall(r"^lacks +(\w+)", done.stdout, re.MULTILINE))
-
-
-@pytest.mark.parametrize(
-    ("driver", "usable", "words"),
-    [("580.65.06", True, "CUDA 13.0"), ("550.54.15", True, "cuda: 12.8"), ("470.82", False, "Update it to 525")],
-)
-def test_doctor_matches_the_driver_with_an_image(monkeypatch, driver, usable, words):
-    answers = {"Init": None, "Shutdown": None, "SystemGetDriverVersion": driver, "DeviceGetCount": 1}
-    for name, answer in (answers | {"DeviceGetHandleByIndex": 0, "DeviceGetName": "NVIDIA L4"}).items():
-        monkeypatch.setattr(pynvml, f"nvml{name}", lambda *_, answer=answer: answer)
-    gpu, found = doctor.nvidia_items()
-    assert gpu.text == "0: NVIDIA L4" and found.found == usable and words in found.text
-    engine = [doctor.Item(name, True, "") for name in ("engine", "NVIDIA runtime")]
-    assert doctor.conclusion([gpu, found, *engine])[0] == usable

@@ -1,6 +1,6 @@
 """Did the runs take place as the spec asks: on a GPU, with the pinned versions, and on data that stayed the same?"""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, Outcome
@@ -25,13 +25,14 @@ class RightEnvironment(Check):
         problems = [
             *(_gpu_problems(usable) if case.request.needs_gpu else ()),
             *map(_data_changed, case.changed_data()),
-            *pin_problems(pins, case.recordings),
+            *pin_problems(pins, [recording for recording in case.recordings if not recording.run.base]),
             *case.machine.problems,
         ]
         if not case.machine.facts:  # an image's driver was checked before the runs
             problems += _old_driver_in_log(case.recordings[0].path / "log.txt")
-        if pins and usable and not any(recording.has_steps for recording in usable):
-            message = f"The pins on {', '.join(pins)} were not checked: we learn those versions from PyTorch."
+        from_torch = [key for key in pins if key != "python"]
+        if from_torch and usable and not any(recording.has_steps for recording in usable):
+            message = f"The pins on {', '.join(from_torch)} were not checked: we learn those versions from PyTorch."
             problems.append(Problem(message, "Pin them in the requirements instead.", severity=Severity.WARNING))
         sample = next((recording for recording in (*usable, *case.recordings) if recording.versions), None)
         versions, used = (sample.versions, _environment_used(sample)) if sample else ({}, EnvironmentUsed({}, {}))
@@ -70,17 +71,22 @@ def _data_changed(path: str) -> Problem:
     )
 
 
-def pin_problems(pins: Mapping[str, str], recordings: Iterable[Recording]) -> Iterator[Problem]:
+def pin_problems(pins: Mapping[str, str], recordings: Sequence[Recording]) -> Iterator[Problem]:
     """Compare the spec's pinned versions with what the runs really loaded."""
-    loaded = [process.versions for recording in recordings for process in recording.trainers if process.versions]
+    trained = [process.versions for recording in recordings for process in recording.trainers if process.versions]
     for key, pin in pins.items():
-        pinned = f"The spec pins {LIBRARIES[key]} {pin}"
+        loaded = trained
+        if key == "python" and not trained:  # the probe learns it without torch too
+            loaded = [recording.versions for recording in recordings if key in recording.versions]
+        pinned = f"The spec pins {LIBRARIES.get(key, key.capitalize())} {pin}"
         found = {versions[key] for versions in loaded if key in versions}
         if wrong := sorted(version for version in found if not satisfies(version, pin)):
             advice = (
                 "The torch wheel decides which torch, CUDA and cuDNN load, whatever the base image has. "
                 f"Install the one that you mean, or change `environment.{key}`."
             )
+            if key == "python":
+                advice = "Activate an environment that has it, or pass --backend container to have one built."
             yield Problem(f"{pinned}, and the runs loaded {' and '.join(wrong)}.", advice)
         elif loaded and not found and all(versions.get("device") == "CPU" for versions in loaded):
             yield Problem(f"{pinned}, and the runs used no GPU.", "Check on a GPU, or remove the pin.")

@@ -14,7 +14,8 @@ import pynvml
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backends.local import LocalLauncher
 from gpu_repro.execute.backends.our_image import INSIDE
-from gpu_repro.gpu.driver import OLDEST_DRIVER
+from gpu_repro.gpu.cuda_sets import CUDA_SETS, first_that_runs
+from gpu_repro.gpu.devices import Gpu, all_gpus, driver_version
 from gpu_repro.model.enums import Verdict
 from gpu_repro.util.text import one_line
 
@@ -60,29 +61,26 @@ def conclusion(items: list[Item]) -> tuple[bool, str]:
 
 
 def nvidia_items() -> list[Item]:
-    """Ask NVML for the GPUs and the driver's version."""
+    """Ask NVML for the GPUs and the driver's version, and say which of our images runs on the first GPU."""
     try:
         pynvml.nvmlInit()
-        try:
-            driver = pynvml.nvmlSystemGetDriverVersion()
-            handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-            names = [f"{index}: {pynvml.nvmlDeviceGetName(handle)}" for index, handle in enumerate(handles)]
-        finally:
-            pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
         advice = "Start the container with --gpus all." if INSIDE in os.environ else "Install NVIDIA's driver."
         return [Item("GPU", False, "None can be seen without a driver."), Item("driver", False, f"{error}. {advice}")]
-    major = int(driver.partition(".")[0])
-    if major >= OLDEST_DRIVER[13]:
-        verdict = "which runs our CUDA 13.0 image."
-    elif major >= OLDEST_DRIVER[12]:
-        verdict = "too old for our default image. Put `environment: {cuda: 12.8}` in the spec."
+    gpus, driver = all_gpus(), driver_version()
+    found = first_that_runs(CUDA_SETS, gpus[:1], driver)
+    if isinstance(found, str):
+        verdict = f"and none of our images runs here: {found}. Use an image or a torch of your own."
     else:
-        verdict = f"too old for our images. Update it to {OLDEST_DRIVER[12]} or newer."
+        verdict = f"which runs our CUDA {found.cuda} image."
     return [
-        Item("GPU", bool(names), ", ".join(names) or "The driver finds none."),
-        Item("driver", major >= OLDEST_DRIVER[12], f"{driver}, {verdict}"),
+        Item("GPU", bool(gpus), ", ".join(map(_describe, gpus)) or "The driver finds none."),
+        Item("driver", not isinstance(found, str), f"{driver}, {verdict}" if gpus else str(driver)),
     ]
+
+
+def _describe(gpu: Gpu) -> str:
+    return f"{gpu.index}: {gpu.name}{' (split by MIG: give --gpus the UUID of an instance)' * gpu.has_mig}"
 
 
 def _engine_items() -> Iterator[Item]:
@@ -96,14 +94,20 @@ def _engine_items() -> Iterator[Item]:
         yield Item("NVIDIA runtime", False, "It needs an engine.")
         return
     yield Item("engine", True, f"{'Podman' if engine.is_podman else 'Docker'} {engine.info.get('ServerVersion')}")
+    try:
+        engine.require_gpu_support()
+    except UserError as error:
+        yield Item("NVIDIA runtime", False, f"{error.cause} {error.advice}")
+        return
     cdi = [file for folder in ("/etc/cdi", "/var/run/cdi") for file in Path(folder).glob("nvidia*")]
     ways = {
-        "the nvidia runtime": "nvidia" in (engine.info.get("Runtimes") or ()),
+        "the nvidia runtime": not engine.is_podman and "nvidia" in (engine.info.get("Runtimes") or ()),
         "the toolkit's hook": not engine.is_podman and shutil.which("nvidia-container-runtime-hook") is not None,
         "CDI": bool(cdi),
     }
     found = ", ".join(way for way, present in ways.items() if present)
-    yield Item("NVIDIA runtime", bool(found), found or "Install the NVIDIA Container Toolkit and restart the engine.")
+    next_step = "run `nvidia-ctk cdi generate`" if engine.is_podman else "restart the engine"
+    yield Item("NVIDIA runtime", bool(found), found or f"Install the NVIDIA Container Toolkit and {next_step}.")
 
 
 def _torch_item() -> Item:

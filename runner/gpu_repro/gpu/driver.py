@@ -4,8 +4,8 @@ from gpu_repro.model.finding import Problem
 
 OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 OLD_DRIVER_ADVICE = (
-    "Update the driver, or use a torch built for an older CUDA. With our image, `environment: {cuda: 12.8}` "
-    "or the `-cuda12.8` tag runs on drivers from 525."
+    "Update the driver, or use a torch built for an older CUDA. Our image for CUDA 12.8, with the tag "
+    "`-cuda12.8`, runs on drivers from 525."
 )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpu_repro.spec.placeholders import BUILT_IN, fill, names_in
 from gpu_repro.spec.yaml_document import Document, KeyPath
 
-PINS = ("torch", "cuda", "cudnn")
+PINS = {"python": "3.12", "torch": "2.13.0 or 2.13", "cuda": "12.8", "cudnn": "9.20"}  # with an example
 VERSION = re.compile(r"[0-9]+(\.[0-9]+)*([a-z]+[0-9]*|\.[a-z]+[0-9]+)?(\+[\w.]+)?", re.ASCII)
 IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
 PACKAGE = re.compile(r"[a-z0-9][\w.+:=~*-]*", re.ASCII)
@@ -66,7 +66,7 @@ def environment_for(document: Document, workdir: Path, case: Mapping[str, str]) 
             checked_text(PACKAGE, "an apt package", "[libgl1, ffmpeg]", "packages", index)
             for index in range(len(given.get("packages", ())))
         ),
-        pins={key: checked_text(VERSION, "a version", "2.13.0 or 2.13", key) for key in PINS if key in given},
+        pins={key: checked_text(VERSION, "a version", PINS[key], key) for key in PINS if key in given},
     )
 
 

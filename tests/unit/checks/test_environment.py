@@ -1,3 +1,4 @@
+import platform
 import re
 from importlib.metadata import version
 from types import SimpleNamespace
@@ -21,6 +22,12 @@ def test_runs_that_agree_on_the_wrong_torch_do_not_pass(project):
     done = project.check(TRAINING, "script: train.py\nenvironment: {torch: 2.1}")
     assert done.exit_code == 2 and done.agreement("deterministic") == "bitwise"
     assert f"The spec pins torch 2.1, and the runs loaded {version('torch')}" in done.stdout
+
+
+def test_a_pin_on_python_holds_without_torch_too(project):
+    spec = "script: train.py\nmetrics: {x: {pattern: 'x (.)'}}\nenvironment: {python: 3.9}"
+    done = project.check("print('x 1')", spec)
+    assert done.exit_code == 2 and f"pins Python 3.9, and the runs loaded {platform.python_version()}" in done.stdout
 
 
 def test_the_report_has_the_threads_the_cpu_and_the_libraries_that_were_imported(project):

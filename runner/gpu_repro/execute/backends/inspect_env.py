@@ -1,6 +1,7 @@
 """Learn what an image holds and what its driver can run, before any training starts in it."""
 
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpu_repro.errors import UserError
-from gpu_repro.execute.backends.interface import Launch, Launcher
+from gpu_repro.execute.backends.interface import PROJECT_MOUNT, Launch, Launcher
 from gpu_repro.gpu.driver import driver_too_old
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Problem
@@ -28,6 +29,24 @@ class ImageInfo:
     copied: Sequence[str]  # local files and folders of which an installed copy exists
     torch_cuda: str | None  # the CUDA version that torch was built for
     driver_cuda: str | None  # the newest that the driver supports
+
+    @property
+    def python_name(self) -> str:
+        return ".".join(map(str, self.python_version))
+
+    @property
+    def copied_from_project(self) -> tuple[str, ...]:
+        """Those of `copied` that are part of the project, relative to it."""
+        paths = (os.path.relpath(path, PROJECT_MOUNT) for path in self.copied)
+        return tuple(path for path in paths if not path.startswith(".."))
+
+    def require_python(self, pin: str | None) -> None:
+        """Raise UserError if the image has another Python than the version that the spec pins."""
+        if pin and not satisfies(self.python_name, pin):
+            raise UserError(
+                f"The spec pins Python {pin}, and the image has Python {self.python_name}.",
+                "`environment.python` chooses the Python of our image only. Change the pin, or the image.",
+            )
 
     def require_torch(self, pin: str | None) -> None:
         """Raise UserError if the image has another torch than the version that the spec pins."""

@@ -42,7 +42,7 @@ def main() -> None:
             copied.append(unquote(urlparse(origin["url"]).path))
     found = {
         "python": sys.executable,
-        "python_version": sys.version_info[:2],
+        "python_version": sys.version_info[:3],
         "packages": packages,
         "copied": copied,
         "torch_cuda": torch_cuda(),

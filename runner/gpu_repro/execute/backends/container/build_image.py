@@ -11,7 +11,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpu_repro.errors import UserError
+from gpu_repro.execute.backends.container.choose_image import base_image_for
 from gpu_repro.execute.backends.container.engine import Engine, Image, say
+from gpu_repro.execute.backends.container.proxies import proxy_variables
 from gpu_repro.execute.backends.interface import PACKAGE
 from gpu_repro.execute.secrets import without_tokens
 from gpu_repro.execute.workspace.run_dirs import Workspace
@@ -33,12 +35,11 @@ def digest_of(root: Path, names: Iterable[str], *more: object) -> str:
     return digest.hexdigest()[:16]
 
 
-def our_image(engine: Engine, scratch: Path, cuda_pin: str) -> Image:
+def our_image(engine: Engine, scratch: Path, cuda: str, python: str) -> Image:
     """Return our image, and build it if it is missing.
 
     It is tagged by its sources, so that it is built once for each version of the tool.
     """
-    cuda = "12.8" if cuda_pin.split(".")[0] == "12" else "13.0"
     context = Path(tempfile.mkdtemp(dir=scratch))
     shutil.copy(HERE / "Dockerfile", context)
     shutil.copytree(HERE / "locks", context / "locks")
@@ -47,11 +48,12 @@ def our_image(engine: Engine, scratch: Path, cuda_pin: str) -> Image:
     shutil.copytree(PACKAGE, context / "runner" / "gpu_repro", ignore=left_out)
     (context / "runner" / "gpu_repro" / "schemas").symlink_to("../../schemas")
     files = [str(path.relative_to(context)) for path in context.rglob("*") if path.is_file()]
-    tag = f"{REPOSITORY}:cuda{cuda}-{digest_of(context, files)}"
+    tag = f"{REPOSITORY}:cuda{cuda}-python{python}-{digest_of(context, files)}"
     if image := engine.find(tag):
         return image
     say(f"- building {tag}. The first time, this downloads about 3 GB.")
-    return _build(engine, tag, "our image", ["--build-arg", f"CUDA={cuda}", str(context)])
+    base = ["--build-arg", f"BASE_IMAGE={name}"] if (name := base_image_for(python)) else []
+    return _build(engine, tag, "our image", ["--build-arg", f"CUDA={cuda}", *base, str(context)])
 
 
 def project_image(engine: Engine, workspace: Workspace, dockerfile: Path) -> Image:
@@ -79,11 +81,13 @@ def _build(engine: Engine, tag: str, what: str, arguments: Sequence[str]) -> Ima
         raise UserError(f"Building {what} needs the `docker` program, which is not on PATH.", advice)
     network_name = engine.build_network
     network = ["--network", network_name] if network_name else []
+    proxies = proxy_variables()
+    network += [word for name in proxies for word in ("--build-arg", name)]  # by name, as a URL may hold a password
     tail: collections.deque[str] = collections.deque(maxlen=25)
     with subprocess.Popen(
         ["docker", "build", "--force-rm", "--label", BUILT_LABEL, "--tag", tag, *network, *arguments],
         # An attestation holds the time, and would give an unchanged image a new id.
-        env=without_tokens(os.environ) | {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"},
+        env=without_tokens(os.environ) | proxies | {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

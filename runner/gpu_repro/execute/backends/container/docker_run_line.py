@@ -28,6 +28,8 @@ def run_line(engine: Engine, image: Image, spec: Spec, workspace: Workspace, gpu
     }
     words = ["docker", "run", "--rm", "--init", *gpu_flags(device_names(gpus, engine.is_podman))]
     words += ["--user", resources.user]
+    for option in engine.security_options:
+        words += ["--security-opt", option]
     for group in resources.groups:
         words += ["--group-add", group]
     words += ["--shm-size", f"{resources.shared_memory >> 20}m"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import sys
@@ -17,11 +18,13 @@ import requests
 from docker.errors import APIError, DockerException, NotFound
 
 from gpu_repro.errors import UserError
+from gpu_repro.execute.backends.container.proxies import is_on_loopback, proxy_variables
 from gpu_repro.execute.backends.local import GRACE_SECONDS
 from gpu_repro.util.signals import uninterrupted
 from gpu_repro.util.text import one_line, printable, shorten
 
 OWNER_LABEL = "gpu-repro.owner"
+OLDEST_PODMAN = (5, 4)  # that passes on a request for CDI devices
 TIMEOUT_SECONDS = 120
 COMMIT_SECONDS = 3600  # a layer that holds torch takes minutes
 OUT_OF_MEMORY = "gpu-repro: the container ran out of memory"
@@ -39,7 +42,7 @@ class Image:
 
     name: str
     id: str
-    digest: str | None  # only an image that a registry has seen has one
+    digest: str | None  # Docker's containerd store gives one even to an image that no registry has
     config: dict[str, Any]
 
     @property
@@ -70,7 +73,7 @@ class Engine:
         try:
             self.api = docker.from_env(timeout=TIMEOUT_SECONDS).api
             self.info = self.api.info()
-            self.is_podman = "podman" in str(self.api.version().get("Components")).lower()
+            parts = self.api.version().get("Components") or ()
         except FAILURES as error:
             if "Permission denied" in str(error):
                 advice = "Add this user to the `docker` group, or choose the local back end."
@@ -80,19 +83,47 @@ class Engine:
                 "Install and start Docker, or use this machine's Python: --backend local, or `backend: local` "
                 "in the Action.",
             ) from None
+        self._podman: str | None = next((part["Version"] for part in parts if "podman" in part["Name"].lower()), None)
+        if self._has("userns") and not self._has("rootless"):
+            raise UserError(
+                "The container engine remaps user ids (userns-remap), so its containers cannot use the runs' files.",
+                "Use a rootless engine or one without that setting, or choose the local back end.",
+            )
+
+    def _has(self, security_option: str) -> bool:
+        return any(f"name={security_option}" in option for option in self.info.get("SecurityOptions") or ())
+
+    @property
+    def is_podman(self) -> bool:
+        return self._podman is not None
+
+    @property
+    def security_options(self) -> list[str]:
+        """SELinux would refuse our mounts, and relabelling them would change the user's files."""
+        return ["label=disable"] if self._has("selinux") else []
+
+    def require_gpu_support(self) -> None:
+        """Raise NoGpu if the engine would take a request for GPUs, and start the container without them."""
+        if self._podman and tuple(map(int, re.findall(r"\d+", self._podman)[:2])) < OLDEST_PODMAN:
+            raise NoGpu(
+                f"Podman {self._podman} ignores the requests for GPUs that come through its API.",
+                f"Update it to {'.'.join(map(str, OLDEST_PODMAN))} or newer, use Docker, or choose the local back end.",
+            )
 
     @property
     def user(self) -> str:
         """The `uid:gid` under which a container writes files that belong to us. In a rootless engine that is root."""
-        rootless = any("rootless" in option for option in self.info.get("SecurityOptions") or ())
-        return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+        return "0:0" if self._has("rootless") else f"{os.getuid()}:{os.getgid()}"
 
     @property
     def build_network(self) -> str | None:
-        """The network for builds, or None for the default. An engine without a bridge needs the host's to download."""
+        """The network for builds, or None for the default.
+
+        Downloads need the host's if the engine has no bridge, or if the proxy is on this machine.
+        """
         with self.explaining_errors():
             names = {network["Name"] for network in self.api.networks()}
-        return None if names & {"bridge", "podman"} else "host"
+        return None if names & {"bridge", "podman"} and not is_on_loopback(proxy_variables()) else "host"
 
     @contextlib.contextmanager
     def explaining_errors(self) -> Iterator[None]:
@@ -142,7 +173,7 @@ class Engine:
                     image.id,
                     name=container.name,
                     labels={OWNER_LABEL: self._owner},
-                    host_config=self.api.create_host_config(**host),
+                    host_config=self.api.create_host_config(**host, security_opt=self.security_options),
                     **options,
                 )
                 self.api.start(container.name)
@@ -184,6 +215,9 @@ def _explain(reason: str) -> UserError:
         )
     if "unsatisfied condition: cuda" in reason:
         return NoGpu(f"The NVIDIA driver is too old for the image: {reason}.", "Update it, or use an older image.")
+    if "nvidia-container" in reason and ("cgroup" in reason or "bpf_prog" in reason):
+        advice = "A rootless engine needs `no-cgroups = true` in the NVIDIA Container Toolkit's config.toml."
+        return NoGpu(f"The NVIDIA runtime may not give the GPUs to a container: {reason}.", advice)
     if "nvidia-container" in reason:
         return NoGpu(f"The NVIDIA runtime cannot provide the GPUs: {reason}.", "Compare --gpus with `nvidia-smi -L`.")
     if "bind source path does not exist" in reason:

@@ -8,6 +8,7 @@ from docker.types import DeviceRequest, Mount
 
 from gpu_repro.execute.backends.container.engine import Container, Engine, Image
 from gpu_repro.execute.backends.container.host_resources import device_names, resources_for
+from gpu_repro.execute.backends.container.proxies import is_on_loopback, proxy_variables
 from gpu_repro.execute.backends.interface import NOTEBOOK, PROBE, PROJECT_MOUNT, REPLACEMENTS, Launch
 from gpu_repro.execute.workspace.project_copy import git_objects
 from gpu_repro.execute.workspace.run_dirs import Workspace
@@ -35,7 +36,8 @@ class ContainerLauncher:
         return self._python
 
     def cache(self) -> Path:
-        return self._workspace.scratch / "cache"  # one check's code must not leave bytecode for the next
+        """One check's code must not leave bytecode for the next, nor one image for another with the same paths."""
+        return self._workspace.scratch / f"cache-{self._image.id[-12:]}"
 
     def start(self, launch: Launch) -> Container:
         """Start a container with the command, its GPUs, and mounts for the run's files and for our code."""
@@ -44,7 +46,9 @@ class ContainerLauncher:
         resources = resources_for(self._engine, self._image, [scratch, *shared])
         mounts = dict(resources.mounts)
         (scratch / "home").mkdir(exist_ok=True)
+        proxies = proxy_variables()
         env = {
+            **({} if is_on_loopback(proxies) else proxies),
             "HOME": str(scratch / "home"),
             "USER": "user",
             "TINI_KILL_PROCESS_GROUP": "1",

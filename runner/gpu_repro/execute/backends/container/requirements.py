@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 LOCKS = ("uv.lock", "poetry.lock")
@@ -12,6 +12,8 @@ LOCKS = ("uv.lock", "poetry.lock")
 PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg", "uv.toml", *LOCKS, "*requirements*.txt", "*.whl")
 INCLUDE = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\"[^\"]+\"|'[^']+'|\S+)", re.MULTILINE)
 TOOLS = "/tmp/gpu-repro-install/tools"
+BUILT_FOR_ONE_TORCH = ("torchvision", "torchaudio")
+HAS_VERSION = "import sys; from importlib.metadata import version; sys.exit(version(sys.argv[1]) != sys.argv[2])"
 
 
 def effective(requirements: Path) -> Path:
@@ -26,6 +28,11 @@ def inputs(root: Path, files: Collection[str], requirements: Path) -> set[str]:
     Source code is not among them.
     """
     found = {name for name in files if any(fnmatch.fnmatch(os.path.basename(name), kind) for kind in PACKAGING)}
+    return found | {os.path.relpath(path, root) for path in with_includes(requirements)}
+
+
+def with_includes(requirements: Path) -> set[Path]:
+    """Return a requirements file and all that it includes with -r and -c."""
     pending, seen = [requirements], set()
     while pending:
         path = pending.pop().resolve()
@@ -33,7 +40,7 @@ def inputs(root: Path, files: Collection[str], requirements: Path) -> set[str]:
             seen.add(path)
             text = path.read_text(encoding="utf-8-sig", errors="replace")
             pending += [path.parent / name.strip("\"'") for name in INCLUDE.findall(text)]
-    return found | {os.path.relpath(path, root) for path in seen}
+    return seen
 
 
 def top_packages(files: Collection[str]) -> list[str]:
@@ -74,3 +81,24 @@ def install_lines(python: str, requirements: str, torch_pin: str | None) -> list
         ]
     what = "--editable ." if name == "pyproject.toml" else f"--requirement {shlex.quote(requirements)}"
     return [*lines, f"{pip}{constraint} {what}"]
+
+
+def leftover_lines(python: str, before: Mapping[str, str]) -> list[str]:
+    """Return the shell lines that remove the image's torchvision if another torch has broken it.
+
+    Installers keep it when they replace torch, and Transformers and Lightning import it whenever it is there.
+    `before` has the version of each of the image's packages.
+    """
+    if "torch" not in before:
+        return []
+
+    def is_unchanged(name: str) -> str:
+        return f"{shlex.join([python, '-c', HAS_VERSION, name, before[name]])} 2>/dev/null"
+
+    python_word = shlex.quote(python)
+    return [
+        f"if ! {is_unchanged('torch')} && {is_unchanged(name)} && ! {python_word} -c 'import {name}' 2>/dev/null; "
+        f"then {python_word} -m pip uninstall --yes {name}; fi"
+        for name in BUILT_FOR_ONE_TORCH
+        if name in before
+    ]
