@@ -1,13 +1,17 @@
 """Images for a project's requirements, system packages and Dockerfile. Real installers run in a real engine."""
 
 import json
+import re
 import shlex
+import shutil
 import subprocess
 import zipfile
 
 import pytest
 
-from rig import IMAGE, commit_all
+from gpu_repro.pipeline.replay import judge_again
+from helpers import ROOT
+from rig import IMAGE, commit_all, need
 
 SECRET = "index_password_value"
 # A build backend of a few lines, so that no test waits for setuptools to download.
@@ -41,12 +45,13 @@ def write_package(project, folder, name, more=""):
     project.write(f"{folder}/pyproject.toml", f'{system}[project]\nname = "{name}"\nversion = "1.0"\n{more}')
 
 
-def write_wheel(project, name, version):
+def write_wheel(project, name, version, code=""):
     with zipfile.ZipFile(project.root / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
         info = f"{name}-{version}.dist-info"
         wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{info}/RECORD", f"{info}/METADATA,,\n{info}/WHEEL,,\n{info}/RECORD,,\n")
+        wheel.writestr(f"{name}.py", code)
+        wheel.writestr(f"{info}/RECORD", f"{name}.py,,\n{info}/METADATA,,\n{info}/WHEEL,,\n{info}/RECORD,,\n")
     return wheel.filename.rpartition("/")[2]
 
 
@@ -90,7 +95,7 @@ def test_requirements_are_cached_and_the_source_is_never_stale(project, engine):
 
 
 @pytest.mark.slow
-def test_the_base_runs_its_own_code_in_the_image_of_the_change(project, engine):
+def test_the_base_runs_its_own_code_and_its_own_installed_copies(project, engine):
     write_package(project, ".", "model")
     write_package(project, "vendor", "ops")
     project.write("requirements.txt", "-e .\n./vendor")
@@ -103,9 +108,69 @@ def test_the_base_runs_its_own_code_in_the_image_of_the_change(project, engine):
     base = project.cli("check", "--against", "HEAD", env=engine.env).case["base"]
     assert (base["agreement"], base["metrics"]["x"]["base"], base["metrics"]["x"]["head"]) == ("diverged", 10, 11)
 
-    project.write("vendor/src/ops.py", "VALUE = 'second'")  # the image has only the new one
+    project.write("vendor/src/ops.py", "VALUE = 'second'")  # installed as a copy
     base = project.cli("check", "--against", "HEAD", env=engine.env).case["base"]
-    assert base["agreement"] == "inconclusive" and "installed copy of vendor/src/ops.py" in base["inconclusive"]
+    assert (base["agreement"], base["metrics"]["x"]["base"], base["metrics"]["x"]["head"]) == ("diverged", 10, 12)
+
+
+def commit_a_project_that_needs(project, requirement):
+    for version in (1, 2):
+        write_wheel(project, "schedule", f"{version}.0", f"RATE = {version}")
+    project.write("requirements.txt", f"--no-index\n--find-links .\n{requirement}")
+    project.write("train.py", "import schedule; print(f'x={schedule.RATE}')")
+    environment = f"environment: {{image: {IMAGE}, requirements: requirements.txt}}"
+    project.write("gpu-repro.yml", f"script: train.py\nmetrics: {{x: {{pattern: 'x=(.+)'}}}}\n{environment}")
+    commit_all(project.root)
+
+
+def test_a_change_that_only_bumps_a_package_moves_the_numbers(project, engine):
+    commit_a_project_that_needs(project, "schedule==1.0")
+    project.write("requirements.txt", "--no-index\n--find-links .\nschedule==2.0")
+    done = project.cli("check", "--against", "HEAD", env=engine.env)
+    base = done.case["base"]
+    assert (base["agreement"], base["metrics"]["x"]["base"], base["metrics"]["x"]["head"]) == ("diverged", 1, 2)
+    assert base["packages"] == {"schedule": ["1.0", "2.0"]} and not base.get("untested")
+    assert "Changed packages: schedule 1.0 to 2.0." in " ".join(done.stdout.split())
+    assert judge_again(done.out).cases[0].base.packages == {"schedule": ("1.0", "2.0")}
+
+
+@pytest.mark.slow
+def test_the_bases_environment_is_the_one_in_its_own_spec(project, engine):
+    commit_a_project_that_needs(project, "schedule==1.0")
+    project.write("new.txt", "--no-index\n--find-links .\nschedule==2.0")
+    spec = (project.root / "gpu-repro.yml").read_text().replace("requirements.txt", "new.txt")
+    project.write("gpu-repro.yml", f"{spec}\nsetup: python -c \"import schedule; print('setup', schedule.RATE)\"")
+    done = project.cli("check", "--against", "HEAD", env=engine.env)
+    assert (done.case["base"]["agreement"], done.case["base"]["packages"]) == ("diverged", {"schedule": ["1.0", "2.0"]})
+    assert (done.out / "runs/setup-base/log.txt").read_text() == "setup 1\n"
+
+
+@pytest.mark.slow
+def test_a_base_whose_environment_does_not_build_runs_in_todays_and_that_is_said(project, engine):
+    commit_a_project_that_needs(project, "schedule==3.0")
+    project.write("requirements.txt", "--no-index\n--find-links .\nschedule==2.0")
+    done = project.cli("check", "--against", "HEAD", env=engine.env)
+    assert done.case["base"]["agreement"] == "bitwise" and "its own could not be built" in done.case["base"]["untested"]
+    assert "schedule==3.0" in done.case["base"]["untested"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fits", [False, True])
+def test_the_images_torchvision_goes_if_the_projects_torch_breaks_it(project, engine, fits):
+    vision = write_wheel(project, "torchvision", "0.28.0", f"import torch; assert {fits} or torch.Tensor")
+    project.write("Dockerfile", f"FROM {IMAGE}\nCOPY {vision} /\nRUN pip install --no-index /{vision}")
+    project.write("requirements.txt", f"./{write_wheel(project, 'torch', '2.16.0')}")
+    project.write("train.py", "import importlib.util as u; print(u.find_spec('torchvision') is not None)")
+    spec = "script: train.py\nenvironment: {dockerfile: Dockerfile, requirements: requirements.txt}"
+    assert printed(project.check(spec=spec, env=engine.env)) == str(fits)
+
+
+@pytest.mark.slow
+def test_requirements_that_need_another_python_say_which_key_chooses_it(project, engine):
+    write_package(project, ".", "model", 'requires-python = ">=3.12"')
+    spec = f"command: 'true'\nenvironment: {{image: {IMAGE}, requirements: pyproject.toml}}"
+    (problem,) = project.check(spec=spec, env=engine.env).report["problems"]
+    assert "another Python than 3.11" in problem["advice"] and "`environment.python`" in problem["advice"]
 
 
 @pytest.mark.slow
@@ -151,3 +216,31 @@ def test_each_case_gets_its_own_dockerfile_and_a_copy_in_it_is_current(project, 
     after = project.check(spec=spec, env=engine.env).report["cases"]
     assert [case["problems"][0]["log"] for case in before + after] == ["a", "b", "a", "changed"]
     assert before[0]["environment"] == after[0]["environment"]
+
+
+@pytest.mark.slow
+def test_a_uv_project_that_needs_a_newer_python_and_another_torch_gets_our_image_with_both(project, engine, tmp_path):
+    """The real Dockerfile is built. conda-forge's Python stands in for the official image, and NumPy for the lock."""
+    need("micromamba")
+    create = "micromamba create --quiet --yes --override-channels --channel conda-forge --always-copy python=3.12"
+    subprocess.run([*create.split(), "--prefix", tmp_path / "base/python"], check=True)
+    base = f"FROM {IMAGE}\nRUN rm -rf /opt/venv /opt/gpu-repro\nCOPY python /usr/local\n"
+    (tmp_path / "base/Dockerfile").write_text(base)
+    engine.docker("build", "--network", "none", "--tag", "python:3.12-slim-bookworm", str(tmp_path / "base"))
+    tool = tmp_path / "tool"
+    for name in ("runner", "schemas", "locks"):
+        shutil.copytree(ROOT / name, tool / name, symlinks=True)
+    shutil.copy(ROOT / "Dockerfile", tool)
+    lock = tool / "locks/cuda13.0.txt"
+    lock.write_text("".join(re.findall(r"^numpy==.*\n(?: .*\n)+", lock.read_text(), re.MULTILINE)))
+
+    source = f'[tool.uv.sources]\ntorch = {{path = "{write_wheel(project, "torch", "2.16.0")}"}}'
+    write_package(project, ".", "model", f'requires-python = ">=3.12"\ndependencies = ["torch"]\n{source}')
+    subprocess.run(["uv", "lock", "--offline", "--python", tmp_path / "base/python"], cwd=project.root, check=True)
+    project.write("train.py", "import sys, numpy, model; print('minor', sys.version_info.minor)")
+    spec = "script: train.py\nmetrics: {minor: {pattern: 'minor (.+)'}}\nenvironment: {requirements: uv.lock}"
+    done = project.check(spec=spec, env=engine.env | {"PYTHONPATH": str(tool / "runner")})
+    assert done.exit_code == 0, done.stdout
+    assert "building gpu-repro:cuda13.0-python3.12-" in done.stderr
+    assert done.case["environment"]["python"].startswith("3.12.")
+    assert "torch==2.16.0" in (done.out / "runs/case-1/packages.txt").read_text().split()

@@ -9,7 +9,10 @@ import pytest
 
 from gpu_repro.compare.divergence import compare
 from gpu_repro.compare.policy import Policy
+from gpu_repro.execute.backends.interface import Needs
+from gpu_repro.execute.backends.local import LocalBackend
 from gpu_repro.execute.base_commit import prepare_base
+from gpu_repro.plan.runs import cases_of
 from gpu_repro.util.progress import Progress
 from helpers import Project
 
@@ -252,7 +255,8 @@ def test_the_base_has_its_own_files_and_setup_and_shares_what_git_does_not_know(
     project.write("uncommitted.py", "new"), project.write("rows.csv", "data"), project.write("same.txt", "same")
     spec = project.spec(f"command: {sys.executable} kept.py\nsetup: cp kept.py built.txt")
     with project.context(spec) as head:
-        base, checkout = prepare_base("HEAD~1", head, Progress())
+        backend = LocalBackend(Needs(head.spec, head.workspace, None, False, head.out))
+        base, checkout = prepare_base("HEAD~1", head, Progress(), backend, cases_of(head.spec), [head.target])
         copy = checkout.workspace.new_run_dir().project
         found = {path.name: path.read_text() for path in copy.iterdir() if path.name not in (".git", "gpu-repro.yml")}
     old = dict.fromkeys(("kept.py", "gone.py", "built.txt"), "old")

@@ -54,7 +54,9 @@ def _run_and_compare(case: CaseContext, base: BaseCommit) -> tuple[BaseReport, b
     Also returns whether runs were wanted and not made.
     """
     spec, head_agreement = case.spec, case.compared.agreements[Mode.DETERMINISTIC]
-    report = BaseReport(base.ref, base.commit, Agreement.INCONCLUSIVE, untested=_untested(base, ()))
+    report = BaseReport(
+        base.ref, base.commit, Agreement.INCONCLUSIVE, untested=_untested(base, ()), packages=base.packages
+    )
     if base.unusable or not head_agreement.level.agrees:
         return replace(report, inconclusive=base.unusable or "this commit's deterministic runs do not agree"), False
 

@@ -2,23 +2,27 @@
 
 import contextlib
 import fnmatch
-import functools
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from gpu_repro.errors import UserError, closest
+from gpu_repro.execute.backends.interface import Backend, Target
+from gpu_repro.execute.base_environment import base_targets
 from gpu_repro.execute.run_context import RunContext
 from gpu_repro.execute.setup_command import SetupFailed, prepare
 from gpu_repro.execute.workspace.run_dirs import RunDir, Workspace
 from gpu_repro.execute.workspace.scratch import remove_tree
 from gpu_repro.plan.request import BaseCommit
+from gpu_repro.plan.runs import Case
 from gpu_repro.probe.protocol.settings import BaseFiles
 from gpu_repro.util.git import git
 from gpu_repro.util.progress import Progress
+from gpu_repro.util.redaction import redacted
 from gpu_repro.util.text import shorten, some
 
 DEPENDENCIES = (
@@ -38,6 +42,15 @@ class BaseCheckout:
 
     workspace: Workspace
     files: BaseFiles
+    targets: Sequence[Target]  # for each case: in the base's own environment if that could be built
+
+    def context_for(self, head: RunContext, target: Target) -> RunContext:
+        """Return what the base's runs share, for the case of `head` and on its GPUs."""
+        # An installed copy that was made from the base's own files cannot hold the change.
+        own = () if target.launcher is head.target.launcher else target.copied
+        changed = tuple(name for name in self.files.changed if not any(map(Path(name).is_relative_to, own)))
+        target = replace(target, gpus=head.target.gpus)
+        return replace(head, workspace=self.workspace, target=target, base=replace(self.files, changed=changed))
 
 
 class _DiffEntry(NamedTuple):
@@ -51,10 +64,13 @@ class _DiffEntry(NamedTuple):
     status: str
 
 
-def prepare_base(ref: str, head: RunContext, progress: Progress) -> tuple[BaseCommit, BaseCheckout | None]:
+def prepare_base(
+    ref: str, head: RunContext, progress: Progress, backend: Backend, cases: Sequence[Case], todays: Sequence[Target]
+) -> tuple[BaseCommit, BaseCheckout | None]:
     """Make a copy of the project as it was at `ref`, or say why there can be none.
 
-    Call it before `setup` has run for the head, as the base gets a setup of its own.
+    `todays` has the head's target for each of the cases. Call it before `setup` has run for the head, as the base
+    gets a setup of its own.
     """
     root = head.workspace.root
     if git(root, "rev-parse", "--show-toplevel") != str(root):
@@ -67,14 +83,32 @@ def prepare_base(ref: str, head: RunContext, progress: Progress) -> tuple[BaseCo
     workspace = head.workspace.fork()
     try:
         changed, added = _changed_paths(head, commit)
-        revert = functools.partial(_revert, root=root, commit=commit, changed=changed, added=added)
-        prepare(replace(head, workspace=workspace), progress, "runs/setup-base", revert)
+        run_dir = workspace.new_run_dir()
+        _revert(run_dir, root, commit, changed, added)
+        workspace.adopt(run_dir)
+        own, why_not = _own_targets(backend, head, workspace, cases, todays)
+        targets = own or todays
+        if head.spec.setup is not None:
+            prepare(replace(head, workspace=workspace, target=targets[0]), progress, "runs/setup-base")
     except SetupFailed as error:
         return BaseCommit(ref, commit, unusable=error.summary), None
     except UserError as error:
         return BaseCommit(ref, commit, unusable=error.cause.rstrip(".")), None
     files = BaseFiles(tuple(changed), _recent_untracked_files(head.workspace, workspace, commit))
-    return BaseCommit(ref, commit, untested=_untested_changes(head, changed)), BaseCheckout(workspace, files)
+    untested = _untested_changes(head, changed, own is not None, why_not)
+    return BaseCommit(ref, commit, untested=untested), BaseCheckout(workspace, files, targets)
+
+
+def _own_targets(
+    backend: Backend, head: RunContext, workspace: Workspace, cases: Sequence[Case], todays: Sequence[Target]
+) -> tuple[list[Target] | None, str | None]:
+    """Build the base's environments, or say why that failed. It is no error: the change may be what mends them."""
+    try:
+        return base_targets(backend, head.spec, workspace, cases, todays), None
+    except UserError as error:
+        first, *log = redacted(error.cause).splitlines()
+        reason = next((line for line in reversed(log) if "error" in line.lower()), first)
+        return None, f"its own could not be built ({shorten(reason.strip().rstrip('.'), 200)})"
 
 
 def _advice_on(ref: str, root: Path) -> str:
@@ -155,18 +189,24 @@ def _recent_untracked_files(head: Workspace, base: Workspace, commit: str) -> tu
     return tuple(recent)
 
 
-def _untested_changes(head: RunContext, changed: list[str]) -> tuple[str, ...]:
-    """Name the changes that the base's runs get too: those to dependencies, to compiled code and to the spec."""
+def _untested_changes(head: RunContext, changed: list[str], has_own: bool, why_not: str | None) -> tuple[str, ...]:
+    """Name the changes that the base's runs get too: those to dependencies, to compiled code and to the spec.
+
+    `has_own` says that the base has its own environment, and `why_not` why an attempt to build that failed.
+    """
 
     def matching(*patterns: str) -> list[str]:
         return [n for n in changed if any(fnmatch.fnmatchcase(f"/{n}", f"*/{pattern}") for pattern in patterns)]
 
     spec, reasons = head.spec, []
     named = {path.name for e in spec.environments for path in (e.requirements, e.dockerfile) if path}
-    if names := matching(*DEPENDENCIES, *named):
+    if why_not:
+        reasons.append(f"any change to the environment, as the base ran in today's: {why_not}")
+    elif not (has_own and named) and (names := matching(*DEPENDENCIES, *named)):
         reasons.append(f"the change to {some(names)}, as the base ran in today's environment")
     if spec.setup is None and (names := matching(*COMPILED)):
         reasons.append(f"the change to {some(names)}, unless the script compiles it as it runs")
     if spec.path and (names := [name for name in changed if head.workspace.root / name == spec.path.resolve()]):
-        reasons.append(f"the change to {names[0]}, as the base ran under today's spec")
+        part = " outside `environment`" if has_own else ""
+        reasons.append(f"the change to {names[0]}{part}, as the base ran under today's spec")
     return tuple(reasons)

@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
 
 from gpu_repro.errors import UserError
 from gpu_repro.execute.run_context import RESCUED_BYTES, RunContext
@@ -21,13 +20,9 @@ class SetupFailed(UserError):
         super().__init__(f"{self.summary}. Its log ends:\n{log_tail}", f"The whole log is {folder}/log.txt.")
 
 
-def prepare(
-    context: RunContext, progress: Progress, folder: str = "runs/setup", edit: Callable[[RunDir], None] | None = None
-) -> None:
-    """Take a snapshot of the project, after `edit` and the spec's `setup` if there are any."""
+def prepare(context: RunContext, progress: Progress, folder: str = "runs/setup") -> None:
+    """Take a snapshot of the project, after the spec's `setup` if there is one."""
     run_dir = context.workspace.new_run_dir()
-    if edit is not None:
-        edit(run_dir)
     if context.spec.setup is not None:
         _run_setup(context, context.spec.setup, run_dir, progress, folder)
     context.workspace.adopt(run_dir)

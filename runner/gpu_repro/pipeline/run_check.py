@@ -11,8 +11,9 @@ from pathlib import Path
 from gpu_repro.checks.interface import CaseContext
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backends import default_backend, open_backend
-from gpu_repro.execute.backends.interface import Needs, Target
-from gpu_repro.execute.base_commit import BaseCheckout, prepare_base
+from gpu_repro.execute.backends.interface import Backend, Needs, Target
+from gpu_repro.execute.base_commit import prepare_base
+from gpu_repro.execute.base_environment import changed_packages
 from gpu_repro.execute.executor import DISK_FULL, LiveExecutor, SharedState
 from gpu_repro.execute.run_context import RunContext
 from gpu_repro.execute.secrets import Redactor
@@ -95,43 +96,51 @@ def _check_cases(request: Request, options: Options, progress: Progress, verdict
             closing.callback(progress.say, f"kept each run's copy of the project and its files under {scratch}/runs")
         workspace = Workspace(spec, scratch, options.out.resolve(), options.keep)
         log.info("the project is %s, with %d files to copy for each run", workspace.root, len(workspace.files()))
-        targets = _prepare_targets(request, cases, options, workspace, closing)
+        backend, targets = _prepare_targets(request, cases, options, workspace, closing)
 
         head = RunContext(request, workspace, targets[0], options.out)
         checkout = None
         if options.against is not None:
-            base, checkout = prepare_base(options.against, head, progress)
+            base, checkout = prepare_base(options.against, head, progress, backend, cases, targets)
             request = replace(request, base=base)
         prepare(head, progress)
         shared = SharedState(progress, options.overlap)
 
-        def check_case(job: tuple[Case, Target], gpus: tuple[str, ...] | None) -> None:
-            case, target = job
+        def check_case(index: int, gpus: tuple[str, ...] | None) -> None:
+            case, target = cases[index], targets[index]
             target = replace(target, gpus=gpus) if target.gpus else target
-            context = RunContext(request.for_case(case), workspace, target, options.out)
-            _check_case(case, context, checkout, shared, verdicts)
+            context, base = RunContext(request.for_case(case), workspace, target, options.out), None
+            if checkout is not None:
+                context = _with_changed_packages(context, checkout.targets[index])
+                base = checkout.context_for(context, checkout.targets[index])
+            _check_case(case, context, base, shared, verdicts)
 
-        spread(list(zip(cases, targets, strict=True)), gpu_groups_for(spec, options.gpus), check_case, shared.stop)
+        spread(range(len(cases)), gpu_groups_for(spec, options.gpus), check_case, shared.stop)
 
 
 def _prepare_targets(
     request: Request, cases: Sequence[Case], options: Options, workspace: Workspace, closing: contextlib.ExitStack
-) -> list[Target]:
-    """Return a target for each case. All images are ready before the first run, so that none is built while we time."""
+) -> tuple[Backend, list[Target]]:
+    """Open the back end, with a target for each case. All images are ready first, so none is built while we time."""
     spec = replace(request.spec, environments=tuple(request.spec.environments[case.number - 1] for case in cases))
     name, gpus = options.backend or default_backend(spec), choose_gpus(spec, options.gpus)
     log.info("back end: %s; GPUs: %s", name, "all" if gpus is None else ", ".join(gpus) or "none")
     backend = open_backend(name, Needs(spec, workspace, gpus, request.needs_gpu, options.out))
     closing.callback(backend.close)
-    return backend.targets(spec.environments)
+    return backend, backend.targets(spec.environments)
+
+
+def _with_changed_packages(context: RunContext, at_base: Target) -> RunContext:
+    assert context.request.base is not None
+    base = replace(context.request.base, packages=changed_packages(at_base, context.target))
+    return replace(context, request=replace(context.request, base=base))
 
 
 def _check_case(
-    case: Case, context: RunContext, checkout: BaseCheckout | None, shared: SharedState, verdicts: Verdicts
+    case: Case, context: RunContext, base: RunContext | None, shared: SharedState, verdicts: Verdicts
 ) -> None:
     if context.target.packages:
         write_packages(context.target.packages, context.out / "runs" / f"case-{case.number}")
-    base = replace(context, workspace=checkout.workspace, base=checkout.files) if checkout else None
     with contextlib.closing(LiveExecutor(context, shared, base)) as executor:
         verdicts.add(
             judge_case(CaseContext(context.request, case, context.target.machine, executor), verdicts.add_early)

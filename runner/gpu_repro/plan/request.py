@@ -1,6 +1,7 @@
 """What the user asked for: with the recordings, it is all that a verdict depends on."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from gpu_repro.model.report import Shard
 from gpu_repro.plan.runs import Case
@@ -16,6 +17,8 @@ class BaseCommit:
     commit: str = ""  # empty if `ref` could not be found
     unusable: str | None = None  # why it cannot be run
     untested: tuple[str, ...] = ()  # parts of the change that both sides share, such as new requirements
+    # In the request of one case: the versions that differ between the base's environment and the head's.
+    packages: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,8 @@ def test_the_choice_of_gpus(project, monkeypatch, asked, podman, driver, devices
 @pytest.mark.parametrize(("cuda", "torch"), [("13.0", "2.13.0"), ("12.8", "2.10.0")])
 def test_each_lock_file_pins_the_cuda_that_it_is_named_for(cuda, torch):
     text = (ROOT / f"locks/cuda{cuda}.txt").read_text()
-    pinned = dict(re.findall(r"^([\w-]+?)(?:-cu1\d)?==(\S+).* \\\n +--hash=", text, re.MULTILINE))
-    assert len(pinned) == text.count("\n") - text.count("\n ") - text.count("#")  # every line has a hash
+    lines = re.findall(r"^([\w-]+?)(?:-cu1\d)?==(\S+).* \\\n +--hash=", text, re.MULTILINE)
+    pinned = dict(lines)
+    assert len(lines) == text.count("\n") - text.count("\n ") - text.count("#")  # every line has a hash
     assert pinned["torch"] == torch and satisfies(pinned["nvidia-cuda-runtime"], cuda)
     assert {"torchvision", "triton", "nvidia-cudnn", "nvidia-cublas", "nvidia-nccl"} <= pinned.keys()

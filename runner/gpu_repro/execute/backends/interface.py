@@ -64,6 +64,8 @@ class Target:
     facts: Mapping[str, str] = field(default_factory=dict)  # for the report's `environment`
     packages: Mapping[str, str] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
+    python_version: str = ""  # if `packages` are known
+    copied: tuple[str, ...] = ()  # the project's folders and files of which it has an installed copy
     on_this_machine: bool = True  # if not, we cannot lock or monitor its GPUs, nor let its runs overlap
 
     @property
@@ -96,6 +98,13 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def target(self, environment: Environment) -> Target:
         """Prepare an environment, building it if need be. Raises UserError if runs cannot start in it."""
+
+    def for_project(self, workspace: Workspace) -> "Backend | None":
+        """Return a back end that builds environments from another version of the project, or None if it builds none.
+
+        That one is closed with this one.
+        """
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Release whatever is left when the check ends, however it ends."""

@@ -21,6 +21,7 @@ from ..context import Context
 from ..fingerprint.tensors import tensors_in
 from ..patching import Function, around, replace
 from ..protocol.events import GraphCaptured
+from . import split_updates
 from .observer import OPTIMIZER, Observation, Observer
 from .threads import Observers
 
@@ -33,7 +34,7 @@ def install(context: Context) -> Observers:
     _watch_compiled_functions(observers)
     _watch_loaders(observers)
     _watch_backward(observers)
-    _watch_optimizers(observers)
+    _watch_optimizers(observers, split_updates.watch(context, observers))
     _watch_graphs(context, observers)
     _watch_saving(context, observers)
     _keep_scriptable()
@@ -196,7 +197,7 @@ def _watch_backward(observers: Observers) -> None:
     around(torch.amp.GradScaler, "scale", scale)
 
 
-def _watch_optimizers(observers: Observers) -> None:
+def _watch_optimizers(observers: Observers, updates: split_updates.SplitUpdates) -> None:
     """Report each optimizer step.
 
     We patch `profile_hook_step`, with which torch wraps the `step` of every optimizer class when it is first used.
@@ -213,6 +214,7 @@ def _watch_optimizers(observers: Observers) -> None:
                 torch_compat.graph_break()  # torch's optimizers break the graph here as well
             observer = observers.local.observer or observers.here()
             if observer.in_update:  # a wrapper around another optimizer is one step
+                updates.before_part(observer, self)
                 return original(self, *args, **kwargs)
             if observer.unit != OPTIMIZER:
                 observer.observe(observer.before_update, self)

@@ -1,5 +1,6 @@
 """Whether the numbers and the step time changed against the base commit of `--against`."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +11,7 @@ from gpu_repro.report.case_order import differs_from_base
 from gpu_repro.report.formatting import cost_text, joined
 from gpu_repro.util.text import plural, sentence, some
 
+NAMED_PACKAGES = 4
 OUTCOMES = {
     Agreement.DIVERGED: "with different numbers",
     Agreement.WITHIN_TOLERANCE: "within tolerance",
@@ -39,11 +41,14 @@ def answer(cases: Sequence[CaseReport]) -> str:
         outcome, step_time = _counted_outcomes(bases, len(cases)), _worst_step_time(bases)
     uncounted = dict.fromkeys(f"These differ, and did not count: {base.uncounted}." for base in bases if base.uncounted)
     untested = dict.fromkeys(sentence(f"Not tested: {base.untested}") for base in bases if base.untested)
-    return joined(" ", [outcome, *uncounted, _beyond_noise(bases), step_time, *untested])
+    return joined(" ", [outcome, _changed_packages(cases), *uncounted, _beyond_noise(bases), step_time, *untested])
 
 
 def metric_changes(report: Report, case: CaseReport) -> Iterator[Block]:
-    """Yield each metric's value at the base and now, unless the runs are identical."""
+    """Yield each metric's value at the base and now, and the packages if `answer` had no room for all of them.
+
+    There is nothing to explain if the runs are identical.
+    """
     if case.base is None or case.base.agreement == Agreement.BITWISE:
         return
     rows: list[list[Cell]] = [
@@ -51,6 +56,24 @@ def metric_changes(report: Report, case: CaseReport) -> Iterator[Block]:
         for name, change in case.base.metrics.items()
     ]
     yield Table(["metric", "base", "now", "change", "vs. seed noise"], rows, priority=Priority.HIGH)
+    if len(case.base.packages) > NAMED_PACKAGES:
+        rows = [[Name(name), *(Name(one or "-") for one in both)] for name, both in _packages_of(case)]
+        yield Table(["package", "base", "now"], rows)
+
+
+def _packages_of(case: CaseReport) -> list[tuple[str, tuple[str | None, str | None]]]:
+    """List the packages that changed: first Python and those that the script imported, which matter most."""
+    used = {"python", *(re.sub(r"[-_.]+", "-", name).lower() for name in case.libraries)}
+    return sorted(case.base.packages.items() if case.base else (), key=lambda item: item[0] not in used)
+
+
+def _changed_packages(cases: Sequence[CaseReport]) -> str:
+    changes = dict.fromkeys(
+        f"{name} {old} to {new}" if old and new else f"{name} {old or new} {'removed' if old else 'added'}"
+        for case in cases
+        for name, (old, new) in _packages_of(case)
+    )
+    return f"Changed packages: {some(list(changes), NAMED_PACKAGES)}." if changes else ""
 
 
 def _name(base: BaseReport) -> str:

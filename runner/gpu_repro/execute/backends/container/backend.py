@@ -1,6 +1,8 @@
 """Turn each case's `environment` into an image, and make sure that runs can start in it."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backends.container.build_image import BUILT_LABEL, our_image, project_image
@@ -10,6 +12,7 @@ from gpu_repro.execute.backends.container.install_environment import Environment
 from gpu_repro.execute.backends.container.launcher import ContainerLauncher
 from gpu_repro.execute.backends.inspect_env import ImageInfo, inspect_environment
 from gpu_repro.execute.backends.interface import Backend, Needs, Target
+from gpu_repro.execute.workspace.run_dirs import Workspace
 from gpu_repro.gpu.devices import Gpu, gpus_named
 from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Problem
@@ -26,6 +29,11 @@ class ContainerBackend(Backend):
 
     def close(self) -> None:
         self.engine.close()
+
+    def for_project(self, workspace: Workspace) -> Backend:
+        other = copy.copy(self)
+        other.needs = replace(self.needs, workspace=workspace)
+        return other
 
     @property
     def _uses_image_python(self) -> bool:
@@ -60,7 +68,8 @@ class ContainerBackend(Backend):
         if image.digest and BUILT_LABEL not in image.labels:  # what we built cannot be pulled
             facts["image_digest"] = image.digest
         launcher = ContainerLauncher(self.engine, image, self.needs.workspace, info.python)
-        return Target(launcher, gpus, facts, info.packages, problems + info.driver_problems(self.needs.gpu_required))
+        problems += info.driver_problems(self.needs.gpu_required)
+        return Target(launcher, gpus, facts, info.packages, problems, info.python_name, info.copied_from_project)
 
     def _base_image(self, environment: Environment, gpus: tuple[str, ...] | None) -> Image:
         """Return the image to install on top of: from the spec's `dockerfile` or `image`, or else ours."""
