@@ -45,10 +45,12 @@ def write_package(project, folder, name, more=""):
     project.write(f"{folder}/pyproject.toml", f'{system}[project]\nname = "{name}"\nversion = "1.0"\n{more}')
 
 
-def write_wheel(project, name, version, code=""):
+def write_wheel(project, name, version, code="", python=">=3"):
     with zipfile.ZipFile(project.root / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
         info = f"{name}-{version}.dist-info"
-        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+        wheel.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Python: {python}\n"
+        )
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr(f"{name}.py", code)
         wheel.writestr(f"{info}/RECORD", f"{name}.py,,\n{info}/METADATA,,\n{info}/WHEEL,,\n{info}/RECORD,,\n")
@@ -167,8 +169,8 @@ def test_the_images_torchvision_goes_if_the_projects_torch_breaks_it(project, en
 
 @pytest.mark.slow
 def test_requirements_that_need_another_python_say_which_key_chooses_it(project, engine):
-    write_package(project, ".", "model", 'requires-python = ">=3.12"')
-    spec = f"command: 'true'\nenvironment: {{image: {IMAGE}, requirements: pyproject.toml}}"
+    project.write("requirements.txt", f"./{write_wheel(project, 'arrays', '1.0', python='>=3.12')}")
+    spec = f"command: 'true'\nenvironment: {{image: {IMAGE}, requirements: requirements.txt}}"
     (problem,) = project.check(spec=spec, env=engine.env).report["problems"]
     assert "another Python than 3.11" in problem["advice"] and "`environment.python`" in problem["advice"]
 
