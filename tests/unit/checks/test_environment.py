@@ -1,3 +1,4 @@
+import platform
 import re
 from importlib.metadata import version
 from types import SimpleNamespace
@@ -21,6 +22,12 @@ def test_runs_that_agree_on_the_wrong_torch_do_not_pass(project):
     done = project.check(TRAINING, "script: train.py\nenvironment: {torch: 2.1}")
     assert done.exit_code == 2 and done.agreement("deterministic") == "bitwise"
     assert f"The spec pins torch 2.1, and the runs loaded {version('torch')}" in done.stdout
+
+
+def test_a_pin_on_python_holds_without_torch_too(project):
+    spec = "script: train.py\nmetrics: {x: {pattern: 'x (.)'}}\nenvironment: {python: 3.9}"
+    done = project.check("print('x 1')", spec)
+    assert done.exit_code == 2 and f"pins Python 3.9, and the runs loaded {platform.python_version()}" in done.stdout
 
 
 def test_the_report_has_the_threads_the_cpu_and_the_libraries_that_were_imported(project):
@@ -114,7 +121,8 @@ def test_the_choice_of_gpus(project, monkeypatch, asked, podman, driver, devices
 @pytest.mark.parametrize(("cuda", "torch"), [("13.0", "2.13.0"), ("12.8", "2.10.0")])
 def test_each_lock_file_pins_the_cuda_that_it_is_named_for(cuda, torch):
     text = (ROOT / f"locks/cuda{cuda}.txt").read_text()
-    pinned = dict(re.findall(r"^([\w-]+?)(?:-cu1\d)?==(\S+).* \\\n +--hash=", text, re.MULTILINE))
-    assert len(pinned) == text.count("\n") - text.count("\n ") - text.count("#")  # every line has a hash
+    lines = re.findall(r"^([\w-]+?)(?:-cu1\d)?==(\S+).* \\\n +--hash=", text, re.MULTILINE)
+    pinned = dict(lines)
+    assert len(lines) == text.count("\n") - text.count("\n ") - text.count("#")  # every line has a hash
     assert pinned["torch"] == torch and satisfies(pinned["nvidia-cuda-runtime"], cuda)
     assert {"torchvision", "triton", "nvidia-cudnn", "nvidia-cublas", "nvidia-nccl"} <= pinned.keys()

@@ -21,6 +21,7 @@ from ..context import Context
 from ..fingerprint.tensors import tensors_in
 from ..patching import Function, around, replace
 from ..protocol.events import GraphCaptured
+from . import split_updates
 from .observer import OPTIMIZER, Observation, Observer
 from .threads import Observers
 
@@ -33,7 +34,7 @@ def install(context: Context) -> Observers:
     _watch_compiled_functions(observers)
     _watch_loaders(observers)
     _watch_backward(observers)
-    _watch_optimizers(observers)
+    _watch_optimizers(observers, split_updates.watch(context, observers))
     _watch_graphs(context, observers)
     _watch_saving(context, observers)
     _keep_scriptable()
@@ -185,18 +186,18 @@ def _watch_backward(observers: Observers) -> None:
         given = dict(zip(("outputs", "inputs"), args, strict=False)) | kwargs
         return run(original, args, kwargs, given.get("outputs"), given.get("inputs"), False)
 
-    def scale(original: Function, scaler: object, outputs: object) -> Any:
+    def scale(original: Function, scaler: object, outputs: object, *args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling():
             observer = observers.local.observer or observers.here()
             observer.observe(observer.before_scaling, outputs)
-        return original(scaler, outputs)
+        return original(scaler, outputs, *args, **kwargs)
 
     around(torch.autograd, "backward", backward)
     around(torch.autograd, "grad", grad)
     around(torch.amp.GradScaler, "scale", scale)
 
 
-def _watch_optimizers(observers: Observers) -> None:
+def _watch_optimizers(observers: Observers, updates: split_updates.SplitUpdates) -> None:
     """Report each optimizer step.
 
     We patch `profile_hook_step`, with which torch wraps the `step` of every optimizer class when it is first used.
@@ -213,6 +214,7 @@ def _watch_optimizers(observers: Observers) -> None:
                 torch_compat.graph_break()  # torch's optimizers break the graph here as well
             observer = observers.local.observer or observers.here()
             if observer.in_update:  # a wrapper around another optimizer is one step
+                updates.before_part(observer, self)
                 return original(self, *args, **kwargs)
             if observer.unit != OPTIMIZER:
                 observer.observe(observer.before_update, self)
@@ -255,17 +257,17 @@ def _watch_graphs(context: Context, observers: Observers) -> None:
         observers.here().captured = []
         context.record.event(GraphCaptured())
 
-    def capture_end(original: Function, graph: object) -> None:
+    def capture_end(original: Function, graph: object, *args: Any, **kwargs: Any) -> None:
         observer = observers.here()
         seen[graph], observer.captured = (observer, observer.captured or []), None
-        original(graph)
+        original(graph, *args, **kwargs)
 
-    def replay(original: Function, graph: object) -> None:
-        original(graph)
+    def replay(original: Function, graph: object, *args: Any, **kwargs: Any) -> None:
+        original(graph, *args, **kwargs)
         if graph in seen and not observers.here().depth:
             observer, observations = seen[graph]
-            for method, args in observations:
-                observer.observe(method, *args)
+            for method, arguments in observations:
+                observer.observe(method, *arguments)
 
     around(torch.cuda.CUDAGraph, "capture_begin", capture_begin)
     around(torch.cuda.CUDAGraph, "capture_end", capture_end)
