@@ -72,9 +72,12 @@ jobs:
     steps:
       - name: Point it at this release
         env:
-          GH_TOKEN: ${{ github.token }}
+          # GitHub can refuse the job's own token if the workflows differ between the commits. No `permissions` key
+          # allows that, so RELEASE_TOKEN may hold a token with write access to contents and workflows.
+          GH_TOKEN: ${{ secrets.RELEASE_TOKEN || github.token }} # zizmor: ignore[secrets-outside-env] optional
         run: |
           major=${GITHUB_REF_NAME%%.*}
+          trap 'echo "::error::$major was not moved. Set the secret RELEASE_TOKEN and run this job again, or run: git push --force origin $GITHUB_SHA:refs/tags/$major"' ERR
           if gh api --silent "repos/$GITHUB_REPOSITORY/git/ref/tags/$major"; then
             gh api --method PATCH "repos/$GITHUB_REPOSITORY/git/refs/tags/$major" -f "sha=$GITHUB_SHA" -F force=true
           else

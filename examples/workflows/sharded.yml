@@ -1,9 +1,10 @@
 # Spreads the cases of a matrix over several runners, and merges them into one verdict and one comment.
-# Use it in place of gpu-repro.yml, and make `merge` the required check.
+# Use it in place of gpu-repro.yml, and make `merge` and `fork` the required checks.
 name: gpu-repro
 
 on:
   pull_request:
+  merge_group:
   workflow_dispatch:
 
 permissions: {}
@@ -56,3 +57,14 @@ jobs:
       - uses: OWNER/gpu-repro@v1
         with:
           merge: ${{ runner.temp }}/shards
+
+  # GitHub counts the skipped check as a pass, so this one fails in its place. Require both.
+  fork:
+    name: Fork not checked
+    if: github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    steps:
+      - run: |
+          echo "::error title=gpu-repro::A pull request from a fork is not checked. Read it, then push it to a branch here."
+          exit 1

@@ -2,6 +2,7 @@ name: gpu-repro
 
 on:
   pull_request:
+  merge_group:
   workflow_dispatch:
 
 permissions: {}
@@ -27,3 +28,14 @@ jobs:
         with:
           persist-credentials: false
       - uses: OWNER/gpu-repro@v1
+
+  # GitHub counts the skipped check as a pass, so this one fails in its place. Require both.
+  fork:
+    name: Fork not checked
+    if: github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    steps:
+      - run: |
+          echo "::error title=gpu-repro::A pull request from a fork is not checked. Read it, then push it to a branch here."
+          exit 1
