@@ -4,12 +4,14 @@ branding: {icon: repeat, color: green}
 
 inputs:
   spec:
-    description: Path of the spec.
+    description: >-
+      Path of the spec. Several, one on each line, or a pattern such as `**/gpu-repro.yml` give one verdict and one
+      comment.
     default: gpu-repro.yml
   backend:
     description: >-
       `container` starts the runs in the spec's image, or else in ours. `local` uses the `python` on the job's PATH.
-    default: container
+      The default is `container`, unless the job is itself in a container and cannot start others.
   gpus:
     description: >-
       The GPUs to use: `all`, numbers, UUIDs or CDI names, with commas. A script that uses none does not pass,
@@ -26,7 +28,7 @@ inputs:
       The folder into which the shards' artifacts were downloaded. They are merged into one verdict and one comment,
       and nothing is run.
   comment:
-    description: Whether to post the report on the pull request.
+    description: Whether to post the report on the pull request, and suggest a confirmed fix.
     default: "true"
   upload:
     description: Whether to upload the report and the logs as an artifact.
@@ -63,9 +65,21 @@ runs:
         GPU_REPRO_ROOT: ${{ github.action_path }}
       run: bash "$GPU_REPRO_ROOT/action/install.sh"
 
+    # `timeout-minutes` on the Action's step also stops Publish, so the last verdict is taken down first.
+    - name: Say that the check is running
+      if: github.event.pull_request && !inputs.merge && !inputs.shard
+      continue-on-error: true
+      shell: bash
+      env:
+        GPU_REPRO_STEP: ${{ steps.install.outputs.step }}
+        GPU_REPRO_SPEC: ${{ inputs.spec }}
+        GPU_REPRO_COMMENT: ${{ inputs.comment }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: exec "$GPU_REPRO_STEP" start
+
     # A step of its own, so that the token is gone before any of the project's code runs.
     - name: Fetch the base commit
-      if: github.event.pull_request && !inputs.merge
+      if: (github.event.pull_request || github.event.merge_group) && !inputs.merge
       continue-on-error: true
       shell: bash
       env:
@@ -84,6 +98,7 @@ runs:
         GPU_REPRO_OUT: ${{ steps.install.outputs.out }}
         GPU_REPRO_SPEC: ${{ inputs.spec }}
         GPU_REPRO_BACKEND: ${{ inputs.backend }}
+        GPU_REPRO_JOB_CONTAINER: ${{ job.container.id }}
         GPU_REPRO_GPUS: ${{ inputs.gpus }}
         GPU_REPRO_AGAINST: ${{ inputs.against }}
         GPU_REPRO_SHARD: ${{ inputs.shard }}
@@ -100,6 +115,7 @@ runs:
         GPU_REPRO_OUT: ${{ steps.install.outputs.out }}
         GPU_REPRO_SPEC: ${{ inputs.spec }}
         GPU_REPRO_BACKEND: ${{ inputs.backend }}
+        GPU_REPRO_JOB_CONTAINER: ${{ job.container.id }}
         GPU_REPRO_GPUS: ${{ inputs.gpus }}
         GPU_REPRO_AGAINST: ${{ inputs.against }}
         GPU_REPRO_SHARD: ${{ inputs.shard }}

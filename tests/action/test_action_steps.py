@@ -9,6 +9,7 @@ import pytest
 import reports
 from gpu_repro.cli.action import artifact_name
 from gpu_repro.github.comment import post_comment
+from gpu_repro.github.inputs import Inputs
 from gpu_repro.model.report import Shard
 from gpu_repro.report.output_folder import write_report
 from rig import IMAGE
@@ -123,3 +124,24 @@ def test_a_forks_shards_are_merged_before_they_are_posted(step, github, tmp_path
 def test_artifact_names_are_valid_and_distinct():
     names = [artifact_name(name) for name in ("a/b", "a:b", "a-b", "a\nb=c")]
     assert len(set(names)) == 4 and not set("".join(names)) & set('"\\/:<>|*?\n=')
+
+
+def test_a_step_that_times_out_leaves_no_stale_pass(step, project, github):
+    project.write("gpu-repro.yml", "command: 'true'")
+    assert step("start").returncode == 0 and not github.comments
+    post_comment(reports.report(), github.env)
+    step("start")
+    (comment,) = github.comments
+    assert "No verdict yet" in comment["body"] and "PASS" not in comment["body"]
+    post_comment(reports.report(), github.env | {"GITHUB_RUN_ID": "99"})
+    assert "PASS" not in comment["body"]
+
+
+def test_a_job_container_gets_the_local_back_end_unless_it_asks_for_another(step, project, tmp_path, monkeypatch):
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    project.write("gpu-repro.yml", "command: [")
+    done = step("check", backend="", job_container="0123abcd")
+    assert "::notice title=gpu-repro::This job is in a container" in done.stdout
+    assert "--backend=local" in (tmp_path / "out/report.md").read_text()
+    for variables in ({"GPU_REPRO_BACKEND": "container"}, {"DOCKER_HOST": f"unix://{tmp_path}/down.sock"}):
+        assert Inputs({"GPU_REPRO_JOB_CONTAINER": "0123abcd", **variables}).backend == "container"

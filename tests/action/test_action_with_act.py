@@ -13,8 +13,9 @@ import yaml
 
 import reports
 from gpu_repro.report.output_folder import write_report
+from gpu_repro.util.git import git
 from helpers import ROOT, TRAINING, Project
-from rig import commit_all, need
+from rig import IMAGE, NOBODY, commit_all, merge_commit, need
 
 SECRET = "hf_forwarded_secret_value"
 WORKFLOW = ".github/workflows/gpu-repro.yml"
@@ -81,11 +82,12 @@ class LiveExecutor:
         job["steps"] = [job["steps"][0], credentials, job["steps"][1], OUTPUTS]
         return workflow
 
-    def run(self, project, workflow, pull, event=None, kept=None):
+    def run(self, project, workflow, pull, event=None, kept=None, commit=True):
         self.count += 1
         kept = kept or self.folder / f"kept-{self.count}"
         kept.mkdir(exist_ok=True)
-        commit_all(project.root)
+        if commit:
+            commit_all(project.root)
         (kept / "workflow.yml").write_text(yaml.safe_dump(workflow))
         (kept / "event.json").write_text(json.dumps(event or {"number": pull["number"], "pull_request": pull}))
         (kept / "secrets").write_text(f"GITHUB_TOKEN={self.gitea.token}\n")
@@ -96,8 +98,10 @@ class LiveExecutor:
             "GITHUB_RUN_ID": self.count,
             "KEPT": kept,
         }
-        argv = ["act", "workflow_run" if event else "pull_request", "--json", "--no-cache-server"]
+        argv = ["act", next(iter(event)) if event else "pull_request", "--json", "--no-cache-server"]
+        argv += ["--container-daemon-socket=-", "--pull=false"]  # a job container gets no engine
         argv += ["--action-offline-mode", "-P", "self-hosted=-self-hosted", "-P", "ubuntu-latest=-self-hosted"]
+        argv += ["-P", f"in-container={IMAGE}"]
         argv += ["-W", kept / "workflow.yml", "-e", kept / "event.json", "--secret-file", kept / "secrets"]
         argv += [f"--env={name}={value}" for name, value in variables.items()]
         argv += [f"--local-repository={name}={path}" for name, path in self._actions().items()]
@@ -237,3 +241,79 @@ def test_the_sharded_workflow_ends_in_one_comment(runner, gitea, project):
     cases = json.loads((job.results / "report.json").read_text())["cases"]
     assert [case["base"]["agreement"] for case in cases] == ["bitwise", "inconclusive"]
     assert (job.results / "report.html").exists()
+
+
+SCORED = "script: score.py\ndevice: cpu\nmetrics: {score: {pattern: 'score (.+)'}}\n"
+
+
+def check_out_merge(project, gitea, pull, theirs, ours):
+    """Leave the merge commit of depth 1 that a runner gets. The event's base lags behind the change `theirs`."""
+    began, commits = commit_all(project.root), []
+    for files in (theirs, ours):
+        git(project.root, "checkout", "-q", began)
+        for name, text in files.items():
+            project.write(name, text)
+        commits.append(commit_all(project.root))
+    merge_commit(project.root, *commits)
+    url, login = pull["base"]["repo"]["clone_url"], f"http.extraheader=Authorization: token {gitea.token}"
+    subprocess.run(["git", "-c", login, "push", "-q", url, "merged"], cwd=project.root, check=True)
+    shutil.rmtree(project.root)
+    subprocess.run(["git", "clone", "-q", "--depth=1", "--branch=merged", url, project.root], check=True)
+    pull["base"]["sha"], pull["head"]["sha"] = began, commits[1]
+    return commits
+
+
+@pytest.mark.slow
+def test_a_monorepo_with_a_stale_base_gets_one_comment(runner, gitea, project):
+    pull = gitea.open_pull("monorepo")
+    for name in ("audio", "text", "vision"):
+        project.write(f"{name}/score.py", "print('score', 7)")
+        project.write(f"{name}/gpu-repro.yml", f"name: {name}\npaths: {name}/\n{SCORED}")
+    workflow = runner.workflow(project, spec="*/gpu-repro.yml")
+    theirs = {"audio/score.py": "print('score', 8)", "vision/score.py": "print('score', 9)"}
+    ours = {
+        "text/score.py": "import random\n\nprint('score', random.random())\n",
+        "vision/notes.md": "No number moves.",
+    }
+    tip, pushed = check_out_merge(project, gitea, pull, theirs, ours)
+    job = runner.run(project, workflow, pull, commit=False)
+    assert job.exit_code == 1 and job.outputs["verdict"] == "fail", job.log
+    (comment,) = gitea.comments(pull)
+    assert "FAIL: Of 3 specs, 1 failed, 1 passed, 1 skipped." in comment["body"]
+    assert "changed: `audio`" in comment["body"] and f"at `{pushed[:12]}`" in comment["body"]
+    (results,) = (job.kept / "artifacts").iterdir()
+    (case,) = json.loads((results / "specs/vision/report.json").read_text())["cases"]
+    assert (case["base"]["commit"], case["base"]["agreement"]) == (tip, "bitwise") and case["environment"]["image"]
+    assert "text/score.py" in [event["kvPairs"].get("file") for event in job.commands("error")]
+
+
+@pytest.mark.slow
+def test_a_job_container_with_no_engine_checks_locally_and_can_use_git(runner, gitea, project):
+    pull = gitea.open_pull("job-container")
+    project.write("score.py", "print('score', 7)")
+    project.write("gpu-repro.yml", SCORED)
+    workflow = runner.workflow(project, upload=False)
+    job = workflow["jobs"]["check"]
+    job |= {"runs-on": "in-container", "container": {"image": IMAGE, "env": {"DOCKER_HOST": ""}}}
+    job["steps"] = [job["steps"][0], {"run": f"chown -R {NOBODY} . && ! git status"}, job["steps"][2]]
+    tip, _ = check_out_merge(project, gitea, pull, {"score.py": "print('score', 8)"}, {"notes.md": "No number moves."})
+    done = runner.run(project, workflow, pull, commit=False)
+    assert done.exit_code == 0, done.log
+    assert "uses the local back end" in done.commands("notice")[0]["arg"]
+    (comment,) = gitea.comments(pull)
+    assert "PASS" in comment["body"] and f"Bit-identical to the base ({tip[:7]})" in comment["body"]
+
+
+@pytest.mark.slow
+def test_a_fork_fails_and_a_merge_queue_is_checked(runner, gitea, project):
+    pull = gitea.open_pull("queue")
+    project.write("score.py", "print('score', 7)")
+    project.write("gpu-repro.yml", SCORED)
+    workflow = runner.workflow(project, backend="local")
+    pull["head"]["repo"] = {"full_name": "guest/queue"}
+    job = runner.run(project, workflow, pull)
+    assert job.exit_code == 1 and "from a fork is not checked" in job.commands("error")[0]["arg"], job.log
+    assert not (job.kept / "outputs.json").exists()
+    job = runner.run(project, workflow, pull, {"merge_group": {"base_sha": git(project.root, "rev-parse", "HEAD")}})
+    assert job.exit_code == 0 and job.outputs["verdict"] == "pass", job.log
+    assert "Bit-identical to the base" in job.commands("summary")[0]["content"] and not gitea.comments(pull)

@@ -8,8 +8,10 @@ import sys
 
 import pytest
 
+from gpu_repro.github import base_commit
 from gpu_repro.github.inputs import Inputs
 from gpu_repro.util.git import git
+from rig import NOBODY, commit_all, merge_commit
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +75,60 @@ def test_the_check_is_given_the_events_base(tmp_path, sha, inputs, expected):
     words = Inputs(event_variables(tmp_path, {"pull_request": {"base": {"sha": sha}}}) | inputs).arguments()
     assert [word for word in words if "against" in word] == [f"--against={sha}"] * expected
     assert Inputs(event_variables(tmp_path, {"ref": "refs/heads/main"})).base() is None
+
+
+@pytest.fixture
+def history(project):
+    """The base branch moved on after the pull request's branch began. HEAD is GitHub's merge commit."""
+    project.write("gpu-repro.yml", "command: 'true'\npaths: gpu-repro.yml")
+    began = commit_all(project.root)
+    project.write("ours.txt", "")
+    head = commit_all(project.root)
+    git(project.root, "checkout", "-q", began)
+    project.write("theirs.txt", "")
+    tip = commit_all(project.root)
+    return {"began": began, "head": head, "tip": tip, "merge": merge_commit(project.root, tip, head)}
+
+
+def shallow_clone(project, tmp_path, commit, event):
+    """Return a clone of depth 1, and the job's variables."""
+    clone = tmp_path / "clone"
+    git(project.root, "branch", "checkout", commit)
+    git(tmp_path, "clone", "-q", "--depth=1", "--branch=checkout", project.root.as_uri(), str(clone))
+    return clone, os.environ | event_variables(tmp_path, event) | {"GITHUB_WORKSPACE": str(clone)}
+
+
+@pytest.mark.parametrize(
+    ("checkout", "stated", "base", "may_skip"),
+    [("merge", "began", "tip", True), ("head", "tip", "began", True), ("tip", "began", "began", False)],
+)
+def test_the_base_is_what_the_checkout_was_built_on(
+    project, history, tmp_path, monkeypatch, checkout, stated, base, may_skip
+):
+    event = {"pull_request": {"base": {"sha": history[stated]}, "head": {"sha": history["head"]}}}
+    clone, env = shallow_clone(project, tmp_path, history[checkout], event)
+    monkeypatch.chdir(clone)
+    base_commit.fetch(Inputs(env).base().commit, clone, env)
+    words = Inputs(env).arguments()
+    assert f"--against={history[base]}" in words and git(clone, "cat-file", "-t", history[base]) == "commit"
+    assert [word for word in words if "changed" in word] == [f"--changed-since={history[base]}"] * may_skip
+
+
+def test_a_merge_queue_is_compared_with_its_base_and_skips_nothing(project, history, tmp_path, monkeypatch):
+    monkeypatch.chdir(project.root)
+    words = Inputs(event_variables(tmp_path, {"merge_group": {"base_sha": history["tip"]}})).arguments()
+    assert words[3:] == [f"--against={history['tip']}"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a checkout to another user")
+def test_git_works_in_a_checkout_that_another_user_owns(project, history, tmp_path):
+    event = {"pull_request": {"base": {"sha": history["began"]}, "head": {"sha": history["head"]}}}
+    clone, env = shallow_clone(project, tmp_path, history["merge"], event)
+    subprocess.run(["chown", "-R", str(NOBODY), clone], check=True)
+    env |= {"HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1", "GPU_REPRO_OUT": str(tmp_path / "out")}
+    env |= {"GPU_REPRO_BACKEND": "local", "GPU_REPRO_AGAINST": "false"}
+    assert subprocess.run(["git", "status"], cwd=clone, env=env, capture_output=True).returncode != 0
+    program = "import sys; from gpu_repro.cli.action import main; sys.exit(main())"
+    for step in ("fetch", "check"):
+        subprocess.run([sys.executable, "-c", program, step], cwd=clone, env=env, check=True)
+    assert json.loads((tmp_path / "out/report.json").read_text())["specs"][0]["skipped"]

@@ -48,6 +48,14 @@ def commit_all(folder):
     return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
 
 
+def merge_commit(folder, base, head):
+    """Check out what GitHub makes of a pull request: its head merged into the tip of its base branch."""
+    git = ["git", "-C", str(folder), "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["checkout", "-q", "-B", "merged", base], ["merge", "-q", "--no-ff", "-m", "Merge", head]):
+        subprocess.run([*git, *words], check=True)
+    return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+
+
 @dataclass(frozen=True)
 class Engine:
     folder: Path

@@ -14,37 +14,55 @@ from gpu_repro.cli.main import main as run_command
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backends import CONTAINER
 from gpu_repro.github import base_commit, workflow_commands
-from gpu_repro.github.comment import post_comment, source_url
+from gpu_repro.github.comment import post_comment, source_url, withdraw_verdict
+from gpu_repro.github.event import pushed_commit
 from gpu_repro.github.inputs import Inputs
+from gpu_repro.github.job_container import trusting_checkout
 from gpu_repro.model.enums import Mode, Verdict
 from gpu_repro.model.report import Report
 from gpu_repro.report import output_folder
 from gpu_repro.report.build import unchecked
 from gpu_repro.report.json_file import read_report
 from gpu_repro.report.merge_shards import merge
+from gpu_repro.report.pull_request import PullRequest
 from gpu_repro.report.render.markdown import render_markdown
-from gpu_repro.spec.load import find_spec, name_in
 from gpu_repro.util.text import one_line
 
 SUMMARY_BYTES = 1_000_000  # GitHub drops a summary above 1 MiB
 MAX_RELAYED = 20  # a fork decides how many reports it uploads
+CHOSE_LOCAL = (
+    "This job is in a container and cannot start others, so the check uses the local back end: the `python` on PATH, "
+    "with the packages that it has. The spec's `environment` is not built. Set `backend: local` to hide this notice."
+)
 
 
 def main() -> int:
     """Run the step that the first argument names, and return its exit code."""
-    steps = {"fetch": _fetch, "check": _check, "publish": _publish, "relay": _relay}
+    steps = {"start": _start, "fetch": _fetch, "check": _check, "publish": _publish, "relay": _relay}
+    inputs = Inputs(os.environ)
     try:
-        return steps[sys.argv[1]](Inputs(os.environ))
+        with trusting_checkout(inputs.folders()):
+            return steps[sys.argv[1]](inputs)
     except UserError as error:
         workflow_commands.annotate("error", str(error))
         return Verdict.ERROR.exit_code
 
 
-def _fetch(inputs: Inputs) -> int:
-    """Fetch the pull request's base commit. A failure is only a warning."""
-    if commit := inputs.base():
+def _start(inputs: Inputs) -> int:
+    """Take the last verdict out of the comment. A failure is left for `publish` to warn of, which will meet it too."""
+    if inputs.switch("comment"):
         try:
-            base_commit.fetch(commit, find_spec(inputs.spec).parent, inputs.env)
+            print(one_line(withdraw_verdict(inputs.name(), inputs.env)))
+        except UserError as error:
+            print(one_line(f"The comment stays as it is for now: {error.cause}"))
+    return 0
+
+
+def _fetch(inputs: Inputs) -> int:
+    """Fetch the base commit, if the check needs it. A failure is only a warning."""
+    if (base := inputs.base()) and (inputs.switch("against") or inputs.has_paths()):
+        try:
+            base_commit.fetch(base.commit, inputs.folders()[0], inputs.env)
         except UserError as error:
             workflow_commands.annotate(
                 "warning", f"The base commit was not fetched, so nothing is compared with it.\n{error}"
@@ -62,6 +80,8 @@ def _check(inputs: Inputs) -> int:
         return 0
     if inputs.backend == CONTAINER:  # a runner that is a container shares this folder with its engine, and not /tmp
         tempfile.tempdir = inputs.env.get("RUNNER_TEMP")
+    elif not inputs.text("backend") and not inputs.text("merge"):
+        workflow_commands.annotate("notice", CHOSE_LOCAL)
     run_command([*words, "--out", str(inputs.out)])
     return 0
 
@@ -83,7 +103,7 @@ def _merge_arguments(results: str) -> list[str]:
 
 def _write_unchecked(inputs: Inputs, error: UserError) -> Report:
     """Write and return a report which says that `error` kept the check from running."""
-    report = unchecked(error, name_in(inputs.spec), shlex.join(["gpu-repro", *inputs.arguments()]))
+    report = unchecked(error, inputs.name(), shlex.join(["gpu-repro", *inputs.arguments()]))
     report = replace(report, shard=None if inputs.text("merge") else inputs.shard())
     with contextlib.suppress(OSError, UserError):  # a full disk must not keep the comment from being replaced
         inputs.out.mkdir(parents=True, exist_ok=True)
@@ -98,16 +118,16 @@ def _publish(inputs: Inputs) -> int:
         report = read_report(out)
     except UserError:
         report = _write_unchecked(inputs, UserError("The check ended without a report.", "See the log of the job."))
-    workflow_commands.append(
-        env, "GITHUB_STEP_SUMMARY", render_markdown(report, source_url(report, env), SUMMARY_BYTES)
-    )
+    summary = render_markdown(report, source_url(report, env), SUMMARY_BYTES, PullRequest(pushed_commit(env)))
+    workflow_commands.append(env, "GITHUB_STEP_SUMMARY", summary)
     outputs = _step_outputs(report, inputs)
     workflow_commands.append(env, "GITHUB_OUTPUT", "".join(f"{name}={value}\n" for name, value in outputs.items()))
     if inputs.backend == CONTAINER and not inputs.text("merge"):
         from gpu_repro.execute.backends.container.engine import Engine
 
         with contextlib.suppress(UserError):  # without an engine there is nothing to remove
-            Engine(out).remove_containers()
+            for folder in (out, *output_folder.spec_folders(out)):
+                Engine(folder).remove_containers()
     if not report.shard:  # the job that merges the shards reports for them all
         workflow_commands.annotate_report(report)
         if inputs.switch("comment"):
@@ -117,7 +137,8 @@ def _publish(inputs: Inputs) -> int:
 
 def _step_outputs(report: Report, inputs: Inputs) -> dict[str, str]:
     """Return the Action's outputs, and the name of the artifact for the step that uploads it."""
-    modes = (case.modes[Mode.DETERMINISTIC] for case in report.cases if Mode.DETERMINISTIC in case.modes)
+    cases = (case for part in report.parts for case in part.cases)
+    modes = (case.modes[Mode.DETERMINISTIC] for case in cases if Mode.DETERMINISTIC in case.modes)
     costs = [mode.cost.ratio for mode in modes if mode.cost]
     artifact = artifact_name(report.name)
     if report.shard:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpu_repro.errors import UserError
+from gpu_repro.plan.spec_files import are_several
 from gpu_repro.probe.protocol.settings import MAX_SEED
 from gpu_repro.spec.load import Overrides, load_spec, seconds_in
 from gpu_repro.spec.model import Spec
@@ -16,10 +17,14 @@ DEFAULT_OUT = Path(".gpu-repro")
 
 def add_spec_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the spec, and the options that replace its keys."""
-    parser.usage = "%(prog)s [SPEC] [options] [-- COMMAND...]"
-    parser.set_defaults(takes_command=True, spec_after_seeds=None)
+    parser.usage = "%(prog)s [SPEC...] [options] [-- COMMAND...]"
+    parser.set_defaults(takes_command=True, specs_after_seeds=())
     parser.add_argument(
-        "spec", nargs="?", type=Path, metavar="SPEC", help="default: gpu-repro.yml; a COMMAND needs none"
+        "specs",
+        nargs="*",
+        type=Path,
+        metavar="SPEC",
+        help="a file, folder or pattern (default: gpu-repro.yml); a COMMAND needs none",
     )
     parser.add_argument("--steps", type=at_least(1), metavar="N", help="stop the script after N steps")
     parser.add_argument("--seeds", action=_Seeds, nargs="+", metavar="LIST", help="seeds to check, such as 1,2,3")
@@ -35,11 +40,17 @@ def add_gpus_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def spec_path(args: argparse.Namespace) -> Path | None:
-    if args.spec and args.spec_after_seeds:
-        raise UserError(f"--seeds got '{args.spec_after_seeds}', which is no seed.", "List numbers, such as 1,2,3.")
-    path: Path | None = args.spec or args.spec_after_seeds
-    return path
+def spec_words(args: argparse.Namespace) -> list[Path]:
+    """Return the files, folders and patterns that name specs."""
+    return [*args.specs, *args.specs_after_seeds]
+
+
+def validate_spec_words(args: argparse.Namespace) -> None:
+    if args.specs and args.specs_after_seeds:
+        word = args.specs_after_seeds[0]
+        raise UserError(f"--seeds got '{word}', which is no seed.", "List numbers, such as 1,2,3.")
+    if args.command and are_several(spec_words(args)):
+        raise UserError("A command can replace that of only one spec.", "Name one spec, or leave out the `--` part.")
 
 
 def overrides_in(args: argparse.Namespace) -> Overrides:
@@ -47,8 +58,13 @@ def overrides_in(args: argparse.Namespace) -> Overrides:
 
 
 def spec_in(args: argparse.Namespace) -> Spec:
-    """Load the spec that the arguments name, with their overrides."""
-    path = spec_path(args)
+    """Load the one spec that the arguments name."""
+    validate_spec_words(args)
+    return spec_at(next(iter(spec_words(args)), None), args)
+
+
+def spec_at(path: Path | None, args: argparse.Namespace) -> Spec:
+    """Load a spec, with the arguments' overrides."""
     if path is not None and path.suffix == ".py":
         raise UserError(f"{path} is a script, not a spec.", f"Try: gpu-repro check -- python {path}")
     if path is not None and path.suffix == ".ipynb":
@@ -75,14 +91,14 @@ def _duration(text: str) -> float:
 
 
 class _Seeds(argparse.Action):
-    """Takes seeds with commas or spaces between them. argparse also hands it a spec that follows them."""
+    """Takes seeds with commas or spaces between them. argparse also hands it the specs that follow them."""
 
     def __call__(
         self, parser: argparse.ArgumentParser, args: argparse.Namespace, values: Any, option: object = None
     ) -> None:
         words = list(values)
-        if len(words) > 1 and not re.fullmatch(r"[-+\d,.\s]*\d,?", words[-1]):
-            args.spec_after_seeds = Path(words.pop())
+        while len(words) > 1 and not re.fullmatch(r"[-+\d,.\s]*\d,?", words[-1]):
+            args.specs_after_seeds = (Path(words.pop()), *args.specs_after_seeds)
         parts = [part.strip() for word in words for part in word.split(",")]
         if not all(part.isdecimal() and int(part) <= MAX_SEED for part in parts):
             got = " ".join(words)

@@ -6,17 +6,19 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from gpu_repro.cli.arguments import DEFAULT_OUT, add_gpus_argument, add_spec_arguments, overrides_in, spec_in
+from gpu_repro.cli.arguments import DEFAULT_OUT, add_gpus_argument, add_spec_arguments, spec_words
+from gpu_repro.cli.select_specs import select
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backends import BACKENDS
 from gpu_repro.execute.workspace.project_copy import project_root
 from gpu_repro.model.report import Shard
 from gpu_repro.pipeline.run_check import Options, run_check
+from gpu_repro.pipeline.several_specs import check_several
 from gpu_repro.plan import shards
+from gpu_repro.plan.spec_files import check_name
 from gpu_repro.report import output_folder
 from gpu_repro.report.build import unchecked
 from gpu_repro.report.render.terminal import print_report
-from gpu_repro.spec.load import name_in
 from gpu_repro.util.progress import PipeSafeConsole
 from gpu_repro.util.text import printable
 from gpu_repro.util.verbose import log_to_stderr
@@ -35,6 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--against", type=_ref, metavar="REF", help="also run this commit, and say whether the numbers changed"
     )
+    parser.add_argument(
+        "--changed-since", type=_ref, metavar="REF", help="skip the specs whose `paths` are as they were at this commit"
+    )
     parser.add_argument("--shard", type=_shard, metavar="I/N", help="check only the I-th of N even shares of the cases")
     add_gpus_argument(parser)
     parser.add_argument("--no-overlap", action="store_true", help="start one run at a time")
@@ -46,20 +51,23 @@ def run(args: argparse.Namespace) -> int:
     out = args.out or DEFAULT_OUT
     # The report says how to repeat the check, and --out means nothing on another machine.
     command = shlex.join(["gpu-repro", *shards.without_option(args.words, "--out")])
+    options = Options(out, args.gpus, command, args.backend, args.against, None, args.keep, not args.no_overlap)
     try:
-        spec = spec_in(args)
-        shard = shards.planned(args.shard, spec, overrides_in(args), args.against) if args.shard else None
+        selection = select(args)
     except UserError as error:
         if args.out or output_folder.is_ours(out):  # an older pass must not stand in for this check
-            report = unchecked(error, name_in(args.spec or args.spec_after_seeds), command)
+            report = unchecked(error, check_name(spec_words(args)), command)
             with output_folder.claim(out):
                 output_folder.write_report(replace(report, shard=args.shard), out)
         raise
     if args.verbose:
         log_to_stderr()
-    with output_folder.claim(out, project_root(spec)):
-        options = Options(out, args.gpus, command, args.backend, args.against, shard, args.keep, not args.no_overlap)
-        report = run_check(spec, options, lambda so_far: output_folder.write_report(so_far, out))
+    with output_folder.claim(out, project_root(selection.only) if selection.only else None):
+        if selection.only:
+            options = replace(options, shard=selection.shard)
+            report = run_check(selection.only, options, lambda so_far: output_folder.write_report(so_far, out))
+        else:
+            report = check_several(selection, options)
         print(file=sys.stderr)
         try:
             output_folder.write_report(report, out)

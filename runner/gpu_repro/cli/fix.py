@@ -9,6 +9,7 @@ from pathlib import Path
 from gpu_repro.cli.arguments import DEFAULT_OUT
 from gpu_repro.errors import UserError
 from gpu_repro.execute.workspace.project_copy import project_around
+from gpu_repro.model.report import Report
 from gpu_repro.patch.apply import apply_patch
 from gpu_repro.report import output_folder
 from gpu_repro.report.case_order import case_list
@@ -34,20 +35,55 @@ def run(args: argparse.Namespace) -> int:
     folder: Path = args.folder
     if not os.path.exists(folder / "report.json"):
         raise UserError(f"{folder} holds no results.", "Run `gpu-repro check` first, or name the folder of its --out.")
-    patches = patches_in(read_report(folder))
+    report = read_report(folder)
+    if report.specs:
+        _apply_for_each_spec(report, folder)
+    else:
+        _apply(report, folder)
+    return 0
+
+
+def _apply(report: Report, folder: Path) -> None:
+    patches = patches_in(report)
     diff = _read_patch(folder, patches)
     project = output_folder.checked_project(folder) or project_around(Path.cwd())
     for path in apply_patch(diff, project):
         print(one_line(f"Changed {os.path.relpath(path)}"))
     for warning in _warnings(next((patch for patch in patches if patch.data == diff), None)):
         print(one_line(f"warning: {warning}"), file=sys.stderr)
-    return 0
+
+
+def _apply_for_each_spec(report: Report, folder: Path) -> None:
+    """Apply each different patch of several specs. One that does not apply is a warning, unless none does."""
+    tried = set()
+    failures = []
+    for spec in report.specs:
+        if not (spec.report and (patches := patches_in(spec.report))):
+            continue
+        # Specs that share a file with a fault get the same patch.
+        if (key := (patches[0].diff, output_folder.checked_project(folder / spec.folder))) not in tried:
+            tried.add(key)
+            try:
+                _apply(spec.report, folder / spec.folder)
+            except UserError as error:
+                failures.append(UserError(f"{spec.path}: {error.cause}", error.advice))
+    if not tried:
+        raise _no_patch(folder)
+    last = failures.pop() if len(failures) == len(tried) else None
+    for failure in failures:
+        print(one_line(f"warning: Not patched: {failure}"), file=sys.stderr)
+    if last:
+        raise last
+
+
+def _no_patch(folder: Path) -> UserError:
+    return UserError("The last check made no patch.", f"If it found a fault, {folder / 'report.md'} has the advice.")
 
 
 def _read_patch(folder: Path, patches: list[SharedPatch]) -> bytes:
     path = folder / FILE
     if not patches:
-        raise UserError("The last check made no patch.", f"If it found a fault, {folder / 'report.md'} has the advice.")
+        raise _no_patch(folder)
     if all(patch.is_redacted for patch in patches):
         raise UserError(
             f"There is no {FILE}, because the lines that it would hold have a secret in them.",

@@ -70,5 +70,5 @@ def _parse(words: list[str]) -> argparse.Namespace:
     args = parser.parse_args(words[:split])
     args.command = tuple(words[split + 1 :])
     if "--" in words and not (args.command and args.takes_command):
-        parser.error("`--` must be followed by a command, and only `check`, `plan` and `exec` take one")
+        parser.error("`--` must be followed by a command, and only `check`, `plan`, `init` and `exec` take one")
     return args

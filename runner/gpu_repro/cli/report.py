@@ -40,5 +40,6 @@ def run(args: argparse.Namespace) -> int:
     elif args.out:
         with output_folder.claim(args.out, output_folder.checked_project(args.folders[0])):
             output_folder.write_report(report, args.out)
+            output_folder.write_spec_reports(report, args.out, args.folders[0])
     print_report(report, PipeSafeConsole(highlight=False))
     return report.verdict.exit_code

@@ -56,6 +56,10 @@ class Client:
         response = self._send("GET", f"{self._api_url}/user")
         return ACTIONS_BOT if response.status_code == 403 else str(self._parse(response, dict).get("login"))
 
+    def read(self, path: str) -> Any:
+        """Return the object at a path."""
+        return self._parse(self._send("GET", self._api_url + path), dict)
+
     def pages(self, path: str, **query: str) -> Iterator[Any]:
         """Yield the items of a list, from all its pages."""
         url = f"{self._api_url}{path}?{urlencode({**query, 'per_page': 100})}"

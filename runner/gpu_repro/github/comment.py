@@ -4,15 +4,22 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from gpu_repro.errors import UserError
 from gpu_repro.github.client import Client, WriteInterrupted
-from gpu_repro.github.event import Head, Job, RunOrder, read_job
+from gpu_repro.github.event import Head, Job, RunOrder, pushed_commit, read_job
+from gpu_repro.github.suggestions import PullApi, suggest_patches
 from gpu_repro.model.report import Report
+from gpu_repro.report.pull_request import PullRequest
 from gpu_repro.report.render.markdown import render_markdown
 
 MAX_BYTES = 65_000  # of Markdown. GitHub takes 65,536 characters, and the marker needs a few.
 RELAYED_NOTE = "\n<sub>The pull request's own code wrote this report, and a second workflow posted it.</sub>\n"
+RUNNING = (
+    "### ⏳ No verdict yet{commit}\n\n"
+    "The check is running. If its job has ended, it timed out or lost its runner: see the job's log.\n"
+)
 RUN_MARKER = re.compile(r"[^\n]*\n<!-- run (\d{1,20})\.(\d{1,9}) -->")
 
 
@@ -38,28 +45,53 @@ def post_comment(report: Report, env: Mapping[str, str]) -> str:
     job = read_job(env)
     if job is None:
         return "This job is not about a pull request, so there is nothing to comment on."
-    token = env.get("GITHUB_TOKEN", "").strip()
-    if not token:
-        raise UserError("GITHUB_TOKEN is not set.", "Add `env: {GITHUB_TOKEN: ${{ github.token }}}` to the step.")
-    client = Client(job.api_url, token)
+    client = _client(job, env)
     number = _find_pull(client, job.repository, job.head) if job.head else job.number
     if number is None:
         return "No open pull request is at the commit that was checked, so there is nothing to comment on."
-    body = _comment_body(report, job, env)
-    login = client.login()
-    while True:  # the client limits the retries
-        with contextlib.suppress(WriteInterrupted):
-            return _post_or_update(client, job, number, login, body)
+    login, pull, remark = client.login(), PullRequest(pushed_commit(env)), ""
+    if pull.pushed and not job.head:  # code from a fork's report is not offered under our name
+        try:
+            api = PullApi(_client(job, env), job.repository, number, login)  # its retries are not the comment's
+            pull = replace(pull, suggested=suggest_patches(report, api, pull.pushed))
+        except UserError as error:
+            remark = f" The fix is shown as a diff, because it could not be suggested: {error.cause}"
+    text = render_markdown(report, source_url(report, env), MAX_BYTES, pull) + (RELAYED_NOTE if job.head else "")
+    return _write(client, job, number, login, _marked(text, report.name, job)) + remark
 
 
-def _comment_body(report: Report, job: Job, env: Mapping[str, str]) -> str:
-    """Return the report as Markdown, below the hidden lines that name its spec and its workflow run."""
-    header = marker(report.name)
+def withdraw_verdict(name: str, env: Mapping[str, str]) -> str:
+    """Make the comment say that a check is running, if there is a comment. Returns a sentence on what was done.
+
+    A step that times out, or a runner that dies, cannot replace the last verdict afterwards.
+    """
+    job = read_job(env)
+    if job is None or job.number is None:
+        return "This job is not about a pull request, so it has no comment."
+    client, pushed = _client(job, env), pushed_commit(env)
+    text = RUNNING.format(commit=f" for `{pushed[:12]}`" if pushed else "")
+    return _write(client, job, job.number, client.login(), _marked(text, name, job), may_post=False)
+
+
+def _client(job: Job, env: Mapping[str, str]) -> Client:
+    if not (token := env.get("GITHUB_TOKEN", "").strip()):
+        raise UserError("GITHUB_TOKEN is not set.", "Add `env: {GITHUB_TOKEN: ${{ github.token }}}` to the step.")
+    return Client(job.api_url, token)
+
+
+def _marked(text: str, name: str, job: Job) -> str:
+    """Put a comment's text below the hidden lines that name its spec and its workflow run."""
+    header = marker(name)
     if job.order:
         run, attempt = job.order
         header += f"\n<!-- run {run}.{attempt} -->"
-    footer = RELAYED_NOTE if job.head else ""
-    return f"{header}\n\n{render_markdown(report, source_url(report, env), MAX_BYTES)}{footer}"
+    return f"{header}\n\n{text}"
+
+
+def _write(client: Client, job: Job, number: int, login: str, body: str, may_post: bool = True) -> str:
+    while True:  # the client limits the retries
+        with contextlib.suppress(WriteInterrupted):
+            return _post_or_update(client, job, number, login, body, may_post)
 
 
 def _find_pull(client: Client, repository: str, head: Head) -> int | None:
@@ -75,7 +107,7 @@ def _find_pull(client: Client, repository: str, head: Head) -> int | None:
     return None
 
 
-def _post_or_update(client: Client, job: Job, number: int, login: str, body: str) -> str:
+def _post_or_update(client: Client, job: Job, number: int, login: str, body: str, may_post: bool) -> str:
     """Update our comment, or post one if there is none. A comment from a newer workflow run is left alone."""
     issues = f"/repos/{job.repository}/issues"
     first_line = body.partition("\n")[0]
@@ -84,6 +116,8 @@ def _post_or_update(client: Client, job: Job, number: int, login: str, body: str
         for comment in client.pages(f"{issues}/{number}/comments")
         if (comment.get("user") or {}).get("login") == login and (comment.get("body") or "").startswith(first_line)
     ]
+    if not ours and not may_post:
+        return "There is no comment yet."
     if not ours:
         posted = client.write("POST", f"{issues}/{number}/comments", {"body": body})
         return f"Posted {posted.get('html_url')}"

@@ -53,6 +53,22 @@ def read_job(env: Mapping[str, str]) -> Job | None:
         raise UserError(f"Cannot read the event at {path}: {error}.", "Check GITHUB_EVENT_PATH.") from None
 
 
+def commit_in_event(env: Mapping[str, str], *keys: str) -> str | None:
+    """Return the commit hash that the job's event has under these keys, if it has one."""
+    try:
+        value = json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())
+        for key in keys:
+            value = value[key]
+        return str(value) if re.fullmatch("[0-9a-f]{40,64}", value) else None
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+def pushed_commit(env: Mapping[str, str]) -> str | None:
+    """Return the pull request's head commit."""
+    return commit_in_event(env, "pull_request", "head", "sha") or commit_in_event(env, "workflow_run", "head_sha")
+
+
 def _pull_number(event: Any, env: Mapping[str, str]) -> int | None:
     """Return the pull request's number from the event, or else from GITHUB_REF."""
     if number := (event.get("pull_request") or {}).get("number") or event.get("number"):

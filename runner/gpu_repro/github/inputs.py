@@ -1,14 +1,18 @@
 """The Action's inputs, which arrive as GPU_REPRO_* variables. An empty one means the default."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
 from gpu_repro.errors import UserError, suggest
-from gpu_repro.execute.backends import BACKENDS, CONTAINER
+from gpu_repro.execute.backends import BACKENDS, CONTAINER, LOCAL
 from gpu_repro.github import workflow_commands
-from gpu_repro.github.base_commit import base_commit
+from gpu_repro.github.base_commit import Base, find_base
+from gpu_repro.github.job_container import cannot_start_containers
 from gpu_repro.model.report import Shard
 from gpu_repro.plan.shards import parse_shard
+from gpu_repro.plan.spec_files import check_name, spec_files
+from gpu_repro.spec.load import DEFAULT_SPEC, Overrides, load_spec
 
 
 class Inputs:
@@ -17,8 +21,10 @@ class Inputs:
     def __init__(self, env: Mapping[str, str]) -> None:
         self.env = env
         self.out = Path(self.text("out"))
-        self.backend = self.text("backend").lower() or CONTAINER
-        self.spec = None if self.text("spec") in ("", "gpu-repro.yml") else Path(self.text("spec"))
+        self.backend = self.text("backend").lower() or (LOCAL if cannot_start_containers(env) else CONTAINER)
+        lines = [line.strip() for line in self.text("spec").split("\n") if line.strip()]
+        self._spec_lines = [] if lines == [str(DEFAULT_SPEC)] else lines
+        self.specs = list(map(Path, self._spec_lines))
 
     def text(self, name: str) -> str:
         return self.env.get(f"GPU_REPRO_{name.upper()}", "").strip()
@@ -35,9 +41,25 @@ class Inputs:
     def shard(self) -> Shard | None:
         return parse_shard(self.text("shard"))
 
-    def base(self) -> str | None:
-        """Return the commit to compare against, or None if this job compares with none."""
-        return base_commit(self.env) if not self.text("merge") and self.switch("against") else None
+    def name(self) -> str:
+        return check_name(self.specs)
+
+    def folders(self) -> list[Path]:
+        """Return the folder of each spec. A pattern that matches none is left for the check to report."""
+        try:
+            return [path.parent for path in spec_files(self.specs)] or [Path()]
+        except UserError:
+            return [Path()]
+
+    def base(self) -> Base | None:
+        """Return the base of the checkout, or None if this job has none."""
+        return None if self.text("merge") else find_base(self.folders()[0], self.env)
+
+    def has_paths(self) -> bool:
+        """Whether a spec may be skipped, which needs the base even if nothing is compared with it."""
+        with contextlib.suppress(UserError):
+            return any(map(_has_paths, spec_files(self.specs or [Path()])))
+        return False
 
     def validate(self) -> None:
         """Raise a UserError for an input that has a wrong value, or that conflicts with another."""
@@ -50,8 +72,17 @@ class Inputs:
 
     def arguments(self) -> list[str]:
         """Return the arguments of the `gpu-repro check` that these inputs ask for."""
-        spec = self.text("spec")
-        words = [f"./{spec}" if spec.startswith("-") else spec] if self.spec else []
+        words = [f"./{line}" if line.startswith("-") else line for line in self._spec_lines]
         options = {"backend": self.backend, "gpus": self.text("gpus") or "all"}
-        options |= {"against": self.base() or "", "shard": self.text("shard")}
+        if base := self.base():
+            options["against"] = base.commit if self.switch("against") else ""
+            options["changed-since"] = base.commit if base.shows_whole_change and self.has_paths() else ""
+        options["shard"] = self.text("shard")
         return ["check", *words, *(f"--{name}={value}" for name, value in options.items() if value)]
+
+
+def _has_paths(spec: Path) -> bool:
+    try:
+        return bool(load_spec(spec, Overrides()).paths)
+    except UserError:
+        return False

@@ -41,7 +41,9 @@ def annotate(level: str, message: str, title: str = "gpu-repro", **place: object
 def annotate_report(report: Report) -> None:
     """Annotate a verdict other than a pass, and each line of the project that has a finding."""
     if report.verdict != Verdict.PASS:
-        problems = [*report.problems, *(problem for case in report.cases for problem in case.problems)]
+        problems = list(report.problems)
+        for part in (part for part in report.parts if part.verdict != Verdict.PASS):
+            problems += [*part.problems, *(problem for case in part.cases for problem in case.problems)]
         annotate("error", "\n".join([report.summary, *(problem.message for problem in problems[:1])]))
     shown: Counter[Severity] = Counter()
     for finding in _findings_to_annotate(report):
@@ -55,7 +57,7 @@ def annotate_report(report: Report) -> None:
 def _findings_to_annotate(report: Report) -> list[Finding]:
     """Return the findings at a line of the project that are not allowed, each once however many cases share it."""
     distinct = {}
-    for case in report.cases:
+    for case in (case for part in report.parts for case in part.cases):
         for finding in case.findings:
             is_in_project = finding.file and finding.line and not finding.file.startswith("/")
             if is_in_project and not finding.allowed:

@@ -280,6 +280,17 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class SpecReport:
+    """One of the specs of a check that has several."""
+
+    path: str
+    name: str
+    folder: str  # of its own results, within those of the whole check
+    skipped: bool = False  # because none of its `paths` changed
+    report: "Report | None" = None  # None if it is skipped, or left to another shard
+
+
+@dataclass(frozen=True)
 class Report:
     """The result of a whole check, or of one shard of it."""
 
@@ -297,3 +308,9 @@ class Report:
     cases: tuple[CaseReport, ...] = ()
     problems: tuple[Problem, ...] = ()
     shard: Shard | None = None
+    specs: tuple[SpecReport, ...] = ()  # if there are any, the cases are in their reports
+
+    @property
+    def parts(self) -> list["Report"]:
+        """The report of each spec that was checked. With one spec, that is this one."""
+        return [spec.report for spec in self.specs if spec.report] if self.specs else [self]

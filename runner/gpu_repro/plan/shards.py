@@ -14,6 +14,7 @@ from gpu_repro.util.git import git
 from gpu_repro.util.text import plural
 
 MAX_SHARDS = 256  # GitHub's limit on the jobs of a matrix
+WHOLE = Shard(1, 1)
 
 
 def parse_shard(text: str) -> Shard | None:
@@ -25,10 +26,20 @@ def parse_shard(text: str) -> Shard | None:
     return Shard(index, count) if 1 <= index <= count <= MAX_SHARDS else None
 
 
-def job_matrix(spec: Spec, most: int) -> dict[str, list[str]]:
+def job_matrix(specs: Sequence[Spec], most: int) -> dict[str, list[str]]:
     """Return a GitHub Actions matrix of at most `most` shards, none of which is empty."""
-    count = min(most, len(spec.cases), MAX_SHARDS)
+    count = min(most, max(len(specs), *(len(spec.cases) for spec in specs)), MAX_SHARDS)
     return {"shard": [f"{index}/{count}" for index in range(1, count + 1)]}
+
+
+def shares(shard: Shard, sizes: Sequence[int]) -> list[Shard | None]:
+    """Return a shard's share of each of several specs, which have these numbers of cases. None is no share.
+
+    A spec with a case for every shard is split as it would be alone. The others are dealt out whole, as 1/1.
+    """
+    whole = [place for place, size in enumerate(sizes) if size < shard.count]
+    ours = whole[shard.index - 1 :: shard.count]
+    return [shard if place not in whole else WHOLE if place in ours else None for place in range(len(sizes))]
 
 
 def planned(shard: Shard, spec: Spec, overrides: Overrides, against: str | None) -> Shard:

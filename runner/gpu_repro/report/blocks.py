@@ -128,7 +128,7 @@ class Details:
 
 @dataclass(frozen=True)
 class Case:
-    """The blocks about one case of a matrix, folded away under its verdict."""
+    """The blocks about one case of a matrix, or about one of several specs, folded away under its verdict."""
 
     number: int
     name: str
@@ -137,6 +137,7 @@ class Case:
     seconds: float = 0  # that its runs took together
     is_open: bool = False
     priority: Priority = Priority.NORMAL
+    noun: str = "Case"  # our own words only
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ SEEDING = {
     Seeding.OVERRIDE: " We seeded the script and shifted its own seeds (seeding: override).",
 }
 NOT_CHECKED = "Could not check."
+OUTCOMES = {Verdict.FAIL: "failed", Verdict.ERROR: "could not be checked", Verdict.PASS: "passed"}
 
 
 def build_report(request: Request, cases: Sequence[CaseReport], problems: Sequence[Problem]) -> Report:
@@ -67,8 +68,7 @@ def _count_cases(cases: Sequence[CaseReport], verdicts: Sequence[Verdict]) -> st
         doubted = sum(output_differs(case.findings) for case in cases)
         doubt = f", but a printed result differs in {doubted} of them" if doubted else ""
         return f"All {len(cases)} cases pass{doubt}."
-    outcomes = {Verdict.FAIL: "failed", Verdict.ERROR: "could not be checked", Verdict.PASS: "passed"}
-    parts = [f"{counts[verdict]} {outcome}" for verdict, outcome in outcomes.items() if counts[verdict]]
+    parts = [f"{counts[verdict]} {outcome}" for verdict, outcome in OUTCOMES.items() if counts[verdict]]
     return f"Of {len(verdicts)} cases, {', '.join(parts)}."
 
 

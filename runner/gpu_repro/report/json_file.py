@@ -20,7 +20,11 @@ LIST_OF_NUMBERS = re.compile(r"\[\n[-+.,0-9enul\s]+\]")
 
 def to_json(report: Report) -> str:
     """Return the text of report.json. It is indented, but each list of numbers, such as a curve, takes one line."""
-    text = json.dumps(to_plain(report), indent=1, allow_nan=False)
+    data = to_plain(report)
+    for part in (data, *(spec["report"] for spec in data.get("specs", ()))):
+        if part and not part.get("specs"):  # the report of one spec has no such field
+            part.pop("specs", None)
+    text = json.dumps(data, indent=1, allow_nan=False)
     return LIST_OF_NUMBERS.sub(lambda match: "".join(match[0].split()), text) + "\n"
 
 

@@ -12,6 +12,7 @@ from gpu_repro.report.blocks import Block, Case, Details, Footer, Headline, Name
 from gpu_repro.report.build import output_differs
 from gpu_repro.report.case_order import FEW_CASES, needs_attention, numbered, worst_first
 from gpu_repro.report.formatting import joined
+from gpu_repro.report.pull_request import NO_PULL_REQUEST, PullRequest
 from gpu_repro.report.sections import (
     against,
     cost,
@@ -26,6 +27,7 @@ from gpu_repro.report.sections import (
     runs,
     scope,
     seeds,
+    specs,
     speed,
 )
 
@@ -65,15 +67,46 @@ MATRIX_SECTIONS: tuple[Callable[[Report], Iterable[Block]], ...] = (
 MAX_OPEN_CASES = 3
 
 
-def layout(report: Report) -> list[Block]:
+def layout(report: Report, pull: PullRequest = NO_PULL_REQUEST) -> list[Block]:
     """Lay out the whole report."""
-    headline = _headline(report.verdict, report.summary, report.cases, scope.of_report(report))
-    blocks: list[Block] = [headline, *findings.problems(report.problems)]
+    cases = [case for part in report.parts for case in part.cases]
+    headline = _headline(report.verdict, report.summary, cases, scope.of_report(report))
+    if report.specs:  # each spec says for itself how it compares with the base
+        headline = replace(headline, against_base="", has_caveat=headline.has_caveat or not report.parts)
+    return without_empty([headline, *_body(report, pull), _footer(report, pull.pushed)])
+
+
+def _body(report: Report, pull: PullRequest) -> list[Block]:
+    blocks = list(findings.problems(report.problems))
+    if report.specs:
+        return [*blocks, *specs.overview(report), *_folded_specs(report, pull)]
     if len(report.cases) == 1:
         blocks += _case_blocks(report, report.cases[0])
     else:
         blocks += [*matrix_blocks(report), *_folded_cases(report)]
-    return without_empty([*blocks, _footer(report)])
+    return list(map(pull.without_suggested, blocks))
+
+
+def _folded_specs(report: Report, pull: PullRequest) -> Iterator[Block]:
+    """Yield the causes and fixes of each spec, folded. Statistics and charts stay in the spec's own report."""
+    label = specs.labels(report)
+    for number, (spec, part) in enumerate(specs.worst_first(report), 1):
+        if specs.row_says_all(part):
+            continue
+        blocks = [one for one in _body(part, pull) if one.priority <= Priority.HIGH or _is_open_case(one)]
+        yield Case(
+            number,
+            label[spec.path],
+            _headline(part.verdict, part.summary, part.cases, scope.of_report(part)),
+            [*blocks, specs.pointer(spec)],
+            is_open=specs.is_urgent(part) and number <= MAX_OPEN_CASES,
+            priority=Priority.HIGH if specs.is_urgent(part) else Priority.NORMAL,
+            noun="Spec",
+        )
+
+
+def _is_open_case(block: Block) -> bool:
+    return isinstance(block, Case) and block.is_open
 
 
 def matrix_blocks(report: Report) -> list[Block]:
@@ -148,8 +181,11 @@ def _folded_cases(report: Report) -> Iterator[Block]:
         yield from others
 
 
-def _footer(report: Report) -> Footer:
+def _footer(report: Report, pushed: str | None) -> Footer:
     checked: list[str | Name] = [Name(report.name, ".")]
-    if report.commit:
-        checked = [Name(report.name), "at", Name(report.commit[:12], ".")]
+    if pushed and report.commit and pushed != report.commit:
+        commits: list[str | Name] = [Name(pushed[:12], ","), "checked out as", Name(report.commit[:12], ".")]
+        checked = [Name(report.name), "at", *commits]
+    elif commit := report.commit or pushed:
+        checked = [Name(report.name), "at", Name(commit[:12], ".")]
     return Footer(["gpu-repro", Name(report.tool_version), "checked", *checked, "To repeat it:", Name(report.command)])

@@ -5,14 +5,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from gpu_repro.errors import UserError
 from gpu_repro.model.enums import Verdict
 from gpu_repro.model.finding import Problem
 from gpu_repro.model.report import CaseReport, Report
 from gpu_repro.plan.shards import case_numbers, without_option
-from gpu_repro.report.build import check_summary
+from gpu_repro.report.build import check_summary, unchecked
+from gpu_repro.report.combine_specs import combined
 from gpu_repro.util.text import some
 
 ShardReport = tuple[str, Report]  # the name of a folder, and the report in it
+INCOMPLETE = "The shards do not add up to one whole check."
 
 
 def merge(found: Sequence[ShardReport], unread: Sequence[Problem] = ()) -> Report:
@@ -28,6 +31,8 @@ def merge(found: Sequence[ShardReport], unread: Sequence[Problem] = ()) -> Repor
     reference = _reference_report(found)
     shards, rejected = _sort_out(found, reference)
     faults = [*unread, *rejected, *_missing_shards(reference, shards)]
+    if reference.specs:
+        return _merge_specs(reference, shards, faults)
     cases = [_with_log_location(case, index) for index, (_, report) in shards.items() for case in report.cases]
     cases.sort(key=lambda case: case.number or 0)
     expected = reference.shard.cases if reference.shard else 0
@@ -40,7 +45,7 @@ def merge(found: Sequence[ShardReport], unread: Sequence[Problem] = ()) -> Repor
     summary = check_summary(cases, verdicts, reference.seeding)
     cases_explain_verdict = verdict == Verdict.PASS or (not faults and set(verdicts) != {Verdict.PASS})
     if not cases_explain_verdict:
-        summary = f"The shards do not add up to one whole check. {summary if cases else ''}".strip()
+        summary = f"{INCOMPLETE} {summary if cases else ''}".strip()
     return replace(
         reference,
         verdict=verdict,
@@ -50,6 +55,24 @@ def merge(found: Sequence[ShardReport], unread: Sequence[Problem] = ()) -> Repor
         problems=(*faults, *_problems_of_shards(shards)),
         shard=None,
     )
+
+
+def _merge_specs(reference: Report, shards: dict[int, ShardReport], faults: Sequence[Problem]) -> Report:
+    """Join the shards of a check of several specs, spec by spec."""
+    command, specs = _without_shard_option(reference.command), []
+    for spec in reference.specs:
+        entries = [(folder, one) for folder, report in shards.values() for one in report.specs if one.path == spec.path]
+        if found := [(folder, one.report) for folder, one in entries if one.report]:
+            specs.append(replace(spec, skipped=False, report=merge(found)))
+        elif entries and all(one.skipped for _, one in entries):
+            specs.append(spec)
+        else:
+            error = UserError("No shard checked this spec.", "Run the shards again.")
+            specs.append(replace(spec, skipped=False, report=unchecked(error, spec.name, command)))
+    report = combined(reference.name, command, specs)
+    if problems := (*faults, *_problems_of_shards(shards)):
+        return replace(report, verdict=Verdict.ERROR, summary=f"{INCOMPLETE} {report.summary}", problems=problems)
+    return report
 
 
 def _sort_out(found: Sequence[ShardReport], reference: Report) -> tuple[dict[int, ShardReport], list[Problem]]:
@@ -85,7 +108,7 @@ def _identity(report: Report) -> dict[str, object]:
         return {"number of shards": shard.count if shard else None}
     return {
         "name": report.name,
-        "commit": report.commit,
+        "commit": None if report.specs else report.commit,  # a shard may have run none of several specs
         "version of gpu-repro": report.tool_version,
         "number of shards": shard.count,
         "spec, options or uncommitted changes": (shard.plan, shard.cases),

@@ -13,6 +13,7 @@ from gpu_repro.execute.workspace.project_copy import RESULTS_MARKER
 from gpu_repro.model.report import Report
 from gpu_repro.recording.manifest import STORED_FILE
 from gpu_repro.report import patch_file, recipe_file
+from gpu_repro.report.combine_specs import SPECS_FOLDER
 from gpu_repro.report.json_file import to_json
 from gpu_repro.report.render.html.page import render_html
 from gpu_repro.report.render.junit import render_junit
@@ -43,6 +44,11 @@ PACKAGES = "packages.txt"
 def is_ours(folder: Path) -> bool:
     """Whether a check has written to this folder."""
     return (folder / RESULTS_MARKER).is_file()
+
+
+def spec_folders(folder: Path) -> list[Path]:
+    """List the output folders that a check of several specs made in this one."""
+    return [path for path in sorted(folder.glob(f"{SPECS_FOLDER}/*")) if is_ours(path) and not path.is_symlink()]
 
 
 def checked_project(folder: Path) -> Path | None:
@@ -94,6 +100,16 @@ def _clear(folder: Path) -> None:
                 path.rmdir()
         elif STORED_FILE.fullmatch(path.name) or path.name == PACKAGES:
             path.unlink()
+    for inner in spec_folders(folder):
+        _clear(inner)
+        (inner / RESULTS_MARKER).unlink()
+        with contextlib.suppress(OSError):
+            (inner / "runs").rmdir()
+        if os.listdir(inner) in ([], [".gitignore"]):
+            (inner / ".gitignore").unlink(missing_ok=True)
+            inner.rmdir()
+        with contextlib.suppress(OSError):
+            inner.parent.rmdir()
 
 
 def _belongs_to_another_tool(path: Path) -> bool:
@@ -127,6 +143,14 @@ def write_report(report: Report, folder: Path) -> None:
         elif not _belongs_to_another_tool(folder / name):  # the report so far may have had one
             (folder / name).unlink(missing_ok=True)
     write_renderings(report, folder)
+
+
+def write_spec_reports(report: Report, folder: Path, source: Path) -> None:
+    """Give each of several specs its own output folder again. `source` is the folder that the report came from."""
+    for spec in report.specs:
+        if spec.report:
+            with claim(folder / spec.folder, checked_project(source / spec.folder)):
+                write_report(spec.report, folder / spec.folder)
 
 
 def write_renderings(report: Report, folder: Path) -> None:

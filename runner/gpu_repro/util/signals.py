@@ -21,6 +21,7 @@ class _State(threading.local):
 
     deferring = False
     pending = False
+    interrupted = False
 
 
 _state = _State()
@@ -28,9 +29,15 @@ _state = _State()
 
 def interrupt_on_signals() -> None:
     """Install our handler for SIGINT, SIGTERM and SIGHUP."""
+    _state.interrupted = False
     for kind in STOP_SIGNALS:
         if kind != signal.SIGHUP or signal.getsignal(kind) != signal.SIG_IGN:  # as under nohup
             signal.signal(kind, _interrupt)
+
+
+def was_interrupted() -> bool:
+    """Whether a signal has asked us to stop, even if its KeyboardInterrupt was caught."""
+    return _state.interrupted
 
 
 @contextlib.contextmanager
@@ -53,6 +60,7 @@ def _interrupt(number: int, frame: object) -> None:
     for stream in (sys.stdout, sys.stderr):
         if number == signal.SIGHUP and stat.S_ISCHR(os.fstat(stream.fileno()).st_mode):  # the terminal is gone
             silence(stream)
+    _state.interrupted = True
     if not _state.deferring:
         raise KeyboardInterrupt
     _state.pending = True

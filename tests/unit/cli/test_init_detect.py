@@ -3,6 +3,8 @@
 import pytest
 
 from gpu_repro.cli.init.detect import guess_project
+from gpu_repro.cli.init.write_files import init_project
+from gpu_repro.spec.load import Overrides, load_spec
 
 
 @pytest.mark.parametrize("option", ["--seed", "-seed", "--manualSeed", "--random_seed", "--randomseed", "--rng-seed"])
@@ -16,3 +18,32 @@ def test_an_output_folder_that_the_script_requires_is_filled_in_and_other_requir
     project.write("train.py", "\n".join(f"parser.add_argument({option})" for option in options))
     assert "also needs --data: give" in project.cli("init").stdout
     assert "train.py --seed 1 --output_dir '{out}'" in project.cli("plan").stdout
+
+
+@pytest.mark.parametrize(
+    ("files", "script"),
+    [
+        ({"mnist.py": "", "setup.py": ""}, "mnist.py"),
+        ({"run.py": "if __name__ == '__main__': go()", "model.py": ""}, "run.py"),
+        ({"a.py": "", "b.py": ""}, None),
+    ],
+)
+def test_a_lone_script_is_taken_whatever_it_holds(project, files, script):
+    for name, text in files.items():
+        project.write(name, text)
+    assert guess_project(project.root).script == script
+
+
+@pytest.mark.parametrize(
+    ("body", "config", "args"),
+    [
+        ("go(cfg)", "seed: 1", ("seed={seed}",)),
+        ("go(cfg.run.seed)", "", ("run.seed={seed}",)),
+        ("go(cfg)", "lr: 1", ()),
+    ],
+)
+def test_a_hydra_script_gets_its_seed_as_an_override(project, body, config, args):
+    project.write("train.py", f"@hydra.main(config_path='conf', config_name='base')\ndef main(cfg): {body}")
+    project.write("conf/base.yaml", config)
+    list(init_project(project.root))
+    assert load_spec(project.root, Overrides()).command.words == ("train.py", *args)

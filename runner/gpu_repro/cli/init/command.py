@@ -10,10 +10,11 @@ SUMMARY = "Write a spec and a workflow for the project in this folder."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    parser.usage = "%(prog)s [-- COMMAND...]"
+    parser.set_defaults(takes_command=True)
 
 
 def run(args: argparse.Namespace) -> int:
-    for line in init_project(Path.cwd()):
+    for line in init_project(Path.cwd(), args.command):
         print(printable(line))
     return 0

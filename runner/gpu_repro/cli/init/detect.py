@@ -17,6 +17,9 @@ MAX_BYTES = 1 << 20  # read from each file
 SKIPPED_FOLDERS = {"node_modules", "site-packages", "test", "tests", "docs", "build", "__pycache__"}
 TRAINING_CALL = re.compile(r"\.backward\(|\.fit\(|\bTrainer\(|\.train\(\)|\bjax\.(value_and_)?grad\(|\bGradientTape\(")
 SEED_OPTION = re.compile(r"""["'](--?(?:(?:random|manual|rng|global)[-_]?)?seed)["']""", re.IGNORECASE)
+SEED_KEY = r"(?:(?:random|manual|rng|global)_)?seed"
+HYDRA_SEED = re.compile(rf"(?<![\w.])(?:cfg|config|conf)\.((?:\w+\.)*{SEED_KEY})\b(?!\()")
+NO_SCRIPT = re.compile(r"__init__|setup|conftest|noxfile|test_.*")
 REQUIREMENTS_FILES = ("uv.lock", "poetry.lock", "requirements.txt")
 
 
@@ -25,7 +28,7 @@ class Guess:
     """What `init` found in a project. Paths are relative to its folder."""
 
     script: str | None
-    seed_option: str | None
+    seed_option: str | None  # such as --seed, or Hydra's seed=
     requirements: str | None
     has_dockerfile: bool
     data: tuple[str, ...]
@@ -38,6 +41,8 @@ def guess_project(folder: Path) -> Guess:
     code = _source_code(script) if script else ""
     seed_match = SEED_OPTION.search(code)
     seed_option = seed_match[1] if seed_match else None
+    if script and "hydra.main" in code:  # which refuses every option but its own
+        seed_option = _hydra_seed(script, code)
     return Guess(
         script=str(script.relative_to(folder)) if script else None,
         seed_option=seed_option,
@@ -49,10 +54,27 @@ def guess_project(folder: Path) -> Guess:
 
 
 def _training_script(folder: Path) -> Path | None:
-    """Return the file that looks most like the training script, or None if none does."""
-    scores = {path: _score(path.relative_to(folder), _source_code(path)) for path in _python_files(folder)}
-    candidates = [path for path, score in scores.items() if score > 0]
-    return max(candidates, key=lambda path: scores[path], default=None)
+    """Return the file that looks most like the training script. If none does, a lone script is taken for it."""
+    files = list(_python_files(folder))
+    scores = {path: _score(path.relative_to(folder), _source_code(path)) for path in files}
+    if candidates := [path for path, score in scores.items() if score > 0]:
+        return max(candidates, key=lambda path: scores[path])
+    scripts = [path for path in files if not NO_SCRIPT.fullmatch(path.stem)]
+    if len(scripts) > 1:
+        scripts = [path for path in scripts if "__main__" in _source_code(path)]
+    return scripts[0] if len(scripts) == 1 else None
+
+
+def _hydra_seed(script: Path, code: str) -> str | None:
+    """Return the override that sets a Hydra script's seed: the key that it reads, or else the one in its config."""
+    if read := HYDRA_SEED.search(code):
+        return f"{read[1]}="
+    folder, name = (re.search(rf"""config_{key}\s*=\s*["']([^"'\0]*)["']""", code) for key in ("path", "name"))
+    if name:
+        config = script.parent / (folder[1] if folder else "") / f"{name[1].removesuffix('.yaml')}.yaml"
+        if key := re.search(rf"^({SEED_KEY})\s*:", _source_code(config), re.MULTILINE):
+            return f"{key[1]}="
+    return None
 
 
 def _requirements_file(folder: Path) -> str | None:

@@ -24,6 +24,7 @@ from gpu_repro.report.blocks import (
 )
 from gpu_repro.report.formatting import joined, spaced
 from gpu_repro.report.layout import layout
+from gpu_repro.report.pull_request import NO_PULL_REQUEST, PullRequest
 from gpu_repro.report.render.markdown_escape import code_span, fenced, prose
 from gpu_repro.report.render.size_limit import fit
 from gpu_repro.util.text import plural, printable, sentence, shorten
@@ -36,7 +37,9 @@ MAX_DIFF_LINES, MAX_DIFF_LINE_LENGTH = 60, 240
 BLOCK_BREAK, LINE_BREAK = "\n\n", "  \n"
 
 
-def render_markdown(report: Report, source_url: str | None = None, max_bytes: int | None = None) -> str:
+def render_markdown(
+    report: Report, source_url: str | None = None, max_bytes: int | None = None, pull: PullRequest = NO_PULL_REQUEST
+) -> str:
     """Render the report in at most `max_bytes`, which must have room for the headline and the footer.
 
     With `source_url`, which is the project's root at the checked commit, lines of code become links.
@@ -46,7 +49,7 @@ def render_markdown(report: Report, source_url: str | None = None, max_bytes: in
         text = _block(block, source_url)
         return len((text + BLOCK_BREAK).encode()) if text else 0
 
-    blocks = layout(report)
+    blocks = layout(report, pull)
     whole = _blocks(blocks, source_url) + "\n"
     if max_bytes is None or len(whole.encode()) <= max_bytes:
         return whole
@@ -79,7 +82,7 @@ def _block(block: Block, source_url: str | None) -> str:
             return _details(block.title, _blocks(block.blocks, source_url), block.is_open)
         case Case():
             body = [_headline(block.headline, code_span(block.name)), _blocks(block.blocks, source_url)]
-            title = f"{_icon(block.headline)} Case {block.number}"
+            title = f"{_icon(block.headline)} {block.noun} {block.number}"
             return _details(title, joined(BLOCK_BREAK, body), block.is_open)
         case Chart():
             return _blocks(block.fallback, source_url)

@@ -21,7 +21,7 @@ def of_report(report: Report) -> Iterator[Block]:
     written = written_patch(report)
     for place, patch in enumerate(patches_in(report)):
         yield Diff(
-            f"{_confirmation(patch)} {_how_to_apply(patch, written)}",
+            f"{confirmation(patch)} {_how_to_apply(patch, written)}",
             patch.diff,
             [*_cases(patch, report), *map(sentence, patch.caveats)],
             whole_in=FILE if patch == written else "report.json",
@@ -29,7 +29,7 @@ def of_report(report: Report) -> Iterator[Block]:
         )
 
 
-def _confirmation(patch: SharedPatch) -> str:
+def confirmation(patch: SharedPatch) -> str:
     """Say how the patch was confirmed. Of several cases, this gives the fewest runs and the highest cost."""
     if not (confirmed := patch.confirmed.values()):
         return "Fix, not confirmed: it is not enough alone."

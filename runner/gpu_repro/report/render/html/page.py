@@ -93,7 +93,8 @@ def _block(block: Block) -> Content:
             headline = block.headline
             title = [_cell(headline.verdict), f" {block.number}: ", tag("code", block.name), " ", headline.summary]
             # The link's target is inside the fold, because following such a link opens it.
-            body = tag("div.case", _under_headline(headline), _blocks(block.blocks), id=f"case-{block.number}")
+            anchor = f"{block.noun.lower()}-{block.number}"
+            body = tag("div.case", _under_headline(headline), _blocks(block.blocks), id=anchor)
             return _details(title, body, block.is_open)
         case CaseLinks():
             return tag("nav", itertools.starmap(_case_link, block.cases))
