@@ -39,10 +39,10 @@ CHOSE_LOCAL = (
 def main() -> int:
     """Run the step that the first argument names, and return its exit code."""
     steps = {"start": _start, "fetch": _fetch, "check": _check, "publish": _publish, "relay": _relay}
-    inputs = Inputs(os.environ)
+    step, inputs = steps[sys.argv[1]], Inputs(os.environ)
     try:
-        with trusting_checkout(inputs.folders()):
-            return steps[sys.argv[1]](inputs)
+        with trusting_checkout(inputs.folders()) if step in (_fetch, _check) else contextlib.nullcontext():
+            return step(inputs)
     except UserError as error:
         workflow_commands.annotate("error", str(error))
         return Verdict.ERROR.exit_code

@@ -1,6 +1,6 @@
 """The Action's inputs, which arrive as GPU_REPRO_* variables. An empty one means the default."""
 
-import contextlib
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -44,12 +44,17 @@ class Inputs:
     def name(self) -> str:
         return check_name(self.specs)
 
-    def folders(self) -> list[Path]:
-        """Return the folder of each spec. A pattern that matches none is left for the check to report."""
+    @functools.cached_property
+    def _spec_files(self) -> list[Path]:
+        """A pattern that matches none is left for the check to report."""
         try:
-            return [path.parent for path in spec_files(self.specs)] or [Path()]
+            return spec_files(self.specs or [Path()])
         except UserError:
-            return [Path()]
+            return []
+
+    def folders(self) -> list[Path]:
+        """Return the folder of each spec, or else the current one."""
+        return [path.parent for path in self._spec_files] or [Path()]
 
     def base(self) -> Base | None:
         """Return the base of the checkout, or None if this job has none."""
@@ -57,9 +62,7 @@ class Inputs:
 
     def has_paths(self) -> bool:
         """Whether a spec may be skipped, which needs the base even if nothing is compared with it."""
-        with contextlib.suppress(UserError):
-            return any(map(_has_paths, spec_files(self.specs or [Path()])))
-        return False
+        return any(map(_has_paths, self._spec_files))
 
     def validate(self) -> None:
         """Raise a UserError for an input that has a wrong value, or that conflicts with another."""

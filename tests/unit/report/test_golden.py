@@ -2,6 +2,7 @@
 
 Each folder under tests/golden holds the report.json of a real check, and what it must render as.
 The exception is tests/golden/gpu, whose report.json is `reports.gpu_report()`.
+tests/golden/specs combines two of the others with a skipped spec.
 After a deliberate change, write the renderings again with `make golden`.
 """
 

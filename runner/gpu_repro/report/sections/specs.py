@@ -9,6 +9,7 @@ from gpu_repro.report.blocks import Block, Cell, Name, Paragraph, Priority, Tabl
 from gpu_repro.report.case_order import needs_attention
 from gpu_repro.report.formatting import spaced
 from gpu_repro.report.sections.cost import recipe_mode, short_cost
+from gpu_repro.report.sections.recipe import has_recipe_file
 from gpu_repro.util.text import some
 
 MAX_LISTED = 20
@@ -56,7 +57,10 @@ def overview(report: Report) -> Iterator[Block]:
 
 
 def pointer(spec: SpecReport) -> Block:
-    return Paragraph([f"The whole report of `{spec.path}` is in `{spec.folder}`, in the results."])
+    sentences = [f"The whole report of `{spec.path}` is in `{spec.folder}`, in the results."]
+    if spec.report and has_recipe_file(spec.report):
+        sentences.append("So is its `recipe.json`, for `gpu-repro exec --recipe`.")
+    return Paragraph(sentences)
 
 
 def _cost(report: Report) -> str:
