@@ -82,8 +82,9 @@ def test_a_race_is_not_blamed_on_what_an_experiment_changed(project, tmp_path, i
     script = f"{RACE}noise = os.getpid() % 1000 / 1000 * ({NOW_AND_THEN[innocent]})\n{noisy}"
     checked = project.check(script, env={"RUNS": str(tmp_path / "runs")})
     severity = "warning" if innocent == "hash seed" else "error"
-    found = {(f["code"], f["severity"], f["line"]) for f in checked.findings()}
-    assert found == {("varying-value", severity, project.line_of("noise = "))}, checked.stderr
+    ((code, found, line),) = [(f["code"], f["severity"], f["line"]) for f in checked.findings()]
+    assert (code, found) == ("varying-value", severity), checked.stderr
+    assert line in (project.line_of("noise = "), project.line_of("os.mkdir"))  # both vary, and reach the model
 
 
 REFUSED = TRAINING.replace(

@@ -146,13 +146,13 @@ def test_without_steps_an_unseeded_rng_is_still_found_and_its_fix_tried(project)
     assert "step None" not in checked.stdout
 
 
-def test_without_steps_a_cause_out_of_sight_is_unexplained(project):
+def test_without_steps_a_time_in_an_output_file_is_found(project):
     checked = project.check(
         "import time\nopen('w.txt', 'w').write(str(time.time()))", "script: train.py\noutputs: w.txt"
     )
     (finding,) = checked.findings()
-    assert (checked.exit_code, finding["code"], finding["severity"]) == (1, "unexplained", "error")
-    assert finding["message"].startswith("runs diverge in the file w.txt")
+    assert (checked.exit_code, finding["code"], finding["severity"]) == (1, "clock-dependent", "error")
+    assert finding["line"] == 2
 
 
 def test_a_column_of_an_output_file_counts_unless_it_is_a_timing(project):

@@ -17,7 +17,7 @@ from gpu_repro.util.json_schema import load_schema
 from helpers import ROOT
 
 KEPT = ROOT / "tests" / "fixtures" / "version-1"
-ADDED_LATER = ["budget", "ignore"]
+ADDED_LATER = {"budget", "environment.python", "ignore", "paths"}
 SPECS = {"every-key.yml": "every key: 4 cases, 48 runs.", "other-keys.yml": "training: 1 case, 4 runs."}
 # The first is from commit 95cf3e1, before there were recipes, pages or `--against`.
 RESULTS = ("results-first", "results-with-base")
@@ -51,7 +51,7 @@ def survives(stored, read):
 
 def test_the_specs_use_every_key():
     specs = [yaml.safe_load((KEPT / name).read_text()) for name in SPECS]
-    assert list(unused_keys(load_schema("spec"), specs)) == ADDED_LATER
+    assert set(unused_keys(load_schema("spec"), specs)) == ADDED_LATER
     assert set(unused_keys(load_schema("spec"), specs[:1])) == {"command", "environment.dockerfile", *ADDED_LATER}
 
 

@@ -3,6 +3,7 @@
 # They run in this order, and none reads another's outcome.
 CHECKS = (
     "repeatability:Repeatability",
+    "each_test:EachTest",
     "cost.check:CostOfDeterminism",
     "diagnosis:Causes",
     "seeds:Seeds",

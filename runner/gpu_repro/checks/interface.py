@@ -13,6 +13,7 @@ from gpu_repro.model.enums import Mode
 from gpu_repro.model.finding import Finding, Problem
 from gpu_repro.model.report import (
     BaseReport,
+    ComparedTest,
     Cost,
     Curves,
     GpuSample,
@@ -125,6 +126,7 @@ class CaseFields(TypedDict, total=False):
     base: BaseReport | None
     over_seeds: SeedReport | None
     suggested_tolerance: Mapping[str, float]
+    tests: tuple[ComparedTest, ...]
 
 
 class ModeFields(TypedDict, total=False):

@@ -122,7 +122,7 @@ def _agreement_for_seed(
                 for name in undeclared
                 if name not in judged
             )
-    step = None if first.without_steps else first.overall_step
+    step = None if first.without_steps else first.shown_step
     seed = repeats[0].run.seed
     return RunsAgreement(
         level, step, first.describe(), reason, seed=seed, comparison=comparison, not_compared=not_compared
@@ -134,7 +134,7 @@ def _why_not_tolerated(
 ) -> str | None:
     """Say why the spec's tolerance does not cover a difference, or return None if it does."""
     if (inputs := comparison.inputs) is not None:
-        return f"no tolerance excuses a difference in {inputs.describe()} (step {inputs.overall_step})"
+        return f"no tolerance excuses a difference in {inputs.describe()} (step {inputs.shown_step})"
     if file := next((found for found in comparison.differences if found.part == Aspect.FILE), None):
         return f"no tolerance excuses a difference in {file.describe()}"
     for name, spread in spreads.items():

@@ -71,11 +71,17 @@ class Difference:
     is_clue: bool = False  # it may explain another difference, and is not itself where the runs diverge
     reordered: bool = False  # the runs have the same batches, in another order
     ignorable_as: str | None = None  # the name for an `ignore` entry that would excuse it
+    test: str | None = None  # under pytest
 
     @property
     def overall_step(self) -> int:
-        """The step as reports count it: over all successive processes."""
+        """The step, counted over all successive processes and tests."""
         return self.steps_before + self.step
+
+    @property
+    def shown_step(self) -> int:
+        """The step as reports count it: each test starts again."""
+        return self.step if self.test else self.overall_step
 
     @property
     def order(self) -> tuple[int, int]:
@@ -84,7 +90,7 @@ class Difference:
 
     def where(self) -> str:
         """Say when and in what the runs differ, as in "at step 3, in the loss"."""
-        return f"in {self.describe()}" if self.without_steps else f"at step {self.overall_step}, in {self.describe()}"
+        return f"in {self.describe()}" if self.without_steps else f"at step {self.shown_step}, in {self.describe()}"
 
     def describe(self) -> str:
         """Say what differs, as in "the gradient of fc.weight and 2 more, on rank 1"."""
@@ -95,7 +101,7 @@ class Difference:
             text += " after the last step"
         if self.rank is not None:
             text += f", on rank {self.rank}"
-        return text
+        return f"{text}, in {self.test}" if self.test else text
 
 
 def earliest(differences: Iterable[Difference | None]) -> Difference | None:

@@ -1,15 +1,17 @@
 """`compare`: the one comparison of runs, for repeats, experiments and base commits alike."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gpu_repro.compare import pooled_work, saved_files, training_steps, written_metrics
 from gpu_repro.compare.difference import Difference, earliest
-from gpu_repro.compare.policy import Policy
+from gpu_repro.compare.policy import Evidence, Policy
 from gpu_repro.model.report import NotCompared
 from gpu_repro.recording.run_folder import Recording
 
-# Each has `evidence_in(one, other, policy)`, which yields whatever is not the same in its part of two recordings.
-PARTS = (training_steps, pooled_work, saved_files, written_metrics)
+# Each yields whatever is not the same in its part of two recordings.
+PARTS_OF_A_TEST = (training_steps.evidence_in, pooled_work.evidence_in, saved_files.in_saves)
+PARTS_OF_A_RUN = (saved_files.in_outputs, written_metrics.evidence_in)
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,25 @@ class Comparison:
 def compare(one: Recording, *others: Recording, policy: Policy | None = None) -> Comparison:
     """Compare one run with each of the others. By default they are repeats, under their spec's `ignore`."""
     policy = policy or Policy(one.request.spec.ignore)
-    evidence = dict.fromkeys(
-        item for other in others for part in PARTS for item in part.evidence_in(one, other, policy)
-    )
+    evidence = dict.fromkeys(item for other in others for item in _evidence(one, other, policy))
     return Comparison(
         tuple(replace(item, without_steps=not one.has_steps) for item in evidence if isinstance(item, Difference)),
         tuple(item for item in evidence if isinstance(item, NotCompared)),
     )
+
+
+def _evidence(one: Recording, other: Recording, policy: Policy) -> Iterator[Evidence]:
+    """Compare each pytest test by itself, and then what the whole run wrote. Any other script is like one test."""
+    steps_before = 0
+    for test in (None, *{**one.tests, **other.tests}):
+        ours, theirs = one.of_test(test), other.of_test(test)
+        if test and policy.across_commits and ours.has_steps != theirs.has_steps:
+            yield NotCompared(test, "only one commit has this test")
+            continue
+        for item in (item for part in PARTS_OF_A_TEST for item in part(ours, theirs, policy)):
+            if test and isinstance(item, Difference):
+                item = replace(item, test=test, steps_before=steps_before + item.steps_before)
+            yield item
+        steps_before += ours.step_count
+    for part in PARTS_OF_A_RUN:
+        yield from part(one, other, policy)

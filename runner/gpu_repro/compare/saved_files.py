@@ -16,9 +16,8 @@ from gpu_repro.recording.saves import Save, saves_in
 OTHER_NAMES = NotCompared("the names of some files", "they differ between the runs; their contents were compared")
 
 
-def evidence_in(one: Recording, other: Recording, policy: Policy) -> Iterator[Evidence]:
-    """Yield all that is not the same in two runs' files."""
-    yield from _in_saves(one, other, policy)
+def in_outputs(one: Recording, other: Recording, policy: Policy) -> Iterator[Evidence]:
+    """Yield all that is not the same in two runs' declared files."""
     for entry, output in one.outputs.items():
         theirs = other.outputs.get(entry, Output())
         if output.files and theirs.files:  # an entry that a run lacks is reported as missing elsewhere
@@ -37,7 +36,7 @@ def _in_output(ours: Output, theirs: Output, step: int, policy: Policy) -> Itera
         yield _judge_file(Difference(step, Aspect.FILE, text, after_last_step=True), file.name, policy)
 
 
-def _in_saves(one: Recording, other: Recording, policy: Policy) -> Iterator[Evidence]:
+def in_saves(one: Recording, other: Recording, policy: Policy) -> Iterator[Evidence]:
     """Compare each save with the one that the other run made after the same step."""
     ours, theirs = saves_in(one), saves_in(other)
     # Which of several training threads has its steps counted is a matter of chance too.

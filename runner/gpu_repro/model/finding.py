@@ -67,6 +67,7 @@ class Finding:
     fix: Fix | None = None
     allowed: str | None = None  # the reason that the spec's `allow` gives
     library: LibraryFrame | None = None  # where it happened, if that is in a library that the user's line calls
+    test: str | None = None  # under pytest
 
     @property
     def site(self) -> Site | None:

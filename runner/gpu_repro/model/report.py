@@ -233,6 +233,16 @@ class PatchReport:
 
 
 @dataclass(frozen=True)
+class ComparedTest:
+    """One pytest test that took steps."""
+
+    name: str
+    verdict: Verdict
+    steps: int
+    agreement: Mapping[str, Agreement]  # by mode
+
+
+@dataclass(frozen=True)
 class CaseReport:
     """The verdict and the evidence for one combination of the spec's matrix."""
 
@@ -267,6 +277,7 @@ class CaseReport:
     curves: Curves | None = None
     libraries: Mapping[str, str] = field(default_factory=dict)  # the version of each that the script imported
     patch: PatchReport | None = None
+    tests: tuple[ComparedTest, ...] = ()
 
 
 @dataclass(frozen=True)

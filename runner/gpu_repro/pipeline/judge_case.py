@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpu_repro import checks
+from gpu_repro.checks.each_test import with_tests
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeFields, Outcome
 from gpu_repro.errors import BudgetSpent, NotStored, UserError
 from gpu_repro.model.codes import SCRIPT_FAULTS, Code
@@ -115,7 +116,7 @@ def case_report(case: CaseContext, outcomes: Sequence[Outcome]) -> CaseReport:
         verdict=verdict,
         summary=case_summary(verdict, spec.require, modes, findings, without_steps),
         modes=dict(modes.items()),
-        findings=_with_source(findings, case.recordings),
+        findings=_with_source(with_tests(findings, fields.get("tests", ()), case.recordings), case.recordings),
         problems=tuple(problems),
         runs=tuple(map(_run_report, case.recordings)),
         **fields,

@@ -23,6 +23,7 @@ class Context:
     after_seeding: list[Callable[[], None]] = field(default_factory=list)  # of torch's global RNG
     on_saving: list[Callable[[object], None]] = field(default_factory=list)  # gets the path, before it is written
     before_exit: list[Callable[[], None]] = field(default_factory=list)
+    before_new_record: list[Callable[[], None]] = field(default_factory=list)  # a pytest test begins or ends
     # Only with `Instruments.trace_python`:
     on_user_code: list[Callable[[FrameType, str, object], None]] = field(default_factory=list)  # as `sys.settrace`
     on_library_call: list[Callable[[FrameType], None]] = field(default_factory=list)  # straight from the user's code

@@ -18,6 +18,7 @@ from typing import Any, ParamSpec
 
 from .protocol.events import Event
 from .protocol.record import RECORD_VERSION, Line, ProbeFault, ProcessStart, ProcessState
+from .protocol.settings import TEST_VARIABLE
 
 P = ParamSpec("P")
 EVENTS_PER_SITE = 20  # a data set that seeds once per sample must not fill the disk
@@ -33,6 +34,7 @@ class RecordWriter:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._first_process = os.getpid()
+        self._earlier_files: list[int] = []
         self._begin()
         os.register_at_fork(after_in_child=self._begin)
 
@@ -40,9 +42,22 @@ class RecordWriter:
         self.steps = 0
         self.thread = threading.get_ident()
         self.broken = self._mute = False
+        self.test = os.environ.get(TEST_VARIABLE)
         self._started = time.time()
         self._files: dict[str, int] = {}
         self._event_counts: Counter[object] = Counter()
+
+    def restart(self) -> None:
+        """Go on in a new record. The last one stays open for a while, as another thread may be writing to it."""
+        for descriptor in self._earlier_files:
+            os.close(descriptor)
+        self._earlier_files = list(self._files.values())
+        self._begin()
+
+    @property
+    def identity(self) -> str:
+        """What the names of the record's files begin with."""
+        return f"{int(self._started * 1e6)}-{os.getpid()}"
 
     @property
     def is_forked(self) -> bool:
@@ -51,11 +66,11 @@ class RecordWriter:
     def _file(self, suffix: str) -> int:
         """Return the descriptor of one of the record's files, which is created on first use."""
         if suffix not in self._files:
-            path = os.path.join(self._folder, f"{int(self._started * 1e6)}-{os.getpid()}{suffix}")
+            path = os.path.join(self._folder, self.identity + suffix)
             append = 0 if suffix == ".status" else os.O_APPEND
             self._files[suffix] = os.open(path, os.O_WRONLY | os.O_CREAT | append, 0o644)
             if suffix == ".jsonl":
-                self.write(ProcessStart(RECORD_VERSION, self._started))
+                self.write(ProcessStart(RECORD_VERSION, self._started, self.test))
         return self._files[suffix]
 
     def _append(self, suffix: str, data: bytes) -> None:

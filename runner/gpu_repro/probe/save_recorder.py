@@ -45,7 +45,7 @@ class SaveRecorder:
             if folder
             for form in (str, os.path.realpath)
         ]
-        self._written_names: set[tuple[int, int]] = set()  # with the process id, as a forked child has its own record
+        self._written_names: set[tuple[str, int]] = set()  # by record, as a forked child and a test have their own
 
     def announce(self, target: object) -> None:
         """Tell the rest of the probe that a save begins."""
@@ -98,7 +98,7 @@ class SaveRecorder:
         names, layouts = tuple(part.name for part in parts), tuple(part.layout for part in parts)
         saved.names = int.from_bytes(digest_of([ascii((names, layouts)).encode()])[:6], "little")
         saved.digest = ",".join(part.encoded() for part in parts)
-        key = os.getpid(), saved.names
+        key = record.identity, saved.names
         lines: list[Line] = [saved] if key in self._written_names else [SavedNames(saved.names, names, layouts), saved]
         record.write(*lines)
         self._written_names.add(key)

@@ -6,7 +6,16 @@ import sys
 from types import ModuleType, TracebackType
 from typing import Any
 
-from . import base_commit_leaks, bytecode_cache, children, environment, project_imports, python_trace, saves
+from . import (
+    base_commit_leaks,
+    bytecode_cache,
+    children,
+    environment,
+    project_imports,
+    pytest_tests,
+    python_trace,
+    saves,
+)
 from .context import Context
 from .gate import Gate
 from .patching import Function, around
@@ -48,6 +57,7 @@ MODULES = (
     other_frameworks,
     exclusive_use,
     python_trace,
+    pytest_tests,
 )
 
 

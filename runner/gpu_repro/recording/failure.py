@@ -50,8 +50,9 @@ def failure_of(recording: "Recording") -> Problem | None:
         return Problem(f"{name} timed out after {recording.step_count} steps.", advice, recording.log_tail)
     unfinished = any(not process.ended for process in recording.trainers)
     crashed = _has_crashed(recording)
-    # Once we have stopped the training, whatever was to follow it may fail.
-    if recording.exit.code and (unfinished or crashed or not recording.stopped):
+    # Once we have stopped the training, whatever was to follow it may fail. The other tests of a suite may not.
+    is_cut_off = any(process.stopped and not process.test for process in recording.processes)
+    if recording.exit.code and (unfinished or crashed or not is_cut_off):
         hint = next((hint for text, hint in HINTS.items() if text in recording.log_tail), "")
         return Problem(
             f"{name} {_describe_exit(recording.exit.code)}.", f"{hint} {whole_log}".strip(), recording.log_tail

@@ -121,6 +121,7 @@ class Process:
 
     path: Path
     started: float = 0.0
+    test: str | None = None  # under pytest, each test has records of its own
     unit: StepUnit | None = None  # None if it took no step
     role: Role = field(default_factory=Role)
     events: tuple[Event, ...] = ()
@@ -221,7 +222,7 @@ def _summary(path: Path) -> Process:
     if start.version not in READABLE_VERSIONS:
         return Process(path, fault=f"The record {path.name} has version {start.version}, and we read {RECORD_VERSION}.")
 
-    process = Process(path, start.started)
+    process = Process(path, start.started, start.test)
     events: list[Event] = []
     units: set[StepUnit] = set()
     tensor_counts: dict[int, int] = {}

@@ -2,7 +2,7 @@
 
 import bisect
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -45,7 +45,23 @@ class Recording(Manifest):
             # A file's `loss` may be that of a test set, and must not pass for the one that the probe recorded.
             renamed = {LOGGED_LOSS if name == LOSS else name: reading for name, reading in manifest.undeclared.items()}
             manifest = replace(manifest, undeclared=renamed)
-        return Recording(**vars(manifest), path=path, processes=tuple(_seen_together(processes)))
+        together = [one for group in _by_test(processes).values() for one in _seen_together(group)]
+        return Recording(**vars(manifest), path=path, processes=tuple(sorted(together, key=lambda one: one.path)))
+
+    @cached_property
+    def tests(self) -> Mapping[str, "Recording"]:
+        """The part of the run that each pytest test made, in the order in which they began. Empty without pytest."""
+        return {test: self._part(group) for test, group in _by_test(self.processes).items() if test}
+
+    def of_test(self, test: str | None) -> "Recording":
+        """Return the part that one test made, or with None all that no test did."""
+        if test is not None:
+            return self.tests.get(test) or self._part([])
+        return self._part([one for one in self.processes if not one.test]) if self.tests else self
+
+    def _part(self, processes: Sequence[Process]) -> "Recording":
+        """Metrics and output files are those of the whole run, so a part has none."""
+        return replace(self, processes=tuple(processes), readings={}, undeclared={}, unread={}, outputs={})
 
     @cached_property
     def failure(self) -> Problem | None:
@@ -61,7 +77,7 @@ class Recording(Manifest):
         """The processes that took steps, strongest unit first, in an order that is the same in every run."""
         stepping = sorted((process for process in self.processes if process.unit is not None), key=_role_order)
         # When we stop the training, a launcher that only tried the model may be cut off at any point.
-        return tuple(process for process in stepping if process.unit == stepping[0].unit or not self.stopped)
+        return tuple(one for one in stepping if one.unit == stepping[0].unit or one.test or not self.stopped)
 
     @property
     def has_steps(self) -> bool:
@@ -75,8 +91,9 @@ class Recording(Manifest):
 
     @property
     def main_trainers(self) -> list[Process]:
-        """The trainers of the strongest unit, whose steps are the run's steps."""
-        return [process for process in self.trainers if process.unit == self.trainer.unit]
+        """The trainers of the strongest unit, whose steps are the run's steps. Each test has its own."""
+        strongest = {process.test: process.unit for process in reversed(self.trainers)}
+        return [process for process in self.trainers if process.unit == strongest[process.test]]
 
     @property
     def step_count(self) -> int:
@@ -139,6 +156,13 @@ class Recording(Manifest):
         return self.readings.get(name) or self.undeclared.get(name)
 
 
+def _by_test(processes: Iterable[Process]) -> dict[str | None, list[Process]]:
+    groups: dict[str | None, list[Process]] = {}
+    for process in processes:
+        groups.setdefault(process.test, []).append(process)
+    return groups
+
+
 def _seen_together(processes: list[Process]) -> list[Process]:
     """Add to each process what only the run as a whole can tell."""
     only_discards = not any(process.trains or process.keeps_outputs for process in processes)
@@ -157,7 +181,7 @@ def _seen_together(processes: list[Process]) -> list[Process]:
 
 def _role_order(process: Process) -> tuple[object, ...]:
     role, strength = process.role, process.unit.strength if process.unit else 0
-    return -strength, role.rank or 0, role.thread, role.child, role.command, process.started
+    return -strength, process.test or "", role.rank or 0, role.thread, role.child, role.command, process.started
 
 
 def events_in(recordings: Iterable[Recording], kind: type[E]) -> list[E]:

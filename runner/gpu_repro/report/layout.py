@@ -16,6 +16,7 @@ from gpu_repro.report.pull_request import NO_PULL_REQUEST, PullRequest
 from gpu_repro.report.sections import (
     against,
     cost,
+    each_test,
     findings,
     losses,
     matrix,
@@ -33,6 +34,7 @@ from gpu_repro.report.sections import (
 
 CASE_SECTIONS: tuple[Callable[[Report, CaseReport], Iterable[Block]], ...] = (
     modes.agreement,
+    each_test.of_case,
     modes.all_metrics,
     against.metric_changes,
     findings.of_case,
@@ -119,10 +121,14 @@ def matrix_blocks(report: Report) -> list[Block]:
 def standalone_cases(report: Report) -> list[Case]:
     """Lay out each case with all of its findings, for a format that shows cases apart from each other.
 
-    If the check went wrong outside its cases, one more case says so. Otherwise a check that ended early would read
-    as a pass of the cases that it finished.
+    Under pytest, each test follows as a case of its own. If the check went wrong outside its cases, one more case says
+    so. Otherwise a check that ended early would read as a pass of the cases that it finished.
     """
-    cases = [_standalone_case(report, number, case) for number, case in numbered(report)]
+    cases = [
+        block
+        for number, case in numbered(report)
+        for block in (_standalone_case(report, number, case), *_tests_of(number, case))
+    ]
     is_broken = bool(report.problems) or not cases
     only_passes = all(case.verdict == Verdict.PASS for case in report.cases)
     if is_broken or (only_passes and report.verdict != Verdict.PASS):
@@ -151,6 +157,13 @@ def _standalone_case(report: Report, number: int, case: CaseReport) -> Case:
     if len(report.cases) > 1 and case.patch and case.patch.diff:
         return replace(block, blocks=[*block.blocks, Paragraph(["Its fix is in the output for the whole matrix."])])
     return block
+
+
+def _tests_of(number: int, case: CaseReport) -> Iterator[Case]:
+    for test in case.tests:
+        name = f"{case.name}: {test.name}" if case.values else test.name
+        blocks = without_empty(findings.of_test(case, test.name))
+        yield Case(number, name, Headline(test.verdict, each_test.summary(test)), blocks)
 
 
 def _folded_cases(report: Report) -> Iterator[Block]:

@@ -63,7 +63,6 @@ eval_f1 over seeds: 0.763 +/- 0.011 (mean 0.7357 to 0.7903), run to run +/- 0.00
 loss over seeds: 0.21 +/- 0.01 (mean 0.1852 to 0.2348), run to run +/- 0.002, at step 200.
 With 3 seeds, a difference in eval_f1 under 0.025 means nothing, and it takes 20 seeds to see one of 0.01. The run-to-run gap is about as large as a change of seed.
 The seed moves the initial weights, but not the data order.
-A tolerance that would cover the runs as written is `tolerance: {eval_f1: {abs: 0.04}, loss: {abs: 0.008}}`.
 
 switch                      against      cost
 fill_uninitialized_memory   lean         +71% (69 to 73)

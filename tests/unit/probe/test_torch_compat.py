@@ -21,7 +21,11 @@ CUDA_ONLY = {"current_gpu", "raw_stream"}
 OF_NN_MODULE = {"_parameters", "_buffers", "_modules", "_call_impl", "_compiled_call_impl"}
 NOT_OF_TORCH = {
     *(
+        "_bootstrap_inner",
         "_exit",
+        "_ns",
+        "_pytest",
+        "_replace",
         "_getframe",
         "_identity",
         "_urandom",

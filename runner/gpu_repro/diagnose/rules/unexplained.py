@@ -25,8 +25,11 @@ def finding(first: Difference, evidence: Sequence[str], advice: str = OUTSIDE_TO
 
 
 def investigate(divergence: Divergence) -> list[Cause]:
-    """Always gives a cause, as the last rule to look."""
+    """The last rule to look. It gives a cause unless an op is known to vary, which may be what makes the batch."""
     first, doubts = divergence.first, divergence.doubts
+    is_reordered = divergence.compared.agreements[divergence.setup.mode].comparison.reordered
+    if divergence.experiments.only_inputs and not is_reordered:
+        return []
     if not divergence.sample.has_steps:
         advice = "Look for threads, for an RNG in compiled code, and for a timing or a date in what is compared."
         return [Cause(finding(first, [WITHOUT_STEPS, *doubts], advice), survives_strict=divergence.is_strict)]
@@ -38,7 +41,7 @@ def investigate(divergence: Divergence) -> list[Cause]:
     if not divergence.is_strictest and divergence.is_cured_by([unnamed := nondeterministic_op.unnamed(divergence)]):
         return [unnamed]
     evidence = [*(_describe(entry) if entry else ["Comparing two more runs op by op showed no entry point."]), *doubts]
-    if divergence.compared.agreements[divergence.setup.mode].comparison.reordered:
+    if is_reordered:
         fix = Fix("Find what feeds this line in the order of finishing, such as threads or a parallel query.")
         found = data_order.RULE.finding("the same batches arrive in another order", fix, None, *evidence)
     else:

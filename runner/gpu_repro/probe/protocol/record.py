@@ -62,6 +62,7 @@ class ProcessStart(Line, tags=("process",)):
 
     version: int
     started: float
+    test: str | None = None  # under pytest, each test has records of its own
 
 
 @dataclass

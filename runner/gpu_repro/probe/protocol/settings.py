@@ -10,6 +10,7 @@ from . import StrEnum
 SETTINGS_VARIABLE = "GPU_REPRO_PROBE"  # holds the path of the settings file
 RECIPE_VARIABLE = "GPU_REPRO_RECIPE"  # under `gpu-repro exec`, holds the recipe itself
 SEED_VARIABLE = "GPU_REPRO_SEED"
+TEST_VARIABLE = "GPU_REPRO_TEST"  # names the pytest test that is running, also to the processes that it starts
 PROBE_MARK = "gpu-repro-probe.mark"  # an empty file beside the records, mapped by each process that has the probe
 
 MAX_SEED = 2**32 - 1  # NumPy takes no larger one

@@ -73,6 +73,7 @@ def install(context: Context) -> None:
     context.on_saving.append(tracer.on_result)
     context.after_step.append(tracer.on_result)
     context.before_exit.append(tracer.write)
+    context.before_new_record.extend([tracer.write, tracer.begin])
 
 
 class _Tracer:
@@ -80,11 +81,11 @@ class _Tracer:
         self._context = context
         self._statements: dict[str, dict[int, Statement]] = {}
         self._thread = _Thread()
-        self._begin()
-        os.register_at_fork(after_in_child=self._begin)
+        self.begin()
+        os.register_at_fork(after_in_child=self.begin)
 
-    def _begin(self) -> None:
-        """A forked child has a record of its own, in which the parent's numbers mean nothing."""
+    def begin(self) -> None:
+        """A forked child and a test have records of their own, in which earlier numbers mean nothing."""
         self._lock = threading.Lock()
         self._globals: dict[int, Scope] = {}
         self._generators: dict[int, Scope] = {}

@@ -40,6 +40,7 @@ def install(context: Context) -> Observers:
     _keep_scriptable()
     context.after_seeding.append(lambda: observers.lead.observe(observers.lead.after_seeding))
     context.before_exit.append(observers.at_exit)
+    context.before_new_record.append(observers.restart)
     return observers
 
 

@@ -46,7 +46,7 @@ class Observer:
 
     `observe` does one of these, by the first state that applies:
 
-    - stopped (`_stopped`): the step limit was reached and SystemExit raised. If training goes on, exit at once.
+    - stopped (`_stopped`): the step limit was reached and an exception raised. If training goes on, insist.
     - `ended`, broken (`record.broken`) or `busy`: do nothing.
     - torch is tracing: do nothing, since the tensors hold no values.
     - capturing a CUDA graph (`captured` is a list): keep the call for the graph's replays.
@@ -70,12 +70,23 @@ class Observer:
         self.fingerprinter = Fingerprinter(os.path.join(context.settings.cache or context.settings.scratch, "kernels"))
         self.weights = Weights(on_deleted=self._on_deleted)
         self._inherited: list[object] = []
-        self.begin(thread)
+        self._begin(thread)
 
-    def begin(self, thread: threading.Thread) -> None:
-        """Reset the state that belongs to one process, at the start and in a forked child."""
-        # Freeing the parent's CUDA events in a forked child would abort it.
+    def after_fork(self) -> None:
+        """Start again in a forked child. Freeing the parent's CUDA events there would abort it."""
         self._inherited.append({key: value for key, value in vars(self).items() if key != "_inherited"})
+        self._begin(threading.current_thread())
+
+    def restart(self) -> None:
+        """End the record, and start again for another test. The last one's models no longer count."""
+        with self._lock:
+            self.at_exit()
+            if self._record is not self._context.record:
+                self._record.restart()
+            self.weights = Weights(on_deleted=self._on_deleted)
+            self._begin(self.thread)
+
+    def _begin(self, thread: threading.Thread) -> None:
         self.thread = thread
         self.depth = self.backward_count = 0
         self.in_backward = self.in_update = self.in_weightless = False
@@ -104,7 +115,7 @@ class Observer:
     def observe(self, method: Callable[..., None], *args: Any) -> None:
         """Call one of this observer's methods, if its state allows. An exception in it never reaches the script."""
         if self._stopped and method in (self.before_backward, self.after_update, self._step_call):
-            step_limit.exit_now()
+            step_limit.insist(self._context)
         with self._lock:
             if self.busy or self.ended or self._record.broken:
                 return
@@ -310,7 +321,8 @@ class Observer:
         self._queue.add_line(ProcessEnd(self._stopped))
         self.ended = True
         self._queue.flush(wait=True)
-        self._record.status(ProcessState.STOPPED if self._stopped else ProcessState.ENDED)
+        ends_the_run = self._stopped and not self._record.test
+        self._record.status(ProcessState.STOPPED if ends_the_run else ProcessState.ENDED)
 
     @property
     def _shares_weights(self) -> bool:

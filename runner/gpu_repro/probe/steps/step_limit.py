@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from ..context import Context
 from ..protocol.settings import StepUnit
+from ..user_code import calling_modules
 
 UNWIND_SECONDS = 10
 RETRY_SECONDS = 0.01
@@ -52,7 +53,8 @@ def finish_when_terminated(finish: Callable[[], None], is_busy: Callable[[], boo
 
 
 def unwind(context: Context) -> NoReturn:
-    """Exit as `sys.exit(0)` does, so that files are closed and workers are joined."""
+    """Exit as `sys.exit(0)` does, so that files are closed and workers are joined. Of a suite, end only the test."""
+    _end_test(context)
     if context.settings.timed:  # the next one waits for it, and tearing down Python takes a second
         context.before_exit.append(lambda: posix._exit(0))
     if threading.current_thread() is not threading.main_thread():
@@ -61,6 +63,20 @@ def unwind(context: Context) -> NoReturn:
     watchdog.daemon = True
     watchdog.start()
     raise SystemExit(0)
+
+
+def insist(context: Context) -> NoReturn:
+    """Stop a script that has caught the exit and goes on training."""
+    _end_test(context)
+    exit_now()
+
+
+def _end_test(context: Context) -> None:
+    """If this process runs a pytest test, skip the rest of it. Any other thread than the test's own just ends."""
+    if any(name == "_pytest.runner" for name in calling_modules()) and context.record.test:
+        sys.modules["pytest"].skip(f"gpu-repro stopped it after {context.record.steps} steps")
+    if context.record.test and "_pytest.runner" in sys.modules and not context.record.is_forked:
+        raise SystemExit(0)
 
 
 def exit_now() -> NoReturn:

@@ -47,8 +47,15 @@ class Observers:
         """Start again in a forked child, whose only thread is its main one."""
         self._inherited.append(self._others)  # freeing the parent's CUDA events would abort the child
         self._others = []
-        self.main.begin(threading.current_thread())
+        self.main.after_fork()
         self._begin()
+
+    def restart(self) -> None:
+        """Start again for another test. A thread that is in the middle of a step keeps its record."""
+        for observer in (*self._others, self.main):
+            if not (observer.depth or observer.in_update):
+                observer.restart()
+        self.lead, self.has_optimizer, self.others_train = self.main, False, False
 
     def here(self) -> Observer:
         """Return the current thread's observer. Autograd's own threads work for the one that runs a backward pass."""

@@ -38,6 +38,7 @@ class OpHasher:
         self._left = MAX_OPS
         context.after_step.append(self._write_step)
         context.before_exit.append(lambda: without_tracing(self._write_step))
+        context.before_new_record.append(lambda: without_tracing(self._write_step))
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
         facts = FACTS[op]

@@ -17,6 +17,11 @@ def of_case(report: Report, case: CaseReport) -> Iterator[Block]:
     yield from _callouts(_listed(case))
 
 
+def of_test(case: CaseReport, test: str) -> Iterator[Block]:
+    """Yield the findings of one pytest test, each with its own fix."""
+    return _callouts(finding for finding in case.findings if finding.test == test)
+
+
 def of_matrix(report: Report) -> Iterator[Block]:
     """Yield each finding once, with the cases that have it."""
     yield from _callouts(
@@ -86,4 +91,5 @@ def _callout(finding: Finding) -> Callout:
         remedy = [Paragraph([fix.advice], lead), Code("\n".join(fix.lines), fix.language)]
     location = Location(finding.file, finding.line, finding.source, finding.module) if finding.file else None
     library = str(finding.library or "")
-    return Callout(finding.severity, finding.message, remedy, finding.code, location, finding.evidence, library)
+    evidence = (*([f"In the test {finding.test}."] if finding.test else []), *finding.evidence)
+    return Callout(finding.severity, finding.message, remedy, finding.code, location, evidence, library)

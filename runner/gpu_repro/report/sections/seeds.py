@@ -50,7 +50,7 @@ def details(report: Report, case: CaseReport) -> Iterator[Block]:
     digest = []
     if len(spreads) > MAX_METRICS:
         digest.append(f"report.md has the spread over seeds of {plural(len(spreads) - MAX_METRICS, 'more metric')}.")
-    if case.suggested_tolerance:
+    if case.suggested_tolerance and not (case.patch and case.patch.confirmed_by):
         required = case.modes.get(report.require or "")
         runs = "the runs" if required and required.agreement == Agreement.DIVERGED else "the runs as written"
         entries = [f"{_yaml_key(name)}: {{abs: {size:.2g}}}" for name, size in case.suggested_tolerance.items()]
