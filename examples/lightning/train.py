@@ -55,6 +55,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--resume", help="a checkpoint to go on from")
     args = parser.parse_args()
 
     lightning.seed_everything(args.seed)
@@ -63,6 +64,7 @@ def main():
         Classifier(),
         DataLoader(make_images(2048, seed=1), batch_size=64, shuffle=True),
         DataLoader(make_images(512, seed=2), batch_size=256),
+        ckpt_path=args.resume,
     )
 
 

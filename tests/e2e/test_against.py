@@ -110,7 +110,7 @@ def answer(tmp_path):
         base, answers = Project(tmp_path / "base/project").run(before, spec), []
         for number, (old, new) in enumerate(changes):
             head = Project(tmp_path / f"{number}/project").run(before.replace(old, new), spec)
-            found = compare(base, head, policy=Policy(across_commits=True))
+            found = compare(base, head, policy=Policy(sides_differ=True))
             listed = [item.what for item in found.not_compared if item.why != "a timing"]
             answers.append([found.first.describe()] if found.first else listed)
         return answers

@@ -95,7 +95,7 @@ def test_a_thread_has_no_exact_step(runs):
 
 
 def test_a_commit_may_save_more_often_but_must_keep_the_same_save(runs):
-    found = differences(runs, across_commits=True)
+    found = differences(runs, sides_differ=True)
     assert (about("often.pt", found), about("best.pt", found)) == ([], [2, 3])
 
 

@@ -218,10 +218,10 @@ def test_a_commit_may_rename_add_and_batch_otherwise_but_not_change_an_output(pr
     base, harmless = runs_of(project, body)
     with project.runner(project.spec()) as run:
         changed = run(seed=3)
-    policy = Policy(across_commits=True)
+    policy = Policy(sides_differ=True)
     comparison = compare(base, harmless, policy=policy)
     assert comparison.differences == ()
-    assert listed(comparison)["the output of net2"] == "the commits make other calls"
+    assert listed(comparison)["the output of net2"] == "the two sides make other calls"
     assert listed(comparison)["extra.0.bias"] == "only one run has it"
     assert compare(base, changed, policy=policy).first.describe() == "the output of net3 after the last step"
 

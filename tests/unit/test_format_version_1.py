@@ -17,7 +17,7 @@ from gpu_repro.util.json_schema import load_schema
 from helpers import ROOT
 
 KEPT = ROOT / "tests" / "fixtures" / "version-1"
-ADDED_LATER = {"budget", "environment.python", "ignore", "paths"}
+ADDED_LATER = {"budget", "environment.python", "ignore", "must_agree", "paths", "resume"}
 SPECS = {"every-key.yml": "every key: 4 cases, 48 runs.", "other-keys.yml": "training: 1 case, 4 runs."}
 # The first is from commit 95cf3e1, before there were recipes, pages or `--against`.
 RESULTS = ("results-first", "results-with-base")

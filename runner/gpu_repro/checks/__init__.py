@@ -7,6 +7,9 @@ CHECKS = (
     "cost.check:CostOfDeterminism",
     "diagnosis:Causes",
     "seeds:Seeds",
+    "ranks:Ranks",
+    "must_agree:CasesAgree",
     "against:AgainstBase",
+    "resume.check:Resume",  # after the base has run, as it also resumes that one's checkpoint
     "environment:RightEnvironment",  # last, so that it sees every run
 )

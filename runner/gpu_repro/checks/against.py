@@ -15,7 +15,7 @@ from gpu_repro.model.enums import Agreement, Mode, Severity
 from gpu_repro.model.finding import Finding, Fix, Problem
 from gpu_repro.model.report import BaseReport, MetricChange
 from gpu_repro.plan.request import BaseCommit
-from gpu_repro.plan.runs import Run
+from gpu_repro.plan.runs import BASE_PURPOSE, Run
 from gpu_repro.probe.protocol.events import CheckoutRead, InstalledCopyImported, OutsideFileRead, RecentFileRead
 from gpu_repro.probe.protocol.settings import Intervention
 from gpu_repro.recording.run_folder import Recording, by_seed, events_in
@@ -79,7 +79,7 @@ def _run_base(case: CaseContext, new: Sequence[Recording]) -> tuple[list[Recordi
     old: list[Recording] = []
     for recording in firsts:
         old += case.execute([_at_base(recording)] if all(one.ok for one in old) else [])
-    with_head = agreement_of(spec, [*old, *firsts], Policy(spec.ignore, across_commits=True))
+    with_head = agreement_of(spec, [*old, *firsts], Policy(spec.ignore, sides_differ=True))
     if with_head.level == Agreement.BITWISE:
         return old, RunsAgreement(Agreement.BITWISE)
     for repeats in by_seed(new).values():
@@ -88,7 +88,7 @@ def _run_base(case: CaseContext, new: Sequence[Recording]) -> tuple[list[Recordi
 
 
 def _at_base(recording: Recording) -> Run:
-    return replace(recording.run, base=True, purpose="the base")
+    return replace(recording.run, base=True, purpose=BASE_PURPOSE)
 
 
 def _time_both(case: CaseContext) -> Timings:
@@ -134,7 +134,7 @@ def _judged(
 
     `own` says how well the base and the head each agree with themselves.
     """
-    policy = Policy(spec.ignore, across_commits=True)
+    policy = Policy(spec.ignore, sides_differ=True)
     one_of_each = [repeats[0] for side in (old, new) for repeats in by_seed(side).values()]
     between = agreement_of(spec, one_of_each, policy)
     # What differs between the runs of one commit, such as a timing, says nothing about the change.

@@ -22,6 +22,7 @@ from gpu_repro.model.report import (
     OpTime,
     PatchReport,
     Recipe,
+    ResumeReport,
     SeedReport,
     Speed,
     SwitchCost,
@@ -54,8 +55,14 @@ class Executor(Protocol):
 class CaseContext:
     """One case: what was asked for, its compared runs, and a way to start more."""
 
-    def __init__(self, request: Request, case: Case, machine: Machine, executor: Executor) -> None:
-        """`request` holds only this case, as `Request.for_case` gives it."""
+    def __init__(
+        self, request: Request, case: Case, machine: Machine, executor: Executor, alike: Sequence["CaseContext"] = ()
+    ) -> None:
+        """`request` holds only this case, as `Request.for_case` gives it.
+
+        `alike` are the cases that have been judged, and differ from it only in the keys under `must_agree`.
+        """
+        self.alike = tuple(alike)
         self.request = request
         self.spec = request.spec
         self.case = case
@@ -127,6 +134,8 @@ class CaseFields(TypedDict, total=False):
     over_seeds: SeedReport | None
     suggested_tolerance: Mapping[str, float]
     tests: tuple[ComparedTest, ...]
+    resume: ResumeReport | None
+    agrees_with: str | None
 
 
 class ModeFields(TypedDict, total=False):

@@ -31,6 +31,9 @@ def add_spec_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--repeats", type=at_least(2), metavar="N", help="runs for each seed and mode")
     parser.add_argument("--budget", type=_duration, metavar="TIME", help="for timing and diagnosis, such as 5m")
     parser.add_argument("--data", action="append", default=[], metavar="PATH", help="share PATH instead of copying it")
+    parser.add_argument(
+        "--resume", action="store_true", help="also check that a resumed run goes on as an unbroken one"
+    )
     parser.add_argument("--switches", action="store_true", help="also price each switch alone, and list the slow ops")
 
 
@@ -54,7 +57,9 @@ def validate_spec_words(args: argparse.Namespace) -> None:
 
 
 def overrides_in(args: argparse.Namespace) -> Overrides:
-    return Overrides(args.command, args.steps, args.seeds, args.repeats, tuple(args.data), args.switches, args.budget)
+    return Overrides(
+        args.command, args.steps, args.seeds, args.repeats, tuple(args.data), args.switches, args.budget, args.resume
+    )
 
 
 def spec_in(args: argparse.Namespace) -> Spec:

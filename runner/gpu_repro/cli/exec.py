@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -11,10 +12,12 @@ from typing import Any, NoReturn
 from gpu_repro.cli.arguments import DEFAULT_OUT
 from gpu_repro.errors import UserError
 from gpu_repro.execute.backends.interface import PROBE
+from gpu_repro.execute.backends.local import LocalLauncher
+from gpu_repro.execute.start_recording import start_recording
 from gpu_repro.model.enums import Mode
 from gpu_repro.plan.modes import FLAGS, VARIABLES
 from gpu_repro.probe.protocol.hidden_probe import warning_for
-from gpu_repro.probe.protocol.settings import MAX_SEED, RECIPE_VARIABLE, SEED_VARIABLE
+from gpu_repro.probe.protocol.settings import CACHE_VARIABLE, MAX_SEED, RECIPE_VARIABLE, RECORD_VARIABLE, SEED_VARIABLE
 from gpu_repro.report.recipe_file import FILE, VERSION, read_recipe
 from gpu_repro.util.text import one_line
 
@@ -31,11 +34,12 @@ DEFAULT_RECIPE = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--recipe FILE] -- COMMAND..."
+    parser.usage = "%(prog)s [--recipe FILE] [--record DIR] -- COMMAND..."
     parser.set_defaults(takes_command=True)
     parser.add_argument(
         "--recipe", type=Path, metavar="FILE", help=f"default: {COMMITTED_RECIPE}, or else the last check's recipe"
     )
+    parser.add_argument("--record", type=Path, metavar="DIR", help="record each step in a new folder, for `diff`")
 
 
 def run(args: argparse.Namespace) -> NoReturn:
@@ -57,10 +61,16 @@ def run(args: argparse.Namespace) -> NoReturn:
         SEED_VARIABLE: seed,
         "PYTHONPATH": os.pathsep.join(filter(None, [str(PROBE / "boot"), os.environ.get("PYTHONPATH")])),
     }
+    env = {**os.environ, **recipe["variables"], **ours}
+    env.pop(RECORD_VARIABLE, None)
+    if args.record and shutil.which(command[0]):
+        start_recording(args.record, command, env, {"mode": str(recipe.get("mode", "")), SEED_VARIABLE: seed})
+        cache = LocalLauncher().cache() or args.record.absolute()
+        env |= {RECORD_VARIABLE: str(args.record.absolute()), CACHE_VARIABLE: str(cache)}
     for kind in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
         signal.signal(kind, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], list(command), {**os.environ, **recipe["variables"], **ours})
+        os.execvpe(command[0], list(command), env)
     except OSError as error:
         advice = "Check that it is on PATH. For a script, name the interpreter too: python train.py"
         raise UserError(f"Cannot start '{command[0]}': {error.strerror}.", advice) from None

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 
 from gpu_repro import __version__
-from gpu_repro.cli import check, comment, doctor, exec, explain, fix, image, plan, report
+from gpu_repro.cli import check, comment, diff, doctor, exec, explain, fix, image, plan, report
 from gpu_repro.cli.init import command as init
 from gpu_repro.errors import UserError
 from gpu_repro.model.enums import Verdict
@@ -23,6 +23,7 @@ COMMANDS = {
     "plan": plan,
     "report": report,
     "exec": exec,
+    "diff": diff,
     "comment": comment,
     "image": image,
     "explain": explain,

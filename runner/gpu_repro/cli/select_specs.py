@@ -32,7 +32,7 @@ def select(args: argparse.Namespace) -> Selection:
         name, specs = spec.name, [Selected(find_spec(words[0] if words else None), spec.name, spec, skipped=True)]
     if not args.shard:
         return Selection(name, tuple(specs))
-    shares = shards.shares(args.shard, [len(one.spec.cases) if isinstance(one.spec, Spec) else 1 for one in specs])
+    shares = shards.shares(args.shard, [max(one.spec.groups) if isinstance(one.spec, Spec) else 1 for one in specs])
     dealt = tuple(_with_share(one, share, args) for one, share in zip(specs, shares, strict=True))
     return Selection(name, dealt, replace(args.shard, cases=len(specs), plan=_digest(specs, args)))
 

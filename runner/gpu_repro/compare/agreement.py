@@ -49,9 +49,10 @@ class ComparedRuns:
 
 def agreement_of(spec: Spec, recordings: Sequence[Recording], policy: Policy | None = None) -> RunsAgreement:
     """Compare the repeats of each seed, and return the worst agreement over all seeds."""
-    if problem := next((recording.failure for recording in recordings if recording.failure), None) or _mixed_machines(
-        recordings
-    ):
+    policy = policy or Policy(spec.ignore)
+    failure = next((recording.failure for recording in recordings if recording.failure), None)
+    # Two commits or cases may each have a torch of their own.
+    if problem := failure or _mixed_machines(recordings, ("device",) if policy.sides_differ else MACHINE_KEYS):
         return RunsAgreement(Agreement.ERROR, problems=(problem,))
     names, groups = metric_names(spec, recordings), by_seed(recordings)
     spreads = {
@@ -59,7 +60,6 @@ def agreement_of(spec: Spec, recordings: Sequence[Recording], policy: Policy | N
         for seed, repeats in groups.items()
     }
     complete = [name for name in names if all(found[name] for found in spreads.values())]
-    policy = policy or Policy(spec.ignore)
     judged = [_agreement_for_seed(spec, policy, repeats, spreads[seed]) for seed, repeats in groups.items()]
     worst = max(judged, key=lambda one: (one.level.rank, -(one.first_step or 0)))
     reports = {name: summarise([s for found in spreads.values() if (s := found[name])]) for name in complete}
@@ -184,9 +184,9 @@ def _missing_result(message: str, key: str, recording: Recording) -> Problem:
     return Problem(message, f"Check its entry under `{key}` against {recording.folder}/log.txt.")
 
 
-def _mixed_machines(recordings: Sequence[Recording]) -> Problem | None:
+def _mixed_machines(recordings: Sequence[Recording], keys: Sequence[str]) -> Problem | None:
     """Return a problem if the runs differ in their device or in their framework's version."""
-    seen = {tuple((key, r.versions[key]) for key in MACHINE_KEYS if key in r.versions) for r in recordings}
+    seen = {tuple((key, r.versions[key]) for key in keys if key in r.versions) for r in recordings}
     if len(seen) < 2:
         return None
     listed = "; ".join(sorted(", ".join(f"{key} {value}" for key, value in machine) or "unknown" for machine in seen))

@@ -1,4 +1,4 @@
-"""`compare`: the one comparison of runs, for repeats, experiments and base commits alike."""
+"""`compare`: the one comparison of runs, for repeats, experiments, commits, cases and resumed runs alike."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -52,8 +52,8 @@ def _evidence(one: Recording, other: Recording, policy: Policy) -> Iterator[Evid
     steps_before = 0
     for test in (None, *{**one.tests, **other.tests}):
         ours, theirs = one.of_test(test), other.of_test(test)
-        if test and policy.across_commits and ours.has_steps != theirs.has_steps:
-            yield NotCompared(test, "only one commit has this test")
+        if test and policy.sides_differ and ours.has_steps != theirs.has_steps:
+            yield NotCompared(test, "only one side has this test")
             continue
         for item in (item for part in PARTS_OF_A_TEST for item in part(ours, theirs, policy)):
             if test and isinstance(item, Difference):

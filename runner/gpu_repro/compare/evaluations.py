@@ -12,7 +12,7 @@ from gpu_repro.recording.process_record import Entry, Process
 DISCARDED = "the script drops it, or makes it before it seeds and trains"
 TRIAL = "a trial call before training"
 OTHER_SCHEDULE = "the runs evaluate at other steps"
-OTHER_CALLS = "the commits make other calls"
+OTHER_CALLS = "the two sides make other calls"
 
 
 class Evaluations:
@@ -26,9 +26,9 @@ class Evaluations:
         self, ours: Sequence[Entry], theirs: Sequence[Entry], step: int, in_training: bool
     ) -> Iterator[Evidence]:
         """Yield what differs in the outputs of one step. `in_training` says that further updates follow."""
-        if self._policy.across_commits:
+        if self._policy.sides_differ:
             only_ours, only_theirs = unmatched(ours, theirs), unmatched(theirs, ours)
-            yield from across_commits(only_ours, only_theirs, Difference(step, Aspect.OUTPUT), self._policy)
+            yield from one_sided(only_ours, only_theirs, Difference(step, Aspect.OUTPUT), self._policy)
             return
         if [entry.digest for entry in ours] == [entry.digest for entry in theirs]:
             return
@@ -45,10 +45,10 @@ class Evaluations:
                 yield judged(Difference(step, Aspect.OUTPUT), model, self._policy)
 
 
-def across_commits(
+def one_sided(
     only_ours: Sequence[Entry], only_theirs: Sequence[Entry], difference: Difference, policy: Policy
 ) -> Iterator[Evidence]:
-    """Judge the outputs that only one commit has. It may add or drop calls, or batch them otherwise, harmlessly."""
+    """Judge the outputs that only one side has. It may add or drop calls, or batch them otherwise, harmlessly."""
     ours, theirs = ([e for e in side if not policy.why_ignored(e.model)] for side in (only_ours, only_theirs))
     if ours and {entry.shapes for entry in ours} == {entry.shapes for entry in theirs}:
         yield judged(difference, theirs[0].model, policy)

@@ -36,7 +36,7 @@ def evidence_in(
             yield NotCompared(described(_shortened(key), file), why)
         else:
             counted.append((a, b))
-    if policy.across_commits:
+    if policy.sides_differ:
         harmless = _harmless_edits(counted)
         if harmless:
             yield NotCompared(f"some keys in {file}", "they were renamed, added or removed")

@@ -17,8 +17,10 @@ class Policy:
     """The rules of one comparison."""
 
     ignore: tuple[Ignored, ...] = ()
-    # The runs are of two commits. Renaming, adding and removing a value then change no result.
-    across_commits: bool = False
+    # The runs are no repeats: they are of two commits or two cases, or one was resumed. Renaming, adding and removing
+    # a value or a call then change no result.
+    sides_differ: bool = False
+    across_cases: bool = False  # a script may also save its settings, and log as often as they say
 
     def why_ignored(self, name: str, file: str = "") -> str | None:
         """Return the reason that the spec's `ignore` gives for a name, or for the file that holds it."""

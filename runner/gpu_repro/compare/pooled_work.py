@@ -44,9 +44,9 @@ def _in_work(
     a, b = _work(one, ours), _work(other, theirs)
     only_ours, only_theirs = _unmatched(a, b), _unmatched(b, a)
     results = [item for item in (*only_ours, *only_theirs) if item.entry.kind != Tensors.BATCH]
-    if policy.across_commits and results and all(item.entry.kind == Tensors.OUTPUT for item in results):
+    if policy.sides_differ and results and all(item.entry.kind == Tensors.OUTPUT for item in results):
         outputs = ([i.entry for i in side if i.entry.kind == Tensors.OUTPUT] for side in (only_ours, only_theirs))
-        yield from evaluations.across_commits(next(outputs), next(outputs), _placed(results[0]), policy)
+        yield from evaluations.one_sided(next(outputs), next(outputs), _placed(results[0]), policy)
         return
     # One that is cut off does more in one run than in the other, but it does not do something else.
     did_other_work = bool(only_ours and only_theirs) and sum(_is_cut_off(one, process) for process in ours) == 1
@@ -86,7 +86,7 @@ def _in_weights(
     names = [[item for item in side if isinstance(item, str)] for side in (only_ours, only_theirs)]
     yield from (item for item in (*only_ours, *only_theirs) if isinstance(item, NotCompared))
     if name := next(iter(names[0] + names[1]), None):
-        is_added = policy.across_commits and not all(names)
+        is_added = policy.sides_differ and not all(names)
         found = Difference(one.step_count, Aspect.FINAL, name, after_last_step=True)
         yield NotCompared(name, ONE_SIDED) if is_added else found
 

@@ -50,14 +50,19 @@ def in_saves(one: Recording, other: Recording, policy: Policy) -> Iterator[Evide
             yield OTHER_NAMES
         if why := a.line.unreadable or b.line.unreadable:
             yield NotCompared(basename(a.name), f"it {why}")
-        elif (a.line.names, a.line.digest) != (b.line.names, b.line.digest):
+        elif (a.line.names, a.line.digest) == (b.line.names, b.line.digest):
+            continue
+        elif policy.across_cases and one.has_steps:
+            yield NotCompared(basename(a.name), "it may hold the settings in which the cases differ")
+        else:
             yield from file_contents.evidence_in(a.parts, b.parts, a.name, _in_save(a, one), policy)
     for unpaired, own, others in zip(single, (ours, theirs), (theirs, ours), strict=True):
         # Across commits, how often a script saves may change, but not which save of a file is the one that stays.
         names = {save.name for save in others}
         kept = {save.name: save for save in own if save.name in names}
         for save in unpaired:
-            yield _unpaired(save, not policy.across_commits or kept.get(save.name) is save, one, other, policy)
+            counts = not policy.sides_differ or (kept.get(save.name) is save and not policy.across_cases)
+            yield _unpaired(save, counts, one, other, policy)
 
 
 def _in_save(save: Save, recording: Recording) -> Difference:
@@ -78,7 +83,7 @@ def _unpaired(save: Save, counts: bool, one: Recording, other: Recording, policy
     elif (one.stopped or other.stopped) and (in_last_step or save.exact_step is None):
         why = "we stopped one run before it could save that"
     elif not counts:
-        why = "the commits do not save it at the same steps"
+        why = "the two sides do not save it at the same steps"
     else:
         found = _in_save(save, one)
         return _judge_file(replace(found, name=f"{found.name}, which only one run saves then"), save.name, policy)

@@ -35,12 +35,16 @@ def evidence_in(one: Recording, other: Recording, policy: Policy) -> Iterator[Ev
     yield from discarded_outputs(one.processes, other.processes)
     threads_train = any(process.role.thread and process.trains for process in one.processes)
     for a, b in zip(ours, theirs, strict=True):
-        weights = WeightComparison(a, b, policy, threads_train and not a.role.thread)
         began = a.series.clock[0]
         earlier = (process for process in ours if process is not a and process.role.rank == a.role.rank)
         steps_before = sum(process.step_count for process in earlier if process.series.clock[-1] < began)
-        for item in _Walk(a, b, policy, weights).evidence():
+        for item in between(a, b, policy, threads_train and not a.role.thread):
             yield replace(item, rank=a.role.rank, steps_before=steps_before) if isinstance(item, Difference) else item
+
+
+def between(one: Process, other: Process, policy: Policy, other_threads_train: bool = False) -> Iterator[Evidence]:
+    """The same for two processes."""
+    return _Walk(one, other, policy, WeightComparison(one, other, policy, other_threads_train)).evidence()
 
 
 class _Walk:
@@ -117,7 +121,7 @@ class _Walk:
         for kind in DATA:
             ours, theirs = (one.loader if kind == Tensors.LOADER else one.digests(kind) for one in (a, b))
             # A commit may move the making of a batch into the model, and evaluations may fall on other steps.
-            may_be_fewer = self._policy.across_commits or kind == Tensors.INPUT
+            may_be_fewer = self._policy.sides_differ or kind == Tensors.INPUT
             if ours != theirs and (len(ours) == len(theirs) or not may_be_fewer):
                 yield kind, Difference(step, Aspect.BATCH)
 
@@ -127,8 +131,8 @@ class _Walk:
         ours, theirs = a.digests(Tensors.LOSS), b.digests(Tensors.LOSS)
         if len(ours) == len(theirs) and ours != theirs:
             yield Difference(step, Aspect.LOSS)
-        elif ours != theirs and self._policy.across_commits:
-            yield NotCompared("the loss", "the commits make other numbers of backward passes")
+        elif ours != theirs and self._policy.sides_differ:
+            yield NotCompared("the loss", "the two sides make other numbers of backward passes")
         elif ours != theirs:
             yield Difference(step, Aspect.CALLS)
         for kind in (Tensors.GRADIENTS, Tensors.WEIGHTS, *AT_EXIT):

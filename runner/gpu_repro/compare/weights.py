@@ -33,7 +33,7 @@ class WeightComparison:
         kind = [*ours, *theirs][0].kind
         a, b = _values(self._one, ours), _values(self._other, theirs)
         same_names = sorted(name for name, _ in a) == sorted(name for name, _ in b)
-        by_name = same_names and not self._policy.across_commits
+        by_name = same_names and not self._policy.sides_differ
         only_ours, only_theirs = _unmatched(a, b, by_name), _unmatched(b, a, by_name)
         if a == b and kind != Tensors.FINAL:  # the tensors have no names, or the digest saw what 32 bits do not
             return Difference(step, Aspect(kind))

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from gpu_repro.compare.difference import Aspect, Difference
 from gpu_repro.compare.metric_gaps import step_of
 from gpu_repro.compare.policy import Evidence, Policy, described
+from gpu_repro.model.metric_kinds import is_result
 from gpu_repro.model.report import NotCompared
 from gpu_repro.recording.metrics.readings import Reading
 from gpu_repro.recording.run_folder import Recording
+
+OTHER_STEPS = "it was logged at other steps in each run"
 
 
 def evidence_in(one: Recording, other: Recording, policy: Policy) -> Iterator[Evidence]:
@@ -16,6 +19,8 @@ def evidence_in(one: Recording, other: Recording, policy: Policy) -> Iterator[Ev
         theirs = other.readings.get(name, Reading())
         if ours.value is not None and theirs.value is not None and ours.differs_from(theirs):
             why = policy.why_ignored(name)  # to declare a metric says that it is a result, whatever its name
+            if not why and policy.across_cases and not _are_comparable(one, other, name):
+                why = OTHER_STEPS
             yield NotCompared(name, why) if why else _difference(one, other, name)
     for name in {**one.undeclared, **other.undeclared}:
         a, b = one.undeclared.get(name), other.undeclared.get(name)
@@ -24,6 +29,9 @@ def evidence_in(one: Recording, other: Recording, policy: Policy) -> Iterator[Ev
         file = next(reading.source for reading in (a, b) if reading)
         found = policy.judge(_difference(one, other, name), name, file)
         why = _why_unpaired(one, a, b) if isinstance(found, Difference) else None
+        if not why and isinstance(found, Difference) and policy.across_cases:
+            why = "it may follow from the settings" if not is_result(name) else None
+            why = why or (None if _are_comparable(one, other, name) else OTHER_STEPS)
         yield NotCompared(described(name, file), why) if why else found
     for what, why in (*one.unread.items(), *other.unread.items()):
         yield NotCompared(what, why)
@@ -31,6 +39,15 @@ def evidence_in(one: Recording, other: Recording, policy: Policy) -> Iterator[Ev
 
 def _difference(one: Recording, other: Recording, name: str) -> Difference:
     return Difference(min(step_of(one, name), step_of(other, name)), Aspect.METRIC, name, after_last_step=True)
+
+
+def _are_comparable(one: Recording, other: Recording, name: str) -> bool:
+    """Whether two cases logged a metric at the same steps. If not, even the last value may average other steps."""
+    ours, theirs = (recording.reading(name) or Reading() for recording in (one, other))
+    counts = ([len(curve) for curve in reading.curves] for reading in (ours, theirs))
+    return (
+        ours.schedule == theirs.schedule and next(counts) == next(counts) and step_of(one, name) == step_of(other, name)
+    )
 
 
 def _why_unpaired(recording: Recording, ours: Reading | None, theirs: Reading | None) -> str | None:
@@ -44,4 +61,4 @@ def _why_unpaired(recording: Recording, ours: Reading | None, theirs: Reading | 
         return None
     if ours.last_step == theirs.last_step and repr(ours.value) != repr(theirs.value):
         return None
-    return "it was logged at other steps in each run"
+    return OTHER_STEPS

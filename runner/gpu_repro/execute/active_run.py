@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import glob
 import logging
 import os
 import re
@@ -15,12 +16,13 @@ from gpu_repro.execute.escaped_children import EscapeDetector
 from gpu_repro.execute.run_context import RESCUED_BYTES, RunContext, compile_caches_in
 from gpu_repro.execute.script_command import as_script
 from gpu_repro.execute.supervise import Watch
-from gpu_repro.execute.workspace import warm_start
+from gpu_repro.execute.workspace import checkpoints, warm_start
 from gpu_repro.execute.workspace.edits import apply_edits
 from gpu_repro.execute.workspace.scratch import remove_tree, require_room
 from gpu_repro.gpu.telemetry import GpuLog
 from gpu_repro.plan.runs import Run
 from gpu_repro.probe.protocol import sharing
+from gpu_repro.probe.protocol.resume import CheckpointCopies
 from gpu_repro.probe.protocol.settings import (
     SEED_VARIABLE,
     SETTINGS_VARIABLE,
@@ -33,6 +35,7 @@ from gpu_repro.probe.protocol.sharing import SerialReason
 from gpu_repro.probe.protocol.timing import TimingPlan
 from gpu_repro.recording.manifest import Exit, Manifest
 from gpu_repro.recording.run_folder import CLOCK_SLACK, Recording
+from gpu_repro.spec.placeholders import CHECKPOINT, fill
 from gpu_repro.util.progress import Progress
 from gpu_repro.util.redaction import redacted
 
@@ -47,7 +50,9 @@ class ActiveRun:
         self.run = run
         name = re.sub(r"[^a-z0-9]+", "-", f"{run.mode} seed {run.seed} {redacted(run.purpose)}".lower())[:70].strip("-")
         self._folder = f"runs/case-{run.case.number}/{number:03d}-{name}"
-        self.run_dir = context.workspace.new_run_dir()
+        self._resumes = run.resume if run.resume and not run.resume.keeps_state else None
+        workspace = context.workspace
+        self.run_dir = checkpoints.restored(workspace, self._resumes) if self._resumes else workspace.new_run_dir()
         apply_edits(self.run_dir.project, run.intervention.edits)
         if run.warm:
             warm_start.restore(context.workspace, run.case, self.run_dir)
@@ -72,7 +77,11 @@ class ActiveRun:
             defaults |= compile_caches_in(context.workspace.scratch / name)
         if shares and not run.timed:  # threads that spin as they wait would take the cores from the other runs
             defaults["OMP_WAIT_POLICY"] = os.environ.get("OMP_WAIT_POLICY", "PASSIVE")
-        launch = context.launch(context.spec.command, self._values, self.run_dir, defaults)
+        command, values = context.spec.command, self._values
+        if self._resumes and context.spec.resume:
+            command = command.with_args(context.spec.resume.args)
+            values = {**values, CHECKPOINT: str(self.run_dir.folder / self._resumes.checkpoint)}
+        launch = context.launch(command, values, self.run_dir, defaults)
         if context.spec.is_script:
             launch = as_script(launch, launcher.python(), run.intervention.edits)
         self._gate = os.open(self.run_dir.records / sharing.GATE, os.O_RDONLY | os.O_CREAT, 0o644)
@@ -146,12 +155,24 @@ class ActiveRun:
             intervention=run.intervention | Intervention(replacements=replacements),
             instruments=run.instruments,
             base=context.base,
+            checkpoints=self._checkpoint_copies(),
+            resume=run.resume,
             check_started=check_started,
             run_started=self.started - CLOCK_SLACK,
             shares=shares,
             timed=run.timed,
             port=port,
         )
+
+    def _checkpoint_copies(self) -> CheckpointCopies | None:
+        """The resume check starts from a compared run, so that it needs only one more."""
+        spec, workspace = self._context.spec, self._context.workspace
+        if not (spec.resume and self.run.is_first_deterministic and self.run.seed == spec.seeds[0]):
+            return None
+        pattern = fill(spec.resume.checkpoint, self._values, lambda value, _: glob.escape(value))
+        if pattern:
+            pattern = os.path.join(glob.escape(str(self.run_dir.cwd)), workspace.redirect(pattern, self.run_dir))
+        return CheckpointCopies(checkpoints.folder_for(self.run.case, self.run_dir), pattern)
 
     def finish(self, batch: int) -> Recording:
         """Store all that the run left in its folder, and return that recording."""

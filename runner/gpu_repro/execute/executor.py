@@ -21,6 +21,7 @@ from gpu_repro.execute.scheduling.interface import MustRunAlone, Scheduler
 from gpu_repro.execute.scheduling.overlapping import Overlapping
 from gpu_repro.execute.scheduling.serial import Serial
 from gpu_repro.execute.supervise import POLL_SECONDS, pause
+from gpu_repro.execute.workspace import checkpoints
 from gpu_repro.gpu.monitor import Monitor
 from gpu_repro.plan.runs import Run
 from gpu_repro.recording.run_folder import Recording
@@ -66,6 +67,8 @@ class LiveExecutor:
 
     def close(self) -> None:
         self._closing.close()
+        for case in {active.run.case.number: active.run.case for active in self._started}.values():
+            checkpoints.remove_copies(self._context.workspace, case)
 
     def execute(self, runs: Sequence[Run], budgeted: bool = False, next_timed: Run | None = None) -> list[Recording]:
         self._batch += 1
@@ -198,7 +201,9 @@ class LiveExecutor:
         beside = sum(abs(one.started - latest_repeat) < 1 for one in self._started) if self._monitor.uuids else 0
         if run.timed or time.time() > latest_repeat + START_GAP_SECONDS + beside * CUDA_START_SECONDS:
             # A run that confirms nothing by agreeing with another may use what the first of its mode has compiled.
-            confirms_nothing = run.timed or run.instruments.replay_ops or run.instruments.check_streams
+            confirms_nothing = bool(
+                run.timed or run.resume or run.instruments.replay_ops or run.instruments.check_streams
+            )
             is_first = not any((one.run.mode, one.run.base) == (run.mode, run.base) for one in self._started)
             self._started.append(active)
             active.start(self._shared.started, shares, shares_compile_cache=confirms_nothing or is_first)

@@ -68,6 +68,7 @@ class Finding:
     allowed: str | None = None  # the reason that the spec's `allow` gives
     library: LibraryFrame | None = None  # where it happened, if that is in a library that the user's line calls
     test: str | None = None  # under pytest
+    state: str | None = None  # what a resumed run lost
 
     @property
     def site(self) -> Site | None:

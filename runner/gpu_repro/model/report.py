@@ -233,6 +233,18 @@ class PatchReport:
 
 
 @dataclass(frozen=True)
+class ResumeReport:
+    """How a run that resumed from a checkpoint compares with the unbroken one."""
+
+    agreement: Agreement  # bitwise, within-tolerance, diverged or inconclusive
+    from_step: int | None = None  # the steps before the checkpoint
+    first_step: int | None = None  # counted as in the unbroken run
+    first_difference: str | None = None
+    steps: int = 0  # compared after the checkpoint
+    resumes_base: bool | None = None  # with --against: whether this code can go on from the base's checkpoint
+
+
+@dataclass(frozen=True)
 class ComparedTest:
     """One pytest test that took steps."""
 
@@ -278,6 +290,8 @@ class CaseReport:
     libraries: Mapping[str, str] = field(default_factory=dict)  # the version of each that the script imported
     patch: PatchReport | None = None
     tests: tuple[ComparedTest, ...] = ()
+    resume: ResumeReport | None = None
+    agrees_with: str | None = None  # with `must_agree`: the case whose result this one has
 
 
 @dataclass(frozen=True)
@@ -288,6 +302,7 @@ class Shard:
     count: int
     cases: int = 0  # in all shards together
     plan: str | None = None  # a digest of what was asked for. None if the check never began
+    groups: tuple[int, ...] = ()  # with `must_agree`, each case's group. Whole groups are dealt out.
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ from gpu_repro.spec.model import Allowance
 
 log = logging.getLogger(__name__)
 
+RECIPE_STILL_HOLDS = {Code.COST_EXCEEDED, Code.RESUME_DIFFERS, Code.CASES_DIFFER}
+
 
 def _unfinished(why: str, advice: str, details: str = "") -> Outcome:
     return Outcome(problems=[Problem(f"The explanation is unfinished: {why}.", advice, details, Severity.WARNING)])
@@ -95,7 +97,7 @@ def case_report(case: CaseContext, outcomes: Sequence[Outcome]) -> CaseReport:
     also_left_out = (item for outcome in outcomes for item in outcome.not_compared)
     fields["not_compared"] = (*fields.get("not_compared", ()), *also_left_out)
     errors = {finding.code for finding in findings if finding.severity == Severity.ERROR}
-    if verdict == Verdict.ERROR or errors - {Code.COST_EXCEEDED}:  # identical runs of a broken script confirm nothing
+    if verdict == Verdict.ERROR or errors - RECIPE_STILL_HOLDS:  # identical runs of a broken script confirm nothing
         fields["recipe"] = None
     if any(outcome.voids_recipe for outcome in outcomes):
         fields["recipe"] = None
@@ -135,7 +137,7 @@ def _settled(findings: Iterable[Finding], allow: Sequence[Allowance]) -> list[Fi
     for finding in sorted(findings, key=lambda finding: finding.severity.rank):
         if allowance := allowance_for(finding, allow):
             finding = replace(finding, severity=Severity.NOTE, allowed=allowance.reason)
-        unique.setdefault((finding.code, finding.op, finding.site), finding)
+        unique.setdefault((finding.code, finding.op, finding.site, finding.state), finding)
     return sorted(unique.values(), key=lambda finding: finding.severity.rank)
 
 

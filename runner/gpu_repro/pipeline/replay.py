@@ -54,12 +54,15 @@ class StoredExecutor:
 def judge_again(out: Path) -> Report:
     """Build the report of the check whose output folder is `out`. Raises UserError if a run is missing or damaged."""
     cases, request = [], None
-    for case_folder in (out / "runs").glob("case-*"):
+    groups: dict[object, list[CaseContext]] = {}
+    for case_folder in sorted((out / "runs").glob("case-*"), key=lambda folder: (len(folder.name), folder.name)):
         folders = sorted(case_folder.glob("[0-9]*-*"), key=lambda folder: int(folder.name.partition("-")[0]))
         if recordings := [Recording.load(folder) for folder in folders]:
             first = recordings[0]
             request = first.request
-            cases.append(judge_case(CaseContext(request, first.run.case, first.machine, StoredExecutor(recordings))))
+            alike = groups.setdefault(request.spec.fixed_values(first.run.case.values), [])
+            alike.append(CaseContext(request, first.run.case, first.machine, StoredExecutor(recordings), alike))
+            cases.append(judge_case(alike[-1]))
     if request is None:
         raise UserError(f"{out} holds no run.", "Name the output folder of `gpu-repro check`.")
     return build_report(request, cases, [])

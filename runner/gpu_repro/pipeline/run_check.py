@@ -106,16 +106,23 @@ def _check_cases(request: Request, options: Options, progress: Progress, verdict
         prepare(head, progress)
         shared = SharedState(progress, options.overlap)
 
-        def check_case(index: int, gpus: tuple[str, ...] | None) -> None:
-            case, target = cases[index], targets[index]
-            target = replace(target, gpus=gpus) if target.gpus else target
-            context, base = RunContext(request.for_case(case), workspace, target, options.out), None
-            if checkout is not None:
-                context = _with_changed_packages(context, checkout.targets[index])
-                base = checkout.context_for(context, checkout.targets[index])
-            _check_case(case, context, base, shared, verdicts)
+        def check_group(indices: list[int], gpus: tuple[str, ...] | None) -> None:
+            """Cases that must agree run on the same GPUs, one after the other."""
+            judged: list[CaseContext] = []
+            for index in indices:
+                case, target = cases[index], targets[index]
+                target = replace(target, gpus=gpus) if target.gpus else target
+                context, base = RunContext(request.for_case(case), workspace, target, options.out), None
+                if checkout is not None:
+                    context = _with_changed_packages(context, checkout.targets[index])
+                    base = checkout.context_for(context, checkout.targets[index])
+                judged.append(_check_case(case, context, base, shared, verdicts, judged))
 
-        spread(range(len(cases)), gpu_groups_for(spec, options.gpus), check_case, shared.stop)
+        groups: dict[int, list[int]] = {}
+        group_of = spec.groups
+        for index, case in enumerate(cases):
+            groups.setdefault(group_of[case.number - 1], []).append(index)
+        spread(list(groups.values()), gpu_groups_for(spec, options.gpus), check_group, shared.stop)
 
 
 def _prepare_targets(
@@ -137,14 +144,19 @@ def _with_changed_packages(context: RunContext, at_base: Target) -> RunContext:
 
 
 def _check_case(
-    case: Case, context: RunContext, base: RunContext | None, shared: SharedState, verdicts: Verdicts
-) -> None:
+    case: Case,
+    context: RunContext,
+    base: RunContext | None,
+    shared: SharedState,
+    verdicts: Verdicts,
+    alike: Sequence[CaseContext],
+) -> CaseContext:
     if context.target.packages:
         write_packages(context.target.packages, context.out / "runs" / f"case-{case.number}")
     with contextlib.closing(LiveExecutor(context, shared, base)) as executor:
-        verdicts.add(
-            judge_case(CaseContext(context.request, case, context.target.machine, executor), verdicts.add_early)
-        )
+        judged = CaseContext(context.request, case, context.target.machine, executor, alike)
+        verdicts.add(judge_case(judged, verdicts.add_early))
+    return judged
 
 
 def _system_problem(error: OSError, out: Path) -> Problem:

@@ -1,6 +1,6 @@
 """What the user asked for: with the recordings, it is all that a verdict depends on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpu_repro.model.report import Shard
@@ -34,7 +34,7 @@ class Request:
     base: BaseCommit | None = None
 
     @property
-    def case_numbers(self) -> range:
+    def case_numbers(self) -> Sequence[int]:
         return case_numbers(self.shard) if self.shard else range(1, self.matrix_size + 1)
 
     def for_case(self, case: Case) -> "Request":

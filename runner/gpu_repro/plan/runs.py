@@ -5,9 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from gpu_repro.model.enums import DECIDING_MODES, Mode
 from gpu_repro.plan.modes import intervention_for
+from gpu_repro.probe.protocol.resume import Resumption
 from gpu_repro.probe.protocol.settings import Instruments, Intervention
 from gpu_repro.probe.protocol.timing import Schedule
 from gpu_repro.spec.model import Spec
+
+BASE_PURPOSE = "the base"
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,21 @@ class Run:
     schedule: Schedule | None = None  # for a timed run that switches between settings
     base: bool = False  # of the commit that --against names
     warm: bool = False  # its copy of the project has the files that the first run made before its first step
+    resume: Resumption | None = None  # its part in the resume check
 
     def is_compared_with(self, other: "Run") -> bool:
         """Whether the two have the same settings but for the seed, as repeats of one experiment do."""
-        ours = (self.mode, self.intervention, self.instruments, self.base)
-        return ours == (other.mode, other.intervention, other.instruments, other.base)
+        ours = (self.case, self.mode, self.intervention, self.instruments, self.base, self.resume)
+        return ours == (other.case, other.mode, other.intervention, other.instruments, other.base, other.resume)
 
     def is_repeat_of(self, other: "Run") -> bool:
         """Whether the two have the same settings and the same seed, and so should give the same result."""
         return self.is_compared_with(other) and self.seed == other.seed
+
+    @property
+    def is_first_deterministic(self) -> bool:
+        """Whether it is the first of its seed's compared runs in deterministic mode, or the base's counterpart."""
+        return self.mode == Mode.DETERMINISTIC and self.purpose.partition(",")[0] in ("run 1", BASE_PURPOSE)
 
     def plus(self, intervention: Intervention) -> "Run":
         """The same run with a further intervention."""

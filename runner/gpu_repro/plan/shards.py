@@ -28,12 +28,12 @@ def parse_shard(text: str) -> Shard | None:
 
 def job_matrix(specs: Sequence[Spec], most: int) -> dict[str, list[str]]:
     """Return a GitHub Actions matrix of at most `most` shards, none of which is empty."""
-    count = min(most, max(len(specs), *(len(spec.cases) for spec in specs)), MAX_SHARDS)
+    count = min(most, max(len(specs), *(max(spec.groups) for spec in specs)), MAX_SHARDS)
     return {"shard": [f"{index}/{count}" for index in range(1, count + 1)]}
 
 
 def shares(shard: Shard, sizes: Sequence[int]) -> list[Shard | None]:
-    """Return a shard's share of each of several specs, which have these numbers of cases. None is no share.
+    """Return a shard's share of each of several specs, which have so many groups of cases. None is no share.
 
     A spec with a case for every shard is split as it would be alone. The others are dealt out whole, as 1/1.
     """
@@ -47,9 +47,10 @@ def planned(shard: Shard, spec: Spec, overrides: Overrides, against: str | None)
 
     No path goes into the digest, as those differ between runners.
     """
-    if shard.count > len(spec.cases):
+    if shard.count > (size := max(spec.groups)):
+        units = f"{plural(size, 'group')} of cases that must agree" if spec.must_agree else plural(size, "case")
         raise UserError(
-            f"The spec has {plural(len(spec.cases), 'case')}, too few for {shard.count} shards.",
+            f"The spec has {units}, too few for {shard.count} shards.",
             f"`gpu-repro plan --shards {shard.count}` lists the shards to use.",
         )
     text = spec.path.read_bytes() if spec.path and spec.path.is_file() else None
@@ -58,14 +59,18 @@ def planned(shard: Shard, spec: Spec, overrides: Overrides, against: str | None)
     if against:
         base = git(spec.workdir, "rev-parse", "--verify", f"{against}^{{commit}}") or against
     asked = ascii((text, [dict(values) for values in spec.cases], replace(overrides, data=()), edits, base))
-    return replace(shard, cases=len(spec.cases), plan=hashlib.sha256(asked.encode()).hexdigest()[:16])
+    plan = hashlib.sha256(asked.encode()).hexdigest()[:16]
+    return replace(shard, cases=len(spec.cases), plan=plan, groups=spec.groups if spec.must_agree else ())
 
 
-def case_numbers(shard: Shard) -> range:
+def case_numbers(shard: Shard) -> Sequence[int]:
     """Return the numbers of a shard's cases.
 
-    They are dealt round-robin, because neighbours in a matrix tend to take equally long.
+    They are dealt round-robin, because neighbours in a matrix tend to take equally long. Cases that must agree
+    stay together.
     """
+    if shard.groups:
+        return [number for number, group in enumerate(shard.groups, 1) if (group - shard.index) % shard.count == 0]
     return range(shard.index, shard.cases + 1, shard.count)
 
 

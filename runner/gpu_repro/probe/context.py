@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FrameType, ModuleType
+from typing import Any
 
 from .gate import Gate
 from .patching import Function, after_import, around
@@ -22,6 +23,9 @@ class Context:
     after_step: list[Callable[[], None]] = field(default_factory=list)
     after_seeding: list[Callable[[], None]] = field(default_factory=list)  # of torch's global RNG
     on_saving: list[Callable[[object], None]] = field(default_factory=list)  # gets the path, before it is written
+    # Of the thread that leads: an outermost call of a model with gradients, with its inputs; and an optimizer's step.
+    before_training_call: list[Callable[[Any, object], None]] = field(default_factory=list)
+    before_update: list[Callable[[Any], None]] = field(default_factory=list)
     before_exit: list[Callable[[], None]] = field(default_factory=list)
     before_new_record: list[Callable[[], None]] = field(default_factory=list)  # a pytest test begins or ends
     # Only with `Instruments.trace_python`:

@@ -4,7 +4,7 @@ import builtins
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from os import listdir
 
 from .context import Context
@@ -19,13 +19,17 @@ def install(context: Context) -> None:
 
     def record() -> None:
         if context.record.steps or os.getpid() == first_process:
-            files = {file_of(module) for name, module in list(sys.modules.items()) if name not in at_start}
-            libraries = dict(sorted(_libraries(files), key=lambda pair: pair[0].lower()))
-            context.record.event(EnvironmentUsed(_machine(), libraries, context.sites.main_script()))
+            context.record.event(used(context, at_start))
             for file, code in context.sites.notebooks().items():
                 context.record.event(NotebookRun(file, code))
 
     context.before_exit.append(record)
+
+
+def used(context: Context, imported_before: Container[str] = ()) -> EnvironmentUsed:
+    files = {file_of(module) for name, module in list(sys.modules.items()) if name not in imported_before}
+    libraries = dict(sorted(_libraries(files), key=lambda pair: pair[0].lower()))
+    return EnvironmentUsed(_machine(), libraries, context.sites.main_script())
 
 
 def _machine() -> dict[str, str]:

@@ -1,15 +1,24 @@
-"""The probe's entry point under `gpu-repro exec`: enforce a recipe's switches, and record nothing."""
+"""The probe's entry point under `gpu-repro exec`: enforce a recipe's switches, and record only on request."""
 
 import json
 import os
 import sys
 import traceback
+from dataclasses import replace
 from typing import Any
 
 from . import children
 from .context import Context
 from .gate import Gate
-from .protocol.settings import RECIPE_VARIABLE, SEED_VARIABLE, Intervention, ProbeSettings, Seeding
+from .protocol.settings import (
+    CACHE_VARIABLE,
+    RECIPE_VARIABLE,
+    RECORD_VARIABLE,
+    SEED_VARIABLE,
+    Intervention,
+    ProbeSettings,
+    Seeding,
+)
 from .record_writer import RecordWriter
 from .sources import other_frameworks, rng, switches
 from .user_code import Sites
@@ -48,6 +57,32 @@ def start() -> None:
     if seeding != Seeding.SCRIPT:
         context.record.safely(rng.install)(context)
     context.after_import("torch", lambda _: _override_ops(context))
+    if folder := os.environ.get(RECORD_VARIABLE):
+        _record_steps(replace(settings, records=folder, log=os.devnull, cache=os.environ[CACHE_VARIABLE]))
+
+
+def _record_steps(settings: ProbeSettings) -> None:
+    """Recording has a context of its own, in which a fault ends only the record."""
+    from . import environment
+    from .long_record import LongRecordWriter
+    from .start import watch_exit
+
+    context = Context(settings, LongRecordWriter(settings.records), Sites(settings.roots), Gate(settings))
+
+    def watch_torch(_: object) -> None:
+        from . import no_tracing, torch_compat
+        from .steps import hooks
+
+        hooks.install(context)
+        context.after_import(torch_compat.DYNAMO, lambda _: no_tracing.hide_from_compiler())
+
+    def after_step() -> None:
+        if not context.record.steps:  # and not at exit, which a killed process does not reach
+            context.record.event(environment.used(context))
+
+    watch_exit(context)
+    context.after_step.append(after_step)
+    context.after_import("torch", watch_torch)
 
 
 def _override_ops(context: Context) -> None:

@@ -70,8 +70,11 @@ class RecordWriter:
             append = 0 if suffix == ".status" else os.O_APPEND
             self._files[suffix] = os.open(path, os.O_WRONLY | os.O_CREAT | append, 0o644)
             if suffix == ".jsonl":
-                self.write(ProcessStart(RECORD_VERSION, self._started, self.test))
+                self.write(self._first_line())
         return self._files[suffix]
+
+    def _first_line(self) -> ProcessStart:
+        return ProcessStart(RECORD_VERSION, self._started, self.test)
 
     def _append(self, suffix: str, data: bytes) -> None:
         while data and not self._mute:

@@ -65,7 +65,7 @@ def start() -> None:
     """Load the run's settings and install all that needs no torch. The rest waits for the script to import it."""
     settings = ProbeSettings.load(os.environ[SETTINGS_VARIABLE])
     context = Context(settings, RecordWriter(settings.records), Sites(settings.roots), Gate(settings))
-    for install in (children.mark_process, _watch_exit, _watch_crash, *(module.install for module in MODULES)):
+    for install in (children.mark_process, watch_exit, _watch_crash, *(module.install for module in MODULES)):
         context.record.safely(install)(context)
     if settings.instruments.list_sets:
         from .sources.set_order import record_set_uses
@@ -77,11 +77,17 @@ def start() -> None:
 def _watch_torch(context: Context, torch: ModuleType) -> None:
     """Install the parts of the probe that need torch."""
     from . import no_tracing, op_overrides, torch_compat, trace
-    from .steps import hooks
+    from .steps import epochs, hooks, ranks
     from .trace import profiler
 
     context.record.event(TorchImported(str(torch.__version__)))
     observers = hooks.install(context)
+    loaders = epochs.install(context, observers)
+    ranks.install(context, observers, loaders)
+    if context.settings.checkpoints or context.settings.resume:
+        from . import resume
+
+        resume.install(context, observers, loaders)
     op_overrides.install(context)
     trace.install(context, observers)
     if context.settings.instruments.profile:
@@ -89,7 +95,7 @@ def _watch_torch(context: Context, torch: ModuleType) -> None:
     context.after_import(torch_compat.DYNAMO, lambda _: no_tracing.hide_from_compiler())
 
 
-def _watch_exit(context: Context) -> None:
+def watch_exit(context: Context) -> None:
     """Run the `before_exit` callbacks when the process ends, also through `os._exit`."""
 
     def finish() -> None:

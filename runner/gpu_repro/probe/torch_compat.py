@@ -204,6 +204,34 @@ REPLICA_ATTRIBUTE = "_is_replica"
 LoaderIterator = _find("torch.utils.data.dataloader._BaseDataLoaderIter")
 
 
+def patch_next_index(wrapper: Function) -> None:
+    """Route through `wrapper` the call by which a loader's iterator takes the next batch's indices from its sampler."""
+    around(LoaderIterator, "_next_index", wrapper)
+
+
+# Tensors
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._base is not None
+
+
+# Distributed training
+
+STATE_DICTS = "torch.distributed.checkpoint.state_dict"
+
+
+def patch_false_step(state_dicts: Any, wrapper: Function) -> None:
+    """Route through `wrapper` the function of STATE_DICTS that steps an optimizer to make its state."""
+    if hasattr(state_dicts, "_init_optim_state"):
+        around(state_dicts, "_init_optim_state", wrapper)
+
+
+def has_local_sgd(wrapper: Any) -> bool:
+    """Whether a DistributedDataParallel has the hook under which replicas are meant to drift. Not seen on 2.4."""
+    return any("localSGD" in getattr(hook, "__name__", "") for hook, _ in vars(wrapper).get("_comm_hooks", ()))
+
+
 # torch.compile. Importing it takes seconds, so its modules are only named here, to be patched if the script loads them.
 
 # Its front end, which traces Python.

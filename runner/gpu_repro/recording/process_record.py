@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 from gpu_repro.probe.protocol.events import EVENTS, Event
 from gpu_repro.probe.protocol.record import (
@@ -43,6 +44,7 @@ from gpu_repro.util.text import shorten
 from gpu_repro.util.typed_json import from_plain
 
 AT_EXIT = (Tensors.FINAL, Tensors.SAVED)  # compared by name, after the last step
+Span = tuple[int, int]  # the bytes at which some lines begin and end
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,8 @@ class Process:
     series: StepSeries = field(default_factory=StepSeries)
     keeps_outputs: bool = False  # the script uses the output of some call
     discarded_count: bool = False  # the run has nothing else to go by, so even outputs that it drops are its result
+    width: int = FINGERPRINT_BYTES  # of a tensor's fingerprint on disk
+    spans: tuple[Span, ...] | None = None  # the lines to read, if not all
 
     @property
     def step_count(self) -> int:
@@ -158,7 +162,7 @@ class Process:
         return model_use_of(self)
 
     def steps(self) -> Iterator[Step]:
-        return _group_into_steps(_lines(self.path), self.unit, self.discarded_count)
+        return _group_into_steps(_lines(self.path, self.spans), self.unit, self.discarded_count)
 
     def ops(self) -> Iterator[TracedOp]:
         """The ops that were traced. Only a run with `Instruments.hash_ops` has any."""
@@ -181,26 +185,27 @@ class Process:
     def fingerprint_bytes(self, entry: Entry) -> bytes:
         with self.path.with_suffix(".bin").open("rb") as file:
             file.seek(entry.at)
-            return file.read(FINGERPRINT_BYTES * len(entry.names))
+            data = file.read(self.width * len(entry.names))
+        return data if self.width == FINGERPRINT_BYTES else array("I", array("H", data).tolist()).tobytes()
 
 
 def read_processes(folder: Path) -> list[Process]:
     """Read the records in a run folder, in the order in which their processes started."""
-    return [_read_process(path) for path in sorted(folder.glob("*.jsonl"))]
+    return [read_process(path) for path in sorted(folder.glob("*.jsonl"))]
 
 
-def _read_process(path: Path) -> Process:
+def read_process(path: Path, spans: tuple[Span, ...] | None = None) -> Process:
     """Read and validate a whole record, so that damage shows here, as a `fault`, and in no later stage."""
     try:
-        return _with_series(_summary(path))
+        return _with_series(_summary(path, spans))
     except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError, OSError) as error:
         return Process(path, fault=f"The record {path.name} is damaged: {shorten(repr(error), 200)}")
 
 
-def _lines(path: Path) -> Iterator[Line | Event]:
+def _lines(path: Path, spans: tuple[Span, ...] | None = None) -> Iterator[Line | Event]:
     """Parse a record. A line of an unknown kind raises, because skipping it could hide a difference."""
     with path.open("rb") as file:
-        for text in file:
+        for text in file if spans is None else _lines_within(file, spans):
             if not text.endswith(b"\n"):  # a killed process may leave half a line; it then has no end either
                 return
             line = json.loads(text.decode())
@@ -211,9 +216,15 @@ def _lines(path: Path) -> Iterator[Line | Event]:
                 yield from_plain(LINES[line["t"]], line)
 
 
-def _summary(path: Path) -> Process:
+def _lines_within(file: BinaryIO, spans: tuple[Span, ...]) -> Iterator[bytes]:
+    for start, end in spans:
+        file.seek(start)
+        yield from file.read(end - start).splitlines(keepends=True)
+
+
+def _summary(path: Path, spans: tuple[Span, ...] | None) -> Process:
     """Collect all that a record says about its process as a whole."""
-    lines = _lines(path)
+    lines = _lines(path, spans)
     start = next(lines, None)
     if start is None:
         return Process(path)
@@ -222,7 +233,7 @@ def _summary(path: Path) -> Process:
     if start.version not in READABLE_VERSIONS:
         return Process(path, fault=f"The record {path.name} has version {start.version}, and we read {RECORD_VERSION}.")
 
-    process = Process(path, start.started, start.test)
+    process = Process(path, start.started, start.test, width=start.width, spans=spans)
     events: list[Event] = []
     units: set[StepUnit] = set()
     tensor_counts: dict[int, int] = {}
@@ -233,7 +244,7 @@ def _summary(path: Path) -> Process:
             case Fingerprint() if line.names is not None:
                 if line.at < 0:
                     raise ValueError("an offset is negative")
-                bytes_needed = max(bytes_needed, line.at + FINGERPRINT_BYTES * tensor_counts[line.names])
+                bytes_needed = max(bytes_needed, line.at + start.width * tensor_counts[line.names])
             case Fingerprint(t=Tensors.OUTPUT, discarded=False) if not process.keeps_outputs:
                 process = replace(process, keeps_outputs=True)
             case StepEnd():

@@ -51,16 +51,16 @@ class Recording(Manifest):
     @cached_property
     def tests(self) -> Mapping[str, "Recording"]:
         """The part of the run that each pytest test made, in the order in which they began. Empty without pytest."""
-        return {test: self._part(group) for test, group in _by_test(self.processes).items() if test}
+        return {test: self.part(group) for test, group in _by_test(self.processes).items() if test}
 
     def of_test(self, test: str | None) -> "Recording":
         """Return the part that one test made, or with None all that no test did."""
         if test is not None:
-            return self.tests.get(test) or self._part([])
-        return self._part([one for one in self.processes if not one.test]) if self.tests else self
+            return self.tests.get(test) or self.part([])
+        return self.part([one for one in self.processes if not one.test]) if self.tests else self
 
-    def _part(self, processes: Sequence[Process]) -> "Recording":
-        """Metrics and output files are those of the whole run, so a part has none."""
+    def part(self, processes: Sequence[Process]) -> "Recording":
+        """Return the run with only these processes. Metrics and output files are those of the whole, so it has none."""
         return replace(self, processes=tuple(processes), readings={}, undeclared={}, unread={}, outputs={})
 
     @cached_property

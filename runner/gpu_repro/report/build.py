@@ -16,6 +16,12 @@ SEEDING = {
     Seeding.RUNNER: " We seeded the script (seeding: runner).",
     Seeding.OVERRIDE: " We seeded the script and shifted its own seeds (seeding: override).",
 }
+OTHER_FAULTS: dict[str, str] = {
+    Code.RESUME_DIFFERS: "resuming changes the result",
+    Code.CASES_DIFFER: "a setting that must not matter changes the result",
+    Code.REPLICAS_DIFFER: "the ranks drift apart",
+    Code.DATA_REPEATS: "the data repeats",
+}
 NOT_CHECKED = "Could not check."
 OUTCOMES = {Verdict.FAIL: "failed", Verdict.ERROR: "could not be checked", Verdict.PASS: "passed"}
 
@@ -79,12 +85,20 @@ def case_summary(
     if verdict == Verdict.ERROR:
         return NOT_CHECKED
     summary = (_failure if verdict == Verdict.FAIL else _pass)(require, modes, findings)
+    if verdict == Verdict.PASS and (warned := other_faults(findings)):
+        summary += f" But {' and '.join(warned)}."
     return f"{summary} Only metrics and files were compared." if without_steps else summary
 
 
 def output_differs(findings: Sequence[Finding]) -> bool:
     """Whether the logs contradict a pass, and the spec does not allow that."""
     return any(finding.code == Code.OUTPUT_DIFFERS and not finding.allowed for finding in findings)
+
+
+def other_faults(findings: Sequence[Finding]) -> list[str]:
+    """Name the faults that repeat exactly, and that a plain "reproducible" would so hide."""
+    codes = dict.fromkeys(finding.code for finding in findings if finding.severity != Severity.NOTE)
+    return [OTHER_FAULTS[code] for code in codes if code in OTHER_FAULTS]
 
 
 def _failure(require: Mode, modes: Mapping[Mode, ModeReport], findings: Sequence[Finding]) -> str:
@@ -95,6 +109,8 @@ def _failure(require: Mode, modes: Mapping[Mode, ModeReport], findings: Sequence
     if required.agreement == Agreement.DIVERGED:
         return f"Not reproducible {_in(require)}: {_divergence(required)}."
     codes = dict.fromkeys(finding.code for finding in findings if finding.severity == Severity.ERROR)
+    if all(code in OTHER_FAULTS for code in codes):
+        return f"The runs agree {_in(require)}, but {' and '.join(OTHER_FAULTS[code] for code in codes)}."
     return f"The runs agree {_in(require)}, but the check fails: {', '.join(codes)}."
 
 

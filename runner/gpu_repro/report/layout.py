@@ -9,7 +9,7 @@ from dataclasses import replace
 from gpu_repro.model.enums import Verdict
 from gpu_repro.model.report import CaseReport, Report
 from gpu_repro.report.blocks import Block, Case, Details, Footer, Headline, Name, Paragraph, Priority, without_empty
-from gpu_repro.report.build import output_differs
+from gpu_repro.report.build import other_faults, output_differs
 from gpu_repro.report.case_order import FEW_CASES, needs_attention, numbered, worst_first
 from gpu_repro.report.formatting import joined
 from gpu_repro.report.pull_request import NO_PULL_REQUEST, PullRequest
@@ -26,6 +26,7 @@ from gpu_repro.report.sections import (
     precision,
     recipe,
     runs,
+    same_result,
     scope,
     seeds,
     specs,
@@ -35,6 +36,7 @@ from gpu_repro.report.sections import (
 CASE_SECTIONS: tuple[Callable[[Report, CaseReport], Iterable[Block]], ...] = (
     modes.agreement,
     each_test.of_case,
+    same_result.of_case,
     modes.all_metrics,
     against.metric_changes,
     findings.of_case,
@@ -139,7 +141,8 @@ def standalone_cases(report: Report) -> list[Case]:
 
 def _headline(verdict: Verdict, summary: str, cases: Sequence[CaseReport], extent: Sequence[str]) -> Headline:
     moved = against.moved_numbers(cases)
-    has_caveat = verdict == Verdict.PASS and (bool(moved) or any(output_differs(case.findings) for case in cases))
+    is_doubted = any(output_differs(case.findings) or other_faults(case.findings) for case in cases)
+    has_caveat = verdict == Verdict.PASS and (bool(moved) or is_doubted)
     return Headline(verdict, joined(" ", [summary, moved]), against.answer(cases), extent, has_caveat)
 
 

@@ -18,9 +18,9 @@ from gpu_repro.probe.protocol.settings import Seeding
 from gpu_repro.spec.commands import Command, parse_command, split_words
 from gpu_repro.spec.environment import environment_for
 from gpu_repro.spec.launchers import ranks_in
-from gpu_repro.spec.matrix import expand_matrix
+from gpu_repro.spec.matrix import expand_matrix, keys_that_must_agree
 from gpu_repro.spec.metrics import metrics_of, tolerances_of
-from gpu_repro.spec.model import LOSS, Allowance, Ignored, Spec, Tolerance
+from gpu_repro.spec.model import LOSS, Allowance, Ignored, Resume, Spec, Tolerance
 from gpu_repro.spec.placeholders import BUILT_IN, check_placeholders, fill, names_in
 from gpu_repro.spec.validate import validate
 from gpu_repro.spec.yaml_document import MAX_BYTES, Document, read_document
@@ -44,6 +44,7 @@ class Overrides:
     data: tuple[str, ...] = ()
     switches: bool = False
     budget: float | None = None
+    resume: bool = False
 
 
 def load_spec(path: Path | None, overrides: Overrides) -> Spec:
@@ -65,6 +66,7 @@ def load_spec(path: Path | None, overrides: Overrides) -> Spec:
         repeats=overrides.repeats or spec.repeats,
         budget=spec.budget if overrides.budget is None else overrides.budget,
         price_switches=overrides.switches or spec.price_switches,
+        resume=spec.resume or (Resume() if overrides.resume else None),
         data=spec.data + tuple(_absolute(Path.cwd(), entry) for entry in overrides.data),
     )
 
@@ -168,7 +170,18 @@ def _build_spec(given: Document, path: Path | None) -> Spec:
         ignore=tuple(_ignored(document, index) for index in range(len(data["ignore"]))),
         outputs=_texts(document, "outputs"),
         bare_tolerance=Tolerance(data["tolerance"]) if isinstance(data["tolerance"], int | float) else None,
+        must_agree=keys_that_must_agree(document, _texts(document, "must_agree"), cases),
+        resume=_resume(document),
     )
+
+
+def _resume(document: Document) -> Resume | None:
+    given = document.data["resume"]
+    if isinstance(given, bool):
+        return Resume() if given else None
+    args = _command(document, "resume", "args").words if "args" in given else ()
+    checkpoint = document.text(("resume", "checkpoint")) if "checkpoint" in given else ""
+    return Resume(checkpoint, args, bitwise="require" in given)
 
 
 def _fraction(percent: str | None) -> float | None:
@@ -176,24 +189,24 @@ def _fraction(percent: str | None) -> float | None:
     return None if percent is None else float(percent.replace(",", ".").replace("%", "")) / 100
 
 
-def _texts(document: Document, key: str) -> tuple[str, ...]:
+def _texts(document: Document, *path: str) -> tuple[str, ...]:
     """Return the value of a key that takes one item or a list, as a tuple of the texts that were typed."""
-    value = document.data[key]
+    value = document.value(path)
     if isinstance(value, list):
-        return tuple(document.text((key, index)) for index in range(len(value)))
-    return (document.text((key,)),)
+        return tuple(document.text((*path, index)) for index in range(len(value)))
+    return (document.text(path),)
 
 
-def _command(document: Document, key: str) -> Command:
+def _command(document: Document, *path: str) -> Command:
     """Return the value of `command`, `setup` or `args`, each of which is a line or a list of words."""
-    if isinstance(document.data[key], list):
-        return Command(_texts(document, key))
+    if isinstance(document.value(path), list):
+        return Command(_texts(document, *path))
     try:
-        line = document.text((key,))
-        return Command(split_words(line)) if key == "args" else parse_command(line)
+        line = document.text(path)
+        return Command(split_words(line)) if path[-1] == "args" else parse_command(line)
     except ValueError as error:
         advice = "Check the quotes, or give the words as a list."
-        raise document.error((key,), f"{str(error).lower()}.", advice) from None
+        raise document.error(path, f"{str(error).lower()}.", advice) from None
 
 
 def _run_command(document: Document) -> Command:

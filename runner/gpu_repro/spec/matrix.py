@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections.abc import Sequence
 
 from gpu_repro.errors import suggest
 from gpu_repro.spec.placeholders import BUILT_IN, NAME
@@ -36,6 +37,22 @@ def expand_matrix(document: Document) -> list[Combination]:
         raise document.error(("matrix", "exclude"), "leaves no case to check.", "Exclude less.")
     unique = {tuple(sorted(case.items())): case for case in cases}
     return list(unique.values()) or [{}]
+
+
+def keys_that_must_agree(document: Document, keys: Sequence[str], cases: Sequence[Combination]) -> tuple[str, ...]:
+    """Return the keys under `must_agree`. Raises a UserError for one that would have no cases compared."""
+    known = list(dict.fromkeys(key for case in cases for key in case))
+    for key in keys:
+        if key not in known:
+            advice = suggest(key, known) if known else f"Add one, such as `matrix: {{{key}: [1, 2]}}`."
+            raise document.error(("must_agree",), f"'{key}' is not a key of the matrix.", advice)
+        values: dict[object, set[str | None]] = {}
+        for case in cases:
+            values.setdefault(frozenset(item for item in case.items() if item[0] not in keys), set()).add(case.get(key))
+        if all(len(found) < 2 for found in values.values()):
+            advice = "Give it a second value, and also list the keys that `include` ties to it."
+            raise document.error(("must_agree",), f"no two cases differ in '{key}' and in no unlisted key.", advice)
+    return tuple(keys)
 
 
 def _is_excluded(case: Combination, exclude: list[Combination]) -> bool:

@@ -54,6 +54,15 @@ class Ignored:
 
 
 @dataclass(frozen=True)
+class Resume:
+    """The spec's `resume`: how to go on from a checkpoint."""
+
+    checkpoint: str = ""  # a pattern; empty to find it from what the script saves
+    args: tuple[str, ...] = ()
+    bitwise: bool = False  # a lost generator fails too
+
+
+@dataclass(frozen=True)
 class Spec:
     """Everything that a check is told to do, with defaults and command-line options applied."""
 
@@ -91,3 +100,15 @@ class Spec:
     outputs: tuple[str, ...] = ()
     ignore: tuple[Ignored, ...] = ()
     bare_tolerance: Tolerance | None = None  # `tolerance: 0.1`; without steps, it also covers undeclared metrics
+    must_agree: tuple[str, ...] = ()  # keys of the matrix
+    resume: Resume | None = None
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        """For each case, the number of its group. A group's cases differ only in the keys under `must_agree`."""
+        numbers: dict[object, int] = {}
+        return tuple(numbers.setdefault(self.fixed_values(case), len(numbers) + 1) for case in self.cases)
+
+    def fixed_values(self, case: Mapping[str, str]) -> frozenset[tuple[str, str]]:
+        """Return what all cases of one group have in common."""
+        return frozenset(item for item in case.items() if item[0] not in self.must_agree)

@@ -10,7 +10,8 @@ NAME = r"[A-Za-z_][A-Za-z0-9_-]*"
 # ${name} belongs to a shell or Hydra, and \N{NAME} to a regular expression.
 PLACEHOLDER = re.compile(rf"\{{\{{(?P<literal>{NAME})\}}\}}|(?<!\$)(?<!\\N)\{{(?P<name>{NAME})\}}")
 BUILT_IN = ("seed", "out")
-KEYS_WITH_PLACEHOLDERS = ("script", "command", "args", "env", "metrics", "outputs", "environment")
+KEYS_WITH_PLACEHOLDERS = ("script", "command", "args", "env", "metrics", "outputs", "environment", "resume")
+CHECKPOINT = "checkpoint"  # only in `resume.args`
 
 
 def names_in(text: str) -> list[str]:
@@ -36,6 +37,8 @@ def check_placeholders(document: Document, cases: Sequence[Mapping[str, str]]) -
     in_every_case = set(BUILT_IN) | set.intersection(*map(set, cases))
     for key in KEYS_WITH_PLACEHOLDERS:
         for path, name in _placeholders_under(document.data.get(key), (key,)):
+            if name == CHECKPOINT and path[:2] == ("resume", "args"):
+                continue
             if name not in known:
                 advice = f"{suggest(name, known)} {_escaping_advice(name)}"
                 raise document.error(path, f"{{{name}}} is not a placeholder.", advice)

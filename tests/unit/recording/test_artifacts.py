@@ -175,7 +175,7 @@ def test_a_commit_may_rename_add_and_remove_keys(tmp_path, head, counts):
 
     sides = parts({"model": [1, 2], "ema": [3, 4], "epoch": 1}), parts(head)
     assert [type(item) for item in contents_evidence(*sides)] == [Difference]
-    found = contents_evidence(*sides, policy=Policy(across_commits=True))
+    found = contents_evidence(*sides, policy=Policy(sides_differ=True))
     assert [type(item) for item in found] == [Difference if counts else NotCompared]
 
 

@@ -68,9 +68,11 @@ class Workspace:
         """Return the path from which runs get their copy of that file."""
         return self._tree.root / name
 
-    def new_run_dir(self) -> RunDir:
-        """Make a folder for one run, with a fresh copy of the project."""
-        folder = self.scratch / str(next(self._numbers))  # short, because socket paths under TMPDIR have a limit
+    def new_run_dir(self, name: str | None = None) -> RunDir:
+        """Make a folder for one run, with a fresh copy of the project. `name` is that of a run that has ended."""
+        folder = self.scratch / (name or str(next(self._numbers)))  # short, as socket paths under TMPDIR have a limit
+        if folder.exists():
+            self._move_aside(folder)
         project = folder / "p" / (self.root.name or "project")
         run_dir = RunDir(folder, project, project / self._spec.workdir.relative_to(self.root))
         try:
@@ -87,6 +89,13 @@ class Workspace:
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(path)
         return run_dir
+
+    def _move_aside(self, kept: Path) -> None:
+        moved = kept.rename(self.scratch / str(next(self._numbers)))
+        for link in self.scratch.glob("runs/*/*"):
+            if link.readlink() == kept:
+                link.unlink()
+                link.symlink_to(moved)
 
     def link(self, run_dir: RunDir, name: str) -> None:
         """Make a kept folder easy to find, under the name that the run has in the results."""

@@ -286,6 +286,63 @@ class OpsProfiled(Event, kind="op-times"):
     ms: dict[str, float] = field(default_factory=dict)  # a step, by op
 
 
+# Ranks
+
+
+@dataclass(frozen=True)
+class DataParallel(Event, kind="data-parallel", what="wrapper"):
+    """These ranks train one model, each on its own part of the data."""
+
+    wrapper: str  # DDP or FSDP
+    ranks: tuple[int, ...]
+    replicated: tuple[str, ...] = ()  # the weights that must be equal on all of them
+
+
+@dataclass(frozen=True)
+class WrapperBypassed(Event, kind="bypass"):
+    """The module inside DistributedDataParallel was called with gradients, and not through it."""
+
+
+@dataclass(frozen=True)
+class EpochShuffled(Event, kind="shuffled", what="sampler"):
+    """A sampler that shuffles began an epoch of training."""
+
+    sampler: str  # its class, and a number that tells it from others
+    order: tuple[int, ...]  # the first indices
+    seed: int | None = None  # from which a DistributedSampler draws the order that it deals out
+
+
+# Resuming
+
+
+@dataclass(frozen=True)
+class CheckpointCopied(Event, kind="checkpoint-copied"):
+    """The run's files were copied at the end of this step. `site` is the line that saved the checkpoint."""
+
+    copy: str = ""  # the copy's folder, under the check's temporary one
+    checkpoint: str = ""  # relative to the run's folder
+    files: tuple[str, ...] = ()  # all that was written with it
+    error: str = ""  # why there is no copy
+
+
+@dataclass(frozen=True)
+class CheckpointOpened(Event, kind="checkpoint-opened"):
+    """A resumed run began to read its checkpoint."""
+
+
+@dataclass(frozen=True)
+class StateDiffers(Event, kind="state-differs", what="state"):
+    """A resumed run has other state than the unbroken one had."""
+
+    state: str  # a `State`
+    how: str
+
+
+@dataclass(frozen=True)
+class SameSamples(Event, kind="same-samples"):
+    """A resumed run's DataLoader gave the indices that the unbroken one's did."""
+
+
 # Files
 
 

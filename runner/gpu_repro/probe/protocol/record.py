@@ -10,6 +10,7 @@ RECORD_VERSION = 2
 READABLE_VERSIONS = (1, RECORD_VERSION)
 CLOCK_REALTIME_COARSE = 5  # the clock of steps and saves. Linux stamps files with it.
 FINGERPRINT_BYTES = 4  # of each named tensor, in the .bin file beside the record
+SHORT_FINGERPRINT_BYTES = 2  # the same in a record of real training
 
 
 class Tensors(StrEnum):
@@ -63,6 +64,7 @@ class ProcessStart(Line, tags=("process",)):
     version: int
     started: float
     test: str | None = None  # under pytest, each test has records of its own
+    width: int = FINGERPRINT_BYTES
 
 
 @dataclass
@@ -144,9 +146,9 @@ class StepEnd(Line, tags=("step",)):
     """Closes a step. The clock and the log's size let the host tell at which step a metric was written."""
 
     unit: StepUnit
-    clock: float
-    log: int
-    ms: float | None  # None if it was not timed
+    clock: float = 0.0
+    log: int = 0
+    ms: float | None = None  # None if it was not timed
     aside: bool = False  # it began with an evaluation or a checkpoint
 
 
@@ -220,6 +222,7 @@ class LineValue:
     is_branch: bool
     is_handed_on: bool  # it returns the value, or passes it to a call that is there for its side effects
     called: LibraryFrame | None  # the first function that it called outside the user's code
+    steps: int = 0  # that had ended by then
 
     def holds(self, site: Site) -> bool:
         return site.file == self.site.file and self.site.line <= site.line <= self.last_line
@@ -233,6 +236,15 @@ class LineValues(Line, tags=("lines",)):
 
     def to_json(self) -> dict[str, Any]:
         return {"t": self._tag, **asdict(self)}
+
+
+@dataclass
+class Checksum(Line, tags=("checksum",)):
+    """In a record of real training: the CRC-32 of all other lines so far, and of so much of the .bin file."""
+
+    lines: int
+    tensors: int
+    tensor_bytes: int
 
 
 @dataclass

@@ -6,9 +6,12 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NamedTuple
 
 from . import StrEnum
+from .resume import CheckpointCopies, Resumption
 
 SETTINGS_VARIABLE = "GPU_REPRO_PROBE"  # holds the path of the settings file
 RECIPE_VARIABLE = "GPU_REPRO_RECIPE"  # under `gpu-repro exec`, holds the recipe itself
+RECORD_VARIABLE = "GPU_REPRO_RECORD"  # under `exec --record`, holds the folder
+CACHE_VARIABLE = "GPU_REPRO_KERNEL_CACHE"  # and this one the folder for our compiled kernels
 SEED_VARIABLE = "GPU_REPRO_SEED"
 TEST_VARIABLE = "GPU_REPRO_TEST"  # names the pytest test that is running, also to the processes that it starts
 PROBE_MARK = "gpu-repro-probe.mark"  # an empty file beside the records, mapped by each process that has the probe
@@ -183,6 +186,8 @@ class ProbeSettings:
     intervention: Intervention = field(default_factory=Intervention)
     instruments: Instruments = field(default_factory=Instruments)
     base: BaseFiles | None = None
+    checkpoints: CheckpointCopies | None = None
+    resume: Resumption | None = None
 
     check_started: float = 0.0
     run_started: float = 0.0
@@ -208,4 +213,6 @@ class ProbeSettings:
         data["intervention"] = Intervention(**data["intervention"])
         data["instruments"] = Instruments(**data["instruments"] | {"unit": StepUnit(data["instruments"]["unit"])})
         data["base"] = data["base"] and BaseFiles(**data["base"])
+        data["checkpoints"] = data["checkpoints"] and CheckpointCopies(**data["checkpoints"])
+        data["resume"] = data["resume"] and Resumption(**data["resume"])
         return ProbeSettings(**data)

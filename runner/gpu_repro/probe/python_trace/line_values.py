@@ -250,6 +250,7 @@ class _Tracer:
             is_branch=statement.is_branch,
             is_handed_on=returns or statement.mutates,
             called=execution.called,
+            steps=self._context.record.steps,
         )
         with self._lock:
             self._rows.append(row)

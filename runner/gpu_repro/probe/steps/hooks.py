@@ -34,7 +34,7 @@ def install(context: Context) -> Observers:
     _watch_compiled_functions(observers)
     _watch_loaders(observers)
     _watch_backward(observers)
-    _watch_optimizers(observers, split_updates.watch(context, observers))
+    _watch_optimizers(context, observers, split_updates.watch(context, observers))
     _watch_graphs(context, observers)
     _watch_saving(context, observers)
     _keep_scriptable()
@@ -198,7 +198,7 @@ def _watch_backward(observers: Observers) -> None:
     around(torch.amp.GradScaler, "scale", scale)
 
 
-def _watch_optimizers(observers: Observers, updates: split_updates.SplitUpdates) -> None:
+def _watch_optimizers(context: Context, observers: Observers, updates: split_updates.SplitUpdates) -> None:
     """Report each optimizer step.
 
     We patch `profile_hook_step`, with which torch wraps the `step` of every optimizer class when it is first used.
@@ -217,6 +217,8 @@ def _watch_optimizers(observers: Observers, updates: split_updates.SplitUpdates)
             if observer.in_update:  # a wrapper around another optimizer is one step
                 updates.before_part(observer, self)
                 return original(self, *args, **kwargs)
+            for callback in context.before_update if observer is observers.lead else ():
+                context.record.safely(callback)(self)
             if observer.unit != OPTIMIZER:
                 observer.observe(observer.before_update, self)
             observer.in_update = True
@@ -229,7 +231,17 @@ def _watch_optimizers(observers: Observers, updates: split_updates.SplitUpdates)
 
         return step
 
+    def make_state(original: Function, *args: Any, **kwargs: Any) -> Any:
+        """A distributed checkpoint steps a fresh optimizer with a rate of 0, only to have it make its state."""
+        observer = observers.here()
+        before, observer.in_update = observer.in_update, True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            observer.in_update = before
+
     torch.optim.Optimizer.profile_hook_step = staticmethod(profile_hook_step)
+    context.after_import(torch_compat.STATE_DICTS, lambda module: torch_compat.patch_false_step(module, make_state))
 
 
 def _watch_saving(context: Context, observers: Observers) -> None:
@@ -245,7 +257,7 @@ def _watch_saving(context: Context, observers: Observers) -> None:
 def _keep_scriptable() -> None:
     """Register our wrappers with TorchScript, which knows the functions that they wrap by their identity."""
     for function in (torch.autograd.backward, torch.autograd.grad, torch.manual_seed, torch.save):
-        if name := torch_compat.find_jit_builtin(function.__wrapped__):
+        if name := torch_compat.find_jit_builtin(getattr(function, "__wrapped__", function)):
             torch_compat.register_jit_builtin(function, name)
 
 

@@ -180,6 +180,8 @@ class Observer:
             self.model_inputs.restart_tracking()
             self.weights.notice(module, changed=False)
             self._model_name = self.weights.name_of_module(module)
+        for callback in self._context.before_training_call if call.with_gradients and self._leads else ():
+            callback(module, inputs)
         if self._starting():
             self._group.timing_run.before_first_step()
             if call.with_gradients:
@@ -271,6 +273,7 @@ class Observer:
             self._leaves = [t for t in tensors_in(inputs) if t.is_leaf] or reached
             self.weights.notice_leaves(self._leaves)
             if self.unit != BACKWARD:
+                self._forget_initial_if_resumed()
                 self._record_initial([leaf for leaf in self._leaves if isinstance(leaf, torch.nn.Parameter)])
                 self._record_initial(self._leaves, only=BACKWARD)
         for loss in losses if self._unscaled is None else [self._unscaled]:
@@ -294,6 +297,7 @@ class Observer:
         """Before the first optimizer step, record the initial value of any parameter not seen yet."""
         self._weights_due = False
         if self.unit != OPTIMIZER:
+            self._forget_initial_if_resumed()
             self._record_initial(self.weights.notice_optimizer(optimizer)[1])
 
     def after_update(self, optimizer: Any) -> None:
@@ -315,9 +319,7 @@ class Observer:
         self._close_manual_update()
         self._record_deleted()
         self._queue.add_named(Tensors.FINAL, self.weights.current())
-        self._queue.add_line(Versions(self._versions()))
-        facts = self._workload.facts(self.fingerprinter.gpu, bool(process_info.flags_in_force()["matmul.tf32"]))
-        self._queue.add_line(WorkloadSummary(facts))
+        self._describe_process()
         self._queue.add_line(ProcessEnd(self._stopped))
         self.ended = True
         self._queue.flush(wait=True)
@@ -337,6 +339,11 @@ class Observer:
     def _starting(self) -> bool:
         """Whether the first step of the strongest unit may still be ahead."""
         return self.unit is None or (self.unit == FORWARD and torch.is_grad_enabled())
+
+    def _forget_initial_if_resumed(self) -> None:
+        """A resumed run is lined up by the weights that it trains from, and may call its model before it loads."""
+        if self._context.settings.resume:
+            self._initial.clear()
 
     def _record_initial(self, tensors: list[torch.Tensor], **tags: str) -> None:
         """Record as initial weights those tensors that are new. With an `only` tag, they still count as new later."""
@@ -395,7 +402,13 @@ class Observer:
         if role.pooled:
             step_limit.finish_when_terminated(self._group.at_exit, lambda: self.busy)
         self._queue.add_line(role)
+        self._describe_process()
+
+    def _describe_process(self) -> None:
+        """Done at the start too, for a process that is killed."""
         self._queue.add_line(Versions(self._versions()))
+        facts = self._workload.facts(self.fingerprinter.gpu, bool(process_info.flags_in_force()["matmul.tf32"]))
+        self._queue.add_line(WorkloadSummary(facts))
 
     def _flush(self) -> None:
         """Write what has arrived from the GPU, the flags if they have changed, and the status."""

@@ -7,7 +7,6 @@ import time
 from .. import torch_compat
 from ..context import Context
 from ..protocol.settings import StepUnit
-from ..record_writer import RecordWriter
 from .observer import Observer
 from .timing_run import TimingRun
 
@@ -75,7 +74,8 @@ class Observers:
         with self._lock:
             observer = next((one for one in self._others if not one.thread.is_alive()), None)
             if observer is None:
-                observer = Observer(self._context, RecordWriter(self._context.settings.records), self, thread)
+                record = type(self._context.record)(self._context.settings.records)
+                observer = Observer(self._context, record, self, thread)
                 self._others.append(observer)
             observer.thread = thread
             return observer

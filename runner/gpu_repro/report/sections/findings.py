@@ -47,7 +47,7 @@ def grouped(report: Report) -> dict[Finding, list[int]]:
         for finding in _listed(case):
             # A fix that was confirmed in one case says nothing about another.
             is_confirmed = finding.fix and bool(finding.fix.confirmed_by)
-            key = (finding.severity, finding.code, finding.op, finding.file, finding.line, is_confirmed)
+            key = (finding.severity, finding.code, finding.op, finding.file, finding.line, finding.state, is_confirmed)
             first = first_seen.setdefault(key, finding)
             numbers.setdefault(first, set()).add(number)
     return {finding: sorted(numbers[finding]) for finding in sorted(numbers, key=lambda one: one.severity.rank)}

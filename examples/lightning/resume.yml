@@ -1,0 +1,5 @@
+name: lightning resumed
+script: train.py
+args: --seed {seed}
+resume:
+  args: --resume {checkpoint}

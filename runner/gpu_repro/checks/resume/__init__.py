@@ -1,0 +1,1 @@
+"""`resume`: does a run that starts from a checkpoint go on as the unbroken one did?"""

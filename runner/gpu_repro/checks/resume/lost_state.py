@@ -1,0 +1,186 @@
+"""Find which state a resumed run lost, by putting the unbroken run's state back a part at a time."""
+
+from dataclasses import dataclass, replace
+
+from gpu_repro.checks.resume.resumed_runs import Checkpoint, Resumed
+from gpu_repro.compare.difference import Aspect
+from gpu_repro.compare.loss_gap import loss_gap
+from gpu_repro.model.codes import Code, Explanation
+from gpu_repro.model.enums import Severity
+from gpu_repro.model.finding import Finding, Fix
+from gpu_repro.probe.protocol.events import CheckpointOpened, SameSamples, StateDiffers
+from gpu_repro.probe.protocol.record import Tensors
+from gpu_repro.probe.protocol.resume import State
+from gpu_repro.recording.process_record import Step
+
+# These are compared value by value. A generator that differs may never be drawn from, so only a run can convict it.
+COMPARED = (State.WEIGHTS, State.OPTIMIZER, State.SCHEDULER, State.SCALER)
+NAMES = {
+    State.WEIGHTS: "weights",
+    State.OPTIMIZER: "the optimizer's state",
+    State.SCHEDULER: "its place in the schedule",
+    State.SCALER: "the state of the loss scaling",
+    State.GENERATOR: "the state of a random number generator",
+    State.DATA: "its position in the data",
+}
+FIXES = {
+    State.WEIGHTS: Fix(
+        "Save and load the `state_dict()` of every module that training changes, averaged copies too, in its own dtype "
+        "and with `strict=True`."
+    ),
+    State.OPTIMIZER: Fix.python(
+        "Save `optimizer.state_dict()` with the checkpoint, and add this after the optimizer is made:",
+        'optimizer.load_state_dict(checkpoint["optimizer"])',
+    ),
+    State.SCHEDULER: Fix.python(
+        "Save `scheduler.state_dict()` after its step. Load it and the optimizer's state after both are made:",
+        'scheduler.load_state_dict(checkpoint["scheduler"])',
+    ),
+    State.SCALER: Fix.python(
+        "Save `scaler.state_dict()` with the checkpoint, and add:", 'scaler.load_state_dict(checkpoint["scaler"])'
+    ),
+    State.GENERATOR: Fix.python(
+        "Save the state of each generator that the script draws from, on each rank. Restore it just before the loop:",
+        'torch.set_rng_state(checkpoint["rng"])  # from torch.get_rng_state()',
+        'torch.cuda.set_rng_state(checkpoint["cuda_rng"])  # from torch.cuda.get_rng_state()',
+    ),
+    State.DATA: Fix(
+        "Save at the end of an epoch and go on with the next, or save the epoch's order and how many of its batches "
+        "are done, as torchdata's `StatefulDataLoader` does."
+    ),
+}
+IN_WORKERS = (
+    "It takes the same samples, and their contents differ: they are drawn where we cannot put the state back, as in a "
+    "loader's workers."
+)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Some state that was lost."""
+
+    state: State | None  # None if it is none that we know
+    evidence: str = ""
+    is_confirmed: bool = False
+
+
+def find_losses(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
+    """Return at least one loss."""
+    first = (
+        checkpoint.resume_with(resumed, COMPARED, "resume, state put back") if checkpoint.keep_state(resumed) else None
+    )
+    if first is None:
+        return [_other_loss(resumed, "Our runs that put the state back failed.")]
+    seen = _differences(first, resumed)
+    lost = [Loss(state, seen[state]) for state in COMPARED if state in seen]
+    generator = Loss(State.GENERATOR, seen.get(State.GENERATOR, ""))
+    if first.is_identical:
+        return _confirmed(lost) or [Loss(None, "A second resumed run was identical, so resuming varies by chance.")]
+    second = checkpoint.resume_with(resumed, (*COMPARED, State.GENERATOR), "resume, generators put back too")
+    if second is None:
+        return lost or [_other_loss(resumed, "Our run that put the generators back failed.")]
+    if second.is_identical:
+        return _confirmed([*lost, generator])
+    if how := _how_the_data_moved(second, resumed):
+        return _with_data(checkpoint, resumed, [*lost, Loss(State.DATA, how)], generator)
+    if any(_data_of(a) != _data_of(b) for a, b in _step_pairs(second)):
+        return [
+            *lost,
+            replace(generator, evidence=IN_WORKERS if second.recording.events(SameSamples) else generator.evidence),
+        ]
+    rest = _other_loss(second, "It still differs with its weights, optimizer, rates, scaler and generators put back.")
+    return lost if rest.state in seen and rest.state != State.GENERATOR else [*lost, rest]
+
+
+def _confirmed(losses: list[Loss]) -> list[Loss]:
+    return [replace(loss, is_confirmed=True) for loss in losses]
+
+
+def _differences(trial: Resumed, resumed: Resumed) -> dict[State, str]:
+    events = sorted(trial.recording.events(StateDiffers), key=lambda event: -event.step)
+    # Before its first update, a process may count its steps in a weaker unit.
+    steps = {State.SCHEDULER, State.DATA}
+    return {
+        State(one.state): f"At step {resumed.from_step + (one.step if one.state in steps else 1)}, {one.how}."
+        for one in events
+    }
+
+
+def _step_pairs(trial: Resumed) -> list[tuple[Step, Step]]:
+    pairs = zip(*(rest.trainer.steps() for rest in trial.rests), strict=False)
+    return [(a, b) for a, b in pairs if a.end and b.end]
+
+
+def _data_of(step: Step) -> list[str]:
+    return [*step.loader[-1:], *step.digests(Tensors.BATCH)[:1]]
+
+
+def _how_the_data_moved(trial: Resumed, resumed: Resumed) -> str | None:
+    """Say how a run with the right generators takes other samples, if it does. Its first batch may be an old draw."""
+    if how := _differences(trial, resumed).get(State.DATA):
+        return how
+    ours, theirs = (rest.trainer.step_count for rest in trial.rests)
+    if ours != theirs:
+        return f"It takes {'more' if theirs > ours else 'fewer'} steps than the {ours} that were left."
+    pairs = [] if trial.recording.events(SameSamples) else _step_pairs(trial)
+    moved = (number for number, (a, b) in enumerate(pairs, 1) if number > 1 and _data_of(a)[:1] != _data_of(b)[:1])
+    step = next(moved, None)
+    return (
+        None if step is None else f"At step {resumed.from_step + step} it has another batch, even with its generators."
+    )
+
+
+def _with_data(checkpoint: Checkpoint, resumed: Resumed, lost: list[Loss], generator: Loss) -> list[Loss]:
+    """Give a DataLoader the rest of its epoch, and see whether that is enough, with or without the generators."""
+    if not any(step.loader for step in resumed.recording.trainer.steps()):
+        return lost
+    with_all = checkpoint.resume_with(resumed, tuple(State), "resume, the epoch put back too")
+    if with_all is None or not with_all.is_identical:
+        return lost
+    without = checkpoint.resume_with(resumed, (*COMPARED, State.DATA), "resume, all but the generators put back")
+    return _confirmed(lost if without and without.is_identical else [*lost, generator])
+
+
+def _other_loss(trial: Resumed, evidence: str) -> Loss:
+    """A weight that no gradient trains is a buffer or an averaged copy, whose update has state of its own."""
+    first = trial.agreement.comparison.first
+    if not trial.has_its_weights:
+        return Loss(State.WEIGHTS, "It trains from weights that the unbroken run never had.")
+    if first and first.part in (Aspect.WEIGHTS, Aspect.FINAL) and first.ignorable_as:
+        return Loss(State.WEIGHTS, f"{first.name} is updated in another way, as when an average's counter is lost.")
+    gap = loss_gap(*trial.rests)
+    size = f" {replace(gap, step=trial.from_step + gap.step).sentence()}" if gap and gap.relative else ""
+    return Loss(None, evidence + size)
+
+
+def finding_for(loss: Loss, checkpoint: Checkpoint, resumed: Resumed, severity: Severity) -> Finding:
+    """Put it at the line that loads the checkpoint, and name the one that saves."""
+    opened = next(iter(resumed.recording.events(CheckpointOpened)), None)
+    saved = checkpoint.copied.site
+    evidence = (
+        loss.evidence,
+        f"{checkpoint.name} is saved at {saved}{', and loaded here' if opened else ''}." if saved else "",
+        "Confirmed: with what it lost put back from outside, it is identical." if loss.is_confirmed else "",
+    )
+    what = NAMES[loss.state] if loss.state else "some state that we cannot name"
+    finding = Finding(
+        Code.RESUME_DIFFERS,
+        severity,
+        f"resumed after step {resumed.from_step}, the run has lost {what}",
+        evidence=tuple(filter(None, evidence)),
+        fix=FIXES[loss.state] if loss.state else Fix(RESUME_DIFFERS.remedy),
+        library=opened.frame if opened else None,
+        state=loss.state,
+    )
+    return finding.at(opened.site if opened else saved)
+
+
+RESUME_DIFFERS = Explanation(
+    Code.RESUME_DIFFERS,
+    "A run that resumes from a checkpoint does not go on as the unbroken run did. `state` says what it lost. A lost "
+    "generator is a warning unless the spec has `resume.require: bitwise`, and the rest are errors. With `--against`, "
+    "it also means that this code cannot go on from the base's checkpoint.",
+    "A deterministic run's files are copied when a checkpoint is whole, and a fresh process starts from the copy. If "
+    "the two differ, further resumed runs get the unbroken run's state from outside, until they are identical.",
+    "Save and load all that training changes. Look for counters, running averages and generators inside your objects.",
+)

@@ -1,0 +1,1 @@
+"""`gpu-repro diff`: where two recordings, or two checkpoints, first differ."""

@@ -1,0 +1,231 @@
+"""Keep an unbroken run's state, or compare a resumed run's with that and put it back.
+
+Both runs come by the same moments after the checkpoint, such as the next training call and each update. At each, the
+one keeps what the other then compares, under the same key.
+"""
+
+import os
+import pickle
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from .. import torch_compat
+from ..context import Context
+from ..fingerprint.tensors import tensors_in
+from ..no_tracing import without_tracing
+from ..patching import Function, around
+from ..protocol.events import SameSamples, StateDiffers
+from ..protocol.resume import State
+from ..steps import process_info
+from ..steps.epochs import Epoch, Indices, Loaders, samplers_of
+from ..steps.threads import Observers
+from ..user_code import frames_outside_probe
+from . import values
+from .values import Slot
+
+AT_SAVE, AT_EPOCH, AT_CALL = "save", "epoch", "call"
+
+
+def install(context: Context, observers: Observers, loaders: Loaders, after_opening: list[Callable[[], None]]) -> None:
+    transfer = _Transfer(context, observers)
+    safely = context.record.safely
+
+    def load_state_dict(original: Function, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        safely(without_tracing)(transfer.after_loading)
+        return result
+
+    def scale(original: Function, scaler: Any, *args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            safely(without_tracing)(transfer.before_scaling, scaler)
+        return original(scaler, *args, **kwargs)
+
+    around(torch.nn.Module, "load_state_dict", load_state_dict)
+    around(torch.optim.Optimizer, "load_state_dict", load_state_dict)
+    around(torch.amp.GradScaler, "scale", scale)
+    after_opening.append(transfer.after_loading)
+    context.on_saving.append(safely(transfer.before_saving))
+    context.before_training_call.append(transfer.before_training_call)
+    context.before_update.append(transfer.before_update)
+    context.after_step.append(transfer.after_step)
+    context.before_exit.append(transfer.write)
+    loaders.on_begin.append(transfer.before_epoch)
+    loaders.on_batch.append(transfer.after_batch)
+
+
+class _Transfer:
+    def __init__(self, context: Context, observers: Observers) -> None:
+        assert context.settings.resume is not None
+        self._context, self._observers, self._resume = context, observers, context.settings.resume
+        self._keeps = self._resume.keeps_state
+        self._steps = -self._resume.step if self._keeps else 0  # since the checkpoint
+        self._process = os.getpid()
+        self._kept: dict[object, Any] | None = {} if self._keeps else None
+        self._reported: set[State] = set()
+        self._has_called = self._has_scaled = False
+        self._updates = 0
+        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._kinds: weakref.WeakKeyDictionary[Epoch, tuple[object, bool]] = weakref.WeakKeyDictionary()
+        self._batch: tuple[Epoch, Indices] | None = None  # the latest in this step
+        self._batches: dict[Epoch, list[Indices]] = {}  # those since the checkpoint
+
+    @property
+    def _path(self) -> str:
+        rank = process_info.role(self._context.settings.project, None).rank or 0
+        return os.path.join(self._context.settings.scratch, f"{self._resume.copy}-state-{rank}")
+
+    @property
+    def kept(self) -> dict[object, Any]:
+        """Read on first use, when the process knows its rank. Our own run has written the file."""
+        if self._kept is None:
+            with open(self._path, "rb") as file:
+                self._kept = pickle.load(file)
+        return self._kept
+
+    def write(self) -> None:
+        if self._keeps and self._steps > 0 and os.getpid() == self._process:
+            with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "wb") as file:
+                without_tracing(pickle.dump, self._kept, file)
+
+    def _visit(self, state: State, moment: object, slots: Mapping[str, Slot], reports: bool = True) -> None:
+        """Keep these values, or compare them with the kept ones and put those back."""
+        if self._keeps:
+            self.kept[state, moment] = {name: slot.read() for name, slot in slots.items()}
+            return
+        kept = self.kept.get((state, moment), {})
+        now = {name: slot.read() for name, slot in slots.items() if name in kept}
+        differing = [name for name in now if not values.are_equal(now[name], kept[name])]
+        if differing and reports:
+            self._report(state, _describe(state, differing, now[differing[0]], kept[differing[0]]))
+        for name in differing if state in self._resume.put_back else ():
+            slots[name].write(kept[name])
+
+    def _report(self, state: State, how: str) -> None:
+        if state not in self._reported:
+            self._reported.add(state)
+            self._context.record.event(StateDiffers(state, how))
+
+    def _generators(self, *more: tuple[str, object]) -> dict[str, Slot]:
+        """The global generators, and those in the variables of the script's running functions."""
+        frames = [frame for frame in frames_outside_probe() if self._context.sites[frame.f_code.co_filename]]
+        scopes = (scope for frame in frames for scope in (frame.f_globals, frame.f_locals))
+        return values.of_generators(
+            [*((f"`{name}`", one) for scope in scopes for name, one in list(scope.items())), *more]
+        )
+
+    @property
+    def _is_before_the_call(self) -> bool:
+        return self._steps == 0 and not self._has_called
+
+    def before_saving(self, target: object) -> None:
+        if self._keeps and self._steps == 0 and self._observers.local.observer is self._observers.lead:
+            self._has_called = False  # that was an evaluation with gradients on
+            self._visit(State.GENERATOR, AT_SAVE, self._generators())
+
+    def after_loading(self) -> None:
+        """What a script draws between loading and its loop, such as an order, follows from the state at the save."""
+        if not self._keeps and self._steps == 0 and not self._updates and self._knows_rank():
+            self._has_called = False  # that was a trial
+            self._visit(State.GENERATOR, AT_SAVE, self._generators(), reports=False)
+
+    def _knows_rank(self) -> bool:
+        return os.getpid() == self._process and (self._kept is not None or os.path.exists(self._path))
+
+    def before_epoch(self, epoch: Epoch) -> bool:
+        self._kinds[epoch] = _kind_of(epoch)  # its loader may be gone before it ends
+        if self._is_before_the_call and (self._keeps or self._knows_rank()):
+            loader = epoch.loader()
+            own = [
+                vars(holder).get("generator")
+                for holder in (loader, *samplers_of(loader))
+                if hasattr(holder, "__dict__")
+            ]
+            named = [(f"the loader's generator {number}", one) for number, one in enumerate(own)]
+            self._visit(State.GENERATOR, AT_EPOCH, self._generators(*named), reports=False)
+            kind, rest = self.kept.get(State.DATA, (None, []))
+            if State.DATA in self._resume.put_back and kind == self._kinds[epoch] and rest and None not in rest:
+                epoch.substitute = iter([list(one) if kind[1] else one[0] for one in rest])
+        return True
+
+    def after_batch(self, epoch: Epoch, indices: Indices) -> None:
+        if indices != () and self._steps >= 0:
+            self._batch = epoch, indices
+            if self._keeps and (self._steps == 0 or epoch in self._batches):
+                self._batches.setdefault(epoch, []).append(indices)
+
+    def before_training_call(self, module: object, inputs: object) -> None:
+        if not self._is_before_the_call:
+            return
+        self._has_called = True
+        names, tensors = self._observers.lead.weights.current()
+        self._visit(State.WEIGHTS, AT_CALL, dict(zip(names, map(values.of_tensor, tensors), strict=True)))
+        self._visit(State.GENERATOR, AT_CALL, self._generators())
+        # The batch may have been drawn before the save. One that is a view would change the data set with it.
+        batch = [tensor for tensor in tensors_in(inputs) if not (tensor.requires_grad or torch_compat.is_view(tensor))]
+        self._visit(State.GENERATOR, "batch", {str(n): values.of_tensor(one) for n, one in enumerate(batch)}, False)
+
+    def before_scaling(self, scaler: Any) -> None:
+        if self._steps == 0 and not self._has_scaled and scaler.is_enabled():
+            self._has_scaled = True
+            self._visit(State.SCALER, AT_CALL, {"the GradScaler": Slot(scaler.state_dict, scaler.load_state_dict)})
+
+    def before_update(self, optimizer: Any) -> None:
+        if self._steps < 0 or not hasattr(optimizer, "defaults"):
+            return
+        if optimizer not in self._optimizers:
+            names, parameters = self._observers.lead.weights.notice_optimizer(optimizer)
+            slots = {
+                name: values.of_optimizer_state(optimizer, one) for name, one in zip(names, parameters, strict=True)
+            }
+            self._visit(State.OPTIMIZER, self._updates, slots)
+            self._optimizers.add(optimizer)
+        settings = {
+            key if len(optimizer.param_groups) == 1 else f"{key} of group {number}": values.of_setting(group, key)
+            for number, group in enumerate(optimizer.param_groups)
+            for key in optimizer.defaults
+            if type(group.get(key)) in (float, tuple) or key == "lr"
+        }
+        self._visit(State.SCHEDULER, self._updates, settings)
+        self._updates += 1
+
+    def after_step(self) -> None:
+        if self._observers.lead.unit != self._resume.unit:
+            return
+        (epoch, indices), self._batch = self._batch or (None, None), None
+        if self._keeps and self._steps == 0 and epoch:
+            self.kept[State.DATA] = self._kinds[epoch], self._batches[epoch]
+            self._batches = {epoch: self._batches[epoch]}
+        if self._keeps and self._steps >= 0:
+            self.kept[State.DATA, self._steps] = indices
+        elif self._steps >= 0 and indices and (kept := self.kept.get((State.DATA, self._steps))):
+            if kept != indices:
+                self._report(State.DATA, f"its batch begins with sample {indices[0]}, and not with {kept[0]}")
+            elif self._steps == 1:
+                self._context.record.event(SameSamples())
+        self._steps += 1
+        if self._keeps and self._steps == 0:  # in case the save is made in the background
+            self._visit(State.GENERATOR, AT_SAVE, self._generators())
+
+
+def _kind_of(epoch: Epoch) -> tuple[object, bool]:
+    """Tell the training loader from others, by its samplers. The second value says whether it makes batches."""
+    settings = getattr(epoch.loader(), "__dict__", {})
+    samplers = [type(sampler).__name__ for sampler in samplers_of(epoch.loader())]
+    return (samplers, settings.get("batch_size")), settings.get("batch_sampler") is not None
+
+
+def _describe(state: State, names: list[str], now: Any, kept: Any) -> str:
+    """Say how the first of these values differs."""
+    more = f" and {len(names) - 1} more" if names[1:] else ""
+    if state == State.SCHEDULER:
+        return f"{names[0]} is {now}, and not {kept}"
+    if state == State.SCALER:
+        key = next(key for key in kept if now.get(key) != kept[key])
+        return f"its {key.strip('_').replace('_', ' ')} is {now.get(key)}, and not {kept[key]}"
+    if state == State.OPTIMIZER:
+        keys = [key for key in kept | now if key not in now or not values.are_equal(now[key], kept.get(key))]
+        return f"it has {f'other values of {keys[-1]}' if now else 'none'} for {names[0]}{more}"
+    return f"it differs in {' and '.join(names) if state == State.GENERATOR else names[0] + more}"

@@ -1,0 +1,178 @@
+"""The resume check, on one script that can be told to forget each part of its state."""
+
+import subprocess
+
+import pytest
+
+from gpu_repro.errors import UserError
+from gpu_repro.pipeline.replay import judge_again
+from gpu_repro.report.json_file import read_report
+
+SCRIPT = """
+import copy, os, sys, threading, time, torch
+from torch import nn
+
+forget = os.environ.get("FORGET", "").split()
+torch.manual_seed(0)
+data = torch.randn(32, 6)
+model = nn.Sequential(nn.Linear(6, 16), nn.Dropout(0.2), nn.Linear(16, 1))
+average = copy.deepcopy(model).requires_grad_(False)
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 9)
+scaler = torch.amp.GradScaler("cpu", growth_interval=3)
+parts = dict(model=model, average=average, optimizer=optimizer, scheduler=scheduler, scaler=scaler)
+step, path = 0, sys.argv[1] if sys.argv[1:] else "last.pt"
+if os.path.exists(path):
+    state = torch.load(path)
+    step = state["step"]
+    for name, part in parts.items():
+        if name not in forget:
+            part.load_state_dict(state[name])
+    if "generator" not in forget:
+        torch.set_rng_state(state["rng"])
+
+def save(state):
+    torch.save(state, "next.pt")
+    os.replace("next.pt", "last.pt")
+
+while step < 16:
+    for x in torch.utils.data.DataLoader(data, batch_size=8, shuffle=True):
+        optimizer.zero_grad()
+        scaler.scale((model(x) - 1).square().mean()).backward()
+        scaler.step(optimizer), scaler.update(), scheduler.step()
+        for mean, weight in zip(average.parameters(), model.parameters()):
+            mean.lerp_(weight.detach(), 0.1)
+        step += 1
+        if step % int(os.environ.get("EVERY", 4)) == 0:
+            save({name: part.state_dict() for name, part in parts.items()} | {"step": step, "rng": torch.get_rng_state()})
+        if step == 16:
+            break
+"""
+# Without torch.optim, whose import doubles the time of a run. It keeps three checkpoints, each a folder.
+SMALL = """
+import os, shutil, sys, torch
+torch.manual_seed(0)
+model, first = torch.nn.Linear(4, 1), 1
+if sys.argv[2:]:
+    model.load_state_dict(torch.load(f"{sys.argv[2]}/model.pt"))
+    first, rng = torch.load(f"{sys.argv[2]}/optimizer.pt")
+    torch.set_rng_state(rng)
+for step in range(first, 13):
+    model(torch.randn(8, 4)).square().mean().backward()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter -= 0.1 * parameter.grad
+    model.zero_grad()
+    if step % 3 == 0:
+        os.mkdir(folder := f"{sys.argv[1]}/step-{step}")
+        torch.save(model.state_dict(), f"{folder}/model.pt")
+        torch.save((step + 1, torch.get_rng_state()), f"{folder}/optimizer.pt")
+        shutil.rmtree(f"{sys.argv[1]}/step-{step - 3}", ignore_errors=True)
+"""
+SPEC = "script: train.py\nbudget: 0\nresume: true\n"
+SMALL_SPEC = "script: train.py\nargs: '{out}'\nbudget: 0\nresume: {args: '{checkpoint}'}\n"
+
+
+def losses(checked):
+    return {
+        finding["state"]: (finding["severity"], "Confirmed" in finding["evidence"][-1])
+        for finding in checked.findings("resume-differs")
+    }
+
+
+def test_a_folder_that_is_rotated_away_is_resumed_in_one_more_run(project):
+    checked = project.check(SMALL, SMALL_SPEC)
+    resume = checked.case["resume"]
+    assert (checked.exit_code, resume["agreement"], resume["from_step"], resume["steps"]) == (0, "bitwise", 3, 9)
+    assert [run["purpose"] for run in checked.case["runs"] if not run["purpose"].startswith("run ")] == ["resume"]
+    assert judge_again(checked.out).cases == read_report(checked.out).cases
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "lost"),
+    [
+        ({"FORGET": "average optimizer scaler"}, ["weights", "optimizer", "scaler"]),
+        ({"FORGET": "scheduler generator"}, ["scheduler", "generator"]),
+        ({"EVERY": "6"}, ["data"]),
+    ],
+)
+def test_each_lost_state_is_named_and_confirmed(project, env, lost):
+    checked = project.check(SCRIPT, SPEC, env)
+    expected = {state: ("warning" if state == "generator" else "error", True) for state in lost}
+    assert {state: found for state, found in losses(checked).items() if state in lost} == expected, checked.stdout
+    assert losses(checked).keys() - {"generator" if lost == ["data"] else None} == set(lost)
+    assert checked.exit_code == 1
+    for finding in checked.findings():
+        assert finding["line"] == project.line_of("torch.load(")
+        assert f"saved at train.py:{project.line_of('torch.save(')}" in " ".join(finding["evidence"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("require", "exit_code"), [("", 0), (", require: bitwise", 1)])
+def test_a_lost_generator_fails_only_on_request(project, require, exit_code):
+    script = SMALL.replace("    torch.set_rng_state(rng)\n", "")
+    checked = project.check(script, SMALL_SPEC.replace("'}\n", f"'{require}}}\nsteps: 8\n"))
+    assert (checked.exit_code, losses(checked)) == (exit_code, {"generator": ("error" if require else "warning", True)})
+    assert checked.case["resume"]["first_step"] == 4 and "resuming changes the result" in checked.report["summary"]
+
+
+@pytest.mark.slow
+def test_a_save_in_the_background_is_awaited_and_lined_up_by_its_weights(project):
+    script = SCRIPT.replace("def save(state):\n", "def write(state):\n    time.sleep(0.25)\n").replace(
+        "while step < 16:",
+        "def save(state):\n    if step == 4:\n        threading.Thread(target=write, args=[copy.deepcopy(state)]).start()\n"
+        "while step < 16:",
+    )
+    checked = project.check(script.replace("        step += 1\n", "        step += 1\n        time.sleep(0.1)\n"), SPEC)
+    assert (checked.exit_code, checked.case["resume"]["agreement"], checked.case["resume"]["from_step"]) == (
+        0,
+        "bitwise",
+        4,
+    )
+
+
+@pytest.mark.parametrize(
+    ("resume", "words"),
+    [
+        ("true", "starts afresh"),
+        pytest.param("true\nsteps: 3", "never saves a checkpoint", marks=pytest.mark.slow),
+        pytest.param("{checkpoint: '{out}/last-*'}", "It saved {out}/step-3/model.pt", marks=pytest.mark.slow),
+        pytest.param("{checkpoint: '{out}/step-*/model.pt', args: '{checkpoint}'}", "crashed", marks=pytest.mark.slow),
+    ],
+)
+def test_what_cannot_be_resumed_is_an_error_that_says_why(project, resume, words):
+    script = SMALL.replace("os.mkdir(folder := ", "os.makedirs(exist_ok=True, name=(folder := ").replace(
+        '{step}")', '{step}"))'
+    )
+    checked = project.check(script, f"script: train.py\nargs: '{{out}}'\nbudget: 0\nresume: {resume}")
+    (problem,) = [problem for problem in checked.case["problems"] if problem["severity"] == "error"]
+    assert checked.exit_code == 2 and words in problem["message"] + problem["advice"]
+    assert checked.case["resume"]["agreement"] == "inconclusive"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("renamed", "resumes"), [("model.pt", True), ("weights.pt", False)])
+def test_a_change_that_breaks_stored_checkpoints_fails(project, renamed, resumes):
+    project.write("train.py", SMALL)
+    project.write("gpu-repro.yml", SMALL_SPEC)
+    for words in ("init -q", "add -A", "-c user.name=test -c user.email=test@example.invalid commit -qm base"):
+        subprocess.run(["git", *words.split()], cwd=project.root, check=True)
+    project.write("train.py", SMALL.replace("model.pt", renamed) + "# changed\n")
+    checked = project.cli("check", "--against", "HEAD")
+    assert (checked.case["resume"]["agreement"], checked.case["resume"]["resumes_base"]) == ("bitwise", resumes)
+    assert checked.exit_code == (0 if resumes else 1)
+    assert ("FileNotFoundError" in checked.stdout) != resumes
+
+
+@pytest.mark.parametrize(
+    ("resume", "words"),
+    [
+        ("{arg: x}", "args"),
+        ("{args: '{ckpt}'}", "not a placeholder"),
+        ("{checkpoint: '{checkpoint}'}", "not a placeholder"),
+    ],
+)
+def test_a_mistake_under_resume_is_named(project, resume, words):
+    with pytest.raises(UserError, match=words):
+        project.spec(f"command: 'true'\nresume: {resume}")
