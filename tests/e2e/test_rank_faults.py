@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 torch.distributed.init_process_group("gloo")
 RANK = torch.distributed.get_rank()
 
-def train(loader=None, set_epoch=True, call=lambda wrapped, x: wrapped(x), after=lambda model, step: None, syncs=2, seed=0):
+def train(loader=None, set_epoch=True, call=lambda wrapped, x: wrapped(x), after=lambda *_: None, syncs=2, seed=0):
     torch.manual_seed(0)
     data, model = torch.randn(64, 4), nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Linear(8, 1))
     wrapped = nn.parallel.DistributedDataParallel(model)
@@ -42,7 +42,8 @@ def average(model, step):
         torch.distributed.all_reduce(parameter.div_(2))
 
 def test_clean(): train()
-def test_each_rank_cuts_its_part(): train(lambda data: DataLoader(data, 16), call=lambda wrapped, x: wrapped(x[RANK::2]))
+def test_each_rank_cuts_its_part():
+    train(lambda data: DataLoader(data, 16), call=lambda wrapped, x: wrapped(x[RANK::2]))
 def test_local_sgd(): train(syncs=0, after=average)
 def test_bypass(): train(call=lambda wrapped, x: wrapped.module(x))
 def test_unsynced_update(): train(syncs=1)

@@ -44,7 +44,8 @@ while step < 16:
             mean.lerp_(weight.detach(), 0.1)
         step += 1
         if step % int(os.environ.get("EVERY", 4)) == 0:
-            save({name: part.state_dict() for name, part in parts.items()} | {"step": step, "rng": torch.get_rng_state()})
+            states = {name: part.state_dict() for name, part in parts.items()}
+            save(states | {"step": step, "rng": torch.get_rng_state()})
         if step == 16:
             break
 """
@@ -121,7 +122,8 @@ def test_a_lost_generator_fails_only_on_request(project, require, exit_code):
 def test_a_save_in_the_background_is_awaited_and_lined_up_by_its_weights(project):
     script = SCRIPT.replace("def save(state):\n", "def write(state):\n    time.sleep(0.25)\n").replace(
         "while step < 16:",
-        "def save(state):\n    if step == 4:\n        threading.Thread(target=write, args=[copy.deepcopy(state)]).start()\n"
+        "def save(state):\n    if step == 4:\n"
+        "        threading.Thread(target=write, args=[copy.deepcopy(state)]).start()\n"
         "while step < 16:",
     )
     checked = project.check(script.replace("        step += 1\n", "        step += 1\n        time.sleep(0.1)\n"), SPEC)

@@ -245,8 +245,8 @@ def others_than(value):
 @pytest.mark.parametrize("plant", [plant_in_a_weight, plant_in_an_evaluation, plant_in_a_metric, plant_in_a_save])
 @settings(max_examples=50)
 @given(training=trainings(), sides_differ=st.booleans(), data=st.data())
-def test_a_planted_difference_is_found_or_listed(recorded, plant, training, across_commits, data):
-    policy, changed = Policy(sides_differ=across_commits), copy.deepcopy(training)
+def test_a_planted_difference_is_found_or_listed(recorded, plant, training, sides_differ, data):
+    policy, changed = Policy(sides_differ=sides_differ), copy.deepcopy(training)
     is_result = plant(changed, data.draw)
     original, planted = recorded(training), recorded(changed)
     assert compare(original, recorded(copy.deepcopy(training)), policy=policy) == Comparison()

@@ -20,7 +20,7 @@ OLD_CHECKPOINTS = Fix("Keep reading the old keys and shapes, or convert stored c
 
 class Resume(Check):
     def applies(self, case: CaseContext) -> bool:
-        return case.spec.resume is not None
+        return case.spec.resume is not None and case.compared.agreements[case.spec.require].level != Agreement.ERROR
 
     def run(self, case: CaseContext) -> Outcome:
         agreements = case.compared.agreements

@@ -10,7 +10,7 @@ from gpu_repro.model.enums import Severity
 from gpu_repro.model.finding import Finding, Fix
 from gpu_repro.probe.protocol.events import CheckpointOpened, SameSamples, StateDiffers
 from gpu_repro.probe.protocol.record import Tensors
-from gpu_repro.probe.protocol.resume import State
+from gpu_repro.probe.protocol.resume import CUDA, NUMPY, PYTHON, TORCH, State
 from gpu_repro.recording.process_record import Step
 
 # These are compared value by value. A generator that differs may never be drawn from, so only a run can convict it.
@@ -39,15 +39,19 @@ FIXES = {
     State.SCALER: Fix.python(
         "Save `scaler.state_dict()` with the checkpoint, and add:", 'scaler.load_state_dict(checkpoint["scaler"])'
     ),
-    State.GENERATOR: Fix.python(
-        "Save the state of each generator that the script draws from, on each rank. Restore it just before the loop:",
-        'torch.set_rng_state(checkpoint["rng"])  # from torch.get_rng_state()',
-        'torch.cuda.set_rng_state(checkpoint["cuda_rng"])  # from torch.cuda.get_rng_state()',
+    State.GENERATOR: Fix(
+        "Save the state of each generator that the script uses, on each rank, and restore it just before the loop."
     ),
     State.DATA: Fix(
         "Save at the end of an epoch and go on with the next, or save the epoch's order and how many of its batches "
         "are done, as torchdata's `StatefulDataLoader` does."
     ),
+}
+GENERATOR_LINES = {
+    TORCH: 'torch.set_rng_state(checkpoint["rng"])  # from torch.get_rng_state()',
+    CUDA: 'torch.cuda.set_rng_state(checkpoint["cuda_rng"])  # from torch.cuda.get_rng_state()',
+    PYTHON: 'random.setstate(checkpoint["python_rng"])  # from random.getstate()',
+    NUMPY: 'numpy.random.set_state(checkpoint["numpy_rng"])  # from numpy.random.get_state()',
 }
 IN_WORKERS = (
     "It takes the same samples, and their contents differ: they are drawn where we cannot put the state back, as in a "
@@ -153,6 +157,15 @@ def _other_loss(trial: Resumed, evidence: str) -> Loss:
     return Loss(None, evidence + size)
 
 
+def _fix_for(loss: Loss) -> Fix:
+    if loss.state != State.GENERATOR:
+        return FIXES[loss.state] if loss.state else Fix(RESUME_DIFFERS.remedy)
+    if loss.evidence == IN_WORKERS:
+        return Fix("Seed each sample's draws from the epoch and its index, or the workers from the epoch.")
+    lines = (line for name, line in GENERATOR_LINES.items() if name in loss.evidence)
+    return Fix.python(FIXES[State.GENERATOR].advice, *lines)
+
+
 def finding_for(loss: Loss, checkpoint: Checkpoint, resumed: Resumed, severity: Severity) -> Finding:
     """Put it at the line that loads the checkpoint, and name the one that saves."""
     opened = next(iter(resumed.recording.events(CheckpointOpened)), None)
@@ -168,7 +181,7 @@ def finding_for(loss: Loss, checkpoint: Checkpoint, resumed: Resumed, severity: 
         severity,
         f"resumed after step {resumed.from_step}, the run has lost {what}",
         evidence=tuple(filter(None, evidence)),
-        fix=FIXES[loss.state] if loss.state else Fix(RESUME_DIFFERS.remedy),
+        fix=_fix_for(loss),
         library=opened.frame if opened else None,
         state=loss.state,
     )

@@ -16,6 +16,10 @@ class State(StrEnum):
     DATA = "data"  # the position in it
 
 
+# The global generators, as `StateDiffers` names them.
+TORCH, CUDA, PYTHON, NUMPY = "torch's generator", "the CUDA generator", "Python's generator", "NumPy's generator"
+
+
 @dataclass(frozen=True)
 class CheckpointCopies:
     """Tells a run to copy its files when a checkpoint is whole."""

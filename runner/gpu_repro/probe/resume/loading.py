@@ -1,5 +1,6 @@
 """In a resumed run, find the line that begins to read the checkpoint."""
 
+import itertools
 import os
 import sys
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from ..context import Context
 from ..patching import Function
 from ..protocol.events import CheckpointOpened
 from ..protocol.resume import Resumption
+from ..protocol.settings import LibraryFrame
+from ..user_code import frames_outside_probe, is_library, library_frame
 
 
 def install(context: Context, resume: Resumption) -> list[Callable[[], None]]:
@@ -22,7 +25,7 @@ def install(context: Context, resume: Resumption) -> list[Callable[[], None]]:
     def opened(file: object) -> None:
         path = os.fsdecode(file) if isinstance(file, str | bytes | os.PathLike) else ""
         if os.path.basename(path) in names and os.path.realpath(path) in paths:
-            context.record.event(CheckpointOpened(**context.sites.place()))
+            context.record.event(CheckpointOpened(site=context.sites.here(), frame=_loading_frame(context)))
             for callback in callbacks:
                 callback()
 
@@ -39,3 +42,10 @@ def install(context: Context, resume: Resumption) -> list[Callable[[], None]]:
     context.before_update.append(lambda _: names.clear())
     context.on_saving.append(lambda _: names.clear() if context.record.steps else None)
     return callbacks
+
+
+def _loading_frame(context: Context) -> LibraryFrame | None:
+    """Return the innermost frame of the library that the script called, and not of those that open files for it."""
+    frames = itertools.takewhile(lambda frame: not context.sites[frame.f_code.co_filename], frames_outside_probe())
+    found = [library_frame(frame) for frame in frames if is_library(frame)]
+    return next((one for one in found if one.package == found[-1].package != "torch"), None)

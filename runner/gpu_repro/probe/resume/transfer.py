@@ -26,7 +26,7 @@ from ..user_code import frames_outside_probe
 from . import values
 from .values import Slot
 
-AT_SAVE, AT_EPOCH, AT_CALL = "save", "epoch", "call"
+AT_SAVE, AT_EPOCH, AT_ORDER, AT_CALL = "save", "epoch", "order", "call"
 
 
 def install(context: Context, observers: Observers, loaders: Loaders, after_opening: list[Callable[[], None]]) -> None:
@@ -53,6 +53,7 @@ def install(context: Context, observers: Observers, loaders: Loaders, after_open
     context.after_step.append(transfer.after_step)
     context.before_exit.append(transfer.write)
     loaders.on_begin.append(transfer.before_epoch)
+    loaders.before_order.append(transfer.before_order)
     loaders.on_batch.append(transfer.after_batch)
 
 
@@ -87,6 +88,10 @@ class _Transfer:
 
     def write(self) -> None:
         if self._keeps and self._steps > 0 and os.getpid() == self._process:
+            at_call = self.kept.get((State.GENERATOR, AT_CALL), {})
+            for name, slot in values.of_generators(()).items():  # one that nothing draws from is often unseeded
+                if name in at_call and values.are_equal(slot.read(), at_call[name]):
+                    del at_call[name]
             with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "wb") as file:
                 without_tracing(pickle.dump, self._kept, file)
 
@@ -136,19 +141,23 @@ class _Transfer:
 
     def before_epoch(self, epoch: Epoch) -> bool:
         self._kinds[epoch] = _kind_of(epoch)  # its loader may be gone before it ends
-        if self._is_before_the_call and (self._keeps or self._knows_rank()):
-            loader = epoch.loader()
-            own = [
-                vars(holder).get("generator")
-                for holder in (loader, *samplers_of(loader))
-                if hasattr(holder, "__dict__")
-            ]
-            named = [(f"the loader's generator {number}", one) for number, one in enumerate(own)]
-            self._visit(State.GENERATOR, AT_EPOCH, self._generators(*named), reports=False)
+        if self._visit_loader(epoch, AT_EPOCH) and State.DATA in self._resume.put_back:
             kind, rest = self.kept.get(State.DATA, (None, []))
-            if State.DATA in self._resume.put_back and kind == self._kinds[epoch] and rest and None not in rest:
+            if kind == self._kinds[epoch] and rest and None not in rest:
                 epoch.substitute = iter([list(one) if kind[1] else one[0] for one in rest])
         return True
+
+    def before_order(self, epoch: Epoch) -> None:
+        """New workers have drawn their seed by now, which persistent ones do only in the first epoch."""
+        self._visit_loader(epoch, AT_ORDER)
+
+    def _visit_loader(self, epoch: Epoch, moment: str) -> bool:
+        if is_due := self._is_before_the_call and (self._keeps or self._knows_rank()):
+            holders = (epoch.loader(), *samplers_of(epoch.loader()))
+            own = (getattr(holder, "__dict__", {}).get("generator") for holder in holders)
+            named = [(f"the loader's generator {number}", one) for number, one in enumerate(own)]
+            self._visit(State.GENERATOR, moment, self._generators(*named), reports=False)
+        return is_due
 
     def after_batch(self, epoch: Epoch, indices: Indices) -> None:
         if indices != () and self._steps >= 0:

@@ -10,6 +10,7 @@ import torch
 
 from .. import torch_compat
 from ..fingerprint.tensors import dense_pieces
+from ..protocol.resume import CUDA, NUMPY, PYTHON, TORCH
 
 
 class Slot(NamedTuple):
@@ -90,14 +91,14 @@ def of_generators(named: Iterable[tuple[str, object]]) -> dict[str, Slot]:
     """The global generators, and those among these objects."""
     numpy = sys.modules.get("numpy.random")
     slots = {
-        "torch's generator": Slot(torch.default_generator.get_state, torch.default_generator.set_state),
-        "Python's generator": Slot(random.getstate, random.setstate),
+        TORCH: Slot(torch.default_generator.get_state, torch.default_generator.set_state),
+        PYTHON: Slot(random.getstate, random.setstate),
     }
     if torch_compat.cuda_started():
         on_gpu = torch.cuda.default_generators[torch.cuda.current_device()]
-        slots["torch's CUDA generator"] = Slot(on_gpu.get_state, on_gpu.set_state)
+        slots[CUDA] = Slot(on_gpu.get_state, on_gpu.set_state)
     if numpy:
-        slots["NumPy's generator"] = Slot(numpy.get_state, numpy.set_state)
+        slots[NUMPY] = Slot(numpy.get_state, numpy.set_state)
     for name, value in named:
         held: Any = value
         if issubclass(type(value), torch.Generator) or (numpy and type(value) is numpy.RandomState):

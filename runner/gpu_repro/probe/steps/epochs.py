@@ -33,6 +33,7 @@ class Loaders:
     """Callbacks. `on_begin` says whether to follow that pass, and most runs follow none."""
 
     on_begin: list[Callable[[Epoch], bool]] = field(default_factory=list)
+    before_order: list[Callable[[Epoch], None]] = field(default_factory=list)  # the sampler's first draw
     on_batch: list[Callable[[Epoch, Indices], None]] = field(default_factory=list)  # with () at the end
 
 
@@ -60,6 +61,8 @@ def install(context: Context, observers: Observers) -> Loaders:
     def next_index(original: Function, iterator: object) -> Any:
         if (epoch := starting[0] if starting else epochs.get(iterator)) is None:
             return original(iterator)
+        for callback in loaders.before_order if not epoch.asked_for and epoch.backward_count is None else ():
+            context.record.safely(callback)(epoch)
         indices = original(iterator) if epoch.substitute is None else next(epoch.substitute)
         epoch.asked_for.append(indices)
         return indices
