@@ -20,14 +20,19 @@ TURNS = 6  # nor is the first turn
 
 def step_times(command, folder, processes):
     """Return each mode's median step time in milliseconds, over so many processes."""
+    return take_turns([(mode, mode, []) for mode in MODES] * processes, command, folder, TURN_STEPS)
+
+
+def take_turns(starts, command, folder, turn_steps):
+    """The same for processes that are each given as a name, a mode, and the words before `python`."""
     from gpu_repro.model.enums import Mode
     from gpu_repro.plan.modes import intervention_for
 
     with contextlib.ExitStack() as stack:
         workers = []
-        for mode in MODES * processes:
+        for name, mode, launcher in starts:
             ours, theirs = socket.socketpair()
-            words = [sys.executable, __file__, mode, str(theirs.fileno()), *command]
+            words = [*launcher, sys.executable, __file__, mode, str(theirs.fileno()), str(turn_steps), *command]
             env = os.environ | intervention_for(Mode(mode), {}).variables
             process = subprocess.Popen(
                 words, cwd=folder, env=env, pass_fds=[theirs.fileno()], stdout=subprocess.DEVNULL
@@ -35,19 +40,19 @@ def step_times(command, folder, processes):
             stack.enter_context(process)
             stack.callback(process.terminate)
             theirs.close()
-            workers.append((mode, ours.makefile("rw")))
+            workers.append((name, ours.makefile("rw")))
         for _, line in workers:
             line.readline()
-        times = {mode: [] for mode in MODES}
+        times = {name: [] for name, _ in workers}
         for turn in range(TURNS):
-            for mode, line in workers[:: -1 if turn % 2 else 1]:
+            for name, line in workers[:: -1 if turn % 2 else 1]:
                 print(file=line, flush=True)
                 milliseconds = float(line.readline())
-                times[mode] += [milliseconds] if turn else []
-    return {mode: statistics.median(found) for mode, found in times.items()}
+                times[name] += [milliseconds] if turn else []
+    return {name: statistics.median(found) for name, found in times.items()}
 
 
-def work(mode, line, script):
+def work(mode, line, turn_steps, script):
     import torch
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -76,11 +81,11 @@ def work(mode, line, script):
             end_turn()
             return
         steps += 1
-        if steps in (1, TURN_STEPS):
+        if steps in (1, turn_steps):
             torch.cuda.synchronize()
             before, started = started, time.perf_counter()
-            if steps == TURN_STEPS:
-                end_turn((started - before) / (TURN_STEPS - 1) * 1e3)
+            if steps == turn_steps:
+                end_turn((started - before) / (turn_steps - 1) * 1e3)
 
     hook = torch.nn.modules.module.register_module_forward_pre_hook(before_first_call)
     register_optimizer_step_post_hook(after_step)
@@ -89,4 +94,4 @@ def work(mode, line, script):
 
 
 if __name__ == "__main__":
-    work(sys.argv[1], socket.socket(fileno=int(sys.argv[2])).makefile("rw"), sys.argv[3:])
+    work(sys.argv[1], socket.socket(fileno=int(sys.argv[2])).makefile("rw"), int(sys.argv[3]), sys.argv[4:])

@@ -41,6 +41,22 @@ def test_an_example_passes_unedited(tmp_path, name, steps, metric, files):
 
 
 @pytest.mark.parametrize(
+    ("name", "spec", "from_step", "lost"),
+    [
+        ("resume", "gpu-repro.yml", 8, []),
+        ("trainer", "resume.yml", 10, []),
+        ("lightning", "resume.yml", 32, ["generator"]),
+    ],
+)
+def test_an_example_resumes(tmp_path, name, spec, from_step, lost):
+    checked = copy_of(name, tmp_path).cli("check", spec, "--budget", "0")
+    assert checked.exit_code == 0, checked.stdout
+    for case in checked.report["cases"]:
+        assert case["resume"]["from_step"] == from_step
+        assert [finding["state"] for finding in case["findings"]] == lost
+
+
+@pytest.mark.parametrize(
     ("name", "file", "old", "new", "culprit"),
     [
         ("notebook", "train.ipynb", "default_rng(seed)", "default_rng()", "default_rng()"),

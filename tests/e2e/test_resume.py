@@ -7,6 +7,7 @@ import pytest
 from gpu_repro.errors import UserError
 from gpu_repro.pipeline.replay import judge_again
 from gpu_repro.report.json_file import read_report
+from helpers import ROOT
 
 SCRIPT = """
 import copy, os, sys, threading, time, torch
@@ -178,3 +179,27 @@ def test_a_change_that_breaks_stored_checkpoints_fails(project, renamed, resumes
 def test_a_mistake_under_resume_is_named(project, resume, words):
     with pytest.raises(UserError, match=words):
         project.spec(f"command: 'true'\nresume: {resume}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("variant", "lost"), [("async", {}), ("forget", {"optimizer": ("error", True)})])
+def test_fsdp2_with_a_distributed_checkpoint(project, variant, lost):
+    launcher = "python -m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
+    spec = f"command: {launcher} train.py {{out}} {variant}\nbudget: 0\nresume: {{args: '{{checkpoint}}'}}"
+    checked = project.check((ROOT / "tests/support/sharded_resume.py").read_text(), spec)
+    assert (checked.exit_code, losses(checked), checked.case["resume"]["from_step"]) == (len(lost), lost, 4)
+
+
+@pytest.mark.slow
+def test_persistent_workers_that_draw_their_seeds_anew_are_a_generator_and_no_position(project):
+    loaders = """
+train, held_out = (
+    torch.utils.data.DataLoader(data, 8, shuffle=shuffle, num_workers=1, persistent_workers=True)
+    for shuffle in (True, False)
+)
+while step < 16:
+    for x in train:
+"""
+    script = SCRIPT.replace(SCRIPT[SCRIPT.index("while step") : SCRIPT.index("        optimizer.zero")], loaders)
+    script = script.replace("        if step % int(", "        step % 4 or list(held_out)\n        if step % int(")
+    assert losses(project.check(script, SPEC)) == {"generator": ("warning", True)}

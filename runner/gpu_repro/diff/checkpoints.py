@@ -28,7 +28,7 @@ def diff_checkpoints(one: Path, other: Path) -> Answer:
     evidence: list[Evidence] = []
     for name in ours | theirs:
         if name in ours and name in theirs:
-            where = Difference(0, Aspect.FILE, name or "the files")
+            where = Difference(0, Aspect.FILE, name or one.name)
             evidence += file_contents.evidence_in(ours[name], theirs[name], name, where, Policy())
         else:
             evidence.append(Difference(0, Aspect.FILE, f"{name}, which only {one if name in ours else other} has"))

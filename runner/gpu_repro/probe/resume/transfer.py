@@ -141,7 +141,7 @@ class _Transfer:
 
     def before_epoch(self, epoch: Epoch) -> bool:
         self._kinds[epoch] = _kind_of(epoch)  # its loader may be gone before it ends
-        if self._visit_loader(epoch, AT_EPOCH) and State.DATA in self._resume.put_back:
+        if self._visit_loader(epoch, AT_EPOCH) and self._is_before_the_call and State.DATA in self._resume.put_back:
             kind, rest = self.kept.get(State.DATA, (None, []))
             if kind == self._kinds[epoch] and rest and None not in rest:
                 epoch.substitute = iter([list(one) if kind[1] else one[0] for one in rest])
@@ -152,11 +152,13 @@ class _Transfer:
         self._visit_loader(epoch, AT_ORDER)
 
     def _visit_loader(self, epoch: Epoch, moment: str) -> bool:
-        if is_due := self._is_before_the_call and (self._keeps or self._knows_rank()):
+        """Later epochs count too: a loader that is used for the first time draws more than it did in the other run."""
+        if is_due := self._steps >= 0 and (self._keeps or self._knows_rank()):
             holders = (epoch.loader(), *samplers_of(epoch.loader()))
             own = (getattr(holder, "__dict__", {}).get("generator") for holder in holders)
             named = [(f"the loader's generator {number}", one) for number, one in enumerate(own)]
-            self._visit(State.GENERATOR, moment, self._generators(*named), reports=False)
+            key = moment, self._steps, self._steps == 0 and self._has_called, self._kinds[epoch]
+            self._visit(State.GENERATOR, key, self._generators(*named), reports=False)
         return is_due
 
     def after_batch(self, epoch: Epoch, indices: Indices) -> None:
@@ -222,7 +224,7 @@ class _Transfer:
 def _kind_of(epoch: Epoch) -> tuple[object, bool]:
     """Tell the training loader from others, by its samplers. The second value says whether it makes batches."""
     settings = getattr(epoch.loader(), "__dict__", {})
-    samplers = [type(sampler).__name__ for sampler in samplers_of(epoch.loader())]
+    samplers = tuple(type(sampler).__name__ for sampler in samplers_of(epoch.loader()))
     return (samplers, settings.get("batch_size")), settings.get("batch_sampler") is not None
 
 

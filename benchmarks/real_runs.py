@@ -1,0 +1,91 @@
+"""What `exec --record` and `diff` cost, and the resume check. Only `overhead` needs a GPU."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import plain
+
+HERE = Path(__file__).resolve().parent
+GPU_REPRO = [sys.executable, "-m", "gpu_repro"]
+# As many tensors as GPT-2 has, since their sizes do not matter to a record. argv[2] is the step with a flipped bit.
+LIKE_GPT2 = """
+import sys, torch
+torch.manual_seed(0)
+torch.set_num_threads(1)
+weights = [torch.nn.Parameter(torch.randn(2)) for _ in range(148)]
+class Model(torch.nn.Module):
+    def forward(self, batch):
+        return (torch.cat(weights) - batch).square().mean()
+model = Model()
+model.weights = torch.nn.ParameterList(weights)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01, foreach=True)
+def flip(*_):
+    if step == int(sys.argv[2]):
+        weights[70].data.view(torch.int32)[1] ^= 1
+optimizer.register_step_post_hook(flip)
+for step, batch in enumerate(torch.utils.data.DataLoader(torch.randn(int(sys.argv[1]), 1)), 1):
+    optimizer.zero_grad()
+    model(batch).backward()
+    optimizer.step()
+"""
+
+
+def megabytes(folder):
+    return sum(path.stat().st_size for path in folder.iterdir()) / 1e6
+
+
+def overhead(folder, _):
+    """Time GPT-2 under `exec`, with and without a recording. A turn is as long as the time between two writes."""
+    starts = [("plain", "as-written", [*GPU_REPRO, "exec", "--"])]
+    starts += [("recorded", "as-written", [*GPU_REPRO, "exec", "--record", str(folder / "run"), "--"])]
+    times = plain.take_turns(starts, [str(HERE / "train.py"), "gpt2", "--steps", "1000"], folder, turn_steps=17)
+    steps = sum(path.read_text().count('"unit":"optimizer"') for path in (folder / "run").glob("*.jsonl"))
+    print(f"{times}: {times['recorded'] / times['plain'] - 1:+.2%}; {steps} steps in {megabytes(folder / 'run')} MB")
+
+
+def flipped_bit(folder, steps):
+    """Record two runs, one with a bit flipped after 60% of its steps, and measure `diff` on them."""
+    (folder / "train.py").write_text(LIKE_GPT2)
+    recordings = {"clean": 0, "flipped": steps * 6 // 10}
+    train = [sys.executable, "train.py", str(steps)]
+    words = ([*GPU_REPRO, "exec", "--record", name, "--", *train, str(step)] for name, step in recordings.items())
+    for process in [subprocess.Popen(command, cwd=folder) for command in words]:
+        process.wait()
+    started = time.monotonic()
+    _, _, used = os.wait4(subprocess.Popen([*GPU_REPRO, "diff", *recordings], cwd=folder).pid, 0)
+    print(f"diff: {time.monotonic() - started:.1f} s, {used.ru_maxrss / 1e3:.0f} MB")
+    print(f"a recording: {megabytes(folder / 'clean'):.1f} MB")
+
+
+def resume(folder, _):
+    """Time the example's check with and without `resume`, beside a plain run."""
+    command = [sys.executable, str(HERE.parent / "examples/resume/train.py"), "--epochs", "100"]
+    seconds = {}
+    for name, spec in {"plain": None, "check": {}, "resume": {"resume": {"args": "--resume {checkpoint}"}}}.items():
+        (folder / name).mkdir()
+        (folder / name / "gpu-repro.yml").write_text(json.dumps({"command": command, "budget": 0, **(spec or {})}))
+        started = time.monotonic()
+        words = command if spec is None else [*GPU_REPRO, "check"]
+        subprocess.run(words, cwd=folder / name, check=True, capture_output=True)
+        seconds[name] = round(time.monotonic() - started, 1)
+    print(f"{seconds}: resuming adds {(seconds['resume'] - seconds['check']) / seconds['plain']:.2f} plain runs")
+
+
+def main():
+    suites = {suite.__name__: suite for suite in (overhead, flipped_bit, resume)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", choices=suites)
+    parser.add_argument("--steps", type=int, default=100_000, help="of `flipped_bit`")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        suites[args.suite](Path(folder), args.steps)
+
+
+if __name__ == "__main__":
+    main()
