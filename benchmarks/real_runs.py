@@ -13,12 +13,12 @@ import plain
 
 HERE = Path(__file__).resolve().parent
 GPU_REPRO = [sys.executable, "-m", "gpu_repro"]
-# As many tensors as GPT-2 has, since their sizes do not matter to a record. argv[2] is the step with a flipped bit.
-LIKE_GPT2 = """
+# Its arguments are the steps, the tensors, and the step with a flipped bit. A record does not grow with a tensor's size.
+TINY_TENSORS = """
 import sys, torch
 torch.manual_seed(0)
 torch.set_num_threads(1)
-weights = [torch.nn.Parameter(torch.randn(2)) for _ in range(148)]
+weights = [torch.nn.Parameter(torch.randn(2)) for _ in range(int(sys.argv[2]))]
 class Model(torch.nn.Module):
     def forward(self, batch):
         return (torch.cat(weights) - batch).square().mean()
@@ -26,8 +26,8 @@ model = Model()
 model.weights = torch.nn.ParameterList(weights)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01, foreach=True)
 def flip(*_):
-    if step == int(sys.argv[2]):
-        weights[70].data.view(torch.int32)[1] ^= 1
+    if step == int(sys.argv[3]):
+        weights[-1].data.view(torch.int32)[1] ^= 1
 optimizer.register_step_post_hook(flip)
 for step, batch in enumerate(torch.utils.data.DataLoader(torch.randn(int(sys.argv[1]), 1)), 1):
     optimizer.zero_grad()
@@ -49,11 +49,11 @@ def overhead(folder, _):
     print(f"{times}: {times['recorded'] / times['plain'] - 1:+.2%}; {steps} steps in {megabytes(folder / 'run')} MB")
 
 
-def flipped_bit(folder, steps):
+def flipped_bit(folder, args):
     """Record two runs, one with a bit flipped after 60% of its steps, and measure `diff` on them."""
-    (folder / "train.py").write_text(LIKE_GPT2)
-    recordings = {"clean": 0, "flipped": steps * 6 // 10}
-    train = [sys.executable, "train.py", str(steps)]
+    (folder / "train.py").write_text(TINY_TENSORS)
+    recordings = {"clean": 0, "flipped": args.steps * 6 // 10}
+    train = [sys.executable, "train.py", str(args.steps), str(args.tensors)]
     words = ([*GPU_REPRO, "exec", "--record", name, "--", *train, str(step)] for name, step in recordings.items())
     for process in [subprocess.Popen(command, cwd=folder) for command in words]:
         process.wait()
@@ -82,9 +82,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
     parser.add_argument("--steps", type=int, default=100_000, help="of `flipped_bit`")
+    parser.add_argument("--tensors", type=int, default=148, help="of `flipped_bit`; the default is GPT-2's")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        suites[args.suite](Path(folder), args.steps)
+        suites[args.suite](Path(folder), args)
 
 
 if __name__ == "__main__":
