@@ -13,7 +13,7 @@ import plain
 
 HERE = Path(__file__).resolve().parent
 GPU_REPRO = [sys.executable, "-m", "gpu_repro"]
-# Its arguments are the steps, the tensors, and the step with a flipped bit. A record does not grow with a tensor's size.
+# Its arguments are the steps, the tensors, and the step with a flipped bit.
 TINY_TENSORS = """
 import sys, torch
 torch.manual_seed(0)

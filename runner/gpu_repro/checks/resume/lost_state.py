@@ -75,7 +75,7 @@ def find_losses(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
     )
     if first is None:
         return [_other_loss(resumed, "Our runs that put the state back failed.")]
-    seen = _differences(first, resumed)
+    seen = _differences(first)
     lost = [Loss(state, seen[state]) for state in COMPARED if state in seen]
     generator = Loss(State.GENERATOR, seen.get(State.GENERATOR, ""))
     if first.is_identical:
@@ -100,14 +100,8 @@ def _confirmed(losses: list[Loss]) -> list[Loss]:
     return [replace(loss, is_confirmed=True) for loss in losses]
 
 
-def _differences(trial: Resumed, resumed: Resumed) -> dict[State, str]:
-    events = sorted(trial.recording.events(StateDiffers), key=lambda event: -event.step)
-    # Before its first update, a process may count its steps in a weaker unit.
-    steps = {State.SCHEDULER, State.DATA}
-    return {
-        State(one.state): f"At step {resumed.from_step + (one.step if one.state in steps else 1)}, {one.how}."
-        for one in events
-    }
+def _differences(trial: Resumed) -> dict[State, str]:
+    return {State(event.state): event.how for event in reversed(trial.recording.events(StateDiffers))}
 
 
 def _step_pairs(trial: Resumed) -> list[tuple[Step, Step]]:
@@ -121,7 +115,7 @@ def _data_of(step: Step) -> list[str]:
 
 def _how_the_data_moved(trial: Resumed, resumed: Resumed) -> str | None:
     """Say how a run with the right generators takes other samples, if it does. Its first batch may be an old draw."""
-    if how := _differences(trial, resumed).get(State.DATA):
+    if how := _differences(trial).get(State.DATA):
         return how
     ours, theirs = (rest.trainer.step_count for rest in trial.rests)
     if ours != theirs:

@@ -111,7 +111,7 @@ class _Transfer:
     def _report(self, state: State, how: str) -> None:
         if state not in self._reported:
             self._reported.add(state)
-            self._context.record.event(StateDiffers(state, how))
+            self._context.record.event(StateDiffers(state, f"At step {self._resume.step + self._steps + 1}, {how}."))
 
     def _generators(self, *more: tuple[str, object]) -> dict[str, Slot]:
         """The global generators, and those in the variables of the script's running functions."""
