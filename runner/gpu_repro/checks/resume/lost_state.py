@@ -54,8 +54,8 @@ GENERATOR_LINES = {
     NUMPY: 'numpy.random.set_state(checkpoint["numpy_rng"])  # from numpy.random.get_state()',
 }
 IN_WORKERS = (
-    "It takes the same samples, and their contents differ: they are drawn where we cannot put the state back, as in a "
-    "loader's workers."
+    "With the generators put back it takes the same samples, and their contents still differ, as when a loader's "
+    "workers draw."
 )
 
 
@@ -88,10 +88,8 @@ def find_losses(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
     if how := _how_the_data_moved(second, resumed):
         return _with_data(checkpoint, resumed, [*lost, Loss(State.DATA, how)], generator)
     if any(_data_of(a) != _data_of(b) for a, b in _step_pairs(second)):
-        return [
-            *lost,
-            replace(generator, evidence=IN_WORKERS if second.recording.events(SameSamples) else generator.evidence),
-        ]
+        also = IN_WORKERS if second.recording.events(SameSamples) else ""
+        return [*lost, replace(generator, evidence=f"{generator.evidence} {also}".strip())]
     rest = _other_loss(second, "It still differs with its weights, optimizer, rates, scaler and generators put back.")
     return lost if rest.state in seen and rest.state != State.GENERATOR else [*lost, rest]
 
@@ -154,10 +152,9 @@ def _other_loss(trial: Resumed, evidence: str) -> Loss:
 def _fix_for(loss: Loss) -> Fix:
     if loss.state != State.GENERATOR:
         return FIXES[loss.state] if loss.state else Fix(RESUME_DIFFERS.remedy)
-    if loss.evidence == IN_WORKERS:
-        return Fix("Seed each sample's draws from the epoch and its index, or the workers from the epoch.")
+    first = "Seed each sample's draws from the epoch and its index. " if IN_WORKERS in loss.evidence else ""
     lines = (line for name, line in GENERATOR_LINES.items() if name in loss.evidence)
-    return Fix.python(FIXES[State.GENERATOR].advice, *lines)
+    return Fix.python(first + FIXES[State.GENERATOR].advice, *lines)
 
 
 def finding_for(loss: Loss, checkpoint: Checkpoint, resumed: Resumed, severity: Severity) -> Finding:
