@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import textwrap
@@ -15,6 +16,7 @@ import reports
 from gpu_repro.report.output_folder import write_report
 from gpu_repro.util.git import git
 from helpers import ROOT, TRAINING, Project
+from made_up_packages import write_package, write_wheel
 from rig import IMAGE, NOBODY, commit_all, merge_commit, need
 
 SECRET = "hf_forwarded_secret_value"
@@ -69,6 +71,7 @@ class Job:
 class LiveExecutor:
     def __init__(self, folder, engine, gitea):
         self.folder, self.engine, self.gitea = folder, engine, gitea
+        self.action = engine.folder / "action"
         self.count = 0
 
     def workflow(self, project, **inputs):
@@ -112,7 +115,7 @@ class LiveExecutor:
         return Job(done.returncode, "\n".join(event["msg"] for event in events) + done.stderr, events, kept)
 
     def _actions(self):
-        actions = {"OWNER/gpu-repro@v1": self.engine.folder / "action"}
+        actions = {"OWNER/gpu-repro@v1": self.action}
         words = (ROOT / "action.yml").read_text().split() + (
             ROOT / "examples/workflows/comment.yml"
         ).read_text().split()
@@ -317,3 +320,45 @@ def test_a_fork_fails_and_a_merge_queue_is_checked(runner, gitea, project):
     job = runner.run(project, workflow, pull, {"merge_group": {"base_sha": git(project.root, "rev-parse", "HEAD")}})
     assert job.exit_code == 0 and job.outputs["verdict"] == "pass", job.log
     assert "Bit-identical to the base" in job.commands("summary")[0]["content"] and not gitea.comments(pull)
+
+
+@pytest.mark.slow
+def test_a_pull_request_that_only_bumps_a_package_moves_the_numbers(runner, gitea, project):
+    pull = gitea.open_pull("bump")
+    for version in (1, 2):
+        write_wheel(project, "schedule", f"{version}.0", f"RATE = {version}")
+    project.write("requirements.txt", "--no-index\n--find-links .\nschedule==1.0")
+    project.write("score.py", "import schedule; print('score', schedule.RATE)")
+    project.write("gpu-repro.yml", f"{SCORED}environment: {{requirements: requirements.txt}}")
+    workflow = runner.workflow(project)
+    bump = {"requirements.txt": "--no-index\n--find-links .\nschedule==2.0"}
+    check_out_merge(project, gitea, pull, {"notes.md": "No number moves."}, bump)
+    job = runner.run(project, workflow, pull, commit=False)
+    (comment,) = gitea.comments(pull)
+    assert job.exit_code == 0 and "This change moves the numbers" in comment["body"], job.log
+    assert "Changed packages: `schedule` 1.0 to 2.0" in comment["body"]
+
+
+@pytest.mark.slow
+def test_a_uv_project_gets_our_image_with_its_python_and_its_torch(runner, gitea, project, tmp_path, monkeypatch):
+    """The real Dockerfile is built. conda-forge's Python stands in for the official image, and NumPy for the lock."""
+    need("micromamba")
+    create = "micromamba create --quiet --yes --override-channels --channel conda-forge --always-copy python=3.12"
+    subprocess.run([*create.split(), "--prefix", tmp_path / "base/python"], check=True)
+    base = f"FROM {IMAGE}\nRUN rm -rf /opt/venv /opt/gpu-repro\nCOPY python /usr/local\n"
+    (tmp_path / "base/Dockerfile").write_text(base)
+    runner.engine.docker("build", "--network", "none", "--tag", "python:3.12-slim-bookworm", str(tmp_path / "base"))
+    monkeypatch.setattr(runner, "action", shutil.copytree(runner.action, tmp_path / "action", symlinks=True))
+    lock = runner.action / "locks/cuda13.0.txt"
+    lock.write_text("".join(re.findall(r"^numpy==.*\n(?: .*\n)+", lock.read_text(), re.MULTILINE)))
+
+    source = f'[tool.uv.sources]\ntorch = {{path = "{write_wheel(project, "torch", "2.16.0")}"}}'
+    write_package(project, ".", "model", f'requires-python = ">=3.12"\ndependencies = ["torch"]\n{source}')
+    subprocess.run(["uv", "lock", "--offline", "--python", tmp_path / "base/python"], cwd=project.root, check=True)
+    project.write("score.py", "import sys, numpy, model; print('score', sys.version_info.minor)")
+    project.write("gpu-repro.yml", f"{SCORED}environment: {{requirements: uv.lock}}")
+    job = runner.run(project, runner.workflow(project, against=False), gitea.open_pull("uv"))
+    assert job.exit_code == 0 and "building gpu-repro:cuda13.0-python3.12-" in job.log, job.log
+    (case,) = json.loads((job.results / "report.json").read_text())["cases"]
+    assert case["environment"]["python"].startswith("3.12.")
+    assert "torch==2.16.0" in (job.results / "runs/case-1/packages.txt").read_text().split()

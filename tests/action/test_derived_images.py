@@ -1,60 +1,16 @@
 """Images for a project's requirements, system packages and Dockerfile. Real installers run in a real engine."""
 
 import json
-import re
 import shlex
-import shutil
 import subprocess
-import zipfile
 
 import pytest
 
 from gpu_repro.pipeline.replay import judge_again
-from helpers import ROOT
-from rig import IMAGE, commit_all, need
+from made_up_packages import write_package, write_wheel
+from rig import IMAGE, commit_all
 
 SECRET = "index_password_value"
-# A build backend of a few lines, so that no test waits for setuptools to download.
-BACKEND = """
-import os, pathlib, zipfile
-
-def build(folder, files):
-    name = pathlib.Path("NAME").read_text()
-    info = f"{name}-1.0.dist-info"
-    files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\\nName: {name}\\nVersion: 1.0\\n"
-    files[f"{info}/WHEEL"] = "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n"
-    files[f"{info}/RECORD"] = ""
-    with zipfile.ZipFile(f"{folder}/{name}-1.0-py3-none-any.whl", "w") as wheel:
-        for path, text in files.items():
-            wheel.writestr(path, text)
-    return f"{name}-1.0-py3-none-any.whl"
-
-def build_wheel(folder, *arguments, **options):
-    return build(folder, {path.name: path.read_text() for path in pathlib.Path("src").iterdir()})
-
-def build_editable(folder, *arguments, **options):
-    return build(folder, {"editable.pth": os.path.abspath("src")})
-"""
-
-
-def write_package(project, folder, name, more=""):
-    project.write(f"{folder}/NAME", name)
-    project.write(f"{folder}/backend.py", BACKEND)
-    project.write(f"{folder}/src/{name}.py", "VALUE = 'first'")
-    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-    project.write(f"{folder}/pyproject.toml", f'{system}[project]\nname = "{name}"\nversion = "1.0"\n{more}')
-
-
-def write_wheel(project, name, version, code="", python=">=3"):
-    with zipfile.ZipFile(project.root / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-        info = f"{name}-{version}.dist-info"
-        wheel.writestr(
-            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Python: {python}\n"
-        )
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{name}.py", code)
-        wheel.writestr(f"{info}/RECORD", f"{name}.py,,\n{info}/METADATA,,\n{info}/WHEEL,,\n{info}/RECORD,,\n")
-    return wheel.filename.rpartition("/")[2]
 
 
 def printed(done):
@@ -218,31 +174,3 @@ def test_each_case_gets_its_own_dockerfile_and_a_copy_in_it_is_current(project, 
     after = project.check(spec=spec, env=engine.env).report["cases"]
     assert [case["problems"][0]["log"] for case in before + after] == ["a", "b", "a", "changed"]
     assert before[0]["environment"] == after[0]["environment"]
-
-
-@pytest.mark.slow
-def test_a_uv_project_that_needs_a_newer_python_and_another_torch_gets_our_image_with_both(project, engine, tmp_path):
-    """The real Dockerfile is built. conda-forge's Python stands in for the official image, and NumPy for the lock."""
-    need("micromamba")
-    create = "micromamba create --quiet --yes --override-channels --channel conda-forge --always-copy python=3.12"
-    subprocess.run([*create.split(), "--prefix", tmp_path / "base/python"], check=True)
-    base = f"FROM {IMAGE}\nRUN rm -rf /opt/venv /opt/gpu-repro\nCOPY python /usr/local\n"
-    (tmp_path / "base/Dockerfile").write_text(base)
-    engine.docker("build", "--network", "none", "--tag", "python:3.12-slim-bookworm", str(tmp_path / "base"))
-    tool = tmp_path / "tool"
-    for name in ("runner", "schemas", "locks"):
-        shutil.copytree(ROOT / name, tool / name, symlinks=True)
-    shutil.copy(ROOT / "Dockerfile", tool)
-    lock = tool / "locks/cuda13.0.txt"
-    lock.write_text("".join(re.findall(r"^numpy==.*\n(?: .*\n)+", lock.read_text(), re.MULTILINE)))
-
-    source = f'[tool.uv.sources]\ntorch = {{path = "{write_wheel(project, "torch", "2.16.0")}"}}'
-    write_package(project, ".", "model", f'requires-python = ">=3.12"\ndependencies = ["torch"]\n{source}')
-    subprocess.run(["uv", "lock", "--offline", "--python", tmp_path / "base/python"], cwd=project.root, check=True)
-    project.write("train.py", "import sys, numpy, model; print('minor', sys.version_info.minor)")
-    spec = "script: train.py\nmetrics: {minor: {pattern: 'minor (.+)'}}\nenvironment: {requirements: uv.lock}"
-    done = project.check(spec=spec, env=engine.env | {"PYTHONPATH": str(tool / "runner")})
-    assert done.exit_code == 0, done.stdout
-    assert "building gpu-repro:cuda13.0-python3.12-" in done.stderr
-    assert done.case["environment"]["python"].startswith("3.12.")
-    assert "torch==2.16.0" in (done.out / "runs/case-1/packages.txt").read_text().split()

@@ -120,3 +120,23 @@ def test_lean_mode_keeps_the_nccl_settings_only_if_its_runs_need_them(project, t
     (case,) = report.cases
     assert (report.verdict, case.recipe.mode, case.modes["lean"].agreement) == ("pass", "lean", "bitwise")
     assert ("NCCL_ALGO=Ring NCCL_PROTO=Simple" in case.recipe.exports[0]) == needed
+
+
+RARE_RACE = """
+import os, torch
+torch.manual_seed(0)
+model, strict = torch.nn.Linear(4, 1), torch.are_deterministic_algorithms_enabled()
+if not strict:  # another kernel, whose race strikes in the fourth run
+    with open(os.environ["COUNT"], "ab") as count:
+        count.write(b"+"), count.flush()
+        scale = 1.1 + (count.tell() == 4)
+(model(torch.randn(8, 4)).square().mean() * (1 if strict else scale)).backward()
+"""
+
+
+@pytest.mark.slow
+def test_runs_that_agree_with_a_kernel_that_strict_mode_replaces_are_repeated(project, two_gpus, tmp_path):
+    report, _ = checked(project, f"script: train.py\nbudget: 1\nenv: {{COUNT: {tmp_path}/count}}", RARE_RACE)
+    (case,) = report.cases
+    assert [run.purpose for run in case.runs if run.mode == "as-written"][:5] == [f"run {n}" for n in range(1, 6)]
+    assert (case.modes["as-written"].agreement, case.modes["deterministic"].agreement) == ("diverged", "bitwise")
