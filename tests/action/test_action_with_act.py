@@ -336,7 +336,7 @@ def test_a_pull_request_that_only_bumps_a_package_moves_the_numbers(runner, gite
     job = runner.run(project, workflow, pull, commit=False)
     (comment,) = gitea.comments(pull)
     assert job.exit_code == 0 and "This change moves the numbers" in comment["body"], job.log
-    assert "Changed packages: `schedule` 1.0 to 2.0" in comment["body"]
+    assert "Changed packages: schedule 1.0 to 2.0." in comment["body"]
 
 
 @pytest.mark.slow
