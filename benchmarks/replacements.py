@@ -1,7 +1,8 @@
-"""Times the replacements beside the native ops. Needs a GPU."""
+"""Times the replacements beside the native ops. Needs a GPU and torchvision."""
 
 import argparse
 import contextlib
+import importlib
 import statistics
 import time
 from functools import partial
@@ -48,6 +49,36 @@ def resize(shape, **options):
     return lambda: (partial(F.interpolate, **options), learnt(*shape))
 
 
+def vision(name):
+    return getattr(importlib.import_module("torchvision.ops"), name)
+
+
+def over_boxes(name, channels, bins, **options):
+    """Pool 1,024 boxes of up to half the image's side. With 8 bins, float64 rounds their edges to the same pixels."""
+
+    def case():
+        low = normal(1024, 2).uniform_(0, 100)
+        boxes = torch.cat([integers(2, 1024, 1), low, low + normal(1024, 2).uniform_(4, 100)], 1)
+        return partial(vision(name), **options), learnt(2, channels, 200, 200), boxes, bins
+
+    return case
+
+
+def deformable():
+    offsets = normal(16, 18, 62, 62).mul(256).round() / 256  # gives the same pixels in float64
+    return vision("deform_conv2d"), learnt(*IMAGES), offsets.requires_grad_(), learnt(32, 32, 3, 3)
+
+
+def fractional():
+    samples = normal(*IMAGES[:2], 2).uniform_().mul(8).floor() / 8  # gives the same windows in float64
+    return (lambda image, at: F.fractional_max_pool2d(image, 3, 40, _random_samples=at)), learnt(*IMAGES), samples
+
+
+def unpooling():
+    pooled, indices = F.max_pool2d(normal(*IMAGES), 2, return_indices=True)
+    return F.max_unpool2d, pooled.requires_grad_(), indices, 2
+
+
 # Each gives a function and its inputs.
 CASES = {
     "resize, linear": resize((16, 32, 4096), scale_factor=2, mode="linear"),
@@ -74,6 +105,15 @@ CASES = {
     "index_reduce, mean": lambda: (index_mean, integers(1000, ROWS), normal(ROWS, 64)),
     "scatter_reduce, prod": lambda: (scatter_product, integers(1000, ROWS), 1 + normal(ROWS, 64) / 100),
     "sparse mm": lambda: (torch.sparse.mm, sparse_matrix(), normal(2000, 64)),
+    "roi_align": over_boxes("roi_align", 256, 7, sampling_ratio=2),
+    "roi_pool": over_boxes("roi_pool", 256, 8),
+    "ps_roi_align": over_boxes("ps_roi_align", 490, 7, sampling_ratio=2),
+    "ps_roi_pool": over_boxes("ps_roi_pool", 512, 8),
+    "deform_conv2d": deformable,
+    "reflection pad, 1-d": lambda: (F.pad, learnt(16, 32, 16_000), (256, 256), "reflect"),
+    "reflection pad, 3-d": lambda: (F.pad, learnt(*VOLUMES), (2,) * 6, "reflect"),
+    "max_unpool2d": unpooling,
+    "fractional_max_pool2d": fractional,
 }
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import torch
 
-from . import interpolate, routing
+from . import interpolate, routing, vision
 from .table import REPLACEMENTS
 
 
@@ -26,6 +26,8 @@ class Installation:
                 with contextlib.ExitStack() as removals:
                     removals.enter_context(routing.registered(REPLACEMENTS, self._served))
                     removals.enter_context(interpolate.kept_native())
+                    removals.enter_context(vision.alerts_skipped())
+                    removals.enter_context(vision.roi_align_kept_native())
                     self._removals = removals.pop_all()
             self._handles = [*self._handles, handle]  # a new list, since backward threads read it without the lock
 

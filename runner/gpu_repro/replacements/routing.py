@@ -26,39 +26,56 @@ class Declined(Exception):
 
 @dataclass(frozen=True)
 class Replacement:
-    op: str  # with its overload, as in `median.dim`
+    op: str  # with its overload, as in `median.dim`, and with its namespace unless that is aten
     serve: Function  # takes the op's own arguments
     keys: tuple[str, ...] = ("CUDA",)
     silent: bool = False  # PyTorch may vary without refusing, so there is no error to wait for
     hot: bool = False  # dense calls are so common that they must not pass through Python
 
     @property
+    def full_name(self) -> str:
+        return self.op if "::" in self.op else "aten::" + self.op
+
+    @property
+    def namespace(self) -> str:
+        return self.full_name.partition("::")[0]
+
+    @property
     def name(self) -> str:
-        return "aten::" + self.op.partition(".")[0]
+        return self.full_name.partition(".")[0]
 
     @property
     def overload(self) -> Any:
-        base, _, overload = self.op.partition(".")
-        return getattr(getattr(torch.ops.aten, base), overload or "default")
+        base, _, overload = self.full_name.partition("::")[2].partition(".")
+        return getattr(getattr(getattr(torch.ops, self.namespace), base), overload or "default")
 
 
 @contextlib.contextmanager
 def registered(replacements: Iterable[Replacement], served: Callable[[str], None]) -> Iterator[None]:
-    library = torch.library.Library("aten", "IMPL")
+    libraries: dict[str, Any] = {}
     refused: set[str] = set()
     try:
         for replacement in replacements:
+            if (library := libraries.get(replacement.namespace)) is None:
+                library = libraries[replacement.namespace] = torch.library.Library(replacement.namespace, "IMPL")
             for key, native in _entries(replacement):
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # of overriding a sparse kernel
                     library.impl(replacement.op, _kernel(replacement, native, refused, served), key, with_keyset=True)
         yield
     finally:
-        library._destroy()
+        for library in libraries.values():
+            library._destroy()
 
 
 def _entries(replacement: Replacement) -> Iterator[tuple[str, Function]]:
     """The keys to register on, each with the way from there to the native kernel."""
+    if replacement.namespace != "aten":
+        # Its package may be imported later or never. The dispatcher keeps a kernel until its op is defined.
+        name = replacement.full_name
+        if not (torch._C._dispatch_has_kernel(name) and _is_taken(name)):
+            yield "BackendSelect", lambda *args, **kwargs: replacement.overload.redispatch(*args, **kwargs)
+        return
     op = replacement.overload
     if replacement.hot and hasattr(torch.library, "get_kernel"):
         for key in replacement.keys:
@@ -68,8 +85,13 @@ def _entries(replacement: Replacement) -> Iterator[tuple[str, Function]]:
         # An older torch cannot call a kernel that has been overridden, but the out= form has one of its own.
         for key in replacement.keys:
             yield key, _addmm_through_out
-    elif not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "BackendSelect"):
-        yield "BackendSelect", op.redispatch  # an op that is taken, as the probe takes an allowed one, stays so
+    elif not _is_taken(op.name()):
+        yield "BackendSelect", op.redispatch
+
+
+def _is_taken(name: str) -> bool:
+    """An op that is taken, as the probe takes an allowed one, stays so."""
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect"))
 
 
 def _addmm_through_out(_: Any, bias: Any, left: Any, right: Any, **factors: Any) -> Any:

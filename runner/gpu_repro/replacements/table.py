@@ -7,8 +7,25 @@ from typing import Any
 
 import torch
 
-from . import axis_weights, counting, ctc, grid_sample, indexing, median, nll, pooling, resize, sparse
-from .routing import Declined, Function, Replacement
+from . import (
+    axis_weights,
+    counting,
+    ctc,
+    deform_conv,
+    grid_sample,
+    indexing,
+    irregular_pooling,
+    median,
+    nll,
+    pooling,
+    reflection,
+    resize,
+    roi_average,
+    sparse,
+    unpooling,
+)
+from .catalog import VISION_ALERTS
+from .routing import Declined, Function, Replacement, refuse
 
 SPARSE = ("SparseCUDA", "SparseCsrCUDA")
 
@@ -37,6 +54,20 @@ def _with_values_and_indices(serve: Function) -> Function:
     return lambda *args, values, indices: tuple(map(_store, (values, indices), serve(*args)))
 
 
+def _from_torchvision(op: str, serve: Function) -> Replacement:
+    """Describe one of torchvision's ops. We refuse what we cannot serve, since `vision` skips the code that would."""
+    name = "torchvision::" + op
+
+    def serve_or_refuse(*args: Any) -> Any:
+        try:
+            return serve(*args)
+        except Declined:
+            refuse(VISION_ALERTS[name])
+            raise
+
+    return Replacement(name, serve_or_refuse, silent=True)
+
+
 REPLACEMENTS = (
     Replacement("upsample_linear1d_backward", partial(resize.backward, axis_weights.linear, False)),
     Replacement("upsample_bilinear2d_backward", partial(resize.backward, axis_weights.linear, True)),
@@ -50,6 +81,14 @@ REPLACEMENTS = (
     Replacement("adaptive_max_pool3d_backward", partial(pooling.adaptive_backward, 3), silent=True),
     Replacement("avg_pool3d_backward", pooling.average_3d_backward),
     Replacement("max_pool3d_with_indices_backward", pooling.max_3d_backward),
+    Replacement("fractional_max_pool2d_backward", irregular_pooling.fractional_backward),
+    Replacement("fractional_max_pool3d_backward", irregular_pooling.fractional_backward),
+    Replacement("max_unpool2d", unpooling.forward_2d, keys=("CPU", "CUDA")),
+    Replacement("max_unpool2d.out", _with_out(unpooling.forward_2d), keys=("CPU", "CUDA")),
+    Replacement("max_unpool3d", unpooling.forward_3d, keys=("CPU", "CUDA")),
+    Replacement("max_unpool3d.out", _with_out(unpooling.forward_3d), keys=("CPU", "CUDA")),
+    Replacement("reflection_pad1d_backward", reflection.backward),
+    Replacement("reflection_pad3d_backward", reflection.backward),
     Replacement("nll_loss2d_forward", nll.forward),
     Replacement("_ctc_loss_backward", ctc.backward),
     Replacement("grid_sampler_2d_backward", grid_sample.backward),
@@ -75,4 +114,9 @@ REPLACEMENTS = (
     Replacement("addmm_", _in_place(sparse.addmm), SPARSE, silent=True, hot=True),
     Replacement("addmm.out", _with_out(sparse.addmm), SPARSE, silent=True, hot=True),
     Replacement("addmv.out", _with_out(sparse.addmv), SPARSE, silent=True, hot=True),
+    _from_torchvision("_deform_conv2d_backward", deform_conv.backward),
+    _from_torchvision("_roi_align_backward", roi_average.align_backward),
+    _from_torchvision("_roi_pool_backward", irregular_pooling.roi_backward),
+    _from_torchvision("_ps_roi_align_backward", roi_average.ps_align_backward),
+    _from_torchvision("_ps_roi_pool_backward", roi_average.ps_pool_backward),
 )

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import gpu_repro.replacements
 from against_native import on_both, replaced, same_bits, strict, with_gradients
 from gpu_repro.replacements import counting, ctc, grid_sample, groups, install, median, nll, routing, sums, windows
-from gpu_repro.replacements.catalog import COVERED
+from gpu_repro.replacements.catalog import COVERED, VISION_ALERTS
 from gpu_repro.replacements.table import REPLACEMENTS
 
 
@@ -74,7 +74,8 @@ def test_an_op_that_someone_else_has_taken_stays_theirs():
 
 def test_the_catalog_names_every_replaced_op_and_only_real_ones():
     assert {replacement.name for replacement in REPLACEMENTS} <= COVERED
-    assert all(hasattr(torch.ops.aten, name.removeprefix("aten::")) for name in COVERED)
+    in_torch = COVERED - {*VISION_ALERTS, *VISION_ALERTS.values()}
+    assert all(hasattr(torch.ops.aten, name.removeprefix("aten::")) for name in in_torch)
 
 
 TWO_COPIES = """
@@ -98,6 +99,48 @@ torch.zeros(2).put_(torch.tensor([1]), torch.ones(1))
 def test_a_copy_under_another_name_installs_quietly_beside_this_one():
     run = subprocess.run([sys.executable, "-c", TWO_COPIES, gpu_repro.replacements.__file__], capture_output=True)
     assert (run.returncode, run.stdout, run.stderr) == (0, b"aten::put_\n", b"")
+
+
+LATE_PACKAGE = """
+import sys, torch
+from gpu_repro.replacements import install, routing
+
+install().undo()
+table = [routing.Replacement("late::twice", lambda x: x * 2, keys=("CPU",), silent=True)]
+with install(), routing.registered(table, print):
+    assert "torchvision" not in sys.modules and not hasattr(torch.ops.torchvision, "_roi_pool_backward")
+    library = torch.library.Library("late", "DEF")
+    library.define("twice(Tensor x) -> Tensor")
+    library.impl("twice", lambda x: x * 3, "CPU")
+    assert torch.ops.late.twice(torch.ones(1)) == 3
+    torch._C._set_deterministic_algorithms(True)
+    assert torch.ops.late.twice(torch.ones(1)) == 2
+assert torch.ops.late.twice(torch.ones(1)) == 3
+"""
+
+
+def test_an_op_may_be_defined_after_its_replacement_or_never():
+    run = subprocess.run([sys.executable, "-c", LATE_PACKAGE], capture_output=True)
+    assert (run.returncode, run.stdout, run.stderr) == (0, b"late::twice\n", b"")
+
+
+@pytest.mark.skipif(torch.backends.mps.is_built(), reason="MPS keeps all its refusals")
+def test_only_torchvisions_refusals_of_replaced_ops_are_skipped_and_only_while_installed():
+    with strict():
+        with install():
+            for name in VISION_ALERTS.values():
+                torch._prims_common.alert_not_deterministic(name)
+            with pytest.raises(RuntimeError, match=routing.REFUSAL):
+                torch._prims_common.alert_not_deterministic("another_kernel")
+        with pytest.raises(RuntimeError, match=routing.REFUSAL):
+            torch._prims_common.alert_not_deterministic("roi_pool_backward_kernel")
+
+
+def test_a_torchvision_call_that_we_cannot_serve_is_refused_by_us():
+    (pool,) = [one for one in REPLACEMENTS if one.name == "torchvision::_roi_pool_backward"]
+    grad = torch.ones(1, 1, 2, 2, dtype=torch.int32)
+    with strict(), pytest.raises(RuntimeError, match=f"roi_pool_backward_kernel {routing.REFUSAL}"):
+        pool.serve(grad, torch.zeros(1, 5), grad, 1.0, 2, 2, 1, 1, 4, 4)
 
 
 def predict(image):

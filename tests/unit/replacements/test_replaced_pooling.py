@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from against_native import check, floats, laid_out, layouts, lengths, on_both, seeded, with_gradients
+from gpu_repro.replacements import sums
 
 ADAPTIVE = [
     (2, F.adaptive_avg_pool2d),
@@ -56,11 +57,37 @@ def test_max_pooling_in_3d_matches_native(device, data, dilation):
     check_pool(lambda x: F.max_pool3d(x, **options), [6 + more for more in data.draw(lengths(3, 4))], device, data)
 
 
+def fractional_pool(image, window, size):
+    dims = len(size)
+    samples = torch.rand(*[1, *image.shape[:-dims]][-2:], dims, generator=torch.Generator().manual_seed(2))
+    pool = F.fractional_max_pool2d if dims == 2 else F.fractional_max_pool3d
+    return pool(image, window, size, _random_samples=((samples * 8).floor() / 8).to(image))  # exact in every type
+
+
+@on_both
+@pytest.mark.parametrize("dims", [2, 3])
+@seeded
+@given(data=st.data())
+def test_fractional_pooling_matches_native(device, dims, data):
+    window, size, spare = data.draw(lengths(dims, 4)), data.draw(lengths(dims, 5)), data.draw(lengths(dims, 4))
+    extent = [sum(parts) for parts in zip(window, size, spare, strict=True)]
+    check_pool(lambda x: fractional_pool(x, window, size), extent, device, data)
+
+
+@on_both
+@pytest.mark.parametrize("slots", [50, 200])  # less than one plane, and two of them
+def test_fractional_pooling_of_a_large_input_goes_in_parts(device, slots, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(sums, "MOST_SLOTS", slots)
+    check(with_gradients(lambda x: fractional_pool(x, 3, (5, 6))), torch.randn(3, 3, 9, 9, device=device))
+
+
 POOLS = {
     "adaptive-average": lambda x: F.adaptive_avg_pool3d(x, 4),
     "adaptive-max": lambda x: F.adaptive_max_pool3d(x, 4),
     "average": lambda x: F.avg_pool3d(x, 3, 1),
     "max": lambda x: F.max_pool3d(x, 3, 1),
+    "fractional": lambda x: fractional_pool(x, 3, (4, 4, 4)),
 }
 
 

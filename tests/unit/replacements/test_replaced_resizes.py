@@ -5,9 +5,10 @@ import torch
 import torch.nn.functional as F
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from torch._decomp import decompositions
 
 from against_native import check, floats, laid_out, layouts, lengths, on_both, replaced, seeded, with_gradients
-from gpu_repro.replacements import axis_weights, windows
+from gpu_repro.replacements import axis_weights, install, windows
 
 KINDS = {
     "linear": (1, {"mode": "linear"}),
@@ -89,6 +90,38 @@ def test_a_resize_can_be_differentiated_twice(device):
     image = torch.randn(1, 1, 3, 2, device=device, dtype=torch.float64, requires_grad=True)
     with replaced(device):
         assert torch.autograd.gradgradcheck(lambda x: F.interpolate(x, (4, 3), mode="bicubic"), image)
+
+
+class OnCuda(torch.Tensor):
+    is_cuda = True
+
+
+@pytest.mark.parametrize(
+    ("name", "dims", "node"),
+    [
+        ("_upsample_linear_vec", 2, "UpsampleBilinear2DBackward0"),
+        ("_upsample_linear_vec", 3, "UpsampleTrilinear3DBackward0"),
+        ("upsample_bicubic2d_vec", 2, "UpsampleBicubic2DBackward0"),
+    ],
+)
+def test_the_decompositions_of_strict_mode_give_way_to_the_native_op_on_cuda(name, dims, node):
+    torch.manual_seed(0)
+    image, original = torch.randn(1, 2, *[4] * dims, requires_grad=True), getattr(decompositions, name)
+    with install():
+        for size, scales in (([7] * dims, None), (None, [1.5] * dims)):
+            decomposed = getattr(decompositions, name)(image, size, False, scales)
+            with torch._C.DisableTorchFunctionSubclass():
+                native = getattr(decompositions, name)(image.as_subclass(OnCuda), size, False, scales)
+            assert native.grad_fn.name() == node != decomposed.grad_fn.name()
+            torch.testing.assert_close(native, decomposed)
+    assert getattr(decompositions, name) is original
+
+
+@pytest.mark.gpu
+def test_strict_bicubic_resizing_is_served_on_every_torch():
+    with replaced("cuda") as served:
+        with_gradients(lambda x: F.interpolate(x, 7, mode="bicubic"))(torch.ones(1, 2, 4, 4, device="cuda"))
+    assert served == {"aten::upsample_bicubic2d_backward"}
 
 
 @pytest.mark.gpu
