@@ -203,3 +203,82 @@ while step < 16:
     script = SCRIPT.replace(SCRIPT[SCRIPT.index("while step") : SCRIPT.index("        optimizer.zero")], loaders)
     script = script.replace("        if step % int(", "        step % 4 or list(held_out)\n        if step % int(")
     assert losses(project.check(script, SPEC)) == {"generator": ("warning", True)}
+
+
+# State that no module or optimizer holds. The first epoch has the best score.
+OWN_STATE = """
+import os, random, sys, torch
+forget = os.environ.get("FORGET", "").split()
+torch.manual_seed(0)
+model, loader = torch.nn.Linear(4, 1), torch.utils.data.DataLoader(torch.randn(24, 4), 8)
+state = dict(epoch=0, best=9, replay=[], log=[], average=[torch.zeros(1, 4) for _ in range(150)])
+model.bias.requires_grad_(False)
+if os.path.exists("last.pt"):
+    weights, saved, rng = torch.load("last.pt")
+    model.load_state_dict(weights)
+    state |= {key: value for key, value in saved.items() if key not in forget}
+    model.bias.requires_grad_("unfreezing" not in forget)
+    "generator" in forget or torch.set_rng_state(rng)
+for epoch in range(state["epoch"], 3):
+    epoch or model.bias.requires_grad_(True)
+    for x in loader:
+        state["replay"].append(x)
+        batch = state["replay"][len(state["replay"]) // 2]
+        (model(batch) - torch.rand(1)).square().mean().backward()
+        with torch.no_grad():
+            for parameter in model.parameters():
+                parameter -= 0 if parameter.grad is None else 0.1 * parameter.grad
+            state["average"][-1].lerp_(model.weight, 0.1)
+        model.zero_grad()
+    state["epoch"] = epoch + 1
+    state["log"].append(model.weight.detach().clone())
+    if epoch < state["best"]:
+        state["best"] = epoch
+        torch.save(model.state_dict(), "best.pt")
+    torch.save((model.state_dict(), state, torch.get_rng_state()), "last.pt")
+"""
+
+
+@pytest.mark.parametrize(
+    ("forget", "lost", "words"),
+    [
+        ("average best", {"weights": "error", "saving": "error"}, "It last saves best.pt after step 6"),
+        pytest.param("best generator", {"saving": "error", "generator": "warning"}, "best", marks=pytest.mark.slow),
+        pytest.param("replay", {None: "error"}, "as from a replay buffer", marks=pytest.mark.slow),
+        pytest.param("unfreezing", {None: "error"}, "It never trains model.bias", marks=pytest.mark.slow),
+        pytest.param("log", {}, "after resuming: a counter, a log", marks=pytest.mark.slow),
+    ],
+)
+def test_state_in_the_scripts_own_variables(project, forget, lost, words):
+    checked = project.check(OWN_STATE, SPEC, {"FORGET": forget})
+    assert {state: severity for state, (severity, _) in losses(checked).items()} == lost, checked.stdout
+    assert checked.exit_code == bool(lost) and words in " ".join(checked.stdout.split())
+
+
+THREE_RANKS = """
+import os, sys, torch
+from torch import nn
+torch.distributed.init_process_group("gloo")
+torch.manual_seed(0)
+net, rank = nn.Sequential(nn.Linear(8, 64), nn.Linear(64, 64), nn.Linear(64, 1)), torch.distributed.get_rank()
+model = nn.parallel.DistributedDataParallel(net, find_unused_parameters=sys.argv[1] == "one-order")
+optimizer, first = torch.optim.SGD(net.parameters(), 0.1), 0
+if os.path.exists("last.pt"):
+    first, weights = torch.load("last.pt")
+    net.load_state_dict(weights)
+for step in range(first, 8):
+    optimizer.zero_grad()
+    model(torch.randn(4, 8, generator=torch.Generator().manual_seed(3 * step + rank))).square().mean().backward()
+    optimizer.step()
+    if step == 3 and rank == 0:
+        torch.save((step + 1, net.state_dict()), "last.pt")
+torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("variant", "lost"), [("default", {"buckets": ("warning", True)}), ("one-order", {})])
+def test_the_rounding_of_ddps_first_step_only_warns_and_the_advice_ends_it(project, variant, lost):
+    launcher = "python -m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=3"
+    checked = project.check(THREE_RANKS, f"command: {launcher} train.py {variant}\nbudget: 0\nresume: true")
+    assert (checked.exit_code, losses(checked)) == (0, lost), checked.stdout

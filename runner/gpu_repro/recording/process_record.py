@@ -111,7 +111,8 @@ class StepSeries:
         self.has_loss.append(bool(losses))
         self.milliseconds.append(math.nan if end.ms is None else end.ms)
         self.aside.append(end.aside)
-        self.rows.append(step.rows[Tensors.LOADER] or step.rows[Tensors.BATCH])
+        loaded, trained = step.rows[Tensors.LOADER], step.rows[Tensors.BATCH]
+        self.rows.append(trained or loaded if end.aside else loaded or trained)  # an evaluation loads samples too
         self.waited.append(step.waited)
         self.clock.append(end.clock)
         self.log_size.append(end.log)

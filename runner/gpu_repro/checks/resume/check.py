@@ -47,7 +47,7 @@ def _check(case: CaseContext) -> Outcome:
     agreement, first = resumed.agreement, resumed.agreement.comparison.first
     if agreement.problems:
         raise UserError(agreement.problems[0].message, agreement.problems[0].advice)
-    losses = [] if resumed.is_identical else find_losses(checkpoint, resumed)
+    losses = find_losses(checkpoint, resumed)
     findings = [finding_for(loss, checkpoint, resumed, _severity(case, loss, resumed)) for loss in losses]
     base = _resume_the_base(case, checkpoint, resumed) if case.request.base else None
     report = ResumeReport(
@@ -58,14 +58,19 @@ def _check(case: CaseContext) -> Outcome:
         steps=min(rest.trainer.step_count for rest in resumed.rests),
         resumes_base=None if base is None or isinstance(base, NotCompared) else not base,
     )
-    left_out = [replace(item, what=f"{item.what}, after resuming") for item in agreement.not_compared if not first]
+    if in_file := next((one.difference for one in resumed.other_files), None):
+        report = replace(
+            report, agreement=Agreement.DIVERGED, first_step=in_file.step, first_difference=in_file.describe()
+        )
+    listed = (*agreement.not_compared, *(item for item in resumed.in_saves if isinstance(item, NotCompared)))
+    left_out = [replace(item, why=f"after resuming: {item.why}") for item in listed if not first]
     if isinstance(base, NotCompared):
         return Outcome(findings, fields=CaseFields(resume=report), not_compared=[*left_out, base])
     return Outcome([*findings, *(base or ())], fields=CaseFields(resume=report), not_compared=left_out)
 
 
 def _severity(case: CaseContext, loss: Loss, resumed: Resumed) -> Severity:
-    is_mild = loss.state == State.GENERATOR or (loss.state is None and resumed.agreement.level.agrees)
+    is_mild = loss.state in (State.GENERATOR, State.BUCKETS) or (loss.state is None and resumed.agreement.level.agrees)
     return Severity.WARNING if is_mild and case.spec.resume and not case.spec.resume.bitwise else Severity.ERROR
 
 

@@ -14,7 +14,7 @@ from gpu_repro.probe.protocol.resume import CUDA, NUMPY, PYTHON, TORCH, State
 from gpu_repro.recording.process_record import Step
 
 # These are compared value by value. A generator that differs may never be drawn from, so only a run can convict it.
-COMPARED = (State.WEIGHTS, State.OPTIMIZER, State.SCHEDULER, State.SCALER)
+COMPARED = (State.WEIGHTS, State.OPTIMIZER, State.SCHEDULER, State.SCALER, State.BUCKETS)
 NAMES = {
     State.WEIGHTS: "weights",
     State.OPTIMIZER: "the optimizer's state",
@@ -22,6 +22,8 @@ NAMES = {
     State.SCALER: "the state of the loss scaling",
     State.GENERATOR: "the state of a random number generator",
     State.DATA: "its position in the data",
+    State.SAVING: "what decides when it saves",
+    State.BUCKETS: "the order in which the ranks sum their gradients",
 }
 FIXES = {
     State.WEIGHTS: Fix(
@@ -46,6 +48,11 @@ FIXES = {
         "Save at the end of an epoch and go on with the next, or save the epoch's order and how many of its batches "
         "are done, as torchdata's `StatefulDataLoader` does."
     ),
+    State.SAVING: Fix("Save the best score so far, or the counter that times the saves, and load it with the rest."),
+    State.BUCKETS: Fix(
+        "No checkpoint can hold that. For identical bits, give DistributedDataParallel `find_unused_parameters=True`, "
+        "under which it keeps one order, at some cost in speed."
+    ),
 }
 GENERATOR_LINES = {
     TORCH: 'torch.set_rng_state(checkpoint["rng"])  # from torch.get_rng_state()',
@@ -55,7 +62,7 @@ GENERATOR_LINES = {
 }
 IN_WORKERS = (
     "With the generators put back it takes the same samples, and their contents still differ, as when a loader's "
-    "workers draw."
+    "workers or a data set's own generator draw."
 )
 
 
@@ -69,7 +76,9 @@ class Loss:
 
 
 def find_losses(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
-    """Return at least one loss."""
+    """Return what a resumed run lost: at least one loss, unless it trains and saves as the unbroken run does."""
+    if resumed.is_identical:
+        return _in_files(resumed)
     first = (
         checkpoint.resume_with(resumed, COMPARED, "resume, state put back") if checkpoint.keep_state(resumed) else None
     )
@@ -79,23 +88,43 @@ def find_losses(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
     lost = [Loss(state, seen[state]) for state in COMPARED if state in seen]
     generator = Loss(State.GENERATOR, seen.get(State.GENERATOR, ""))
     if first.is_identical:
-        return _confirmed(lost) or [Loss(None, "A second resumed run was identical, so resuming varies by chance.")]
+        by_chance = Loss(None, "A second resumed run was identical, so resuming varies by chance.")
+        return _confirmed(lost, first) or [by_chance]
     second = checkpoint.resume_with(resumed, (*COMPARED, State.GENERATOR), "resume, generators put back too")
     if second is None:
         return lost or [_other_loss(resumed, "Our run that put the generators back failed.")]
     if second.is_identical:
-        return _confirmed([*lost, generator])
+        return _confirmed([*lost, generator], second)
     if how := _how_the_data_moved(second, resumed):
         return _with_data(checkpoint, resumed, [*lost, Loss(State.DATA, how)], generator)
-    if any(_data_of(a) != _data_of(b) for a, b in _step_pairs(second)):
+    if any(_data_of(a)[:1] != _data_of(b)[:1] for a, b in _step_pairs(second)):
         also = IN_WORKERS if second.recording.events(SameSamples) else ""
         return [*lost, replace(generator, evidence=f"{generator.evidence} {also}".strip())]
     rest = _other_loss(second, "It still differs with its weights, optimizer, rates, scaler and generators put back.")
     return lost if rest.state in seen and rest.state != State.GENERATOR else [*lost, rest]
 
 
-def _confirmed(losses: list[Loss]) -> list[Loss]:
-    return [replace(loss, is_confirmed=True) for loss in losses]
+def _confirmed(losses: list[Loss], identical: Resumed) -> list[Loss]:
+    """Confirm these losses, and add those that show only in a run which trains as the unbroken one does."""
+    rounding = [Loss(State.BUCKETS, how)] if (how := _differences(identical).get(State.BUCKETS)) else []
+    confirmed = {loss.state: replace(loss, is_confirmed=True) for loss in (*losses, *rounding)}
+    return [*confirmed.values(), *_in_files(identical)]
+
+
+def _in_files(identical: Resumed) -> list[Loss]:
+    """Name the first file that ends with other tensors, and the first that was last saved at another step."""
+    losses: dict[State, Loss] = {}
+    for other in identical.other_files:
+        step = other.difference.step
+        if step == other.unbroken_step:
+            how = f"It trains alike, and differs in {other.difference.describe()}."
+            losses.setdefault(State.WEIGHTS, Loss(State.WEIGHTS, how))
+        else:
+            how = (
+                f"It last saves {other.name} after step {step}, and the unbroken run after step {other.unbroken_step}."
+            )
+            losses.setdefault(State.SAVING, Loss(State.SAVING, how))
+    return list(losses.values())
 
 
 def _differences(trial: Resumed) -> dict[State, str]:
@@ -134,7 +163,7 @@ def _with_data(checkpoint: Checkpoint, resumed: Resumed, lost: list[Loss], gener
     if with_all is None or not with_all.is_identical:
         return lost
     without = checkpoint.resume_with(resumed, (*COMPARED, State.DATA), "resume, all but the generators put back")
-    return _confirmed(lost if without and without.is_identical else [*lost, generator])
+    return _confirmed(lost if without and without.is_identical else [*lost, generator], with_all)
 
 
 def _other_loss(trial: Resumed, evidence: str) -> Loss:
@@ -144,6 +173,11 @@ def _other_loss(trial: Resumed, evidence: str) -> Loss:
         return Loss(State.WEIGHTS, "It trains from weights that the unbroken run never had.")
     if first and first.part in (Aspect.WEIGHTS, Aspect.FINAL) and first.ignorable_as:
         return Loss(State.WEIGHTS, f"{first.name} is updated in another way, as when an average's counter is lost.")
+    ours, theirs = (rest.trainer.use.with_gradient for rest in trial.rests)
+    if frozen := min(set(ours) - set(theirs), default=None):
+        return Loss(None, f"It never trains {frozen}, as when a layer is unfrozen in an epoch that it skips.")
+    if any(_data_of(a) != _data_of(b) for a, b in _step_pairs(trial)):
+        evidence += " Its model gets other data, as from a replay buffer or a generator inside an object."
     gap = loss_gap(*trial.rests)
     size = f" {replace(gap, step=trial.from_step + gap.step).sentence()}" if gap and gap.relative else ""
     return Loss(None, evidence + size)
@@ -182,8 +216,8 @@ def finding_for(loss: Loss, checkpoint: Checkpoint, resumed: Resumed, severity: 
 RESUME_DIFFERS = Explanation(
     Code.RESUME_DIFFERS,
     "A run that resumes from a checkpoint does not go on as the unbroken run did. `state` says what it lost. A lost "
-    "generator is a warning unless the spec has `resume.require: bitwise`, and the rest are errors. With `--against`, "
-    "it also means that this code cannot go on from the base's checkpoint.",
+    "generator and DDP's rounding are warnings unless the spec has `resume.require: bitwise`, and the rest are errors. "
+    "With `--against`, it also means that this code cannot go on from the base's checkpoint.",
     "A deterministic run's files are copied when a checkpoint is whole, and a fresh process starts from the copy. If "
     "the two differ, further resumed runs get the unbroken run's state from outside, until they are identical.",
     "Save and load all that training changes. Look for counters, running averages and generators inside your objects.",

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, replace
 
 from gpu_repro.checks.interface import CaseContext
+from gpu_repro.compare import resumed_saves
 from gpu_repro.compare.agreement import RunsAgreement, agreement_of
 from gpu_repro.compare.policy import Policy
 from gpu_repro.compare.resumed import lined_up, step_with_its_weights
+from gpu_repro.compare.resumed_saves import OtherFile
 from gpu_repro.errors import UserError
 from gpu_repro.model.enums import Agreement, Mode
+from gpu_repro.model.report import NotCompared
 from gpu_repro.probe.protocol.events import CheckpointCopied, CheckpointOpened
 from gpu_repro.probe.protocol.resume import Resumption, State
 from gpu_repro.recording.run_folder import Recording
@@ -32,10 +35,16 @@ class Resumed:
     from_step: int
     has_its_weights: bool  # else `from_step` is where the checkpoint was saved
     rests: tuple[Recording, Recording]  # the steps after the checkpoint, unbroken and resumed
-    agreement: RunsAgreement
+    agreement: RunsAgreement  # of their training
+    in_saves: tuple[OtherFile | NotCompared, ...]  # compared only if that is identical
+
+    @property
+    def other_files(self) -> list[OtherFile]:
+        return sorted((one for one in self.in_saves if isinstance(one, OtherFile)), key=lambda one: one.difference.step)
 
     @property
     def is_identical(self) -> bool:
+        """Whether it trains as the unbroken run does."""
         return self.agreement.level == Agreement.BITWISE
 
 
@@ -89,8 +98,11 @@ class Checkpoint:
 
     def _compared(self, recording: Recording, from_step: int, has_its_weights: bool) -> Resumed:
         rests, spec = lined_up(self.unbroken, recording, from_step), replace(self._case.spec, metrics=())
-        agreement = agreement_of(spec, rests, Policy(spec.ignore, sides_differ=True))
-        return Resumed(recording, from_step, has_its_weights, rests, agreement)
+        policy = Policy(spec.ignore, sides_differ=True)
+        agreement = agreement_of(spec, rests, policy)
+        is_identical = agreement.level == Agreement.BITWISE
+        in_saves = resumed_saves.evidence_in(self.unbroken, recording, from_step, policy) if is_identical else ()
+        return Resumed(recording, from_step, has_its_weights, rests, agreement, tuple(in_saves))
 
     def _step_of_saving(self) -> int:
         steps = (save.step for save in saves_in(self.unbroken) if save.step < self.copied.step)

@@ -26,7 +26,7 @@ class Part:
     name: str  # empty for a whole file
     digest: str
     all_nan: bool = False
-    layout: str = ""  # a tensor's dtype and shape, or "list". The digest covers it.
+    layout: str = ""  # a tensor's dtype and shape, "list", or "list of" its first tensor's. The digest covers it.
     masked: str = ""  # the digest without the run's paths, times and ids, if the value holds any
     is_rng: bool = False  # it is the state of a random number generator
 
@@ -141,7 +141,8 @@ class Parts:
             self._name_characters += len(name) + len(layout)
             if self._name_characters > MAX_NAME_CHARACTERS:
                 raise CannotSplit
-            part = self._parts[name] = _Unfinished("list" if position else layout)
+            as_list = f"list of {layout}" if layout else "list"
+            part = self._parts[name] = _Unfinished(as_list if position else layout)
         is_plain = part.digest == part.without_ids and value == no_ids and not masked_keys
         part.digest = _extended(part.digest, f"{position}\0{masked_keys}\0{value}")
         part.masked = part.digest if is_plain else _extended(part.masked, f"{position}\0\0{masked}")

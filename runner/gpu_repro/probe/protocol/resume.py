@@ -14,6 +14,8 @@ class State(StrEnum):
     SCALER = "scaler"
     GENERATOR = "generator"
     DATA = "data"  # the position in it
+    SAVING = "saving"  # whatever decides when a file is saved, such as the best score so far
+    BUCKETS = "buckets"  # how DistributedDataParallel groups the gradients that it sums
 
 
 # The global generators, as `StateDiffers` names them.

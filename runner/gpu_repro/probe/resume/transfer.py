@@ -43,6 +43,11 @@ def install(context: Context, observers: Observers, loaders: Loaders, after_open
             safely(without_tracing)(transfer.before_scaling, scaler)
         return original(scaler, *args, **kwargs)
 
+    def wrap(original: Function, wrapper: Any, *args: Any, **kwargs: Any) -> None:
+        original(wrapper, *args, **kwargs)
+        transfer.has_buckets |= wrapper.process_group.size() > 2  # a sum of two has no order
+
+    around(torch.nn.parallel.DistributedDataParallel, "__init__", wrap)
     around(torch.nn.Module, "load_state_dict", load_state_dict)
     around(torch.optim.Optimizer, "load_state_dict", load_state_dict)
     around(torch.amp.GradScaler, "scale", scale)
@@ -67,6 +72,7 @@ class _Transfer:
         self._kept: dict[object, Any] | None = {} if self._keeps else None
         self._reported: set[State] = set()
         self._has_called = self._has_scaled = False
+        self.has_buckets = False
         self._updates = 0
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._kinds: weakref.WeakKeyDictionary[Epoch, tuple[object, bool]] = weakref.WeakKeyDictionary()
@@ -193,6 +199,8 @@ class _Transfer:
             }
             self._visit(State.OPTIMIZER, self._updates, slots)
             self._optimizers.add(optimizer)
+            if self.has_buckets:
+                self._visit_gradients([one.grad for one in parameters if one.grad is not None])
         settings = {
             key if len(optimizer.param_groups) == 1 else f"{key} of group {number}": values.of_setting(group, key)
             for number, group in enumerate(optimizer.param_groups)
@@ -201,6 +209,16 @@ class _Transfer:
         }
         self._visit(State.SCHEDULER, self._updates, settings)
         self._updates += 1
+
+    def _visit_gradients(self, gradients: list[torch.Tensor]) -> None:
+        """Put back the first update's gradients if they differ only by rounding.
+
+        DistributedDataParallel regroups them after its first backward pass. Until then, it sums in another order.
+        """
+        slots = {str(number): values.of_tensor(gradient) for number, gradient in enumerate(gradients)}
+        kept = self.kept.get((State.BUCKETS, self._updates), {})
+        if self._keeps or all(values.differ_by_rounding(kept.get(key, []), one.read()) for key, one in slots.items()):
+            self._visit(State.BUCKETS, self._updates, slots)
 
     def after_step(self) -> None:
         if self._observers.lead.unit != self._resume.unit:
@@ -231,6 +249,8 @@ def _kind_of(epoch: Epoch) -> tuple[object, bool]:
 def _describe(state: State, names: list[str], now: Any, kept: Any) -> str:
     """Say how the first of these values differs."""
     more = f" and {len(names) - 1} more" if names[1:] else ""
+    if state == State.BUCKETS:
+        return "its gradients differ by rounding: DDP sums them in another order in the first step of a process"
     if state == State.SCHEDULER:
         return f"{names[0]} is {now}, and not {kept}"
     if state == State.SCALER:

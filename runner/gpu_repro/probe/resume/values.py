@@ -12,6 +12,8 @@ from .. import torch_compat
 from ..fingerprint.tensors import dense_pieces
 from ..protocol.resume import CUDA, NUMPY, PYTHON, TORCH
 
+ROUNDINGS = 8  # of a tensor's largest value
+
 
 class Slot(NamedTuple):
     """One value that can be read as a copy, and written."""
@@ -33,6 +35,14 @@ def are_equal(one: Any, other: Any) -> bool:
         return len(one) == len(other) and all(map(are_equal, one, other))
     return bool(
         one.tobytes() == other.tobytes() if hasattr(one, "tobytes") and type(one) is type(other) else one == other
+    )
+
+
+def differ_by_rounding(one: list[torch.Tensor], other: list[torch.Tensor]) -> bool:
+    """Whether the copies of two tensors are as close as the same sums in another order."""
+    pairs = list(zip(one, other, strict=False))
+    return [a.shape for a in one] == [b.shape for b in other] and all(
+        (a - b).abs().max() <= ROUNDINGS * torch.finfo(a.dtype).eps * a.abs().max() for a, b in pairs if a.numel()
     )
 
 
