@@ -69,7 +69,7 @@ def runs(tmp_path_factory):
 
 
 def differences(runs, **policy):
-    found = saved_files.evidence_in(*runs, Policy(**policy))
+    found = saved_files.in_saves(*runs, Policy(**policy))
     return [(item.step, item.describe()) for item in found if isinstance(item, Difference)]
 
 
@@ -100,12 +100,28 @@ def test_a_commit_may_save_more_often_but_must_keep_the_same_save(runs):
 
 
 def test_what_does_not_count_is_listed(runs):
-    listed = {item.what for item in saved_files.evidence_in(*runs, Policy()) if isinstance(item, NotCompared)}
+    listed = {item.what for item in saved_files.in_saves(*runs, Policy()) if isinstance(item, NotCompared)}
     assert listed == {"cache.pt", "epoch_times in last.pt", "in in last.pt", "null", saved_files.OTHER_NAMES.what}
 
 
 def test_the_spec_can_ignore_a_key_or_a_file(runs):
     assert differences(runs, ignore=(Ignored("guess", ""), Ignored("best.pt", ""), Ignored("o*en.pt", ""))) == []
+
+
+def test_folders_named_after_the_clock_pair_by_step_even_if_two_runs_share_a_name(project):
+    script = """
+        import os, torch
+        torch.manual_seed(0)
+        model, seed = torch.nn.Linear(1, 1), int(os.environ["GPU_REPRO_SEED"])
+        for step in range(3):
+            model(torch.ones(1)).backward()
+            os.mkdir(folder := f"CKPT+2026-01-02+22-11-5{step + seed}+00")
+            torch.save({"step": step, "last": seed * (step == 2)}, f"{folder}/model.ckpt")
+    """
+    project.write("train.py", script)
+    with project.runner(project.spec()) as run:
+        found = differences([run(seed=1), run(seed=2)])
+    assert found == [(3, "the file CKPT+2026-01-02+22-11-53+00/model.ckpt (last)")]
 
 
 @pytest.mark.slow

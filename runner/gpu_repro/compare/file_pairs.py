@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from os.path import basename
 from typing import TypeVar
 
+from gpu_repro.probe.checkpoints.masks import ids_in
 from gpu_repro.recording.artifacts.output_files import OutputFile
 from gpu_repro.recording.saves import Save
 
@@ -31,12 +32,12 @@ def pair_files(
     """Pair files that agree in `when`, and return the pairs and what is left on each side.
 
     A name that both runs have is paired only with itself, and in order, except for buffers that threads fill. Any other
-    file may be named after its run.
+    file may be named after its run. So may one with a time or an id in its name, which two runs share only by chance.
     """
     names = {
         file.name for file in ours if isinstance(file, OutputFile) or file.line.file or file.exact_step is not None
     }
-    shared = names & {file.name for file in theirs}
+    shared = names & {file.name for file in theirs if not ids_in(f"/{file.name}")}
 
     def key(file: File, sign: Sign) -> Hashable:
         return (when(file), file.name) if file.name in shared else (when(file), None, sign(file))

@@ -75,7 +75,7 @@ class ActiveRun:
         if shares_compile_cache:
             name = f"compiled-{run.case.number}-{run.mode}{'-base' * run.base}"
             defaults |= compile_caches_in(context.workspace.scratch / name)
-        if shares and not run.timed:  # threads that spin as they wait would take the cores from the other runs
+        if not run.timed:  # threads that spin as they wait make a run many times slower where cores are shared
             defaults["OMP_WAIT_POLICY"] = os.environ.get("OMP_WAIT_POLICY", "PASSIVE")
         command, values = context.spec.command, self._values
         if self._resumes and context.spec.resume:

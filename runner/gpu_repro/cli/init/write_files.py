@@ -177,6 +177,9 @@ version: 1
 # Stop the script after this many optimizer steps. Remove it to compare whole runs.
 steps: 200
 
+# The Action asks for a GPU, unless the spec says otherwise.
+# device: cpu
+
 # Folders that the runs share instead of copying. They must not change.
 # data: [{", ".join(guess.data) or "data"}]
 

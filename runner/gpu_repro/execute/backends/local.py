@@ -41,7 +41,7 @@ class LocalBackend(Backend):
         problems: tuple[Problem, ...] = ()
         if image_id is None and environment.needs_build:
             message = "The local back end installs nothing, so the runs used the packages that were already there."
-            advice = "Pass --backend container to build the spec's `environment`."
+            advice = "Choose the `container` back end, which builds the spec's `environment`, or remove that section."
             problems = (Problem(message, advice, severity=Severity.WARNING),)
         if INSIDE not in os.environ:
             return Target(launcher, gpus, problems=problems)
