@@ -41,6 +41,14 @@ def test_how_often_a_script_evaluates_logs_and_saves_its_settings_does_not_count
 
 
 @pytest.mark.slow
+def test_a_saved_tensor_that_training_never_reads_counts(project):
+    script = SCRIPT.replace('"every": setting', '"average": [model[0].weight.detach() / setting]')
+    checked = project.check(script, f"{SPEC}budget: 0")
+    (finding,) = checked.report["cases"][1]["findings"]
+    assert checked.exit_code == 1 and "last.pt (average.0)" in finding["message"]
+
+
+@pytest.mark.slow
 def test_an_evaluation_that_draws_from_the_generator_of_training_is_found(project):
     checked = project.check(SCRIPT.replace("model.eval()(held_out)", "model(held_out)"), SPEC)
     (finding,) = checked.report["cases"][1]["findings"]

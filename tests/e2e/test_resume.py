@@ -205,6 +205,16 @@ while step < 16:
     assert losses(project.check(script, SPEC)) == {"generator": ("warning", True)}
 
 
+@pytest.mark.slow
+def test_an_evaluation_whose_loader_is_like_the_trainings_keeps_its_own_order(project):
+    evaluation = """
+        with torch.no_grad():
+            step % 4 or [model(x) for x in torch.utils.data.DataLoader(data, batch_size=8, shuffle=True)]
+        if step % int("""
+    script = SCRIPT.replace("\n        if step % int(", evaluation)
+    assert losses(project.check(script, SPEC, {"FORGET": "generator"})) == {"generator": ("warning", True)}
+
+
 # State that no module or optimizer holds. The first epoch has the best score.
 OWN_STATE = """
 import os, random, sys, torch
@@ -246,7 +256,7 @@ for epoch in range(state["epoch"], 3):
         pytest.param("best generator", {"saving": "error", "generator": "warning"}, "best", marks=pytest.mark.slow),
         pytest.param("replay", {None: "error"}, "as from a replay buffer", marks=pytest.mark.slow),
         pytest.param("unfreezing", {None: "error"}, "It never trains model.bias", marks=pytest.mark.slow),
-        pytest.param("log", {}, "after resuming: a counter, a log", marks=pytest.mark.slow),
+        pytest.param("log", {}, "after resuming: it may be a counter, a log", marks=pytest.mark.slow),
     ],
 )
 def test_state_in_the_scripts_own_variables(project, forget, lost, words):

@@ -174,9 +174,11 @@ def test_a_cache_at_an_absolute_path_in_the_checkout_is_reported(project):
         if not os.path.exists(path):
             open(path, "w").write(str(random.random()))
         print("x", open(path).read())
+        open(path).read()
     """
     checked = project.check(script, "script: train.py\nmetrics: {x: {pattern: 'x (.+)'}}")
-    assert [finding["line"] for finding in checked.findings("outside-file")] == [5]
+    (finding,) = checked.findings("outside-file")
+    assert (finding["line"], finding["evidence"][0]) == (5, "Also at train.py:6.")
 
 
 def test_a_secret_that_looks_like_our_own_words_or_numbers_is_hidden_and_changes_no_verdict(project):

@@ -23,7 +23,7 @@ from gpu_repro.spec.model import Spec
 from gpu_repro.timing.measure import Timer
 from gpu_repro.timing.schedules import Setting
 from gpu_repro.timing.timings import Timings
-from gpu_repro.util.text import some
+from gpu_repro.util.text import some, some_files
 
 HEAD, BASE = "head", "base"
 
@@ -105,7 +105,7 @@ def _why_unusable(agreement: RunsAgreement, old: Sequence[Recording]) -> str | N
     if agreement.problems:
         failed = next((recording for recording in old if not recording.ok), old[0])
         cause = agreement.problems[0].message.removesuffix(".")
-        return f"the base did not run under today's spec ({failed.folder}/log.txt). {cause}"
+        return f"the base did not run under this commit's spec ({failed.folder}/log.txt). {cause}"
     if not agreement.level.agrees:
         return f"the base's own runs differ, in {agreement.first_difference}"
     if installed := events_in(old, InstalledCopyImported):
@@ -123,7 +123,7 @@ def _untested(base: BaseCommit, old: Sequence[Recording]) -> str | None:
         "not in git, newer than the base, and read by both sides": recent,
         "outside the project, written during this check, and read by the base": outside,
     }
-    reasons = [f"any part of the change in {some(sorted(paths))} ({why})" for why, paths in shared.items() if paths]
+    reasons = [f"any part of the change in {some_files(paths)} ({why})" for why, paths in shared.items() if paths]
     return "; ".join([*base.untested, *reasons]) or None
 
 

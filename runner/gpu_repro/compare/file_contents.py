@@ -16,6 +16,7 @@ from gpu_repro.util.redaction import redacted
 OF_THE_RUN = "a path, time stamp or id of the run"
 # A generator that nobody draws from may stay unseeded, and one that matters shows in the results.
 RNG_STATE = "the state of a random number generator"
+NO_TENSOR = "it may be a counter, a log or a setting"
 LONGEST_KEY = 60  # characters, in a report
 
 PartPair = tuple[Part | None, Part | None]
@@ -47,6 +48,34 @@ def evidence_in(
         detail = ", ".join(filter(None, [_shortened(_key(pair)) + more, _how(*pair)])).strip()
         name = f"{where.name} ({detail})" if detail else where.name
         yield replace(where, name=name, ignorable_as=_key(pair) or file)
+
+
+def evidence_in_tensors(
+    ours: Sequence[Part], theirs: Sequence[Part], path: str, where: Difference, policy: Policy
+) -> Iterator[Evidence]:
+    """The same for runs that were started in other ways. Only tensors count, and the rest is listed if they agree."""
+    counted = _shared_tensors(ours, theirs)
+    for are_tensors in (True, False):
+        one, other = ([part for part in side if (part.name in counted) == are_tensors] for side in (ours, theirs))
+        for item in evidence_in(one, other, path, where, policy):
+            if isinstance(item, NotCompared):
+                yield item
+            elif are_tensors:
+                yield item
+                return
+            else:
+                yield NotCompared(described(item.ignorable_as or "", os.path.basename(path)), NO_TENSOR)
+
+
+def _shared_tensors(*sides: Sequence[Part]) -> set[str]:
+    """Name the arrays of several values that both sides have in one shape. A list of another length is a log."""
+    ours, theirs = ({(part.name, part.layout) for part in side if _is_array(part.layout)} for side in sides)
+    logs = {name.rpartition(".")[0] for name, _ in ours ^ theirs if name.rpartition(".")[2].isdigit()}
+    return {name for name, _ in ours & theirs if name.rpartition(".")[0] not in logs}
+
+
+def _is_array(layout: str) -> bool:
+    return layout.endswith("]") and not layout.endswith((" []", " [1]"))
 
 
 def _key(pair: PartPair) -> str:

@@ -10,9 +10,8 @@ from os.path import basename
 
 from gpu_repro.compare import file_contents
 from gpu_repro.compare.difference import Aspect, Difference
-from gpu_repro.compare.policy import Policy, described
+from gpu_repro.compare.policy import Policy
 from gpu_repro.model.report import NotCompared
-from gpu_repro.probe.checkpoints.parts import Part
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.recording.saves import Save, saves_in
 
@@ -41,7 +40,9 @@ def evidence_in(
         elif save.exact_step is None and unbroken.stopped:
             yield NotCompared(basename(save.name), "we stopped the runs while they saved it in the background")
         elif not (own.line.unreadable or save.line.unreadable):  # the compared runs list that
-            yield from _in_file(own, save, policy)
+            where = Difference(save.step, Aspect.SAVED, f"the file {save.name}" if save.line.file else save.name)
+            for item in file_contents.evidence_in_tensors(own.parts, save.parts, save.name, where, policy):
+                yield item if isinstance(item, NotCompared) else OtherFile(save.name, item, own.step)
 
 
 def _counterpart(save: Save, others: Sequence[Save]) -> Save | None:
@@ -50,32 +51,3 @@ def _counterpart(save: Save, others: Sequence[Save]) -> Save | None:
     same_file = (other for other in same_rank if other.line.file and other.name == save.name)
     same_step = (other for other in same_rank if (other.step, basename(other.name)) == (save.step, basename(save.name)))
     return next(same_file, None) or next(same_step, None)
-
-
-def _in_file(own: Save, save: Save, policy: Policy) -> Iterator[OtherFile | NotCompared]:
-    where = Difference(save.step, Aspect.SAVED, f"the file {save.name}" if save.line.file else save.name)
-    sides = own.parts, save.parts
-    counted = _shared_tensors(*sides)
-    for are_tensors in (True, False):
-        ours, theirs = ([part for part in side if (part.name in counted) == are_tensors] for side in sides)
-        for item in file_contents.evidence_in(ours, theirs, save.name, where, policy):
-            if isinstance(item, NotCompared):
-                yield item
-            elif are_tensors:
-                yield OtherFile(save.name, item, own.step)
-                return
-            else:
-                what = described(item.ignorable_as or "", basename(save.name))
-                yield NotCompared(what, "a counter, a log or an argument may change")
-
-
-def _shared_tensors(*sides: Sequence[Part]) -> set[str]:
-    """Name the tensors that both versions have in one shape, except in a list of another length, which is a log."""
-    ours, theirs = ({(part.name, part.layout) for part in side if _is_tensor(part)} for side in sides)
-    logs = {name.rpartition(".")[0] for name, _ in ours ^ theirs if name.rpartition(".")[2].isdigit()}
-    return {name for name, _ in ours & theirs if name.rpartition(".")[0] not in logs}
-
-
-def _is_tensor(part: Part) -> bool:
-    """Whether it is an array of more than one value."""
-    return part.layout.endswith("]") and not part.layout.endswith((" []", " [1]"))

@@ -53,7 +53,7 @@ def in_saves(one: Recording, other: Recording, policy: Policy) -> Iterator[Evide
         elif (a.line.names, a.line.digest) == (b.line.names, b.line.digest):
             continue
         elif policy.across_cases and one.has_steps:
-            yield NotCompared(basename(a.name), "it may hold the settings in which the cases differ")
+            yield from file_contents.evidence_in_tensors(a.parts, b.parts, a.name, _in_save(a, one), policy)
         else:
             yield from file_contents.evidence_in(a.parts, b.parts, a.name, _in_save(a, one), policy)
     for unpaired, own, others in zip(single, (ours, theirs), (theirs, ours), strict=True):

@@ -64,12 +64,12 @@ def ablate(divergence: Divergence, suspects: Sequence[Cause], instruments: Instr
     kept, causes = fewest(suspects, is_enough), []
     controlled = _Group(experiments, controlling(kept, "control run"), steady)
     if len(kept) == 1:
-        without[id(kept[0])] = _Group(experiments, controlling([], "the same again"), divergence.runs)
+        without[id(kept[0])] = _Group(experiments, controlling([], "repeat the difference"), divergence.runs)
     for suspect in kept:
         varying = without[id(suspect)]
         first = experiments.first_difference(varying.runs) if varying.runs else None
         if first and _is_no_luck(controlled, varying, divergence.runs, until):
-            evidence = f"The cause is confirmed: runs diverge {first.where()}, and not while we control it."
+            evidence = f"The cause is confirmed: runs diverge {first.where()}, and agree when we hold it fixed."
             causes.append(replace(suspect.with_evidence(evidence), cured_until=until))
         elif experiments.agree_until(controlled.runs) >= until:
             divergence.doubts.append(f"Runs agreed with {suspect.label} controlled, but that may have been luck.")
@@ -90,7 +90,7 @@ def provoke(
     first = experiments.first_difference([baseline[0], *moved]) if moved else None
     if first is None or experiments.agree_until(baseline) <= first.order:
         return None
-    twice = experiments.run(change._replace(purpose="the same again", runs=2))
+    twice = experiments.run(change._replace(purpose="repeat the experiment", runs=2))
     if not twice or (until := experiments.agree_until(twice)) <= first.order:
         return None
     until = min(until, experiments.agree_until(baseline))

@@ -208,5 +208,5 @@ def _untested_changes(head: RunContext, changed: list[str], has_own: bool, why_n
         reasons.append(f"the change to {some(names)}, unless the script compiles it as it runs")
     if spec.path and (names := [name for name in changed if head.workspace.root / name == spec.path.resolve()]):
         part = " outside `environment`" if has_own else ""
-        reasons.append(f"the change to {names[0]}{part}, as the base ran under today's spec")
+        reasons.append(f"the change to {names[0]}{part}, as both sides ran under the new one")
     return tuple(reasons)

@@ -88,7 +88,7 @@ class Line:
         if not number:
             state = "starting"
         elif self._limit:
-            state = f"step {number}, limit {self._limit}"
+            state = f"step {number} of at most {self._limit}"
         else:
             state = f"step {number}"
         if self._progress.console.is_terminal:

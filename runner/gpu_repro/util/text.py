@@ -1,7 +1,8 @@
 """Text for people: plurals, lists, and users' text made safe to print."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gpu_repro.util.redaction import redacted
 
@@ -45,3 +46,10 @@ def shorten(text: str, limit: int) -> str:
     """Redact text, and then cut it to `limit` characters. Slicing it instead could leave most of a secret."""
     text = redacted(text)
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def some_files(paths: Iterable[str]) -> str:
+    """Name a few files, or count them if they lie in one folder, since a cache's paths are long."""
+    names = sorted(set(paths))
+    folders = set(map(os.path.dirname, names))
+    return f"{len(names)} files in {folders.pop()}" if names[1:] and len(folders) == 1 and all(folders) else some(names)

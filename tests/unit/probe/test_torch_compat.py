@@ -157,7 +157,7 @@ def private_names_in(source):
     """The private attributes of anything but `self`, and the private parts of imports and of dotted strings."""
     found = []
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "cls"):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "cls", "super()"):
             found.append(node.attr)
         elif isinstance(node, ast.alias):
             found += node.name.split(".")

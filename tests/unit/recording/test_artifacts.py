@@ -199,6 +199,22 @@ def test_archives_in_a_row_are_all_compared(runs, tmp_path):
     assert read_parts(tmp_path / "first", tmp_path) != read_parts(tmp_path / "changed", tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "counts"),
+    [
+        ("saved/net/1229_223530", "saved/net/1229_223541", False),
+        ("runs/29-12-26_22-35/best.pt", "runs/29-12-26_22-36/best.pt", False),
+        ("out/checkpoint-120000", "out/checkpoint-130000", True),
+        ("out/epoch=12-0.873412.ckpt", "out/epoch=12-0.873413.ckpt", True),
+    ],
+)
+def test_a_time_stamp_in_a_saved_path_is_no_difference_and_a_step_or_a_score_is(tmp_path, one, other, counts):
+    for name, path in (("one.json", one), ("other.json", other)):
+        (tmp_path / name).write_text(f'{{"folder": "{path}"}}')
+    (found,) = contents_evidence(*(read_parts(tmp_path / name, tmp_path) for name in ("one.json", "other.json")))
+    assert isinstance(found, NotCompared) != counts
+
+
 def test_the_runs_own_folder_is_no_difference(tmp_path):
     for run in ("9", "10"):
         (tmp_path / run).write_bytes(b"x" * (CHUNK - 5) + bytes(tmp_path / run) + b"/out")

@@ -28,7 +28,10 @@ class Resume(Check):
             # A check that fails already outranks not knowing.
             severity = Severity.ERROR if agreements[case.spec.require].level.agrees else Severity.WARNING
             message = "Resuming was not checked, because that needs deterministic runs which are identical."
-            return Outcome(problems=[Problem(message, "Make them so first.", severity=severity)], fields=INCONCLUSIVE)
+            return Outcome(
+                problems=[Problem(message, "Fix what makes them differ, and check again.", severity=severity)],
+                fields=INCONCLUSIVE,
+            )
         try:
             return _check(case)
         except NotStored:

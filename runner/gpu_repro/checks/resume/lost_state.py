@@ -45,8 +45,8 @@ FIXES = {
         "Save the state of each generator that the script uses, on each rank, and restore it just before the loop."
     ),
     State.DATA: Fix(
-        "Save at the end of an epoch and go on with the next, or save the epoch's order and how many of its batches "
-        "are done, as torchdata's `StatefulDataLoader` does."
+        "Save when each loader has reached the end of its epoch, or save its order and how many of its batches are "
+        "done, as torchdata's `StatefulDataLoader` does."
     ),
     State.SAVING: Fix("Save the best score so far, or the counter that times the saves, and load it with the rest."),
     State.BUCKETS: Fix(

@@ -16,7 +16,10 @@ from gpu_repro.probe.protocol.resume import Resumption, State
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.recording.saves import saves_in
 
-HOW_TO_RESUME = "Put the arguments that make it resume under `resume.args`, such as `--resume-from {checkpoint}`."
+HOW_TO_RESUME = (
+    "In the spec, which `gpu-repro init` writes, put the arguments that make it resume under `resume.args`, such as "
+    "`--resume-from {checkpoint}`."
+)
 
 
 class Crashed(UserError):

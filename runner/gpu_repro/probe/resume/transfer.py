@@ -7,6 +7,7 @@ one keeps what the other then compares, under the same key.
 import os
 import pickle
 import weakref
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -76,6 +77,8 @@ class _Transfer:
         self._updates = 0
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._kinds: weakref.WeakKeyDictionary[Epoch, tuple[object, bool]] = weakref.WeakKeyDictionary()
+        self._places: weakref.WeakKeyDictionary[Epoch, str] = weakref.WeakKeyDictionary()
+        self._visits: Counter[object] = Counter()
         self._batch: tuple[Epoch, Indices] | None = None  # the latest in this step
         self._batches: dict[Epoch, list[Indices]] = {}  # those since the checkpoint
 
@@ -147,6 +150,7 @@ class _Transfer:
 
     def before_epoch(self, epoch: Epoch) -> bool:
         self._kinds[epoch] = _kind_of(epoch)  # its loader may be gone before it ends
+        self._places[epoch] = " in ".join(map(str, filter(None, self._context.sites.place().values())))
         if self._visit_loader(epoch, AT_EPOCH) and self._is_before_the_call and State.DATA in self._resume.put_back:
             kind, rest = self.kept.get(State.DATA, (None, []))
             if kind == self._kinds[epoch] and rest and None not in rest:
@@ -164,7 +168,9 @@ class _Transfer:
             own = (getattr(holder, "__dict__", {}).get("generator") for holder in holders)
             named = [(f"the loader's generator {number}", one) for number, one in enumerate(own)]
             key = moment, self._steps, self._steps == 0 and self._has_called, self._kinds[epoch]
-            self._visit(State.GENERATOR, key, self._generators(*named), reports=False)
+            # An evaluation's loader may look like the training's. Beside the checkpoint, only one run may use it.
+            self._visits[key] += self._steps > 0
+            self._visit(State.GENERATOR, (key, self._visits[key]), self._generators(*named), reports=False)
         return is_due
 
     def after_batch(self, epoch: Epoch, indices: Indices) -> None:
@@ -229,9 +235,10 @@ class _Transfer:
             self._batches = {epoch: self._batches[epoch]}
         if self._keeps and self._steps >= 0:
             self.kept[State.DATA, self._steps] = indices
-        elif self._steps >= 0 and indices and (kept := self.kept.get((State.DATA, self._steps))):
+        elif self._steps >= 0 and epoch and indices and (kept := self.kept.get((State.DATA, self._steps))):
             if kept != indices:
-                self._report(State.DATA, f"its batch begins with sample {indices[0]}, and not with {kept[0]}")
+                loader = f"the DataLoader that is read at {self._places[epoch]}"
+                self._report(State.DATA, f"{loader} gives item {indices[0]} of its data set first, and not {kept[0]}")
             elif self._steps == 1:
                 self._context.record.event(SameSamples())
         self._steps += 1

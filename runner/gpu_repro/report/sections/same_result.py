@@ -16,7 +16,7 @@ def of_case(report: Report, case: CaseReport) -> Iterator[Block]:
 def _resumed(resume: ResumeReport) -> str:
     if resume.agreement == Agreement.INCONCLUSIVE:
         return ""
-    base = " This code also goes on from the base's checkpoint." if resume.resumes_base else ""
+    base = " Checkpoints that the base saved still load." if resume.resumes_base else ""
     lead = f"Resumed after step {resume.from_step}"
     if resume.agreement == Agreement.BITWISE:
         return f"{lead}, the run is identical to the unbroken one for {plural(resume.steps, 'more step')}.{base}"
