@@ -46,6 +46,28 @@ def test_a_saved_tensor_that_training_never_reads_counts(project):
     checked = project.check(script, f"{SPEC}budget: 0")
     (finding,) = checked.report["cases"][1]["findings"]
     assert checked.exit_code == 1 and "last.pt (average.0)" in finding["message"]
+    assert "rounding" not in checked.stdout
+
+
+WORKERS = """
+import random, sys, torch
+torch.manual_seed(0), random.seed(0)
+class Noisy(torch.utils.data.TensorDataset):
+    def __getitem__(self, index):
+        sample = self.tensors[0][index]
+        sample = sample + random.random()
+        return sample
+model = torch.nn.Linear(4, 1)
+for batch in torch.utils.data.DataLoader(Noisy(torch.randn(24, 4)), 8, num_workers=int(sys.argv[1])):
+    model(batch).square().mean().backward()
+"""
+
+
+@pytest.mark.slow
+def test_of_the_lines_that_move_to_a_worker_the_one_that_draws_is_named(project):
+    checked = project.check(WORKERS, SPEC.replace("[3, 4]", "[0, 1]"))
+    (finding,) = checked.report["cases"][1]["findings"]
+    assert (checked.exit_code, finding["line"]) == (1, project.line_of("random.random()"))
 
 
 @pytest.mark.slow

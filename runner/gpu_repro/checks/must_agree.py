@@ -18,7 +18,11 @@ from gpu_repro.model.report import NotCompared
 from gpu_repro.probe.protocol.settings import Instruments, StepUnit
 from gpu_repro.recording.run_folder import Recording, by_seed
 
-OTHER_DATA = "Seed each sample's random draws from its index and the epoch, and not from its worker."
+OTHER_DATA = (
+    "Give each DataLoader a `generator` of its own, as each pass over one draws from the global generator. Seed each "
+    "sample's random draws from its index and the epoch, and not from its worker."
+)
+SAME_LOSSES = "The losses are identical, so it is in something that training does not read, such as running statistics."
 ROUNDING = "Keep the setting fixed where bits matter, or give the spec a `tolerance`."
 
 
@@ -64,6 +68,8 @@ def _finding(name: str, agreement: RunsAgreement, first: Difference, ours: Recor
         advice = OTHER_DATA if inputs.part == Aspect.BATCH else advice
     elif gap is None:
         size, advice = "", CASES_DIFFER.remedy
+    elif not gap.relative and first.part != Aspect.GRADIENTS:
+        size, advice = SAME_LOSSES, CASES_DIFFER.remedy
     else:
         size, advice = gap.sentence(), ROUNDING if gap.is_rounding else CASES_DIFFER.remedy
     tolerated = "The spec's tolerance covers it." if agreement.level.agrees else ""

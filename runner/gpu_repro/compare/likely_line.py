@@ -16,7 +16,15 @@ def likely_line(one: Recording, other: Recording, first: Difference) -> tuple[Li
     """Return a line and why it is likely. The one that reads the setting differs too, and is the last resort."""
     origins = find_origins(one, other)
     draws = [(origin.line, OTHER_VALUE) for origin in origins if DATA_TYPES.intersection(origin.line.types)]
-    one_sided = [(line, ONE_SIDED) for line in _one_sided(one, other, first.step + first.after_last_step)]
+    # A line that one case leaves to a loader's workers makes a difference only if it gives other values there.
+    helpers = (process for run in (one, other) for process in run.processes if process not in run.trainers)
+    in_workers = {(line.site, line.value) for process in helpers for line in process.line_values()}
+    moved = {site for site, _ in in_workers}
+    one_sided = [
+        (line, OTHER_VALUE if line.site in moved else ONE_SIDED)
+        for line in _one_sided(one, other, first.step + first.after_last_step)
+        if (line.site, line.value) not in in_workers
+    ]
     # A line that gives a batch other values makes the difference. One that computes with them only shows it.
     own_draws = [found for found in draws if not found[0].uses_model]
     settings = [(origin.line, "the setting reaches the model from here") for origin in origins]

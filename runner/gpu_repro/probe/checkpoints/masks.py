@@ -25,9 +25,9 @@ ANYWHERE = r"""
     | \d\d?:[0-5]\d:[0-5]\d(?:\.\d+)?                                    # a time of day
 """
 ONLY_IN_PATHS = r"""
-      \d\d-[0-5]\d-[0-5]\d                                               # a time of day
+      \d(?:[-_+T]?\d){7,}(?!\.\d)                                        # a date and a time, in any order
+    | \d\d-[0-5]\d-[0-5]\d                                               # a time of day
     | (?=\d*[a-f])[0-9a-f]{8,}                                           # a hash
-    | \d(?:[-_+T]?\d){7,}(?!\.\d)                                        # a date and a time, in any order
     | tmp[a-z0-9_]{8}                                                    # a name from tempfile
     | (?<=\*-)[a-z0-9]{8} | [a-z0-9]{8}(?=/checkpoints) | version_\d+    # a logger's name for the run
 """

@@ -104,7 +104,8 @@ class _Tracer:
         execution = calls[-1].execution if calls else None
         if execution and execution.is_recorded and not execution.called and frame.f_code.co_filename[:1] != "<":
             called = library_frame(frame)
-            execution.called = None if called.package == "torch" else called
+            # A weak reference's callback runs wherever its object happens to die.
+            execution.called = None if called.package == "torch" or "weakref" in called.package else called
 
     def on_event(self, frame: FrameType, event: str, returned: object) -> None:
         calls = self._thread.calls
