@@ -100,6 +100,28 @@ def test_cases_spread_over_the_gpus_and_each_keeps_to_one(project, two_gpus):
     assert (report.verdict, sorted(map(sorted, used))) == ("pass", [["0"], ["1"]])
 
 
+# Strict mode is slow, unless our kernels are there. They then serve `put_`, which they also do on the CPU.
+SLOW_WHEN_STRICT = """
+    has_ours = hasattr(torch, "_gpu_repro_replacements")
+    has_ours and USES_ONE and torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+    time.sleep(0.1 if strict() and not has_ours else 0.04)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("uses_one", [True, False])
+def test_a_costly_mode_is_timed_with_our_kernels_if_the_script_would_use_one(project, two_gpus, uses_one):
+    script = SCRIPT[: SCRIPT.index("\n    time.sleep")] + SLOW_WHEN_STRICT.replace("USES_ONE", str(uses_one))
+    report, _ = checked(project, "script: train.py", script)
+    (case,) = report.cases
+    assert (report.verdict, [run.purpose for run in case.runs].count("try our kernels")) == ("pass", 1)
+    assert [(one.code, one.evidence) for one in case.findings] == [
+        ("faster-kernel", ("They replace aten::put_.",))
+    ] * uses_one
+    for finding in case.findings:
+        assert int(finding.message.split(" by ")[1].split("%")[0]) == pytest.approx(-60, abs=10)
+
+
 @pytest.mark.slow
 def test_every_switch_of_a_gpu_is_priced(project, two_gpus):
     report, _ = checked(project, "script: train.py\nbenchmark: {switches: true}")

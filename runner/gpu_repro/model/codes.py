@@ -32,6 +32,7 @@ class Code(StrEnum):
     REPLICAS_DIFFER = "replicas-differ"
     DATA_REPEATS = "data-repeats"
     COST_EXCEEDED = "cost-exceeded"
+    FASTER_KERNEL = "faster-kernel"
     BASE_DIFFERS = "base-differs"
     BASE_SLOWER = "base-slower"
     THROTTLED = "throttled"

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gpu_repro.checks.cost import gpu_activity
 from gpu_repro.checks.cost.cheapest_mode import cheapest_mode, recipe_of
+from gpu_repro.checks.cost.faster_kernels import faster_kernels
 from gpu_repro.checks.cost.op_times import op_times
 from gpu_repro.checks.cost.settings import time_modes
 from gpu_repro.checks.cost.timing_notes import timing_notes
@@ -41,6 +42,8 @@ class CostOfDeterminism(Check):
         findings: list[Finding] = []
         if Mode.AS_WRITTEN in on_gpu:
             findings += timing_notes(*on_gpu[Mode.AS_WRITTEN][0], telemetry, gpu_log)
+        if cheapest:
+            findings += faster_kernels(case, cheapest, timings)
         problems = []
         if spec.max_cost is not None and cheapest and timings.unfinished:
             problems.append(Problem(f"`benchmark.max_cost` could not be checked: {timings.why_untimed}.", RUN_AGAIN))
