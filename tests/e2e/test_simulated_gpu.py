@@ -134,9 +134,8 @@ def test_every_switch_of_a_gpu_is_priced(project, two_gpus):
 @pytest.mark.slow
 @pytest.mark.parametrize("needed", [False, True])
 def test_lean_mode_keeps_the_nccl_settings_only_if_its_runs_need_them(project, two_gpus, needed):
-    script = SCRIPT.replace(
-        "for step", f"model.bias.data += {needed} * os.getpid() * ('NCCL_ALGO' not in os.environ)\nfor step"
-    )
+    varies = f"{needed} and strict() and 'NCCL_ALGO' not in os.environ"
+    script = SCRIPT.replace("for step", f"model.bias.data += os.getpid() * ({varies})\nfor step")
     script = script.replace("model = ", "torch.distributed.init_process_group('gloo')\nmodel = ")
     report, _ = checked(project, "command: torchrun --nproc-per-node 2 train.py\nbudget: 0", script, steps=3)
     (case,) = report.cases
