@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from gpu_repro.compare.divergence import compare
 from gpu_repro.probe.protocol.events import SwitchSet
@@ -282,6 +283,7 @@ def test_a_fault_in_the_probe_spares_the_script_and_spoils_the_run(project):
     assert "the probe failed" in result.failure.message
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_scripts_that_bend_torch_run_as_they_do_alone(project):
     body = """
         @torch.jit.script
