@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 RUN = PATH="$(abspath $(VENV))/bin:$$PATH"
+# Whole checks that look for a cause, and the op tracers.
+DIAGNOSIS = $(patsubst %,tests/e2e/test_%.py,diagnosis python_causes replay unlike_runs)
+TRACERS = $(wildcard tests/e2e/test_tracer*.py)
 
 .PHONY: demo test test-diagnosis lint lint-workflows docs golden locks
 
@@ -12,12 +15,13 @@ demo: $(VENV)/.examples
 # Hundreds of processes load the package, and those of a run write no bytecode for the next.
 test: $(VENV)/.dev
 	$(RUN) python -m compileall -q runner
-	$(RUN) tests/rig/with-engine pytest -n 3 --dist loadscope $(ARGS)
+	$(RUN) tests/rig/with-engine pytest -n 3 --dist loadscope $(addprefix --ignore=,$(DIAGNOSIS) $(TRACERS)) $(ARGS)
 
-# Whole checks of the scripts under tests/specimens, and the other slow tests of diagnosis.
+# The tests that `test` leaves out for their time. They include the scripts under tests/specimens.
 test-diagnosis: $(VENV)/.dev
 	$(RUN) python -m compileall -q runner
-	$(RUN) GPU_REPRO_SLOW_TESTS=1 pytest -n 2 -m slow tests/e2e/test_diagnosis.py tests/e2e/test_python_causes.py $(ARGS)
+	$(RUN) GPU_REPRO_SLOW_TESTS=1 pytest -n 2 $(DIAGNOSIS) $(ARGS)
+	$(RUN) pytest -n 2 $(TRACERS) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(RUN) ruff check .
