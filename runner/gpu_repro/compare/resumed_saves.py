@@ -40,7 +40,7 @@ def evidence_in(
         elif save.exact_step is None and unbroken.stopped:
             yield NotCompared(basename(save.name), "we stopped the runs while they saved it in the background")
         elif not (own.line.unreadable or save.line.unreadable):  # the compared runs list that
-            where = Difference(save.step, Aspect.SAVED, f"the file {save.name}" if save.line.file else save.name)
+            where = Difference(save.step, Aspect.SAVED, save.description)
             for item in file_contents.evidence_in_tensors(own.parts, save.parts, save.name, where, policy):
                 yield item if isinstance(item, NotCompared) else OtherFile(save.name, item, own.step)
 

@@ -66,11 +66,12 @@ def in_saves(one: Recording, other: Recording, policy: Policy) -> Iterator[Evide
 
 
 def _in_save(save: Save, recording: Recording) -> Difference:
-    name = f"the file {save.name}" if save.line.file else save.name
     step = min(save.step, recording.step_count)
     own = min(save.exact_step or step, step)
     is_last = step == recording.step_count
-    return Difference(own, Aspect.SAVED, name, rank=save.rank, after_last_step=is_last, steps_before=step - own)
+    return Difference(
+        own, Aspect.SAVED, save.description, rank=save.rank, after_last_step=is_last, steps_before=step - own
+    )
 
 
 def _unpaired(save: Save, counts: bool, one: Recording, other: Recording, policy: Policy) -> Evidence:

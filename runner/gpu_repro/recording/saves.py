@@ -28,6 +28,11 @@ class Save:
         return self.line.file or (f"what {os.path.basename(site.file)}:{site.line} saves" if site else "a saved buffer")
 
     @property
+    def description(self) -> str:
+        """The name as it stands in a sentence."""
+        return f"the file {self.name}" if self.line.file else self.name
+
+    @property
     def parts(self) -> tuple[Part, ...]:
         """Decoded on each use, as a run may save thousands of times."""
         return tuple(map(Part.decode, self.names.names, self.names.layouts, self.line.digest.split(",")))

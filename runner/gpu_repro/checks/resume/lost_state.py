@@ -174,7 +174,7 @@ def _other_loss(trial: Resumed, evidence: str) -> Loss:
     if first and first.part in (Aspect.WEIGHTS, Aspect.FINAL) and first.ignorable_as:
         return Loss(State.WEIGHTS, f"{first.name} is updated in another way, as when an average's counter is lost.")
     ours, theirs = (rest.trainer.use.with_gradient for rest in trial.rests)
-    if frozen := min(set(ours) - set(theirs), default=None):
+    if frozen := min(ours - theirs, default=None):
         return Loss(None, f"It never trains {frozen}, as when a layer is unfrozen in an epoch that it skips.")
     if any(_data_of(a) != _data_of(b) for a, b in _step_pairs(trial)):
         evidence += " Its model gets other data, as from a replay buffer or a generator inside an object."
