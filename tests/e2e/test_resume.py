@@ -265,6 +265,13 @@ def test_state_in_the_scripts_own_variables(project, forget, lost, words):
     assert checked.exit_code == bool(lost) and words in " ".join(checked.stdout.split())
 
 
+def test_every_other_value_and_a_file_that_only_the_unbroken_run_saves_are_listed(project):
+    last = 'torch.save({"first": first, "twice": 2 * first}, "log.pt")\nfirst == 1 and torch.save(0, "once.pt")\n'
+    checked = project.check(SMALL + last, SMALL_SPEC)
+    listed = {item["what"] for item in checked.case["not_compared"]}
+    assert (checked.exit_code, listed) == (0, {"first in log.pt", "twice in log.pt", "once.pt"})
+
+
 THREE_RANKS = """
 import os, sys, torch
 from torch import nn

@@ -55,16 +55,16 @@ def evidence_in_tensors(
 ) -> Iterator[Evidence]:
     """The same for runs that were started in other ways. Only tensors count, and the rest is listed if they agree."""
     counted = _shared_tensors(ours, theirs)
-    for are_tensors in (True, False):
-        one, other = ([part for part in side if (part.name in counted) == are_tensors] for side in (ours, theirs))
-        for item in evidence_in(one, other, path, where, policy):
-            if isinstance(item, NotCompared):
-                yield item
-            elif are_tensors:
-                yield item
-                return
-            else:
-                yield NotCompared(described(item.ignorable_as or "", os.path.basename(path)), NO_TENSOR)
+    one, other = ([part for part in side if part.name in counted] for side in (ours, theirs))
+    in_tensors = list(evidence_in(one, other, path, where, policy))
+    yield from in_tensors
+    if any(isinstance(item, Difference) for item in in_tensors):
+        return
+    sides = [{part.name: [part] for part in side if part.name not in counted} for side in (ours, theirs)]
+    for key in sides[0] | sides[1]:
+        for item in evidence_in(sides[0].get(key, []), sides[1].get(key, []), path, where, policy):
+            what = described(_shortened(key), os.path.basename(path))
+            yield item if isinstance(item, NotCompared) else NotCompared(what, NO_TENSOR)
 
 
 def _shared_tensors(*sides: Sequence[Part]) -> set[str]:

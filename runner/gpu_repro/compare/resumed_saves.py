@@ -34,6 +34,9 @@ def evidence_in(
     if unbroken.stopped:  # which save was the last to get through is a matter of chance
         end = min(unbroken.step_count, from_step + resumed.step_count)
         ours, theirs = ([save for save in side if save.step < end] for side in (ours, theirs))
+    for save in {(save.rank, save.name): save for save in ours if save.step > from_step}.values():
+        if _counterpart(save, theirs) is None:
+            yield NotCompared(basename(save.name), "only the unbroken run saves it after the checkpoint")
     for save in {(save.rank, save.name): save for save in theirs}.values():
         if (own := _counterpart(save, ours)) is None:
             yield NotCompared(basename(save.name), "the two runs do not save it at the same steps")
