@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib
+import math
 import statistics
 import time
 from functools import partial
@@ -13,7 +14,9 @@ import torch.nn.functional as F
 from gpu_repro.replacements import install
 
 MODES = ("native", "replaced", "replaced, no fill")
+TURN_MS = 10  # a turn has as many calls as fit, and at most 30
 IMAGES, VOLUMES, ROWS = (16, 32, 64, 64), (4, 8, 24, 24, 24), 200_000
+FEW = 16  # places that those rows are added to, as for the types of a graph's edges
 
 
 def normal(*shape):
@@ -35,6 +38,14 @@ def scatter_product(index, source):
 
 def index_mean(index, source):
     return source.new_ones(1000, 64).index_reduce_(0, index, source, "mean")
+
+
+def index_sum(index, source):
+    return source.new_zeros(FEW, 64).index_add_(0, index, source)
+
+
+def scatter_sum(index, source):
+    return source.new_zeros(FEW, 64).scatter_add_(0, index[:, None].expand(-1, 64), source)
 
 
 def ctc(logits, targets):
@@ -114,6 +125,10 @@ CASES = {
     "reflection pad, 3-d": lambda: (F.pad, learnt(*VOLUMES), (2,) * 6, "reflect"),
     "max_unpool2d": unpooling,
     "fractional_max_pool2d": fractional,
+    "index_add": lambda: (index_sum, integers(FEW, ROWS), normal(ROWS, 64)),
+    "scatter_add": lambda: (scatter_sum, integers(FEW, ROWS), normal(ROWS, 64)),
+    "indexing": lambda: (torch.Tensor.__getitem__, learnt(FEW, 64), integers(FEW, ROWS)),
+    "embedding": lambda: (F.embedding, integers(FEW, ROWS), learnt(FEW, 64)),
 }
 
 
@@ -149,20 +164,24 @@ def mode(name):
         torch.utils.deterministic.fill_uninitialized_memory = True
 
 
-def milliseconds(call, modes, turns, calls):
+def mean_milliseconds(call, calls):
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 1000 / calls
+
+
+def milliseconds(call, modes, turns):
     """Return the median time of a call in each mode. The modes take turns, since the CPU's speed drifts."""
     times = {name: [] for name in modes}
     for _ in range(turns):
         for name in modes:
             with mode(name):
-                for _ in range(3):  # warm up
-                    call()
-                torch.cuda.synchronize()
-                start = time.perf_counter()
-                for _ in range(calls):
-                    call()
-                torch.cuda.synchronize()
-                times[name].append((time.perf_counter() - start) * 1000 / calls)
+                call()  # warm up
+                calls = min(math.ceil(TURN_MS / mean_milliseconds(call, 2)), 30)
+                times[name].append(mean_milliseconds(call, calls))
     return [statistics.median(times[name]) for name in modes]
 
 
@@ -177,27 +196,36 @@ def gpu_microseconds(call, name, calls=10):
     return sum(event.device_time_total for event in profile.key_averages()) / calls
 
 
+def peak_bytes(call, name):
+    """Return the most memory that a call takes, beyond its inputs."""
+    with mode(name):
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        call()
+        return torch.cuda.max_memory_allocated() - before
+
+
 def strict_milliseconds(call):
     """Return the table's cell for PyTorch's own strict mode: a time, or "refused"."""
     try:
-        return f"{milliseconds(call, ['strict'], turns=3, calls=10)[0]:.3f}"
+        return f"{milliseconds(call, ['strict'], turns=3)[0]:.3f}"
     except RuntimeError as error:
         if "deterministic implementation" not in str(error):
             raise
         return "refused"
 
 
-def ops(turns):
-    """Time every case, and print a Markdown table."""
-    calls = {name: prepare(name) for name in CASES}
-    walls = {name: milliseconds(call, MODES, turns, calls=30) for name, call in calls.items()}
+def ops(names, turns):
+    """Time these cases, and print a Markdown table."""
+    calls = {name: prepare(name) for name in names}
+    walls = {name: milliseconds(call, MODES, turns) for name, call in calls.items()}
     stricts = {name: strict_milliseconds(call) for name, call in calls.items()}
-    print("| Op | Native, ms | Strict PyTorch, ms | Replaced, ms | Ratio | Ratio, no fill | GPU time ratio |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Op | Native, ms | Strict PyTorch, ms | Replaced, ms | Ratio | No fill | GPU time | Memory |")
+    print("|---|---|---|---|---|---|---|---|")
     ratios = []
     for name, (native, replaced, unfilled) in walls.items():  # the profiler comes last, as it slows later launches
-        busy = gpu_microseconds(calls[name], "replaced") / gpu_microseconds(calls[name], "native")
-        ratios.append((replaced / native, unfilled / native, busy))
+        used = [of(calls[name], "replaced") / of(calls[name], "native") for of in (gpu_microseconds, peak_bytes)]
+        ratios.append((replaced / native, unfilled / native, *used))
         cells = [name, f"{native:.3f}", stricts[name], f"{replaced:.3f}", *(f"{ratio:.2f}" for ratio in ratios[-1])]
         print("|", " | ".join(cells), "|")
     means = map(statistics.geometric_mean, zip(*ratios, strict=True))
@@ -206,9 +234,10 @@ def ops(turns):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="only these cases")
     parser.add_argument("--turns", type=int, default=15)
     parser.add_argument("--one-thread", action="store_true", help="run backward passes on the calling thread")
     arguments = parser.parse_args()
     torch.autograd.set_multithreading_enabled(not arguments.one_thread)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
-    ops(arguments.turns)
+    ops(arguments.names or CASES, arguments.turns)

@@ -23,11 +23,14 @@ def sort(keys: torch.Tensor, groups: int, *, check: bool = False) -> tuple[torch
 
     A key equal to `groups` belongs to no group, unless `check` makes it an index error like any other stray key.
     """
-    # A radix sort takes a pass for each byte of the key.
-    dtype = torch.int16 if groups < 2**15 - 1 else torch.int32 if groups < INT32_LIMIT else torch.int64
-    names = torch.arange(groups + 1, dtype=dtype, device=keys.device)
-    keys, order = (names[:-1].index_select(0, keys) if check else keys.to(dtype)).sort(stable=True)
+    names = torch.arange(groups + 1, dtype=key_type(groups), device=keys.device)
+    keys, order = (names[:-1].index_select(0, keys) if check else keys.to(names.dtype)).sort(stable=True)
     return order, torch.searchsorted(keys, names)
+
+
+def key_type(groups: int) -> torch.dtype:
+    """The narrowest that will do, since a radix sort takes a pass for each byte of the key."""
+    return torch.int16 if groups < 2**15 - 1 else torch.int32 if groups < INT32_LIMIT else torch.int64
 
 
 def reduce(
@@ -43,26 +46,45 @@ def reduce(
     With `taps`, each row has that many weights and `rows` numbers those: `values[rows[n] // taps] * weights[rows[n]]`.
     The result is of the type that it was worked out in. An empty group gives the reduction's neutral value.
     """
-    groups, columns, dtype = bounds.shape[0] - 1, values.shape[1], accumulator(values.dtype)
-    if reduction == "prod" and dtype == torch.float32:
-        dtype = torch.float64  # unlike a sum, a product gains no accuracy from being split up
-    if groups and columns and (values.dtype in FLOATS or values.dtype in INTEGERS):
-        height, width = next(tile for most, tile in TILES if columns <= most)
-        strips, chunks = blocks(columns, width), rows.shape[0] // CHUNK
-        span, short = (height, SHORT) if rows.shape[0] < groups * SHORT // 2 else (1, 0)
-        result = empty(values, (groups, columns), dtype, (columns, 1))
-        partials = empty(values, (chunks, columns), dtype, (columns, 1)) if chunks else result
-        factors = result if weights is None else weights.contiguous()
-        tensors = (values.contiguous(), rows.contiguous(), factors, bounds.contiguous(), partials, result)
-        numbers = (groups, columns, span, short)
-        constants = (REDUCTIONS[reduction], weights is not None, taps, height, width, CHUNK)
-        prepared = not chunks or KERNEL(chunks * strips, tensors, numbers, (True, *constants))
-        if prepared and KERNEL(blocks(groups, span) * strips, tensors, numbers, (False, *constants)):
-            return result
+    if (result := reduce_in_triton(values, rows, bounds, reduction, weights, taps)) is not None:
+        return result
     if taps and weights is not None:
         rows, weights = rows // taps, weights[rows]
+    dtype = _result_type(values, reduction)
     wide = torch.float64 if dtype == torch.float32 else dtype  # adding one term after another loses more digits
     return _plain(values.to(wide), rows, bounds, reduction, weights).to(dtype)
+
+
+def reduce_in_triton(
+    values: torch.Tensor,
+    rows: torch.Tensor,
+    bounds: torch.Tensor,
+    reduction: str = "sum",
+    weights: torch.Tensor | None = None,
+    taps: int = 0,
+) -> torch.Tensor | None:
+    """The same, or None where the kernel cannot run."""
+    groups, columns, dtype = bounds.shape[0] - 1, values.shape[1], _result_type(values, reduction)
+    if not (groups and columns and (values.dtype in FLOATS or values.dtype in INTEGERS)):
+        return None
+    height, width = next(tile for most, tile in TILES if columns <= most)
+    strips, chunks = blocks(columns, width), rows.shape[0] // CHUNK
+    span, short = (height, SHORT) if rows.shape[0] < groups * SHORT // 2 else (1, 0)
+    result = empty(values, (groups, columns), dtype, (columns, 1))
+    partials = empty(values, (chunks, columns), dtype, (columns, 1)) if chunks else result
+    factors = result if weights is None else weights.contiguous()
+    tensors = (values.contiguous(), rows.contiguous(), factors, bounds.contiguous(), partials, result)
+    numbers = (groups, columns, span, short)
+    constants = (REDUCTIONS[reduction], weights is not None, taps, height, width, CHUNK)
+    prepared = not chunks or KERNEL(chunks * strips, tensors, numbers, (True, *constants))
+    started = prepared and KERNEL(blocks(groups, span) * strips, tensors, numbers, (False, *constants))
+    return result if started else None
+
+
+def _result_type(values: torch.Tensor, reduction: str) -> torch.dtype:
+    """Unlike a sum, a product gains no accuracy from being split up, so it is worked out in float64."""
+    dtype = accumulator(values.dtype)
+    return torch.float64 if reduction == "prod" and dtype == torch.float32 else dtype
 
 
 def _plain(

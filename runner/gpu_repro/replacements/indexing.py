@@ -7,7 +7,7 @@ import math
 import torch
 
 from . import groups, sums
-from .launch import FLOATS
+from .launch import FLOATS, INT32_LIMIT
 from .routing import Declined
 
 REDUCTIONS = {"mean": "sum", "prod": "prod", "amax": "max", "amin": "min"}
@@ -15,7 +15,7 @@ COMBINE = {"sum": torch.add, "prod": torch.mul, "max": torch.maximum, "min": tor
 BAG_MAX = 2
 
 
-def _require_alike(target: torch.Tensor, index: torch.Tensor, source: torch.Tensor) -> None:
+def require_alike(target: torch.Tensor, index: torch.Tensor, source: torch.Tensor) -> None:
     """Bad arguments go to the native op, which has the words for them."""
     if target.dtype != source.dtype or not target.device == index.device == source.device:
         raise Declined
@@ -37,7 +37,7 @@ def put_(target: torch.Tensor, index: torch.Tensor, source: torch.Tensor, accumu
 def index_reduce(
     target: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor, reduce: str, *, include_self: bool = True
 ) -> torch.Tensor:
-    _require_alike(target, index, source)
+    require_alike(target, index, source)
     if reduce not in REDUCTIONS or index.dim() > 1 or not (target.dtype in FLOATS or target.dtype in groups.INTEGERS):
         raise Declined
     if target.dim() == source.dim() == 0:
@@ -64,7 +64,15 @@ def scatter_product(
 ) -> torch.Tensor:
     if reduce != "prod" or not index.numel():
         raise Declined  # strict mode has the other reductions
-    _require_alike(target, index, source)
+    rows = scatter_as_rows(target, dim, index, source)
+    return index_reduce(*rows, "prod", include_self=include_self).view(target.shape)
+
+
+def scatter_as_rows(
+    target: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor
+) -> tuple[torch.Tensor, int, torch.Tensor, torch.Tensor]:
+    """Turns the arguments of a scatter into those of an `index_add`. The target may come back flattened."""
+    require_alike(target, index, source)
     old, index, source = (tensor if tensor.dim() else tensor[None] for tensor in (target, index, source))
     if not (old.dim() == index.dim() == source.dim() and -old.dim() <= dim < old.dim()):
         raise Declined
@@ -79,13 +87,10 @@ def scatter_product(
 
     if all(index.stride(axis) == 0 and index.shape[axis] == old.shape[axis] for axis in others):
         # An expanded index moves whole rows, so there is far less to sort.
-        line = index.as_strided((index.shape[dim],), (index.stride(dim),))
-        return index_reduce(old, dim, line, source, "prod", include_self=include_self).view(target.shape)
+        return old, dim, index.as_strided((index.shape[dim],), (index.stride(dim),)), source
     # Gathering from the elements' own numbers also checks the index.
-    numbers = torch.arange(old.numel(), device=old.device).view(old.shape)
-    places = numbers.gather(dim, index.long()).reshape(-1)
-    flat = index_reduce(old.reshape(-1), 0, places, source.reshape(-1), "prod", include_self=include_self)
-    return flat.view(target.shape)
+    numbers = torch.arange(old.numel(), dtype=torch.int32 if old.numel() < INT32_LIMIT else None, device=old.device)
+    return old.reshape(-1), 0, numbers.view(old.shape).gather(dim, index.long()).reshape(-1), source.reshape(-1)
 
 
 def embedding_bag_backward(

@@ -5,9 +5,15 @@ A table of weights, as for a resize, would have two rows for each element of pad
 
 from __future__ import annotations
 
+import math
+
 import torch
 
+from .launch import FLOATS, INT32_LIMIT, Kernel, blocks, empty
 from .routing import Declined
+
+KERNEL = Kernel("fold_borders")
+BLOCK = 512
 
 
 def backward(grad: torch.Tensor, unpadded: torch.Tensor, padding: list[int]) -> torch.Tensor:
@@ -22,6 +28,13 @@ def backward(grad: torch.Tensor, unpadded: torch.Tensor, padding: list[int]) -> 
         shape[dim] += before + after
     if list(grad.shape) != shape:
         raise Declined
+    total = unpadded.numel()
+    if grad.dtype in FLOATS and total and max(total, math.prod(shape)) < INT32_LIMIT:
+        result, count = empty(grad, tuple(unpadded.shape), grad.dtype), len(axes)
+        ones, befores = (1,) * (3 - count), (*(0,) * (3 - count), *padding[-2::-2])
+        sizes = (total, *ones, *unpadded.shape[-count:], *ones, *shape[-count:], *befores)
+        if KERNEL(blocks(total, BLOCK), (grad.contiguous(), result), sizes, (1 if count == 1 else 3, BLOCK)):
+            return result
     for dim, before, after in axes:
         grad = _fold_borders(grad, dim, unpadded.shape[dim], before, after)
     return grad

@@ -29,7 +29,7 @@ class Replacement:
     op: str  # with its overload, as in `median.dim`, and with its namespace unless that is aten
     serve: Function  # takes the op's own arguments
     keys: tuple[str, ...] = ("CUDA",)
-    silent: bool = False  # PyTorch may vary without refusing, so there is no error to wait for
+    silent: bool = False  # PyTorch varies or is slow without refusing, so there is no error to wait for
     hot: bool = False  # dense calls are so common that they must not pass through Python
 
     @property

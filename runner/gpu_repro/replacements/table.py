@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from . import (
+    accumulation,
     axis_weights,
     counting,
     ctc,
@@ -68,7 +69,17 @@ def _from_torchvision(op: str, serve: Function) -> Replacement:
     return Replacement(name, serve_or_refuse, silent=True)
 
 
+# Strict mode runs these deterministically, so the catalog of covered ops leaves them out.
+ONLY_FASTER = (
+    Replacement("index_add", accumulation.index_add, silent=True),
+    Replacement("index_add_", accumulation.index_add_, silent=True),
+    Replacement("scatter_add", accumulation.scatter_add, silent=True),
+    Replacement("scatter_add_", accumulation.scatter_add_, silent=True),
+    Replacement("_index_put_impl_", accumulation.index_put_, silent=True),
+    Replacement("embedding_dense_backward", accumulation.embedding_backward, silent=True),
+)
 REPLACEMENTS = (
+    *ONLY_FASTER,
     Replacement("upsample_linear1d_backward", partial(resize.backward, axis_weights.linear, False)),
     Replacement("upsample_bilinear2d_backward", partial(resize.backward, axis_weights.linear, True)),
     Replacement("upsample_trilinear3d_backward", partial(resize.backward, axis_weights.linear, True)),

@@ -12,7 +12,7 @@ import gpu_repro.replacements
 from against_native import on_both, replaced, same_bits, strict, with_gradients
 from gpu_repro.replacements import counting, ctc, grid_sample, groups, install, median, nll, routing, sums, windows
 from gpu_repro.replacements.catalog import COVERED, VISION_ALERTS
-from gpu_repro.replacements.table import REPLACEMENTS
+from gpu_repro.replacements.table import ONLY_FASTER, REPLACEMENTS
 
 
 def put():
@@ -73,7 +73,7 @@ def test_an_op_that_someone_else_has_taken_stays_theirs():
 
 
 def test_the_catalog_names_every_replaced_op_and_only_real_ones():
-    assert {replacement.name for replacement in REPLACEMENTS} <= COVERED
+    assert {replacement.name for replacement in REPLACEMENTS} - COVERED == {one.name for one in ONLY_FASTER}
     in_torch = COVERED - {*VISION_ALERTS, *VISION_ALERTS.values()}
     assert all(hasattr(torch.ops.aten, name.removeprefix("aten::")) for name in in_torch)
 
