@@ -42,8 +42,10 @@ def megabytes(folder):
 
 def overhead(folder, _):
     """Time GPT-2 under `exec`, with and without a recording. A turn is as long as the time between two writes."""
-    starts = [("plain", "as-written", [*GPU_REPRO, "exec", "--"])]
-    starts += [("recorded", "as-written", [*GPU_REPRO, "exec", "--record", str(folder / "run"), "--"])]
+    starts = []
+    for name in ("run", "second", "third"):
+        starts += [("plain", "as-written", [*GPU_REPRO, "exec", "--"])]
+        starts += [("recorded", "as-written", [*GPU_REPRO, "exec", "--record", str(folder / name), "--"])]
     times = plain.take_turns(starts, [str(HERE / "train.py"), "gpt2", "--steps", "1000"], folder, turn_steps=17)
     steps = sum(path.read_text().count('"unit":"optimizer"') for path in (folder / "run").glob("*.jsonl"))
     print(f"{times}: {times['recorded'] / times['plain'] - 1:+.2%}; {steps} steps in {megabytes(folder / 'run')} MB")

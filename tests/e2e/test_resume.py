@@ -272,6 +272,21 @@ def test_every_other_value_and_a_file_that_only_the_unbroken_run_saves_are_liste
     assert (checked.exit_code, listed) == (0, {"first in log.pt", "twice in log.pt", "once.pt"})
 
 
+def test_a_save_of_the_step_at_which_we_stop_is_listed(project):
+    script = SMALL.replace("    model(torch", '    torch.save(model.bias, "early.pt")\n    model(torch')
+    checked = project.check(script, SMALL_SPEC.replace("'}", "', checkpoint: '{out}/step-*'}") + "steps: 9")
+    listed = {item["what"]: item["why"] for item in checked.case["not_compared"]}
+    assert checked.exit_code == 0 and "step 9 was saved as we stopped" in listed["early.pt"], checked.stdout
+
+
+@pytest.mark.slow
+def test_what_differs_once_the_lost_state_is_put_back_is_listed_too(project):
+    script = SMALL.replace("torch.set_rng_state(rng)", "pass") + 'torch.save({"first": first}, "log.pt")\n'
+    checked = project.check(script, SMALL_SPEC)
+    assert list(losses(checked)) == ["generator"]
+    assert [item["what"] for item in checked.case["not_compared"]] == ["first in log.pt"]
+
+
 THREE_RANKS = """
 import os, sys, torch
 from torch import nn

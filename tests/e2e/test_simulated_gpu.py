@@ -102,7 +102,7 @@ def test_cases_spread_over_the_gpus_and_each_keeps_to_one(project, two_gpus):
 
 # Strict mode is slow, unless our kernels are there. They then serve `put_`, which they also do on the CPU.
 SLOW_WHEN_STRICT = """
-    has_ours = hasattr(torch, "_gpu_repro_replacements")
+    has_ours = torch._C._dispatch_has_kernel_for_dispatch_key("aten::put_", "BackendSelect")
     has_ours and USES_ONE and torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
     time.sleep(0.1 if strict() and not has_ours else 0.04)
 """
@@ -119,7 +119,15 @@ def test_a_costly_mode_is_timed_with_our_kernels_if_the_script_would_use_one(pro
         ("faster-kernel", ("They replace aten::put_.",))
     ] * uses_one
     for finding in case.findings:
-        assert int(finding.message.split(" by ")[1].split("%")[0]) == pytest.approx(-60, abs=10)
+        assert float(finding.message.split(" by ")[1].split("%")[0]) == pytest.approx(-60, abs=10)
+
+
+@pytest.mark.slow
+def test_a_failed_trial_of_our_kernels_is_a_warning(project, two_gpus):
+    script = SCRIPT[: SCRIPT.index("\n    time.sleep")] + SLOW_WHEN_STRICT.replace("USES_ONE", "1 / 0")
+    report, _ = checked(project, "script: train.py", script)
+    (problem,) = report.cases[0].problems
+    assert (report.verdict, problem.severity) == ("pass", "warning") and "ZeroDivisionError" in problem.log
 
 
 @pytest.mark.slow

@@ -38,6 +38,18 @@ def test_one_run_prices_the_mode_and_gives_the_script_its_own_switches_back(proj
     assert states.count(["True", "True"]) == 20 and states.count(["False", "True"]) == 25
 
 
+def test_replacements_are_installed_only_while_a_strict_mode_is_timed(project):
+    before = """
+def print(*words, end, show=print):
+    show("state", words[3], torch._C._dispatch_has_kernel_for_dispatch_key("aten::put_", "BackendSelect"))
+    torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+"""
+    checked, (timing,) = checked_with(project, 45, before, "script: train.py\nreplacements: true")
+    assert checked.case["modes"]["deterministic"]["cost"]["ratio"] == pytest.approx(1.5, abs=0.12)
+    states = [line for line in (checked.out / timing["folder"] / "log.txt").read_text().splitlines() if "state" in line]
+    assert (states.count("state True True"), states.count("state False False")) == (20, 25)
+
+
 def test_a_short_script_starts_no_timing_run_and_shows_no_rates(project):
     checked, timing = checked_with(project, 8)
     assert (timing, "steps/s" in checked.stdout) == ([], False)

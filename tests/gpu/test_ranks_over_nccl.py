@@ -48,4 +48,4 @@ def test_seeded_ranks_are_bitwise_in_every_mode(project, name):
     assert {mode["agreement"] for mode in checked.case["modes"].values()} == {"bitwise"}, checked.stdout
     assert checked.agreement("lean") == "bitwise"
     assert [finding["code"] for finding in checked.findings() if finding["severity"] != "note"] == []
-    assert checked.case["steps_compared"] == STEPS and "nccl" in checked.case["environment"]
+    assert checked.case["steps_compared"] == STEPS

@@ -33,6 +33,8 @@ def evidence_in(
     theirs = [replace(save, step=from_step + save.step) for save in saves_in(resumed) if save.step]
     if unbroken.stopped:  # which save was the last to get through is a matter of chance
         end = min(unbroken.step_count, from_step + resumed.step_count)
+        for name in dict.fromkeys(basename(save.name) for save in (*ours, *theirs) if save.step >= end):
+            yield NotCompared(name, f"its version of step {end} was saved as we stopped the runs")
         ours, theirs = ([save for save in side if save.step < end] for side in (ours, theirs))
     for save in {(save.rank, save.name): save for save in ours if save.step > from_step}.values():
         if _counterpart(save, theirs) is None:

@@ -52,6 +52,6 @@ def _try_kernels(spec: Spec, compared: ComparedRuns, execute: Execute) -> Fix | 
     if agreement_of(spec, recordings).level != Agreement.BITWISE:
         return Fix(f"{ADVICE}. That alone did not give identical runs.", (SPEC_LINE,), language=Language.YAML)
     settings = [Setting(Mode.AS_WRITTEN, Intervention()), Setting(mode, recordings[0].run.intervention, mode)]
-    cost, _ = Timer(recordings[0], execute, most_repeats=4).in_separate_processes(settings).cost(mode, Mode.AS_WRITTEN)
+    cost, _ = Timer(recordings[0], execute, most_repeats=4).in_fewest_processes(settings).cost(mode, Mode.AS_WRITTEN)
     price = f". With it, {mode} mode cost {cost}" if cost else ""
     return Fix(f"{ADVICE}{price}.", (SPEC_LINE,), spec.repeats, Language.YAML)

@@ -20,13 +20,13 @@ from gpu_repro.execute.workspace import checkpoints, warm_start
 from gpu_repro.execute.workspace.edits import apply_edits
 from gpu_repro.execute.workspace.scratch import remove_tree, require_room
 from gpu_repro.gpu.telemetry import GpuLog
+from gpu_repro.plan.modes import with_replacements_of
 from gpu_repro.plan.runs import Run
 from gpu_repro.probe.protocol import sharing
 from gpu_repro.probe.protocol.resume import CheckpointCopies
 from gpu_repro.probe.protocol.settings import (
     SEED_VARIABLE,
     SETTINGS_VARIABLE,
-    STRICT,
     Instruments,
     Intervention,
     ProbeSettings,
@@ -138,8 +138,6 @@ class ActiveRun:
         """Collect all that the probe needs to know about this run."""
         context, run = self._context, self.run
         cache = context.target.launcher.cache()
-        # A spec's `replacements` belongs to strict mode, in follow-up runs too.
-        replacements = context.spec.replacements and STRICT in run.intervention.flags
         return ProbeSettings(
             project=str(self.run_dir.project),
             checkout=str(context.workspace.root),
@@ -152,7 +150,7 @@ class ActiveRun:
             seeding=context.spec.seeding,
             steps=run.steps,
             warmup=context.spec.warmup,
-            intervention=run.intervention | Intervention(replacements=replacements),
+            intervention=with_replacements_of(context.spec, run.intervention),
             instruments=run.instruments,
             base=context.base,
             checkpoints=self._checkpoint_copies(),

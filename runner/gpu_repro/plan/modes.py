@@ -13,6 +13,7 @@ from gpu_repro.probe.protocol.settings import (
     STRICT,
     Intervention,
 )
+from gpu_repro.spec.model import Spec
 
 FLAGS = {STRICT: True, BENCHMARK: False, CUDNN_DETERMINISTIC: True}
 
@@ -53,3 +54,8 @@ def _is_deterministic_choice(name: str, value: str) -> bool:
     if name == CUBLAS:
         return value in CUBLAS_VALUES
     return name in NCCL_VARIABLES
+
+
+def with_replacements_of(spec: Spec, intervention: Intervention) -> Intervention:
+    """A spec's `replacements` belongs to strict mode, in follow-up and timing runs too."""
+    return intervention | Intervention(replacements=spec.replacements and STRICT in intervention.flags)

@@ -1,5 +1,6 @@
 """Override ops that strict mode refuses: with our deterministic kernel, or the native one if the op is allowed."""
 
+import functools
 import importlib.util
 import os
 import sys
@@ -22,10 +23,15 @@ def install(context: Context) -> None:
     for name in intervention.allowed_ops:  # first, since the replacements leave alone an op that is taken
         _allow(name)
     if intervention.replacements:
-        installed = _load_replacements().install(_on_use=lambda op: context.record.event(ReplacementUsed(op)))
-        _registrations.append(installed)
+        _registrations.append(install_replacements(context))
 
 
+def install_replacements(context: Context) -> Any:
+    """Register our kernels, and return the handle whose `undo` removes them."""
+    return _load_replacements().install(_on_use=lambda op: context.record.event(ReplacementUsed(op)))
+
+
+@functools.cache
 def _load_replacements() -> Any:
     """Import `gpu_repro.replacements` by its path, since gpu_repro is not installed in the user's environment."""
     folder = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "replacements")

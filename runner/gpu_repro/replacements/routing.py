@@ -24,13 +24,14 @@ class Declined(Exception):
     """The call is PyTorch's to run or to refuse. A replacement raises this before it has changed any tensor."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Replacement:
     op: str  # with its overload, as in `median.dim`, and with its namespace unless that is aten
     serve: Function  # takes the op's own arguments
     keys: tuple[str, ...] = ("CUDA",)
     silent: bool = False  # PyTorch varies or is slow without refusing, so there is no error to wait for
     hot: bool = False  # dense calls are so common that they must not pass through Python
+    refused: bool = False  # set once this torch has refused the op
 
     @property
     def full_name(self) -> str:
@@ -53,7 +54,6 @@ class Replacement:
 @contextlib.contextmanager
 def registered(replacements: Iterable[Replacement], served: Callable[[str], None]) -> Iterator[None]:
     libraries: dict[str, Any] = {}
-    refused: set[str] = set()
     try:
         for replacement in replacements:
             if (library := libraries.get(replacement.namespace)) is None:
@@ -61,7 +61,7 @@ def registered(replacements: Iterable[Replacement], served: Callable[[str], None
             for key, native in _entries(replacement):
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # of overriding a sparse kernel
-                    library.impl(replacement.op, _kernel(replacement, native, refused, served), key, with_keyset=True)
+                    library.impl(replacement.op, _kernel(replacement, native, served), key, with_keyset=True)
         yield
     finally:
         for library in libraries.values():
@@ -98,7 +98,7 @@ def _addmm_through_out(_: Any, bias: Any, left: Any, right: Any, **factors: Any)
     return torch.addmm(bias, left, right, **factors, out=bias.new_empty(0))
 
 
-def _kernel(replacement: Replacement, native: Function, refused: set[str], served: Callable[[str], None]) -> Function:
+def _kernel(replacement: Replacement, native: Function, served: Callable[[str], None]) -> Function:
     name, serve, silent = replacement.name, replacement.serve, replacement.silent
     keys = [getattr(torch._C.DispatchKey, key) for key in replacement.keys]
     is_strict, warns_only = torch._C._get_deterministic_algorithms, torch._C._get_deterministic_algorithms_warn_only
@@ -108,13 +108,13 @@ def _kernel(replacement: Replacement, native: Function, refused: set[str], serve
         if not (is_strict() and keyset.highestPriorityTypeId() in keys):
             return native(keyset, *args, **kwargs)
         # Each release of torch refuses fewer ops, so we step in only once this one has refused.
-        if not (name in refused or silent or warns_only()):
+        if not (replacement.refused or silent or warns_only()):
             try:
                 return native(keyset, *args, **kwargs)
             except RuntimeError as error:
                 if REFUSAL not in str(error):
                     raise
-            refused.add(name)
+            replacement.refused = True
         try:
             result = serve(*args, **kwargs)
         except Declined:

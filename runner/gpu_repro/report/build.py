@@ -83,7 +83,8 @@ def case_summary(
 ) -> str:
     """Sum up one case. It holds only our own words and numbers, so that it can be a heading."""
     if verdict == Verdict.ERROR:
-        return NOT_CHECKED
+        agree = modes[require].agreement.agrees
+        return f"Could not check everything, although the runs agree {_in(require)}." if agree else NOT_CHECKED
     summary = (_failure if verdict == Verdict.FAIL else _pass)(require, modes, findings)
     if verdict == Verdict.PASS and (warned := other_faults(findings)):
         summary += f" But {' and '.join(warned)}."

@@ -34,6 +34,11 @@ class Timer:
         """Whether the script has the steps for one process to time these."""
         return self.sample.trainer.step_count >= schedules.steps_to_switch(self.sample, len(settings))
 
+    def in_fewest_processes(self, settings: Sequence[Setting]) -> Timings:
+        """Time them in one process where that can be done, and else in separate ones."""
+        switches = self.can_switch(settings) and not schedules.why_not_switch(settings, [self.sample])
+        return self.in_one_process(settings) if switches else self.in_separate_processes(settings)
+
     def in_one_process(self, settings: Sequence[Setting]) -> Timings:
         """Time them in a process that switches between them, and in more such processes if need be."""
         if not self.can_switch(settings):

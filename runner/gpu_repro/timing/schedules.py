@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpu_repro.model.enums import Mode
+from gpu_repro.plan.modes import with_replacements_of
 from gpu_repro.probe.protocol.events import CompilerImported, GraphCaptured, SwitchSet
 from gpu_repro.probe.protocol.settings import CUBLAS, Intervention, needs_cublas_variable
 from gpu_repro.probe.protocol.timing import FEWEST_WARMUP_STEPS, Schedule, Switches
@@ -36,8 +37,8 @@ def why_not_switch(settings: Sequence[Setting], compared: Sequence[Recording]) -
         return "compiled code is built for one mode"
     if events_in(compared, GraphCaptured):
         return "a CUDA graph keeps the kernels that it was captured with"
-    if sample.request.spec.replacements or any(setting.intervention.allowed_ops for setting in settings):
-        return "replaced and allowed ops stay so for the whole process"
+    if any(setting.intervention.allowed_ops for setting in settings):
+        return "allowed ops stay so for the whole process"
     if any(1 < event.step <= one.step_count for one in compared for event in one.trainer.events if _is_switch(event)):
         return "the script sets the switches itself as it trains"
     if not sample.on_gpu:
@@ -74,13 +75,14 @@ def schedule_for(settings: Sequence[Setting], sample: Recording, number: int) ->
     rounds = min(steps_each // length, max(affordable, USUAL_ROUNDS), MOST_ROUNDS)
     shuffler, indices = random.Random(number), range(len(settings))
     order = tuple(index for _ in range(rounds) for index in shuffler.sample(indices, len(indices)))
-    return Schedule(tuple(map(_switches_of, settings)), order, first, length)
+    return Schedule(tuple(_switches_of(one, sample) for one in settings), order, first, length)
 
 
-def _switches_of(setting: Setting) -> Switches:
+def _switches_of(setting: Setting, sample: Recording) -> Switches:
     """Of a mode's variables, only cuBLAS's matters in a script that can switch."""
-    variables = {name: value for name, value in setting.intervention.variables.items() if name == CUBLAS}
-    return Switches(setting.name, setting.intervention.flags, variables)
+    intervention = with_replacements_of(sample.request.spec, setting.intervention)
+    variables = {name: value for name, value in intervention.variables.items() if name == CUBLAS}
+    return Switches(setting.name, intervention.flags, variables, intervention.replacements)
 
 
 def steps_apart(sample: Recording) -> int:

@@ -31,7 +31,7 @@ def recording(steps, run=None, budget=900, on_gpu=True):
         seconds=20,
         run=run or SimpleNamespace(case=None, seed=1),
         trainer=SimpleNamespace(series=steps, step_count=len(steps.milliseconds)),
-        request=SimpleNamespace(spec=SimpleNamespace(warmup=5, budget=budget)),
+        request=SimpleNamespace(spec=SimpleNamespace(warmup=5, replacements=False, budget=budget)),
         gpu_log=SimpleNamespace(samples=[SimpleNamespace(utilisation=1.0)]),
     )
 

@@ -42,9 +42,9 @@ class CostOfDeterminism(Check):
         findings: list[Finding] = []
         if Mode.AS_WRITTEN in on_gpu:
             findings += timing_notes(*on_gpu[Mode.AS_WRITTEN][0], telemetry, gpu_log)
-        if cheapest:
-            findings += faster_kernels(case, cheapest, timings)
-        problems = []
+        about_kernels = list(faster_kernels(case, cheapest, timings)) if cheapest else []
+        findings += (one for one in about_kernels if isinstance(one, Finding))
+        problems = [one for one in about_kernels if isinstance(one, Problem)]
         if spec.max_cost is not None and cheapest and timings.unfinished:
             problems.append(Problem(f"`benchmark.max_cost` could not be checked: {timings.why_untimed}.", RUN_AGAIN))
         elif spec.max_cost is not None and cheapest:

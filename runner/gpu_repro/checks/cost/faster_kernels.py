@@ -7,7 +7,7 @@ from gpu_repro.checks.interface import CaseContext
 from gpu_repro.errors import Unfinished
 from gpu_repro.model.codes import Code, Explanation
 from gpu_repro.model.enums import Mode, Severity
-from gpu_repro.model.finding import Finding, Fix
+from gpu_repro.model.finding import Finding, Fix, Problem
 from gpu_repro.probe.protocol.events import ReplacementUsed
 from gpu_repro.probe.protocol.settings import Intervention
 from gpu_repro.timing.measure import Timer
@@ -18,9 +18,10 @@ from gpu_repro.util.text import some
 COSTLY = 1.1  # times the step as written, over the whole interval
 FASTER = 0.95  # times the step without our kernels, likewise
 TRIAL_STEPS = 3
+TRIAL_FAILED = "A run that tried our kernels for their speed failed. The verdict does not depend on it."
 
 
-def faster_kernels(case: CaseContext, mode: Mode, timings: Timings) -> Iterator[Finding]:
+def faster_kernels(case: CaseContext, mode: Mode, timings: Timings) -> Iterator[Finding | Problem]:
     """Yield a note with the measured gain, if there is one. `mode` is the cheapest whose runs were identical."""
     own = case.compared.runs[mode][0]
     cost, _ = timings.cost(mode, Mode.AS_WRITTEN)
@@ -31,10 +32,14 @@ def faster_kernels(case: CaseContext, mode: Mode, timings: Timings) -> Iterator[
         (trial,) = case.follow_up([run])
     except Unfinished:
         return
-    if not trial.ok or not (ops := sorted({event.op for event in trial.events(ReplacementUsed)})):
+    if not trial.ok:
+        log = trial.failure.log if trial.failure else ""
+        yield Problem(TRIAL_FAILED, "Please report this as a bug.", log, Severity.WARNING)
+        return
+    if not (ops := sorted({event.op for event in trial.events(ReplacementUsed)})):
         return
     theirs, ours = Setting(mode, own.run.intervention, mode), Setting("our kernels", run.intervention, mode)
-    timed = Timer(own, case.follow_up, most_repeats=4).in_separate_processes([theirs, ours])
+    timed = Timer(own, case.follow_up, most_repeats=4).in_fewest_processes([theirs, ours])
     change, _ = timed.cost(ours.name, theirs.name)
     if change and change.high < FASTER:
         yield Finding(

@@ -65,8 +65,8 @@ def _check(case: CaseContext) -> Outcome:
         report = replace(
             report, agreement=Agreement.DIVERGED, first_step=in_file.step, first_difference=in_file.describe()
         )
-    listed = (*agreement.not_compared, *(item for item in resumed.in_saves if isinstance(item, NotCompared)))
-    left_out = [replace(item, why=f"after resuming: {item.why}") for item in listed if not first]
+    listed = checkpoint.identical.not_compared if checkpoint.identical else [] if first else resumed.not_compared
+    left_out = [replace(item, why=f"after resuming: {item.why}") for item in listed]
     if isinstance(base, NotCompared):
         return Outcome(findings, fields=CaseFields(resume=report), not_compared=[*left_out, base])
     return Outcome([*findings, *(base or ())], fields=CaseFields(resume=report), not_compared=left_out)

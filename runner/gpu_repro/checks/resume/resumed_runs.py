@@ -46,6 +46,10 @@ class Resumed:
         return sorted((one for one in self.in_saves if isinstance(one, OtherFile)), key=lambda one: one.difference.step)
 
     @property
+    def not_compared(self) -> list[NotCompared]:
+        return [*self.agreement.not_compared, *(one for one in self.in_saves if isinstance(one, NotCompared))]
+
+    @property
     def is_identical(self) -> bool:
         """Whether it trains as the unbroken run does."""
         return self.agreement.level == Agreement.BITWISE
@@ -57,6 +61,7 @@ class Checkpoint:
     def __init__(self, case: CaseContext, unbroken: Recording) -> None:
         self._case, self.unbroken = case, unbroken
         self.copied = _copy_in(unbroken, case)
+        self.identical: Resumed | None = None  # the latest run that trained alike, with or without state put back
         # The run's copy of the project is p/NAME.
         folder, _, rest = self.copied.checkpoint.partition("/")
         self.name = rest.partition("/")[2] or "." if folder == "p" else f"{{out}}/{rest}" if folder == "out" else rest
@@ -105,7 +110,9 @@ class Checkpoint:
         agreement = agreement_of(spec, rests, policy)
         is_identical = agreement.level == Agreement.BITWISE
         in_saves = resumed_saves.evidence_in(self.unbroken, recording, from_step, policy) if is_identical else ()
-        return Resumed(recording, from_step, has_its_weights, rests, agreement, tuple(in_saves))
+        resumed = Resumed(recording, from_step, has_its_weights, rests, agreement, tuple(in_saves))
+        self.identical = resumed if is_identical else self.identical
+        return resumed
 
     def _step_of_saving(self) -> int:
         steps = (save.step for save in saves_in(self.unbroken) if save.step < self.copied.step)

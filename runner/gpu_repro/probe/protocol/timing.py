@@ -14,6 +14,7 @@ class Switches:
     name: str
     flags: dict[str, bool] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
+    replacements: bool = False
 
 
 @dataclass(frozen=True)

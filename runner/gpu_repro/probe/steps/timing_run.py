@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .. import torch_compat
+from .. import op_overrides, torch_compat
 from ..context import Context
 from ..protocol.settings import BENCHMARK, CUDNN_DETERMINISTIC, FILL, STRICT, TF32
 from ..protocol.timing import STEPS_BESIDE_OTHERS, Switches, TimingPlan
@@ -56,6 +56,8 @@ class TimingRun:
         for name, text in setting.variables.items() if setting else ():
             self._undo.append(functools.partial(_put_variable, name, os.environ.get(name)))
             _put_variable(name, text)
+        if setting and setting.replacements:  # only meanwhile, since even outside strict mode they slow some ops
+            self._undo.append(op_overrides.install_replacements(self._context).undo)
 
 
 def _setters_of(flag: str) -> list[tuple[Callable[[Any], object], object]]:
