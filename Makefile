@@ -5,17 +5,21 @@ RUN = PATH="$(abspath $(VENV))/bin:$$PATH"
 DIAGNOSIS = $(patsubst %,tests/e2e/test_%.py,diagnosis python_causes replay unlike_runs)
 TRACERS = $(wildcard tests/e2e/test_tracer*.py)
 
-.PHONY: demo test test-diagnosis lint lint-workflows docs golden locks
+.PHONY: demo test test-action test-diagnosis lint lint-workflows docs golden locks
 
 # Checks a bundled example: on the GPU if there is one, else on the CPU. The report names the device.
 demo: $(VENV)/.examples
 	$(RUN) gpu-repro check examples/recommender/gpu-repro.yml
 
-# The tests of containers and of the Action skip unless Docker, act and Gitea are installed: see .ci/run.
 # Hundreds of processes load the package, and those of a run write no bytecode for the next.
 test: $(VENV)/.dev
 	$(RUN) python -m compileall -q runner
-	$(RUN) tests/rig/with-engine pytest -n 3 --dist loadscope $(addprefix --ignore=,$(DIAGNOSIS) $(TRACERS)) $(ARGS)
+	$(RUN) pytest -n 3 --dist loadscope $(addprefix --ignore=,tests/action $(DIAGNOSIS) $(TRACERS)) $(ARGS)
+
+# Containers and the Action. Most of these tests skip without root, Docker, act and Gitea: see .ci/run.
+test-action: $(VENV)/.dev
+	$(RUN) python -m compileall -q runner
+	$(RUN) tests/rig/with-engine pytest -n 3 --dist loadscope tests/action $(ARGS)
 
 # The tests that `test` leaves out for their time. They include the scripts under tests/specimens.
 test-diagnosis: $(VENV)/.dev

@@ -15,7 +15,7 @@ def engine(tmp_path_factory):
     """The private engine of tests/rig/with-engine, holding our image."""
     need("docker", "dockerd", "mmdebstrap")
     if "GPU_REPRO_RIG" not in os.environ:
-        unavailable("needs the private Docker engine that `make test` starts when it runs as root")
+        unavailable("needs the private Docker engine that `make test-action` starts when it runs as root")
     subprocess.run([ROOT / "tests/rig/build-image"], check=True)
     folder, cache = Path(os.environ["GPU_REPRO_RIG"]), tmp_path_factory.mktemp("cache")
     caches = {"HF_HUB_CACHE": str(cache / "hub"), "TORCH_HOME": str(cache / "torch")}

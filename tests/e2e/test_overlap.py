@@ -215,7 +215,8 @@ def test_a_run_that_catches_up_and_seeds_in_the_same_second_is_repeated(project,
         first = arrived() == 1
         while arrived() < 2:
             time.sleep(0.01)
-        time.sleep(1.2 - time.time() % 1)
+        last = max(entry.stat().st_mtime for entry in os.scandir("{tmp_path}") if entry.name.startswith("run-"))
+        time.sleep(max(int(last) + 1.2 - time.time(), 0))
         now = int(time.time())
         {use}
         print(f"x={{now}}")
