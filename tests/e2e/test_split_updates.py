@@ -47,6 +47,7 @@ for step in range(9):
 
 
 def test_the_parts_of_an_update_are_one_step_and_a_skipped_update_is_none(project):
+    project.write("deepspeed/__init__.py", "")  # or an installed DeepSpeed would be found first
     project.write("deepspeed/runtime/zero/stage3.py", STAND_IN)
     recording = project.run(WITH_STAND_IN, "script: train.py\nsteps: 4")
     assert (recording.failure, recording.step_count, recording.log_tail.splitlines()[-1]) == (None, 4, "done 3")
