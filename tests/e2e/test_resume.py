@@ -265,6 +265,35 @@ def test_state_in_the_scripts_own_variables(project, forget, lost, words):
     assert checked.exit_code == bool(lost) and words in " ".join(checked.stdout.split())
 
 
+# It resumes exactly, but for what it keeps in NumPy and prints.
+NUMPY_RESULTS = (
+    OWN_STATE.replace("import os", "import json, numpy, os").replace("log=[]", "log=[], total=0")
+    + """
+    state["total"] += model.weight.sum().item()
+numpy.save("mean.npy", numpy.full(4, state["total"] if "array" in os.environ["WRITES"] else 0))
+print("score", state["total"] if "score" in os.environ["WRITES"] else 0.5)
+json.dump({"train_loss": state["total"]}, open("all_results.json", "w"))
+"""
+)
+DECLARED = SPEC + "outputs: [mean.npy, best.pt]\nmetrics: {score: {pattern: 'score (\\S+)'}}\n"
+
+
+@pytest.mark.parametrize(
+    ("writes", "more", "lost", "words"),
+    [
+        ("array score", "", {"weights": "error", None: "warning"}, "differs in the file mean.npy"),
+        pytest.param("score", "", {None: "warning"}, "its last score is", marks=pytest.mark.slow),
+        pytest.param("score", "tolerance: {score: 100}", {}, "within its tolerance", marks=pytest.mark.slow),
+        pytest.param("", "", {}, "train_loss in all_results.json", marks=pytest.mark.slow),
+    ],
+)
+def test_declared_outputs_and_metrics_are_compared_after_resuming(project, writes, more, lost, words):
+    checked = project.check(NUMPY_RESULTS, DECLARED + more, {"WRITES": writes})
+    assert {state: severity for state, (severity, _) in losses(checked).items()} == lost, checked.stdout
+    assert checked.exit_code == ("weights" in lost) and words in " ".join(checked.stdout.split()), checked.stdout
+    assert checked.case["resume"]["agreement"] == ("diverged" if lost else "bitwise")
+
+
 def test_every_other_value_and_a_file_that_only_the_unbroken_run_saves_are_listed(project):
     last = 'torch.save({"first": first, "twice": 2 * first}, "log.pt")\nfirst == 1 and torch.save(0, "once.pt")\n'
     checked = project.check(SMALL + last, SMALL_SPEC)

@@ -59,7 +59,8 @@ class ActiveRun:
         self._values = {**run.case.values, "seed": str(run.seed), "out": str(self.run_dir.out)}
         self._collector = Collector(context.spec, context.workspace, self.run_dir, self._values)
         case = f"{run.case.name}: " if run.case.values else ""
-        self._line = progress.begin(f"{case}{run.mode}, seed {run.seed}, {run.purpose}", run.steps)
+        seed = f"seed {run.seed}, " if len(context.spec.seeds) > 1 else ""  # a script may have a seed of its own
+        self._line = progress.begin(f"{case}{run.mode}, {seed}{run.purpose}", run.steps)
         self.started = 0.0
         self.gpu_log = GpuLog()
         self._watch: Watch | None = None

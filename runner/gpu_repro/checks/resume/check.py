@@ -61,10 +61,8 @@ def _check(case: CaseContext) -> Outcome:
         steps=min(rest.trainer.step_count for rest in resumed.rests),
         resumes_base=None if base is None or isinstance(base, NotCompared) else not base,
     )
-    if in_file := next((one.difference for one in resumed.other_files), None):
-        report = replace(
-            report, agreement=Agreement.DIVERGED, first_step=in_file.step, first_difference=in_file.describe()
-        )
+    if other := next((one.difference for one in resumed.other_results), None):
+        report = replace(report, agreement=Agreement.DIVERGED, first_step=other.step, first_difference=other.describe())
     listed = checkpoint.identical.not_compared if checkpoint.identical else [] if first else resumed.not_compared
     left_out = [replace(item, why=f"after resuming: {item.why}") for item in listed]
     if isinstance(base, NotCompared):
@@ -73,7 +71,8 @@ def _check(case: CaseContext) -> Outcome:
 
 
 def _severity(case: CaseContext, loss: Loss, resumed: Resumed) -> Severity:
-    is_mild = loss.state in (State.GENERATOR, State.BUCKETS) or (loss.state is None and resumed.agreement.level.agrees)
+    is_tolerated = loss.state is None and resumed.agreement.level.agrees
+    is_mild = loss.state in (State.GENERATOR, State.BUCKETS) or loss.only_in_a_metric or is_tolerated
     return Severity.WARNING if is_mild and case.spec.resume and not case.spec.resume.bitwise else Severity.ERROR
 
 

@@ -12,6 +12,7 @@ from gpu_repro.probe.protocol.events import CheckpointOpened, SameSamples, State
 from gpu_repro.probe.protocol.record import Tensors
 from gpu_repro.probe.protocol.resume import CUDA, NUMPY, PYTHON, TORCH, State
 from gpu_repro.recording.process_record import Step
+from gpu_repro.util.text import some
 
 # These are compared value by value. A generator that differs may never be drawn from, so only a run can convict it.
 COMPARED = (State.WEIGHTS, State.OPTIMIZER, State.SCHEDULER, State.SCALER, State.BUCKETS)
@@ -73,12 +74,13 @@ class Loss:
     state: State | None  # None if it is none that we know
     evidence: str = ""
     is_confirmed: bool = False
+    only_in_a_metric: bool = False  # which may be as harmless as an epoch's mean loss
 
 
 def find_losses(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
     """Return what a resumed run lost: at least one loss, unless it trains and saves as the unbroken run does."""
     if resumed.is_identical:
-        return _in_files(resumed)
+        return _in_results(resumed)
     first = (
         checkpoint.resume_with(resumed, COMPARED, "resume, state put back") if checkpoint.keep_state(resumed) else None
     )
@@ -108,15 +110,19 @@ def _confirmed(losses: list[Loss], identical: Resumed) -> list[Loss]:
     """Confirm these losses, and add those that show only in a run which trains as the unbroken one does."""
     rounding = [Loss(State.BUCKETS, how)] if (how := _differences(identical).get(State.BUCKETS)) else []
     confirmed = {loss.state: replace(loss, is_confirmed=True) for loss in (*losses, *rounding)}
-    return [*confirmed.values(), *_in_files(identical)]
+    return [*confirmed.values(), *_in_results(identical)]
 
 
-def _in_files(identical: Resumed) -> list[Loss]:
-    """Name the first file that ends with other tensors, and the first that was last saved at another step."""
-    losses: dict[State, Loss] = {}
-    for other in identical.other_files:
+def _in_results(identical: Resumed) -> list[Loss]:
+    """Name the first file that ends with other tensors, the first that was last saved at another step, and metrics."""
+    losses: dict[State | None, Loss] = {}
+    metrics = [f"{other.name} is {other.values}" for other in identical.other_results if other.values]
+    for other in identical.other_results:
         step = other.difference.step
-        if step == other.unbroken_step:
+        if other.values:
+            how = f"It trains alike, and its last {some(metrics)}, as when a best score or a running mean is lost."
+            losses[None] = Loss(None, how, only_in_a_metric=True)
+        elif step == other.unbroken_step:
             how = f"It trains alike, and differs in {other.difference.describe()}."
             losses.setdefault(State.WEIGHTS, Loss(State.WEIGHTS, how))
         else:
@@ -216,7 +222,8 @@ def finding_for(loss: Loss, checkpoint: Checkpoint, resumed: Resumed, severity: 
 RESUME_DIFFERS = Explanation(
     Code.RESUME_DIFFERS,
     "A run that resumes from a checkpoint does not go on as the unbroken run did. `state` says what it lost. A lost "
-    "generator and DDP's rounding are warnings unless the spec has `resume.require: bitwise`, and the rest are errors. "
+    "generator, DDP's rounding and a metric that alone differs are warnings unless the spec has `resume.require: "
+    "bitwise`, and the rest are errors. "
     "With `--against`, it also means that this code cannot go on from the base's checkpoint.",
     "A deterministic run's files are copied when a checkpoint is whole, and a fresh process starts from the copy. If "
     "the two differ, further resumed runs get the unbroken run's state from outside, until they are identical.",

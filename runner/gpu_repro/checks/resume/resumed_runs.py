@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from gpu_repro.checks.interface import CaseContext
-from gpu_repro.compare import resumed_saves
+from gpu_repro.compare import resumed_results
 from gpu_repro.compare.agreement import RunsAgreement, agreement_of
 from gpu_repro.compare.policy import Policy
 from gpu_repro.compare.resumed import lined_up, step_with_its_weights
-from gpu_repro.compare.resumed_saves import OtherFile
+from gpu_repro.compare.resumed_results import OtherResult
 from gpu_repro.errors import UserError
 from gpu_repro.model.enums import Agreement, Mode
 from gpu_repro.model.report import NotCompared
@@ -39,15 +39,16 @@ class Resumed:
     has_its_weights: bool  # else `from_step` is where the checkpoint was saved
     rests: tuple[Recording, Recording]  # the steps after the checkpoint, unbroken and resumed
     agreement: RunsAgreement  # of their training
-    in_saves: tuple[OtherFile | NotCompared, ...]  # compared only if that is identical
+    in_results: tuple[OtherResult | NotCompared, ...]  # compared only if that is identical
 
     @property
-    def other_files(self) -> list[OtherFile]:
-        return sorted((one for one in self.in_saves if isinstance(one, OtherFile)), key=lambda one: one.difference.step)
+    def other_results(self) -> list[OtherResult]:
+        others = (one for one in self.in_results if isinstance(one, OtherResult))
+        return sorted(others, key=lambda one: one.difference.step)
 
     @property
     def not_compared(self) -> list[NotCompared]:
-        return [*self.agreement.not_compared, *(one for one in self.in_saves if isinstance(one, NotCompared))]
+        return [*self.agreement.not_compared, *(one for one in self.in_results if isinstance(one, NotCompared))]
 
     @property
     def is_identical(self) -> bool:
@@ -109,8 +110,8 @@ class Checkpoint:
         policy = Policy(spec.ignore, sides_differ=True)
         agreement = agreement_of(spec, rests, policy)
         is_identical = agreement.level == Agreement.BITWISE
-        in_saves = resumed_saves.evidence_in(self.unbroken, recording, from_step, policy) if is_identical else ()
-        resumed = Resumed(recording, from_step, has_its_weights, rests, agreement, tuple(in_saves))
+        in_results = resumed_results.evidence_in(self.unbroken, recording, from_step, policy) if is_identical else ()
+        resumed = Resumed(recording, from_step, has_its_weights, rests, agreement, tuple(in_results))
         self.identical = resumed if is_identical else self.identical
         return resumed
 

@@ -19,7 +19,8 @@ def loss_chart(report: Report, case: CaseReport) -> Iterator[Block]:
         return
     series = []
     for curve in curves.losses:
-        label = f"{spaced(curve.mode)}, seed {curve.seed}, {plural(curve.runs, 'run')}"
+        seed = f"seed {curve.seed}, " if len(report.seeds) > 1 else ""
+        label = f"{spaced(curve.mode)}, {seed}{plural(curve.runs, 'run')}"
         series.append(Series(curve.mode, label, list(zip(curves.steps, curve.values, strict=False))))
     title = f"Loss by step, in {plural(sum(curve.runs for curve in curves.losses), 'run')}"
     is_averaged = curves.steps and curves.steps[-1] > len(curves.steps)
