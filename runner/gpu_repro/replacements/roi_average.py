@@ -7,6 +7,7 @@ sampled it, in the order of the boxes. Weights of zero are skipped, so an Inf re
 from __future__ import annotations
 
 import itertools
+import math
 
 import torch
 
@@ -15,9 +16,9 @@ from .launch import FLOATS, INT32_LIMIT, Kernel, blocks, empty
 from .routing import Declined
 
 KERNEL = Kernel("sum_bins")
-SIDE, CHANNELS = 16, 16  # a program sums a square of pixels in this many channels
-SCAN = 128  # and looks at this many boxes at once for those that touch it
-ACROSS = 8  # bins of a row that it sums at once
+# The tile that a program sums, as (height, width, channels), by the number of channels.
+TILES = ((32, (16, 16, 16)), (math.inf, (4, 8, 128)))
+SCAN = 128  # boxes that it looks at at once for those that touch it
 
 
 def align_backward(
@@ -86,13 +87,14 @@ def _backward(
         raise Declined
     if not grad.numel() or 0 in shape:
         return grad.new_zeros(shape)
-    programs = batch * planes * blocks(channels, CHANNELS) * blocks(height, SIDE) * blocks(width, SIDE)
+    tile = next(tile for most, tile in TILES if channels <= most)
+    programs = batch * planes * math.prod(map(blocks, (height, width, channels), tile))
     if max(programs, table.numel()) >= INT32_LIMIT:
         raise Declined
     result = empty(grad, shape, grad.dtype)
     tensors = (grad.contiguous(), boxes.contiguous(), table.contiguous(), result)
     sizes = (len(boxes), channels, planes, *bins, height, width)
-    if not KERNEL(programs, tensors, sizes, (SIDE, CHANNELS, SCAN, ACROSS if planes == 1 else 1)):
+    if not KERNEL(programs, tensors, sizes, (*tile, SCAN, 1 << max(*bins, 15).bit_length())):
         result.copy_(_plain(grad, boxes[:, 0].long(), table, planes, shape))
     return result
 

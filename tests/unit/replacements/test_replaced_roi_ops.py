@@ -76,7 +76,9 @@ def test_many_boxes_and_channels(device, op, options, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setattr(sums, "MOST_SLOTS", 1000)
     monkeypatch.setattr(roi_average, "SCAN", 8)
-    check(pooling(op, random_boxes(21, 2, (5, 18)), (1, 2), **options), torch.randn(2, 38, 5, 18, device=device))
+    for channels in (38, 132):
+        image = torch.randn(2, channels, 5, 18, device=device)
+        check(pooling(op, random_boxes(21, 2, (5, 18)), (1, 2), **options), image)
 
 
 @on_both
@@ -109,7 +111,7 @@ def test_a_box_of_an_image_outside_the_batch_writes_nothing(device, name):
 
 
 @on_both
-@pytest.mark.parametrize("bins", [7, 14])
+@pytest.mark.parametrize("bins", [7, 14, 28])
 def test_roi_align_with_the_bins_of_mask_r_cnn(device, bins):
     torch.manual_seed(0)
     run = pooling(ops.roi_align, random_boxes(4, 2, (20, 34), 0.25), bins, 0.25, sampling_ratio=2)

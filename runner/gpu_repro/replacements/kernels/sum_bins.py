@@ -1,7 +1,8 @@
 """Each pixel sums the gradients of the bins that sampled it, box by box.
 
 A bin's weight on a pixel is the product of its shares along the two axes. So a row of bins is first summed along x,
-and then spread along y.
+and then spread along y. Channels are the last axis of a program's tile: Triton then gives each thread whole channels,
+so that no sum runs across threads.
 """
 
 import triton.language as tl
@@ -14,25 +15,33 @@ def _touch(first: tl.tensor, last: tl.tensor, live: tl.tensor, pixel: tl.tensor,
     """Whether the bins from `first` to `last` may sample any of SIDE pixels along one axis. False for a NaN."""
     start = tl.load(first, mask=live, other=0.0)
     end = tl.load(last, mask=live, other=0.0) + tl.load(last + 1, mask=live, other=0.0)
-    reaches = (start >= pixel - 2) | (end >= pixel - 2)  # an inverted box ends before its start
-    return live & reaches & ((start <= pixel + SIDE + 1) | (end <= pixel + SIDE + 1))
+    reaches = (start >= pixel - 1) | (end >= pixel - 1)  # an inverted box ends before its start
+    return live & reaches & ((start <= pixel + SIDE) | (end <= pixel + SIDE))
 
 
 @helper
-def _shares(axis: tl.tensor, bins: tl.tensor, live: tl.tensor, pixel: tl.tensor, length: tl.tensor) -> tl.tensor:
-    """The share of each pixel along one axis in each of these bins. A sample up to one pixel outside reads the edge."""
-    rows, wanted = axis + 3 * bins[:, None], live[:, None]
-    start, size = tl.load(rows, mask=wanted, other=0.0), tl.load(rows + 1, mask=wanted, other=0.0)
-    count = tl.load(rows + 2, mask=wanted, other=0.0)
-    edge, centre = (length - 1).to(start.dtype), pixel[None, :].to(start.dtype)
-    total, steps = tl.zeros_like(start + centre), tl.zeros_like(start) + 0.5
-    for _ in range(tl.max(tl.where(count > 0, count, 0.0).to(tl.int32))):
+def _touching(
+    axis: tl.tensor, first: tl.tensor, last: tl.tensor, pixel: tl.tensor, SIDE: tl.constexpr, BINS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """The range of those bins from `first` to `last` that may sample any of these pixels."""
+    bins = first + tl.arange(0, BINS)
+    touches = _touch(axis + 3 * bins, axis + 3 * bins, bins <= last, pixel, SIDE)
+    return tl.min(tl.where(touches, bins, last + 1)), tl.max(tl.where(touches, bins + 1, first))
+
+
+@helper
+def _shares(entry: tl.tensor, pixel: tl.tensor, length: tl.tensor) -> tl.tensor:
+    """The share of each pixel along one axis in one bin. A sample up to one pixel outside reads the edge."""
+    start, size, count = tl.load(entry), tl.load(entry + 1), tl.load(entry + 2)
+    edge, centre = (length - 1).to(start.dtype), pixel.to(start.dtype)
+    total = tl.zeros_like(centre)
+    for sample in range(tl.where(count > 0, count, 0.0).to(tl.int32)):
+        offset = (tl.cast(sample, start.dtype) + 0.5) * size
         # The plain division is approximate in float32, and a sample at a pixel's centre must stay there.
-        at = start + (tl.div_rn(steps * size, count) if start.dtype == tl.float32 else steps * size / count)
-        share = 1 - tl.abs(tl.minimum(tl.maximum(at, 0.0), edge) - centre)
-        total += tl.where((share > 0) & (steps < count) & (at >= -1) & (at <= edge + 1), share, 0.0)
-        steps += 1
-    return tl.where(total != 0, total / count, 0.0)
+        at = start + (tl.div_rn(offset, count) if start.dtype == tl.float32 else offset / count)
+        if (at >= -1) & (at <= edge + 1):
+            total += tl.maximum(1 - tl.abs(tl.minimum(tl.maximum(at, 0.0), edge) - centre), 0.0)
+    return total * (1 / tl.where(count > 0, count, 1.0))
 
 
 @kernel
@@ -48,47 +57,46 @@ def sum_bins(
     bins_across: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
-    SIDE: tl.constexpr,
+    HEIGHT: tl.constexpr,
+    WIDTH: tl.constexpr,
     CHANNELS: tl.constexpr,
     SCAN: tl.constexpr,
-    ACROSS: tl.constexpr,
+    BINS: tl.constexpr,  # a power of two, and no fewer than the bins along an axis
 ) -> None:
     rest = tl.program_id(0)
-    left, rest = rest % tl.cdiv(width, SIDE) * SIDE, rest // tl.cdiv(width, SIDE)
-    top, rest = rest % tl.cdiv(height, SIDE) * SIDE, rest // tl.cdiv(height, SIDE)
+    left, rest = rest % tl.cdiv(width, WIDTH) * WIDTH, rest // tl.cdiv(width, WIDTH)
+    top, rest = rest % tl.cdiv(height, HEIGHT) * HEIGHT, rest // tl.cdiv(height, HEIGHT)
     plane, rest = rest % planes, rest // planes
     strip, image = rest % tl.cdiv(channels, CHANNELS), rest // tl.cdiv(channels, CHANNELS)
-    channel = strip * CHANNELS + tl.arange(0, CHANNELS)
-    y, x = top + tl.arange(0, SIDE), left + tl.arange(0, SIDE)
+    y, x = top + tl.arange(0, HEIGHT)[:, None, None], left + tl.arange(0, WIDTH)[None, :, None]
+    channel = strip * CHANNELS + tl.arange(0, CHANNELS)[None, None, :]
 
     # The bins that read this plane.
     first_row, first_column = plane // bins_across, plane % bins_across
     last_row = tl.where(planes == 1, bins_down - 1, first_row)
     last_column = tl.where(planes == 1, bins_across - 1, first_column)
     axis_size, lane = 3 * tl.maximum(bins_down, bins_across), tl.arange(0, SCAN)
-    summed = tl.zeros([CHANNELS, SIDE, SIDE], table.dtype.element_ty)
+    summed = tl.zeros([HEIGHT, WIDTH, CHANNELS], table.dtype.element_ty)
     for first in range(0, count, SCAN):
         waiting = first + lane < count
         images = tl.load(boxes + (first + lane).to(tl.int64) * 5, mask=waiting, other=0.0).to(summed.dtype)
         waiting, axes = waiting & (images.to(tl.int32) == image), table + 2 * (first + lane) * axis_size
-        waiting = _touch(axes + 3 * first_column, axes + 3 * last_column, waiting, left, SIDE)
-        waiting = _touch(axes + axis_size + 3 * first_row, axes + axis_size + 3 * last_row, waiting, top, SIDE)
+        waiting = _touch(axes + 3 * first_column, axes + 3 * last_column, waiting, left, WIDTH)
+        waiting = _touch(axes + axis_size + 3 * first_row, axes + axis_size + 3 * last_row, waiting, top, HEIGHT)
         for _ in range(tl.sum(waiting.to(tl.int32))):
             turn = tl.min(tl.where(waiting, lane, SCAN))
             waiting, box = waiting & (lane != turn), first + turn
             x_axis, y_axis = table + 2 * box * axis_size, table + (2 * box + 1) * axis_size
-            source = grad + (box.to(tl.int64) * channels + channel[:, None]) * bins_down * bins_across
-            for start in range(first_column, last_column + 1, ACROSS):
-                columns = start + tl.arange(0, ACROSS)
-                across = _shares(x_axis, columns, columns <= last_column, x, width)[None, :, :]
-                wanted = (channel[:, None] < channels) & (columns[None, :] <= last_column)
-                for row in range(first_row, last_row + 1):
-                    if _touch(y_axis + 3 * row, y_axis + 3 * row, box < count, top, SIDE):
-                        rows = row + tl.arange(0, 1)
-                        down = _shares(y_axis, rows, rows <= last_row, y, height)[:, :, None]
-                        terms = tl.load(source + row * bins_across + columns[None, :], mask=wanted, other=0.0)
-                        line = tl.sum(tl.where(across != 0, terms.to(summed.dtype)[:, :, None] * across, 0.0), 1)
-                        summed += tl.where(down != 0, line[:, None, :] * down, 0.0)
-    channel, y, x = channel[:, None, None], y[None, :, None], x[None, None, :]
+            source = grad + (box.to(tl.int64) * channels + channel) * bins_down * bins_across
+            from_row, to_row = _touching(y_axis, first_row, last_row, top, HEIGHT, BINS)
+            from_column, to_column = _touching(x_axis, first_column, last_column, left, WIDTH, BINS)
+            for row in range(from_row, to_row):
+                line = tl.zeros([1, WIDTH, CHANNELS], summed.dtype)
+                for column in range(from_column, to_column):
+                    terms = tl.load(source + row * bins_across + column, mask=channel < channels, other=0.0)
+                    across = _shares(x_axis + 3 * column, x, width)
+                    line = tl.where(across != 0, line + terms.to(summed.dtype) * across, line)
+                down = _shares(y_axis + 3 * row, y, height)
+                summed = tl.where(down != 0, summed + line * down, summed)
     place = (((image.to(tl.int64) * channels + channel) * planes + plane) * height + y) * width + x
     tl.store(result + place, summed, mask=(channel < channels) & (y < height) & (x < width))
