@@ -47,6 +47,7 @@ def ablate(divergence: Divergence, suspects: Sequence[Cause], instruments: Instr
     steady = experiments.run(control_all._replace(setup=control_all.setup.recording(instruments or Instruments())))
     if not steady or (until := _shown_until(experiments, steady)) <= divergence.first.order:
         return []
+    earlier = experiments.long_enough(divergence.runs, control_all)  # a shorter run would pass for one that agrees
     without: dict[int, _Group] = {}  # by a suspect's id: the runs that differed when it was released
 
     def is_enough(rest: Sequence[Cause], released: Sequence[Cause]) -> bool:
@@ -64,11 +65,11 @@ def ablate(divergence: Divergence, suspects: Sequence[Cause], instruments: Instr
     kept, causes = fewest(suspects, is_enough), []
     controlled = _Group(experiments, controlling(kept, "control run"), steady)
     if len(kept) == 1:
-        without[id(kept[0])] = _Group(experiments, controlling([], "repeat the difference"), divergence.runs)
+        without[id(kept[0])] = _Group(experiments, controlling([], "repeat the difference"), earlier)
     for suspect in kept:
         varying = without[id(suspect)]
         first = experiments.first_difference(varying.runs) if varying.runs else None
-        if first and _is_no_luck(controlled, varying, divergence.runs, until):
+        if first and _is_no_luck(controlled, varying, earlier, until):
             evidence = f"The cause is confirmed: runs diverge {first.where()}, and agree when we hold it fixed."
             causes.append(replace(suspect.with_evidence(evidence), cured_until=until))
         elif experiments.agree_until(controlled.runs) >= until:

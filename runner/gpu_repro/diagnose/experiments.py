@@ -101,6 +101,11 @@ class Experiments:
         recordings = [recording for experiment in experiments for recording in self.attempt(experiment)]
         return recordings if all(recording.ok for recording in recordings) else []
 
+    def long_enough(self, runs: Sequence[Recording], experiment: Experiment) -> list[Recording]:
+        """Return those runs that were allowed at least as many steps as an experiment's."""
+        steps = self._run_for(experiment).steps or sys.maxsize
+        return [one for one in runs if (one.run.steps or sys.maxsize) >= steps]
+
     def first_difference(self, runs: Sequence[Recording]) -> Difference | None:
         """Return where these runs diverge, in the steps that they all took."""
         return earliest(self._between(runs[0], other) for other in runs[1:])
@@ -111,11 +116,12 @@ class Experiments:
 
     def steps_to_see(self, runs: Sequence[Recording]) -> int | None:
         """Return after how many steps all of these runs that differ have done so. None if that takes whole runs."""
-        found = [first for pair in itertools.combinations(runs, 2) if (first := self._between(*pair))]
+        firsts = [self._between(*pair) for pair in itertools.combinations(runs, 2)]
+        found = list(filter(None, firsts))
         if not found or any(map(needs_whole_runs, found)):
             return None
         steps = {one.overall_step for one in found}
-        return max(steps) + 1 if len(steps) == 1 else 2 * max(steps) + RACE_STEPS
+        return max(steps) + 1 if len(steps) == 1 and all(firsts) else 2 * max(steps) + RACE_STEPS
 
     def differing_pair(self, experiment: Experiment) -> list[Recording]:
         """Return two of an experiment's runs that differ, if any do. A race may spare the first two."""
@@ -135,10 +141,8 @@ class Experiments:
         return earliest(found)
 
     def _runs_of(self, experiment: Experiment) -> list[Recording]:
-        """A longer run serves as well as a shorter one."""
-        steps = self._run_for(experiment).steps or sys.maxsize
-        alike = (one for one in self.made if Setup.of(one.run) == experiment.setup and not one.run.warm)
-        return [one for one in alike if (one.run.steps or sys.maxsize) >= steps]
+        alike = [one for one in self.made if Setup.of(one.run) == experiment.setup and not one.run.warm]
+        return self.long_enough(alike, experiment)
 
     def _run_for(self, experiment: Experiment) -> Run:
         setup, purpose, steps, _ = experiment

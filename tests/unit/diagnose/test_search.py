@@ -59,6 +59,10 @@ class Rng(Part):
         return [UnseededPrivateRng("numpy.random.default_rng", site=self.site)]
 
 
+class Order(Rng):
+    """It swaps two batches or not, so runs in which it strays at the same step are alike there."""
+
+
 class HiddenRng(Rng):
     """The edit that looks right changes nothing."""
 
@@ -145,7 +149,8 @@ class Script:
 @pytest.fixture(autouse=True)
 def simulated_comparison(monkeypatch):
     def differences(one, other):
-        parts = (*one.strays, *other.strays)
+        alike = {part for part in one.strays if isinstance(part, Order) and part in other.strays}
+        parts = [part for part in (*one.strays, *other.strays) if part not in alike]
         return [Difference(part.step, part.aspect, is_input=part.aspect == Aspect.BATCH) for part in parts]
 
     monkeypatch.setattr(experiments, "differences", differences)
@@ -211,6 +216,13 @@ def test_a_race_hardly_ever_gets_an_innocent_line_blamed(share, innocents):
     searches = [Script(*parts, seed=seed).search() for seed in range(100)]
     assert sum(any(cause.finding.line for cause in search.causes) for search in searches) <= 2
     assert any(("unexplained", None) in blamed(search) for search in searches)
+
+
+@pytest.mark.parametrize("share", [0.2, 0.5])
+def test_a_cause_that_often_spares_the_first_steps_gets_longer_runs(share):
+    parts = [Order(3, step, share) for step in range(1, STEPS + 1)]
+    searches = [Script(*parts, seed=seed).search() for seed in range(100)]
+    assert sum(blamed(search) == [("unseeded-rng", 3)] for search in searches) >= 97
 
 
 @pytest.mark.parametrize("seed", range(10))
