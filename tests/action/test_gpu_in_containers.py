@@ -59,8 +59,8 @@ def test_the_actions_steps_run_inside_a_container_as_a_user_without_a_name(proje
     project.root.chmod(0o777)
     client = docker.from_env()
     is_podman = "Podman" in str(client.version())
-    code = [str(ROOT / "runner"), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    volumes = {path: {"bind": path, "mode": "ro"} for path in map(os.path.abspath, code)}
+    code = list(map(os.path.abspath, [ROOT / "runner", *filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))]))
+    volumes = {path: {"bind": path, "mode": "ro"} for path in (*code, str(ROOT / "schemas"))}
     container = client.containers.run(
         IMAGE,
         ["-ec", 'for step in start check publish; do python -c "$0" $step; done', CALL_STEP],
@@ -68,7 +68,7 @@ def test_the_actions_steps_run_inside_a_container_as_a_user_without_a_name(proje
         user="1234:1234",
         working_dir="/work",
         volumes=volumes | {str(project.root): {"bind": "/work"}},
-        environment=github.env | {"PYTHONPATH": os.pathsep.join(volumes), "GPU_REPRO_OUT": "/work/.gpu-repro"},
+        environment=github.env | {"PYTHONPATH": os.pathsep.join(code), "GPU_REPRO_OUT": "/work/.gpu-repro"},
         device_requests=device_requests(device_names(None, is_podman)),
         network_mode="host",
         detach=True,

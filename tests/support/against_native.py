@@ -18,6 +18,10 @@ from gpu_repro.replacements.launch import INTERPRETED
 from gpu_repro.replacements.table import REPLACEMENTS
 
 on_both = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+no_kernel = pytest.mark.skipif(not INTERPRETED, reason="this op has only a Triton kernel")
+with_triton = pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=no_kernel), pytest.param("cuda", marks=pytest.mark.gpu)]
+)
 seeded = settings(
     derandomize=True,
     deadline=None,

@@ -17,7 +17,7 @@ from .launch import FLOATS
 from .routing import Declined
 
 FEWEST_ENTRIES = 4096
-FEWEST_REPEATS = 64  # entries for each place, on average
+FEWEST_REPEATS = 512  # entries for each place, on average. On an H200 the two ways take equally long at about 300.
 
 
 def index_add_(

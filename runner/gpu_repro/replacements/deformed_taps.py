@@ -16,7 +16,8 @@ from .launch import Kernel, accumulator, blocks, empty
 
 KERNEL = Kernel("list_deformed_taps")
 TAPS = 4
-TILE = 512  # points times channels that a program holds at once
+# What a program holds at once. With fewer points than threads, Triton has many threads repeat each point's arithmetic.
+POINTS, CHANNELS = 128, 8
 
 Pair = tuple[int, int]
 
@@ -50,9 +51,8 @@ def list_taps(
     outputs = (keys, weights, columns, offset_grad, offset_grad if mask_grad is None else mask_grad)
     sizes = (batch, groups, channels, height, width, *offset.shape[2:])
     geometry = (*window.size, *window.stride, *window.padding, *window.dilation)
-    strip = 8 if channels <= 16 else 32
-    constants = (mask is not None, TILE // strip, strip)
-    if KERNEL(blocks(points, TILE // strip), (*inputs, *outputs), (*sizes, *geometry), constants):
+    constants = (mask is not None, POINTS, CHANNELS)
+    if KERNEL(blocks(points, POINTS), (*inputs, *outputs), (*sizes, *geometry), constants):
         return Taps(keys, weights, columns, offset_grad, mask_grad)
     return _plain(column_grad, image, offset, mask, window)
 

@@ -1,4 +1,4 @@
-"""The backward pass of adaptive and 3-d pooling. Each result has the memory format that the native op gives it."""
+"""The backward pass of adaptive, fractional and 3-d pooling. Each result has the native op's memory format."""
 
 from __future__ import annotations
 
@@ -14,6 +14,13 @@ def adaptive_backward(
 ) -> torch.Tensor:
     axes = ((axis_weights.adaptive, (winners is None,)),) * dims
     return windows.backward(grad, tuple(image.shape), axes, dims == 2 and windows.is_channels_last(image), winners)
+
+
+def fractional_backward(
+    grad: torch.Tensor, image: torch.Tensor, window: list[int], size: list[int], winners: torch.Tensor
+) -> torch.Tensor:
+    axes = tuple((axis_weights.fractional_max, (length,)) for length in window)
+    return windows.backward(grad, tuple(image.shape), axes, False, winners)
 
 
 def average_3d_backward(

@@ -80,9 +80,9 @@ def test_a_non_finite_value_spreads_no_further_than_natively(device, value, plac
     if place != "gradient":
         tensors[place == "offset"][0, 1, 2, 2] = value
     run = convolution(spoil=value if place == "gradient" else None)
-    native = run(*tensors)[1:]
+    native = run(*(tensor.cpu() for tensor in tensors))[1:]  # on CUDA, an infinite offset makes it read out of bounds
     with replaced(device):
-        ours = run(*tensors)[1:]
+        ours = [gradient.cpu() for gradient in run(*tensors)[1:]]
     assert not all(mine.isfinite().all() for mine in ours)
     for mine, theirs in zip(ours, native, strict=True):
         torch.testing.assert_close(mine[theirs.isfinite()], theirs[theirs.isfinite()], rtol=1e-4, atol=1e-4)

@@ -6,12 +6,8 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from against_native import INTERPRETED, check, floats, laid_out, layouts, lengths, seeded, with_gradients
+from against_native import check, floats, laid_out, layouts, lengths, seeded, with_gradients, with_triton
 
-no_kernel = pytest.mark.skipif(not INTERPRETED, reason="grid_sample has only a Triton kernel")
-with_triton = pytest.mark.parametrize(
-    "device", [pytest.param("cpu", marks=no_kernel), pytest.param("cuda", marks=pytest.mark.gpu)]
-)
 each_mode = pytest.mark.parametrize(
     ("dims", "mode"), [(2, "bilinear"), (2, "nearest"), (2, "bicubic"), (3, "bilinear"), (3, "nearest")]
 )

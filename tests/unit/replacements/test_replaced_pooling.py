@@ -6,8 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from against_native import check, floats, laid_out, layouts, lengths, on_both, seeded, with_gradients
-from gpu_repro.replacements import sums
+from against_native import check, floats, laid_out, layouts, lengths, on_both, replaced, seeded, with_gradients
 
 ADAPTIVE = [
     (2, F.adaptive_avg_pool2d),
@@ -75,11 +74,15 @@ def test_fractional_pooling_matches_native(device, dims, data):
 
 
 @on_both
-@pytest.mark.parametrize("slots", [50, 200])  # less than one plane, and two of them
-def test_fractional_pooling_of_a_large_input_goes_in_parts(device, slots, monkeypatch):
+@pytest.mark.parametrize("size", [(1, 90), (7, 33), (98, 2)])
+def test_fractional_pooling_finds_its_windows_wherever_chance_has_put_them(device, size):
     torch.manual_seed(0)
-    monkeypatch.setattr(sums, "MOST_SLOTS", slots)
-    check(with_gradients(lambda x: fractional_pool(x, 3, (5, 6))), torch.randn(3, 3, 9, 9, device=device))
+    image, samples = torch.randn(4, 8, 100, 100, device=device), torch.rand(4, 8, 2, device=device)
+    samples[0, :2] = torch.tensor([[0.0], [1 - 2**-24]])
+    run = with_gradients(lambda x: F.fractional_max_pool2d(x, (3, 2), size, _random_samples=samples))
+    native = run(image)
+    with replaced(device):
+        torch.testing.assert_close(run(image), native)
 
 
 POOLS = {

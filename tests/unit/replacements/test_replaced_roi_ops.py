@@ -7,8 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from against_native import check, laid_out, layouts, lengths, on_both, replaced, seeded, with_gradients
-from gpu_repro.replacements import roi_average, sums
+from against_native import check, laid_out, layouts, lengths, replaced, seeded, with_gradients, with_triton
+from gpu_repro.replacements import roi
 
 ops = pytest.importorskip("torchvision.ops")
 
@@ -23,11 +23,7 @@ KINDS = {
     "ps_roi_align-3": (ops.ps_roi_align, {"sampling_ratio": 3}),
 }
 each_kind = pytest.mark.parametrize(("op", "options"), KINDS.values(), ids=KINDS)
-
-
-def floats(device):
-    """torchvision has no bfloat16 kernels."""
-    return st.sampled_from([torch.float32, torch.float64, *([torch.float16] if device == "cuda" else [])])
+floats = st.sampled_from([torch.float32, torch.float64, torch.float16])  # torchvision has no bfloat16 kernels
 
 
 def random_boxes(count, batch, extent, scale=1.0, grid=None):
@@ -43,22 +39,24 @@ def pooling(op, boxes, *args, layout="contiguous", spoil=None, **options):
     return with_gradients(lambda x: op(x, laid_out(boxes.to(x), layout), *args, **options), layout, spoil)
 
 
-@on_both
+@with_triton
 @each_kind
 @seeded
 @given(data=st.data(), scale=st.sampled_from([1.0, 0.25, 0.3]), grid=st.sampled_from([None, 1, 2]))
 def test_roi_ops_match_native(device, op, options, data, scale, grid):
     torch.manual_seed(data.draw(st.integers(0, 99)))
     (batch, channels), bins = data.draw(lengths(2, 3)), data.draw(lengths(2, 3))
-    extent, dtype, layout = data.draw(lengths(2, 20)), data.draw(floats(device)), data.draw(layouts)
+    extent, dtype, layout = data.draw(lengths(2, 20)), data.draw(floats), data.draw(layouts)
     # CUDA fuses a product with the sum after it, so its ties are ours only if the product is exact.
     grid = None if scale == 0.3 and device == "cuda" else grid
     boxes = random_boxes(data.draw(st.integers(1, 8)), batch, extent, scale, grid).to(dtype)
+    if device == "cpu" and options.get("aligned"):  # there, the forward op fails on an inverted box
+        boxes[:, 3:].clamp_(min=boxes[:, 1:3])
     image = torch.randn(batch, channels * math.prod(bins), *extent, device=device, dtype=dtype)
     check(pooling(op, boxes, bins, scale, layout=layout, **options), laid_out(image, layout))
 
 
-@on_both
+@with_triton
 @each_kind
 def test_bins_of_a_whole_number_of_pixels_round_as_the_native_op_rounds_them(device, op, options):
     """Compared in one type, since float64 rounds other edges up and would hide a wrong bin in the native error."""
@@ -70,24 +68,31 @@ def test_bins_of_a_whole_number_of_pixels_round_as_the_native_op_rounds_them(dev
         torch.testing.assert_close(run(image)[1], native, rtol=0, atol=1e-4)
 
 
-@on_both
+@with_triton
+def test_in_float16_a_sample_at_the_images_edge_counts_as_in_the_forward_pass(device):
+    torch.manual_seed(90)
+    boxes = random_boxes(8, 2, (4, 3), grid=1).half()
+    image = torch.randn(2, 6, 4, 3, device=device, dtype=torch.float16)
+    check(pooling(ops.roi_align, boxes, (3, 2), sampling_ratio=-1, aligned=True), image)
+
+
+@with_triton
 @each_kind
 def test_many_boxes_and_channels(device, op, options, monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr(sums, "MOST_SLOTS", 1000)
-    monkeypatch.setattr(roi_average, "SCAN", 8)
-    for channels in (38, 132):
+    monkeypatch.setattr(roi, "SCAN", 8)
+    for channels in (18, 132, 260):
         image = torch.randn(2, channels, 5, 18, device=device)
         check(pooling(op, random_boxes(21, 2, (5, 18)), (1, 2), **options), image)
 
 
-@on_both
+@with_triton
 @each_kind
 def test_no_boxes_give_a_gradient_of_zero(device, op, options):
     check(pooling(op, torch.zeros(0, 5), 2, **options), torch.ones(2, 4, 5, 5, device=device))
 
 
-@on_both
+@with_triton
 @each_kind
 @pytest.mark.parametrize("value", [math.inf, math.nan])
 def test_a_non_finite_gradient_stays_where_the_native_op_puts_it(device, op, options, value):
@@ -101,7 +106,7 @@ def test_a_non_finite_gradient_stays_where_the_native_op_puts_it(device, op, opt
     torch.testing.assert_close(ours[native.isfinite()], native[native.isfinite()])
 
 
-@on_both
+@with_triton
 @pytest.mark.parametrize("name", ["_roi_pool_backward", "_ps_roi_pool_backward"])
 def test_a_box_of_an_image_outside_the_batch_writes_nothing(device, name):
     boxes, grad = torch.tensor([[-1.0, 0, 0, 3, 3], [2, 0, 0, 3, 3]]), torch.ones(2, 1, 1, 1, device=device)
@@ -110,7 +115,7 @@ def test_a_box_of_an_image_outside_the_batch_writes_nothing(device, name):
     assert torch.equal(ours, grad.new_zeros(2, 1, 4, 4))
 
 
-@on_both
+@with_triton
 @pytest.mark.parametrize("bins", [7, 14, 28])
 def test_roi_align_with_the_bins_of_mask_r_cnn(device, bins):
     torch.manual_seed(0)

@@ -6,7 +6,19 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from against_native import check, floats, laid_out, layouts, lengths, on_both, replaced, seeded, strict, with_gradients
+from against_native import (
+    INTERPRETED,
+    check,
+    floats,
+    laid_out,
+    layouts,
+    lengths,
+    on_both,
+    replaced,
+    seeded,
+    strict,
+    with_gradients,
+)
 from gpu_repro.replacements import install
 
 POOLS = {1: F.max_pool1d, 2: F.max_pool2d, 3: F.max_pool3d}
@@ -62,6 +74,7 @@ def test_unpooling_keeps_the_native_layout_and_fills_an_out_tensor(device):
     assert torch.equal(out, native)
 
 
+@pytest.mark.skipif(INTERPRETED, reason="the interpreter skips a kernel's assertions")
 @pytest.mark.parametrize("index", [-1, 4])
 def test_an_index_outside_the_output_is_an_error(index):
     with replaced("cpu"), pytest.raises(RuntimeError, match="out of bounds"):

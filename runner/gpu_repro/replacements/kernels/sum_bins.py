@@ -8,13 +8,14 @@ so that no sum runs across threads.
 import triton.language as tl
 
 from . import helper, kernel
+from .place_bins import quotient, widened
 
 
 @helper
 def _touch(first: tl.tensor, last: tl.tensor, live: tl.tensor, pixel: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
     """Whether the bins from `first` to `last` may sample any of SIDE pixels along one axis. False for a NaN."""
-    start = tl.load(first, mask=live, other=0.0)
-    end = tl.load(last, mask=live, other=0.0) + tl.load(last + 1, mask=live, other=0.0)
+    start = widened(tl.load(first, mask=live, other=0.0))
+    end = widened(tl.load(last, mask=live, other=0.0) + tl.load(last + 1, mask=live, other=0.0))
     reaches = (start >= pixel - 1) | (end >= pixel - 1)  # an inverted box ends before its start
     return live & reaches & ((start <= pixel + SIDE) | (end <= pixel + SIDE))
 
@@ -33,22 +34,21 @@ def _touching(
 def _shares(entry: tl.tensor, pixel: tl.tensor, length: tl.tensor) -> tl.tensor:
     """The share of each pixel along one axis in one bin. A sample up to one pixel outside reads the edge."""
     start, size, count = tl.load(entry), tl.load(entry + 1), tl.load(entry + 2)
-    edge, centre = (length - 1).to(start.dtype), pixel.to(start.dtype)
-    total = tl.zeros_like(centre)
+    total = widened(tl.zeros(pixel.shape, start.dtype))
+    edge, centre = (length - 1).to(total.dtype), pixel.to(total.dtype)
     for sample in range(tl.where(count > 0, count, 0.0).to(tl.int32)):
-        offset = (tl.cast(sample, start.dtype) + 0.5) * size
-        # The plain division is approximate in float32, and a sample at a pixel's centre must stay there.
-        at = start + (tl.div_rn(offset, count) if start.dtype == tl.float32 else offset / count)
+        at = widened(start + quotient((tl.cast(sample, start.dtype) + 0.5) * size, count))  # as the forward op rounds
         if (at >= -1) & (at <= edge + 1):
             total += tl.maximum(1 - tl.abs(tl.minimum(tl.maximum(at, 0.0), edge) - centre), 0.0)
-    return total * (1 / tl.where(count > 0, count, 1.0))
+    return total * (1 / tl.where(count > 0, widened(count), 1.0))
 
 
 @kernel
 def sum_bins(
     grad: tl.tensor,  # (count, channels, bins_down, bins_across)
+    winners: tl.tensor,  # like grad: for MAX, the pixel that each bin took
     boxes: tl.tensor,  # (count, 5), each starting with the number of its image
-    table: tl.tensor,  # (count, 2, the larger number of bins, 3), from `roi_bins`
+    table: tl.tensor,  # (count, 2, the larger number of bins, 3), from `place_bins`
     result: tl.tensor,  # (batch, channels, planes, height, width)
     count: tl.tensor,
     channels: tl.tensor,
@@ -57,6 +57,7 @@ def sum_bins(
     bins_across: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
+    MAX: tl.constexpr,
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
     CHANNELS: tl.constexpr,
@@ -76,7 +77,7 @@ def sum_bins(
     last_row = tl.where(planes == 1, bins_down - 1, first_row)
     last_column = tl.where(planes == 1, bins_across - 1, first_column)
     axis_size, lane = 3 * tl.maximum(bins_down, bins_across), tl.arange(0, SCAN)
-    summed = tl.zeros([HEIGHT, WIDTH, CHANNELS], table.dtype.element_ty)
+    summed = widened(tl.zeros([HEIGHT, WIDTH, CHANNELS], table.dtype.element_ty))
     for first in range(0, count, SCAN):
         waiting = first + lane < count
         images = tl.load(boxes + (first + lane).to(tl.int64) * 5, mask=waiting, other=0.0).to(summed.dtype)
@@ -87,16 +88,22 @@ def sum_bins(
             turn = tl.min(tl.where(waiting, lane, SCAN))
             waiting, box = waiting & (lane != turn), first + turn
             x_axis, y_axis = table + 2 * box * axis_size, table + (2 * box + 1) * axis_size
-            source = grad + (box.to(tl.int64) * channels + channel) * bins_down * bins_across
+            source = (box.to(tl.int64) * channels + channel) * bins_down * bins_across
             from_row, to_row = _touching(y_axis, first_row, last_row, top, HEIGHT, BINS)
             from_column, to_column = _touching(x_axis, first_column, last_column, left, WIDTH, BINS)
             for row in range(from_row, to_row):
                 line = tl.zeros([1, WIDTH, CHANNELS], summed.dtype)
                 for column in range(from_column, to_column):
-                    terms = tl.load(source + row * bins_across + column, mask=channel < channels, other=0.0)
-                    across = _shares(x_axis + 3 * column, x, width)
-                    line = tl.where(across != 0, line + terms.to(summed.dtype) * across, line)
-                down = _shares(y_axis + 3 * row, y, height)
-                summed = tl.where(down != 0, summed + line * down, summed)
+                    at, wanted = source + row * bins_across + column, channel < channels
+                    terms = tl.load(grad + at, mask=wanted, other=0.0).to(summed.dtype)
+                    if MAX:
+                        is_winner = tl.load(winners + at, mask=wanted, other=-1) == y * width + x
+                        summed = tl.where(is_winner, summed + terms, summed)
+                    else:
+                        across = _shares(x_axis + 3 * column, x, width)
+                        line = tl.where(across != 0, line + terms * across, line)
+                if not MAX:
+                    down = _shares(y_axis + 3 * row, y, height)
+                    summed = tl.where(down != 0, summed + line * down, summed)
     place = (((image.to(tl.int64) * channels + channel) * planes + plane) * height + y) * width + x
     tl.store(result + place, summed, mask=(channel < channels) & (y < height) & (x < width))
