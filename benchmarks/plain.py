@@ -71,6 +71,8 @@ def work(mode, line, turn_steps, script):
         steps = 0
 
     def before_first_call(module, inputs):
+        if next(module.parameters(), None) is None:  # a transform, which a loader's worker may call
+            return
         hook.remove()
         if not hasattr(module, "_orig_mod"):  # a compiled model waits after its first step, so that all compile at once
             end_turn()
