@@ -123,8 +123,7 @@ def fractional_max(inputs: int, outputs: torch.Tensor, size: int) -> Taps:
     """All that a window may read. Chance moves it by one at most, and rounding by one more either way."""
     step = (inputs - size) / max(len(outputs) - 1, 1)
     starts = torch.where(outputs == len(outputs) - 1, inputs - size, (outputs * step).floor())
-    positions = starts - 1 + _count(size + 3, outputs)
-    return positions, ((positions >= 0) & (positions < inputs)).double()
+    return sliding_max(inputs, starts, size + 3, stride=1, padding=1, dilation=1)
 
 
 def sliding_average(

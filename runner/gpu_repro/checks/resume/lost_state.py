@@ -116,12 +116,11 @@ def _confirmed(losses: list[Loss], identical: Resumed) -> list[Loss]:
 def _in_results(identical: Resumed) -> list[Loss]:
     """Name the first file that ends with other tensors, the first that was last saved at another step, and metrics."""
     losses: dict[State | None, Loss] = {}
-    metrics = [f"{other.name} is {other.values}" for other in identical.other_results if other.values]
+    metrics = []
     for other in identical.other_results:
         step = other.difference.step
-        if other.values:
-            how = f"It trains alike, and its last {some(metrics)}, as when a best score or a running mean is lost."
-            losses[None] = Loss(None, how, only_in_a_metric=True)
+        if other.difference.part == Aspect.METRIC:
+            metrics.append(f"{other.name} is {other.values}")
         elif step == other.unbroken_step:
             how = f"It trains alike, and differs in {other.difference.describe()}."
             losses.setdefault(State.WEIGHTS, Loss(State.WEIGHTS, how))
@@ -130,6 +129,9 @@ def _in_results(identical: Resumed) -> list[Loss]:
                 f"It last saves {other.name} after step {step}, and the unbroken run after step {other.unbroken_step}."
             )
             losses.setdefault(State.SAVING, Loss(State.SAVING, how))
+    if metrics:
+        how = f"It trains alike, and its last {some(metrics)}, as when a best score or a running mean is lost."
+        losses[None] = Loss(None, how, only_in_a_metric=True)
     return list(losses.values())
 
 
