@@ -12,6 +12,7 @@ from unittest import mock
 
 import plain
 from check import Checks, notes_of
+from plain import cost_text
 
 from gpu_repro.cli.main import main as gpu_repro
 from gpu_repro.model.enums import Mode
@@ -47,14 +48,6 @@ KNOWN_COSTS = {"same": (0, 20, 40), "slower": (1, 5, 150)}  # tenths of extra wo
 TWO_RANKS = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
 
 
-def cost_text(cost):
-    """Format a cost in percent, with its interval."""
-    if not cost:
-        return "inconclusive"
-    ratio, low, high = (100 * (cost[key] - 1) for key in ("ratio", "low", "high"))
-    return f"{ratio:+.1f}% ({low:+.1f} to {high:+.1f})"
-
-
 def against_plain(checks, name, command, folder=None, options=()):
     case = checks.run(name, *command, options=options, program=("-c", WITHOUT_DIAGNOSIS), folder=folder)
     modes, timed = case["modes"], sum(run["purpose"] == "timing" for run in case["runs"])
@@ -63,9 +56,9 @@ def against_plain(checks, name, command, folder=None, options=()):
     print(f"  as written    {written['agreement']:10}{written['step_ms']} ms, {json.dumps(written['telemetry'])}")
     for mode in plain.MODES[1:]:
         print(f"  {mode:14}{modes[mode]['agreement']:10}{cost_text(modes[mode]['cost'])}")
-    times = plain.step_times([*command, *["--replacements"] * bool(options)], folder or checks.project, processes=2)
-    costs = (f"{mode} {times[mode] / times['as-written'] - 1:+.1%}" for mode in plain.MODES[1:])
-    print(f"  plain: {times['as-written']:.2f} ms,", ", ".join(costs), flush=True)
+    times = plain.step_times([*command, *["--replacements"] * bool(options)], folder or checks.project, processes=3)
+    costs = (f"{mode} {cost_text(plain.cost(times, mode, 'as-written'))}" for mode in plain.MODES[1:])
+    print(f"  plain: {statistics.median(times['as-written']):.2f} ms,", ", ".join(costs), flush=True)
 
 
 def workloads(checks, names):

@@ -5,6 +5,7 @@ timing run is held against.
 """
 
 import contextlib
+import math
 import os
 import runpy
 import socket
@@ -19,7 +20,7 @@ TURNS = 6  # nor is the first turn
 
 
 def step_times(command, folder, processes):
-    """Return each mode's median step time in milliseconds, over so many processes."""
+    """Return, for each mode, the median step time in milliseconds of each of so many processes."""
     return take_turns([(mode, mode, []) for mode in MODES] * processes, command, folder, TURN_STEPS)
 
 
@@ -43,13 +44,32 @@ def take_turns(starts, command, folder, turn_steps):
             workers.append((name, ours.makefile("rw")))
         for _, line in workers:
             line.readline()
-        times = {name: [] for name, _ in workers}
+        times = {line: [] for _, line in workers}
         for turn in range(TURNS):
-            for name, line in workers[:: -1 if turn % 2 else 1]:
+            for _, line in workers[:: -1 if turn % 2 else 1]:
                 print(file=line, flush=True)
                 milliseconds = float(line.readline())
-                times[name] += [milliseconds] if turn else []
-    return {name: statistics.median(found) for name, found in times.items()}
+                times[line] += [milliseconds] if turn else []
+    return {name: [statistics.median(times[line]) for own, line in workers if own == name] for name, _ in workers}
+
+
+def cost(times, name, baseline):
+    """Return the ratio of two step times with its 95% interval, in which each process is one observation."""
+    from gpu_repro.util.student_t import t_critical
+
+    count = len(times[name])
+    variance = statistics.fmean(statistics.variance(map(math.log, found)) for found in times.values())
+    margin = math.exp(t_critical(len(times) * (count - 1)) * math.sqrt(2 * variance / count))
+    ratio = statistics.geometric_mean(times[name]) / statistics.geometric_mean(times[baseline])
+    return {"ratio": ratio, "low": ratio / margin, "high": ratio * margin}
+
+
+def cost_text(cost):
+    """Format a cost in percent, with its interval."""
+    if not cost:
+        return "inconclusive"
+    ratio, low, high = (100 * (cost[key] - 1) for key in ("ratio", "low", "high"))
+    return f"{ratio:+.2f}% ({low:+.2f} to {high:+.2f})"
 
 
 def work(mode, line, turn_steps, script):

@@ -1,4 +1,4 @@
-"""What `exec --record` and `diff` cost, and the resume check. Only `overhead` needs a GPU."""
+"""What `exec --record` and `diff` cost, and the resume check. `overhead` and `size` need a GPU."""
 
 import argparse
 import json
@@ -47,8 +47,14 @@ def overhead(folder, _):
         starts += [("plain", "as-written", [*GPU_REPRO, "exec", "--"])]
         starts += [("recorded", "as-written", [*GPU_REPRO, "exec", "--record", str(folder / name), "--"])]
     times = plain.take_turns(starts, [str(HERE / "train.py"), "gpt2", "--steps", "1000"], folder, turn_steps=17)
-    steps = sum(path.read_text().count('"unit":"optimizer"') for path in (folder / "run").glob("*.jsonl"))
-    print(f"{times}: {times['recorded'] / times['plain'] - 1:+.2%}; {steps} steps in {megabytes(folder / 'run')} MB")
+    print(times, plain.cost_text(plain.cost(times, "recorded", "plain")))
+
+
+def size(folder, _):
+    """Record 1,000 steps of GPT-2, and print the size of the recording."""
+    train = [sys.executable, str(HERE / "train.py"), "gpt2", "--steps", "1000"]
+    subprocess.run([*GPU_REPRO, "exec", "--record", "run", "--", *train], cwd=folder, check=True)
+    print(f"{megabytes(folder / 'run'):.3f} MB")
 
 
 def flipped_bit(folder, args):
@@ -80,7 +86,7 @@ def resume(folder, _):
 
 
 def main():
-    suites = {suite.__name__: suite for suite in (overhead, flipped_bit, resume)}
+    suites = {suite.__name__: suite for suite in (overhead, size, flipped_bit, resume)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
     parser.add_argument("--steps", type=int, default=100_000, help="of `flipped_bit`")

@@ -294,6 +294,14 @@ def test_declared_outputs_and_metrics_are_compared_after_resuming(project, write
     assert checked.case["resume"]["agreement"] == ("diverged" if lost else "bitwise")
 
 
+def test_an_output_with_the_name_of_a_checkpoint_in_another_folder_is_compared(project):
+    script = NUMPY_RESULTS.replace('numpy.save("mean.npy"', 'os.mkdir("means"), numpy.save("means/best.npy"')
+    spec = SPEC + "outputs: [means/best.npy, best.npy]"
+    checked = project.check(script.replace('"best.pt"', '"best.npy"'), spec, {"WRITES": "array"})
+    assert checked.exit_code == 1 and "differs in the file means/best.npy" in " ".join(checked.stdout.split())
+    assert "best.npy" not in {item["what"] for item in checked.case["not_compared"]}
+
+
 def test_every_other_value_and_a_file_that_only_the_unbroken_run_saves_are_listed(project):
     last = 'torch.save({"first": first, "twice": 2 * first}, "log.pt")\nfirst == 1 and torch.save(0, "once.pt")\n'
     checked = project.check(SMALL + last, SMALL_SPEC)

@@ -6,7 +6,7 @@ count, since it also holds counters, logs and arguments that resuming may change
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from os.path import basename
+from os.path import basename, normpath
 
 from gpu_repro.compare import file_contents
 from gpu_repro.compare.difference import Aspect, Difference
@@ -74,10 +74,10 @@ def _in_outputs(
     unbroken: Recording, resumed: Recording, from_step: int, policy: Policy
 ) -> Iterator[OtherResult | NotCompared]:
     """Compare the files under `outputs`. Those that were saved have been compared already, with their steps."""
-    saved, end = {basename(save.name) for save in saves_in(unbroken)}, unbroken.step_count
+    saved, end = {normpath(save.name) for run in (unbroken, resumed) for save in saves_in(run)}, unbroken.step_count
     for entry, output in unbroken.outputs.items():
         sides = (output, resumed.outputs.get(entry, Output()))
-        ours, theirs = ([file for file in side.files if basename(file.name) not in saved] for side in sides)
+        ours, theirs = ([file for file in side.files if file.path not in saved] for side in sides)
         pairs, only_ours, only_theirs = pair_files(ours, theirs)
         for file in (*only_ours, *only_theirs):
             yield NotCompared(basename(file.name), "only one of the runs writes it")

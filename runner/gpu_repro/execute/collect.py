@@ -96,7 +96,8 @@ class Collector:
             parts = read_parts(path, run_dir.folder)
         except Unreadable as error:
             raise Unreadable(f"{name} {error}") from None
-        return OutputFile(name, parts)
+        real, project = path.resolve(), run_dir.project.resolve()
+        return OutputFile(name, parts, str(real.relative_to(project)) if real.is_relative_to(project) else name)
 
     def _path_in_run(self, text: str, values: Mapping[str, str]) -> str:
         """Fill in a path's placeholders, and redirect it into the run's copy of the project."""

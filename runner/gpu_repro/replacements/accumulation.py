@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import torch
 
-from . import groups
+from . import assignment, groups
 from .indexing import require_alike, scatter_as_rows
 from .launch import FLOATS
 from .routing import Declined
@@ -48,7 +48,9 @@ def index_put_(
     unsafe: bool = False,
 ) -> torch.Tensor:
     """Serves indices on neighbouring axes, with a value for each element that they name."""
-    if not accumulate or source.numel() < FEWEST_ENTRIES:
+    if not accumulate:
+        return assignment.assign(target, indices, source)
+    if source.numel() < FEWEST_ENTRIES:
         raise Declined
     used = {dim: index for dim, index in enumerate(indices) if index is not None}
     first, end = min(used, default=0), max(used, default=0) + 1

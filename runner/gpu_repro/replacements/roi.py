@@ -117,11 +117,9 @@ def _backward(
         raise Declined
 
     boxes = boxes.contiguous()
-    # The forward op rounds the scale to the boxes' type first.
-    corners = boxes if scale == 1 else boxes * torch.tensor(scale, dtype=boxes.dtype, device="cpu").item()
     table = empty(grad, (3 * entries,), accumulator(grad.dtype) if edges >= Edges.ROUNDED else grad.dtype, (1,))
     numbers = (entries, *bins, height, width, samples)
-    if not PLACE_BINS(blocks(entries, BLOCK), (corners, table), numbers, (int(edges), BLOCK)):
+    if not PLACE_BINS(blocks(entries, BLOCK), (_corners(boxes, scale, edges), table), numbers, (int(edges), BLOCK)):
         raise Declined
     result, grad = empty(grad, shape, grad.dtype), grad.contiguous()
     tensors = (grad, grad if winners is None else winners.contiguous(), boxes, table, result)
@@ -129,3 +127,13 @@ def _backward(
     if not SUM_BINS(programs, tensors, (count, channels, planes, *bins, height, width), constants):
         raise Declined
     return result
+
+
+def _corners(boxes: torch.Tensor, scale: float, edges: Edges) -> torch.Tensor:
+    """The boxes in pixels, rounded as the forward op rounds them. It first rounds the scale to their type."""
+    scale = torch.tensor(scale, dtype=boxes.dtype, device="cpu").item()
+    if edges != Edges.HALF_A_PIXEL_BACK:
+        return boxes if scale == 1 else boxes * scale
+    if boxes.is_cuda and boxes.element_size() > 2:  # CUDA fuses the product with the sum, and so does this op
+        return torch.rsub(boxes, -0.5, alpha=-scale)
+    return boxes * scale - 0.5

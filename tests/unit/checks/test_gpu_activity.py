@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from gpu_repro.checks.cost.gpu_activity import samples_during, telemetry_of
+from gpu_repro.checks.cost.gpu_activity import SHARED_READINGS, samples_during, telemetry_by_mode, telemetry_of
 from gpu_repro.checks.cost.timing_notes import timing_notes
 from gpu_repro.gpu import counters
 from gpu_repro.gpu.devices import Gpu
@@ -29,7 +29,8 @@ def run(began=0.0, waited=0.0, **facts):
     )
     workload = {"uuid": "a", "precision": "bfloat16", "capability": [9, 0], "architectures": ["sm_90"]} | facts
     return SimpleNamespace(
-        run=SimpleNamespace(mode="one"), trainer=SimpleNamespace(series=series, workload=WorkloadFacts(**workload))
+        run=SimpleNamespace(mode="one", schedule=True),
+        trainer=SimpleNamespace(series=series, workload=WorkloadFacts(**workload)),
     )
 
 
@@ -74,6 +75,16 @@ def test_a_mode_gets_the_samples_of_its_own_steps_and_gpu_once_the_readings_have
     spans = [(mode[0].watts, mode[-1].watts, len(mode)) for mode in found.values()]
     assert spans == [(13, 27, 15), (30, 47, 18), (63, 77, 15)]
     assert telemetry_of(found["first"], log) == Telemetry(watts=20, unknown="SM and tensor activity: no counters")
+
+
+def test_modes_that_take_quick_turns_share_the_readings_and_say_so():
+    readings = (GpuReading("GPU-a", at / 10 + 0.02, at / 10 + 0.12, watts=at, sm_activity=1) for at in range(40))
+    log, recording = GpuLog(tuple(readings)), run(1)
+    quick = {"one": [(recording, range(1, 20, 4))], "other": [(recording, range(3, 20, 4))]}
+    shared = Telemetry(watts=20, sm_activity=1, unknown=SHARED_READINGS)
+    assert telemetry_by_mode(quick, log) == {"one": shared, "other": shared}
+    slow = telemetry_by_mode({"one": [(recording, range(1, 10))], "other": [(recording, range(11, 20))]}, log)
+    assert [(mode.watts, mode.unknown) for mode in slow.values()] == [(15, None), (23.5, None)]
 
 
 def test_samples_follow_the_gpu_when_the_host_runs_ahead_of_it():

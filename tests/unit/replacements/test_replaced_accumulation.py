@@ -120,7 +120,7 @@ def test_other_forms_of_indexing_stay_native(device, at_any_size):
 
     def assign(x):
         x = x.clone()
-        x[index[:1]], x[x > 1] = 2.0, 0
+        x[:, index[:1]], x[x > 1] = 2.0, 0
         return x
 
     for function in (

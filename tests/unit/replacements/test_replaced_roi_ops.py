@@ -47,8 +47,6 @@ def test_roi_ops_match_native(device, op, options, data, scale, grid):
     torch.manual_seed(data.draw(st.integers(0, 99)))
     (batch, channels), bins = data.draw(lengths(2, 3)), data.draw(lengths(2, 3))
     extent, dtype, layout = data.draw(lengths(2, 20)), data.draw(floats), data.draw(layouts)
-    # CUDA fuses a product with the sum after it, so its ties are ours only if the product is exact.
-    grid = None if scale == 0.3 and device == "cuda" else grid
     boxes = random_boxes(data.draw(st.integers(1, 8)), batch, extent, scale, grid).to(dtype)
     if device == "cpu" and options.get("aligned"):  # there, the forward op fails on an inverted box
         boxes[:, 3:].clamp_(min=boxes[:, 1:3])
@@ -74,6 +72,16 @@ def test_in_float16_a_sample_at_the_images_edge_counts_as_in_the_forward_pass(de
     boxes = random_boxes(8, 2, (4, 3), grid=1).half()
     image = torch.randn(2, 6, 4, 3, device=device, dtype=torch.float16)
     check(pooling(ops.roi_align, boxes, (3, 2), sampling_ratio=-1, aligned=True), image)
+
+
+@with_triton
+def test_a_scale_that_is_no_power_of_two_places_samples_as_the_native_op_does(device):
+    torch.manual_seed(0)
+    run = pooling(ops.ps_roi_align, random_boxes(6, 1, (200, 3), 0.3), 3, 0.3, sampling_ratio=1)
+    image = torch.randn(1, 9, 200, 3, device=device)
+    native = run(image)[1]
+    with replaced(device):
+        torch.testing.assert_close(run(image)[1], native, rtol=0, atol=1e-6)
 
 
 @with_triton

@@ -36,7 +36,7 @@ class CostOfDeterminism(Check):
         on_gpu = {mode: timings.steps[mode] for mode in compared.runs if mode in timings.ms and every_run[0].on_gpu}
         gpu_log = GpuLog.merged([one.recording.gpu_log for found in on_gpu.values() for one in found])
         samples = gpu_activity.samples_during(on_gpu, gpu_log)
-        telemetry = {mode: gpu_activity.telemetry_of(found, gpu_log) for mode, found in samples.items()}
+        telemetry = gpu_activity.telemetry_by_mode(on_gpu, gpu_log)
         cheapest = cheapest_mode(compared, timings)
 
         findings: list[Finding] = []

@@ -1,8 +1,10 @@
 """Summarise what the GPU did during each mode's timed steps."""
 
 import bisect
+import itertools
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from gpu_repro.checks.loss_curves import points_for
 from gpu_repro.gpu.telemetry import GpuLog, GpuReading
@@ -15,6 +17,7 @@ SLACK = 0.01  # seconds; steps are stamped by a coarse clock
 LAG = 0.3  # seconds by which NVML's readings can trail the GPU
 HANDOVER = 0.05  # seconds between two blocks in which the GPU does not count as idle
 MOST_SAMPLES = 240
+SHARED_READINGS = "these readings are of all modes together, as they took turns too quickly to sample each"
 THROTTLE_REASONS = {
     0x2: "application clocks",
     0x4: "power cap",
@@ -69,6 +72,21 @@ def _timed_stretches(recording: Recording, timed: set[int]) -> Iterator[tuple[fl
             # The clock is the host's, which may have run far ahead of the GPU.
             yield began, max(series.clock[step - 1], began + device_seconds), series.milliseconds[step - 1] / 1e3
             began, device_seconds = None, 0.0
+
+
+def telemetry_by_mode(modes: Mapping[Mode, Sequence[TimedSteps]], log: GpuLog) -> dict[Mode, Telemetry]:
+    """Return each mode's telemetry. If blocks were too short to sample, all get that of the whole timing run."""
+    timed: dict[int, tuple[Recording, list[int]]] = {}
+    for recording, steps in itertools.chain(*modes.values()):
+        if recording.run.schedule:
+            timed.setdefault(id(recording), (recording, []))[1].extend(steps)
+    spans = [TimedSteps(recording, range(min(steps), max(steps) + 1)) for recording, steps in timed.values() if steps]
+    (together,) = samples_during({Mode.AS_WRITTEN: spans}, log).values()
+    own = samples_during(modes, log)
+    if all(own.values()) or not together:
+        return {mode: telemetry_of(samples, log) for mode, samples in own.items()}
+    shared = telemetry_of(together, log)
+    return dict.fromkeys(modes, replace(shared, unknown="; ".join(filter(None, [SHARED_READINGS, shared.unknown]))))
 
 
 def telemetry_of(samples: Sequence[GpuReading], log: GpuLog) -> Telemetry:

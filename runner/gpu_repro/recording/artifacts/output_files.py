@@ -18,6 +18,7 @@ class OutputFile:
 
     name: str
     parts: tuple[Part, ...]
+    path: str = ""  # as a save names it: from the project's root, where `name` starts from the working folder
 
 
 @dataclass(frozen=True)

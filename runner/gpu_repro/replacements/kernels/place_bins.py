@@ -31,7 +31,7 @@ def _nearest(edge: tl.tensor) -> tl.tensor:
 
 @kernel
 def place_bins(
-    corners: tl.tensor,  # (count, 5): a number that we skip, then left, top, right and bottom, in pixels
+    corners: tl.tensor,  # (count, 5): a number that we skip, then left, top, right and bottom, from `roi._corners`
     table: tl.tensor,  # (count, x or y, the larger number of bins, 3): start, size, and a number of samples
     entries: tl.tensor,
     bins_down: tl.tensor,
@@ -58,11 +58,7 @@ def place_bins(
         first, end = tl.minimum(tl.maximum(first, 0.0), length), tl.minimum(tl.maximum(end, 0.0), length)
         start, size, count = first - 0.5, end - first, end - first
     else:
-        if EDGES == HALF_A_PIXEL_BACK:
-            low = low - 0.5
-            size = quotient(high - 0.5 - low, bins)
-        else:
-            size = quotient(tl.maximum(high - low, 1.0).to(own), bins)
+        size = quotient(high - low if EDGES == HALF_A_PIXEL_BACK else tl.maximum(high - low, 1.0).to(own), bins)
         start = number.to(own) * size
         if own.primitive_bitwidth == 16:  # the forward op rounds this product, so it must not be fused with the sum
             start = tl.where(number > 0, start, 0.0)
