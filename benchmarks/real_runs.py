@@ -1,4 +1,4 @@
-"""What `exec --record` and `diff` cost, and the resume check. `overhead` and `size` need a GPU."""
+"""What `exec --record` and `diff` cost, and the resume check. `overhead` needs a GPU."""
 
 import argparse
 import json
@@ -34,6 +34,18 @@ for step, batch in enumerate(torch.utils.data.DataLoader(torch.randn(int(sys.arg
     model(batch).backward()
     optimizer.step()
 """
+# It has all of GPT-2's tensors. A recording's size does not depend on how large they are.
+NARROW_GPT2 = """
+import sys, torch, transformers
+torch.manual_seed(0)
+torch.set_num_threads(1)
+model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=16, n_positions=4, n_embd=4, n_head=1))
+optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+for tokens in torch.utils.data.DataLoader(torch.randint(16, (int(sys.argv[1]), 4))):
+    optimizer.zero_grad()
+    model(tokens, labels=tokens).loss.backward()
+    optimizer.step()
+"""
 
 
 def megabytes(folder):
@@ -43,16 +55,17 @@ def megabytes(folder):
 def overhead(folder, _):
     """Time GPT-2 under `exec`, with and without a recording. A turn is as long as the time between two writes."""
     starts = []
-    for name in ("run", "second", "third"):
+    for name in map(str, range(5)):
         starts += [("plain", "as-written", [*GPU_REPRO, "exec", "--"])]
         starts += [("recorded", "as-written", [*GPU_REPRO, "exec", "--record", str(folder / name), "--"])]
     times = plain.take_turns(starts, [str(HERE / "train.py"), "gpt2", "--steps", "1000"], folder, turn_steps=17)
     print(times, plain.cost_text(plain.cost(times, "recorded", "plain")))
 
 
-def size(folder, _):
-    """Record 1,000 steps of GPT-2, and print the size of the recording."""
-    train = [sys.executable, str(HERE / "train.py"), "gpt2", "--steps", "1000"]
+def size(folder, args):
+    """Record a GPT-2 that is narrow enough for a CPU, and print the size of the recording."""
+    (folder / "train.py").write_text(NARROW_GPT2)
+    train = [sys.executable, "train.py", str(args.steps)]
     subprocess.run([*GPU_REPRO, "exec", "--record", "run", "--", *train], cwd=folder, check=True)
     print(f"{megabytes(folder / 'run'):.3f} MB")
 
@@ -89,7 +102,7 @@ def main():
     suites = {suite.__name__: suite for suite in (overhead, size, flipped_bit, resume)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
-    parser.add_argument("--steps", type=int, default=100_000, help="of `flipped_bit`")
+    parser.add_argument("--steps", type=int, default=100_000, help="of `size` and `flipped_bit`")
     parser.add_argument("--tensors", type=int, default=148, help="of `flipped_bit`; the default is GPT-2's")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

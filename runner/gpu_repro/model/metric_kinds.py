@@ -73,11 +73,13 @@ def why_no_result(name: str) -> str | None:
     In a dotted name, such as `results.time.3`, the keys that only lead to the timing do not matter.
     """
     keys = name.split(".")
-    tails = (words_in(" ".join(keys[start:])) for start in reversed(range(len(keys))))
-    return next(filter(None, map(_kind_of, tails)), None)
+    kinds = (_kind_of(words_in(keys[at]), words_in(" ".join(keys[at + 1 :]))) for at in reversed(range(len(keys))))
+    return next(filter(None, kinds), None)
 
 
-def _kind_of(words: list[str]) -> str | None:
+def _kind_of(key: list[str], below: list[str]) -> str | None:
+    """Classify the words of one key together with those of the keys below it."""
+    words = key + below
     text = " ".join(words)
     if _has_word(words, MODELLED):
         return None
@@ -85,12 +87,19 @@ def _kind_of(words: list[str]) -> str | None:
         return A_TIMING
     if _has_word(words, RESULT):
         return None
-    if kind := next((kind for kind, pattern in UNAMBIGUOUS.items() if pattern.search(text)), None):
-        return kind
+    for kind, pattern in UNAMBIGUOUS.items():
+        # All that `layer_timings` holds is timings, whereas `runtime_info` or `timestamp_encoder` can hold anything.
+        ends = [match.end() for match in pattern.finditer(text)]
+        if ends and (_is_context(" ".join(key)[ends[-1] :].split()) or _is_context(below)):
+            return kind
     kinds = [kind for kind, pattern in AMBIGUOUS.items() if pattern.search(text)]
     for pattern in AMBIGUOUS.values():
         text = pattern.sub("", text)
-    return kinds[0] if kinds and all(map(CONTEXT.fullmatch, text.split())) else None
+    return kinds[0] if kinds and _is_context(text.split()) else None
+
+
+def _is_context(words: list[str]) -> bool:
+    return all(map(CONTEXT.fullmatch, words))
 
 
 def is_result(name: str) -> bool:

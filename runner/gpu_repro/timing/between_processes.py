@@ -36,11 +36,20 @@ def estimate(settings: Mapping[str, Sequence[Recording]], warmup: int) -> Timing
 
 
 def _margin(times: Mapping[str, Sequence[RunTime]], group: Sequence[str]) -> float:
-    """A few runs can agree by luck more closely than their own steps allow, so the wider of two estimates counts."""
+    """Take the widest of three estimates.
+
+    A few runs can agree by luck more closely than their own steps allow. And one setting can vary far more than the
+    others, as when the CPU bounds only its steps, which the variance of all settings together would hide.
+    """
     runs = [run for found in times.values() for run in found]
     freedom = len(runs) - len(times)
-    between = sum((len(found) - 1) * statistics.variance(math.log(run.ms) for run in found) for found in times.values())
+    between = {name: statistics.variance(math.log(run.ms) for run in found) for name, found in times.items()}
+    pooled = sum((len(found) - 1) * between[name] for name, found in times.items()) / freedom
     within = statistics.fmean(run.variance for run in runs)
     weight = sum(1 / len(times[name]) for name in group)
-    estimates = ((between / freedom, freedom), (within, (FEWEST_STEPS - 1) * len(runs)))
-    return max(t_critical(freedom) * math.sqrt(variance * weight) for variance, freedom in estimates)
+    estimates = (
+        (pooled * weight, freedom),
+        (within * weight, (FEWEST_STEPS - 1) * len(runs)),
+        (sum(between[name] / len(times[name]) for name in group), max(sum(len(times[name]) - 1 for name in group), 2)),
+    )
+    return max(t_critical(freedom) * math.sqrt(variance) for variance, freedom in estimates)

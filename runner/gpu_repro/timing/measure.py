@@ -80,7 +80,7 @@ class Timer:
     ) -> Timings:
         """Carry out `wanted` repeats, and then as many more as the intervals call for."""
         recordings: list[Recording] = []
-        timings, unused, done = Timings(), list(self.earlier), 0
+        timings, unused, done, spent = Timings(), list(self.earlier), 0, 0.0
         try:
             while done < wanted:
                 runs = []
@@ -89,9 +89,11 @@ class Timer:
                         recordings.append(unused.pop([one.run for one in unused].index(run)))
                         continue
                     runs.append(run)
-                recordings += self.execute(runs)
+                recordings += (made := self.execute(runs))
+                spent += _wall_seconds(made)
                 timings, done = estimate(recordings), wanted
-                more = self._repeats_to_add(settings, timings, recordings, done)
+                has_time = spent <= BUDGET_SHARE * self.sample.request.spec.budget
+                more = self._repeats_to_add(settings, timings, recordings, done) if has_time else 0
                 at_once = 1 if done == 1 else max(MOST_AT_ONCE // len(repeat(0)), 1)  # a second has started up already
                 wanted = min(done + min(more, at_once), self.most_repeats)
         except Unfinished as error:
@@ -102,8 +104,7 @@ class Timer:
         self, settings: Sequence[Setting], timings: Timings, recordings: Sequence[Recording], done: int
     ) -> int:
         """Return how many more repeats would make every interval narrow. On a CPU, only a limit is worth any."""
-        spent = sum(recording.seconds for recording in recordings)
-        if not all(one.ok for one in recordings) or spent > BUDGET_SHARE * self.sample.request.spec.budget:
+        if not all(one.ok for one in recordings):
             return 0
         if not timings.ms:  # a script's own time limit may have passed while a run waited, or most steps stalled
             return int(done < 3)
@@ -114,3 +115,9 @@ class Timer:
         narrow = NARROW if max(readings, default=0) >= GPU_BOUND else NARROW_IF_CPU_BOUND
         widest = max(((cost.high - cost.low) / 2 for cost in costs), default=0)
         return max(math.ceil(done * ((widest / narrow) ** 2 - 1)), 0)
+
+
+def _wall_seconds(batch: Sequence[Recording]) -> float:
+    """Runs start up together and wait for the GPU, so their own times add up to more. A replay gets the same number."""
+    ends = [one.exit.clock for one in batch]
+    return max(ends, default=0) - min((one.exit.clock - one.seconds for one in batch), default=0)

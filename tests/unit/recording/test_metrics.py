@@ -319,8 +319,13 @@ def test_a_name_excuses_a_value_only_if_it_can_mean_nothing_else():
         "dt_ms",
         "train_mem_gpu_alloc_delta",
         "wall_clock",
+        "layer_timings.conv1",
+        "timer_state.start",
+        "gpu.memory.active_bytes",
     ]
     compared = [
+        "callbacks.ModelCheckpoint{'train_time_interval': None}.kth_value",
+        "timestamp_encoder.centres",
         "ms_ssim",
         "bbox_mAP_s",
         "survival_time",

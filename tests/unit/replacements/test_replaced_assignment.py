@@ -34,7 +34,7 @@ def test_rows_get_the_bits_of_strict_pytorch(device, count, places, row, dtype, 
         expected = assigned(target, index, source)
     with replaced(device) as served:
         assert same_bits([assigned(target, index, source)], [expected])
-    assert served == {"aten::_index_put_impl_"} or source.numel() == 1
+    assert served == {"aten::_index_put_impl_"} or count == 1  # Python's indexing drops a first axis of one
 
 
 @with_triton

@@ -7,7 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpu_repro.checks.cost.check import TOO_UNEVEN, _timing
 from gpu_repro.checks.cost.timing_notes import has_kernels
+from gpu_repro.model.enums import Mode
 from gpu_repro.probe.protocol.settings import Intervention
 from gpu_repro.recording.process_record import StepSeries
 from gpu_repro.timing import between_processes, within_process
@@ -29,6 +31,7 @@ def recording(steps, run=None, budget=900, on_gpu=True):
         stopped=False,
         on_gpu=on_gpu,
         seconds=20,
+        exit=SimpleNamespace(clock=100),
         run=run or SimpleNamespace(case=None, seed=1),
         trainer=SimpleNamespace(series=steps, step_count=len(steps.milliseconds)),
         request=SimpleNamespace(spec=SimpleNamespace(warmup=5, replacements=False, budget=budget)),
@@ -69,6 +72,18 @@ def test_the_interval_covers_the_truth_and_shows_a_tenth():
     ]
     assert sum((cost := trial.cost("b", "a")[0]).low <= 1 <= cost.high for trial in trials) >= 188
     assert sum(trial.cost("c", "a")[0].low > 1 for trial in trials) >= 180
+
+
+def test_quiet_settings_do_not_narrow_the_interval_of_a_noisy_one():
+    rng, covered = random.Random(4), 0
+    for _ in range(300):
+        noise = {"written": 0.1, "deterministic": 0.002, "lean": 0.002}
+        found = timings(
+            **{name: [series([rng.lognormvariate(2, noise[name])] * 9) for _ in range(6)] for name in noise}
+        )
+        cost, _ = found.cost("lean", "written")
+        covered += cost.low <= 1 <= cost.high
+    assert covered >= 276
 
 
 @pytest.mark.parametrize("cycle", [[10, 30], [10, 10, 10, 10, 70], [5] * 15 + [80]])
@@ -131,6 +146,23 @@ def test_timing_runs_are_added_until_the_interval_is_narrow_or_the_budget_says_n
     cost, _ = Timer(recording(series([10] * 40), **options), execute).in_one_process(SETTINGS).cost("slow", "plain")
     assert fewest <= len(started) <= most
     assert (cost.high - cost.low <= 0.06) == (noise < 0.1)
+
+
+def test_runs_that_wait_beside_each_other_use_the_budget_once():
+    rng, started = random.Random(5), []
+
+    def execute(runs):
+        started.extend(runs)
+        return [recording(series([rng.uniform(5, 20)] * 40), run) for run in runs]
+
+    settings = [Setting(mode, Intervention(), mode) for mode in Mode]
+    Timer(recording(series([10] * 40), budget=150), execute).in_separate_processes(settings)
+    assert len(started) == 3 * 6  # three batches of 20 s each
+
+
+def test_an_interval_that_says_nothing_is_not_given_as_a_cost():
+    found = timings(**{Mode.AS_WRITTEN: [series([1] * 20), series([9] * 20)], Mode.LEAN: [series([5] * 20)] * 2})
+    assert _timing(Mode.LEAN, [recording(series([5] * 20))], found, None) == {"inconclusive": TOO_UNEVEN}
 
 
 def test_too_few_steps_start_no_run_and_the_reason_says_how_many_are_needed():

@@ -22,6 +22,8 @@ from gpu_repro.recording.run_folder import Recording, events_in
 from gpu_repro.timing.timings import Timings
 
 SLOW_PERMITS = "ops that the spec allows ran through Python, which is slow"
+TOO_UNEVEN = "its step times varied too much; give the script more steps, or a quieter machine"
+USELESS_INTERVAL = 10  # its high end over its low end
 RUN_AGAIN = "Run the check again, and let it end."
 
 
@@ -92,8 +94,12 @@ def _timing(mode: Mode, recordings: Sequence[Recording], timings: Timings, telem
         )
     ms, margin = timings.ms[mode], math.exp(timings.margin(mode))
     cost, inconclusive = (None, None) if mode == Mode.AS_WRITTEN else timings.cost(mode, Mode.AS_WRITTEN)
+    if cost and cost.high > USELESS_INTERVAL * cost.low:
+        return ModeFields(inconclusive=TOO_UNEVEN)
     peaks = [process.workload.peak_memory for recording in recordings for process in recording.trainers]
-    samples_per_step = statistics.fmean(_samples_per_step(*one) for one in timings.steps[mode] if one.steps)
+    # Over the steps of all modes, or an epoch's short last batch would lower the rate of the mode that got it.
+    every_timed = [one for found in timings.steps.values() for one in found if one.steps]
+    samples_per_step = statistics.fmean(_samples_per_step(*one) for one in every_timed)
     speed = Speed(
         timed_steps=sum(len(one.steps) for one in timings.steps[mode]),
         steps_per_second=round(1e3 / ms, 4),

@@ -88,8 +88,8 @@ class DeviceHasher:
         table = make_table([sample], (sample.data_ptr(),), (sample.nbytes,))
         out = torch.zeros(3, dtype=torch.int64, device=device)
         self._kernels[device] = Kernels(
-            triton_kernels.fingerprint_one[1,](sample.data_ptr(), 4, out.data_ptr(), num_warps=8),
-            triton_kernels.fingerprint_many[1,](table.address, 1, out.data_ptr(), num_warps=8),
+            triton_kernels.fingerprint_one[1,](sample.data_ptr(), 4, out.data_ptr(), num_warps=4),
+            triton_kernels.fingerprint_many[1,](table.address, 1, out.data_ptr(), num_warps=4),
         )
         self.one(sample, device, out, 1)
         self.many([sample], table, out, 2)

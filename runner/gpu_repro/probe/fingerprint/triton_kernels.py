@@ -1,5 +1,6 @@
 """Triton kernels for the fingerprint that `reference_hash.py` defines."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,9 @@ from . import reference_hash
 jit: Callable[..., Callable[[Any], Any]] = triton.jit
 
 WORDS = tl.constexpr(reference_hash.BLOCK_BYTES // 4)
-TILE = tl.constexpr(4096)
-POSITION = tl.constexpr(reference_hash.POSITION)
+TILE = tl.constexpr(512)  # four words for each thread of four warps: more would take registers from other programs
+# The first product is multiplied out, so that a word's position costs an addition.
+STRIDE = tl.constexpr(ctypes.c_int64(reference_hash.POSITION * reference_hash.FIRST).value)
 FIRST = tl.constexpr(reference_hash.FIRST)
 SECOND = tl.constexpr(reference_hash.SECOND)
 FLAG_BITS = tl.constexpr(reference_hash.FLAG_BITS)
@@ -24,14 +26,15 @@ def _fold(value: tl.tensor) -> tl.tensor:
 
 
 @jit()
-def _mix(words: tl.tensor, at: tl.tensor) -> tl.tensor:
-    return _fold(_fold((words.to(tl.int64) + (at + 1) * POSITION) * FIRST) * SECOND)
+def _mix(words: tl.tensor, positions: tl.tensor) -> tl.tensor:
+    """`positions` is `(at + 1) * STRIDE` for the words at `at`."""
+    return _fold(_fold(words.to(tl.int64) * FIRST + positions) * SECOND)
 
 
 @jit()
-def _magnitude(words: tl.tensor, at: tl.tensor, upper: tl.tensor, lower: tl.tensor, even: tl.tensor) -> tl.tensor:
+def _magnitude(words: tl.tensor, upper: tl.tensor, lower: tl.tensor) -> tl.tensor:
     """Return each word's float bits without the sign, to compare with those of infinity."""
-    return tl.maximum(words & upper, (words << 16) & lower) * ((at.to(tl.int32) | even) & 1)
+    return tl.maximum(words & upper, (words << 16) & lower)
 
 
 @jit()
@@ -39,32 +42,35 @@ def _block(
     address: tl.tensor, size: tl.tensor, block: tl.tensor, upper: tl.tensor, lower: tl.tensor, even: tl.tensor
 ) -> tl.tensor:
     """Return the sum of one block's mixed words, and the largest magnitude among them."""
-    count = size // 4
     first = block.to(tl.int64) * WORDS
-    base = address.to(tl.pointer_type(tl.int32))
+    count = tl.minimum(size // 4 - first, WORDS).to(tl.int32)
+    start = (address + first * 4).to(tl.pointer_type(tl.int32))
+    lane = tl.arange(0, TILE)
+    positions = (first + lane + 1) * STRIDE
+    step = tl.full([], TILE, tl.int64) * STRIDE
     sums = tl.zeros([TILE], tl.int64)
     peaks = tl.zeros([TILE], tl.int32)
-    if (first + WORDS <= count) & (address % 16 == 0):
+    if (count == WORDS) & (address % 16 == 0):
         aligned = tl.multiple_of((address + first * 4).to(tl.pointer_type(tl.int32)), 16)
         for offset in range(0, WORDS, TILE):
-            at = first + offset + tl.arange(0, TILE)
-            words = tl.load(aligned + offset + tl.arange(0, TILE))
-            sums += _mix(words, at)
-            peaks = tl.maximum(peaks, _magnitude(words, at, upper, lower, even))
+            words = tl.load(aligned + offset + lane)
+            sums += _mix(words, positions)
+            peaks = tl.maximum(peaks, _magnitude(words, upper, lower))
+            positions += step
     else:
-        for offset in range(0, tl.minimum(count - first, WORDS).to(tl.int32), TILE):
-            at = first + offset + tl.arange(0, TILE)
-            words = tl.load(base + at, at < count, 0)
-            sums += tl.where(at < count, _mix(words, at), 0)
-            peaks = tl.maximum(peaks, _magnitude(words, at, upper, lower, even))
+        for offset in range(0, count, TILE):
+            words = tl.load(start + offset + lane, offset + lane < count, 0)
+            sums += tl.where(offset + lane < count, _mix(words, positions), 0)
+            peaks = tl.maximum(peaks, _magnitude(words, upper, lower))
+            positions += step
     total = tl.sum(sums)
-    peak = tl.max(peaks)
+    peak = tl.max(peaks * ((lane | even) & 1))
     if (block == 0) & (size % 4 != 0):  # the last one to three bytes, padded with zeros
         byte = tl.arange(0, 4)
-        tail = tl.load(address.to(tl.pointer_type(tl.uint8)) + count * 4 + byte, byte < size % 4, 0)
+        tail = tl.load(address.to(tl.pointer_type(tl.uint8)) + size // 4 * 4 + byte, byte < size % 4, 0)
         word = tl.sum(tail.to(tl.int32) << (8 * byte))
-        total += _mix(word, count)
-        peak = tl.maximum(peak, _magnitude(word, count, upper, lower, even))
+        total += _mix(word, (size // 4 + 1) * STRIDE)
+        peak = tl.maximum(peak, _magnitude(word, upper, lower))
     return total, peak
 
 
