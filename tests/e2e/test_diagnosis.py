@@ -127,6 +127,25 @@ def test_an_executable_script_stays_executable_when_an_experiment_edits_it(proje
     assert checked.findings()[0]["fix"]["language"] == "python"
 
 
+SET_IN_A_LIBRARY = """
+import collections, torch
+torch.manual_seed(0)
+model, unwanted = torch.nn.Embedding(26, 2), {"x", "y", "z"}
+letters = [letter for letter in "abcdefghijxyz" if letter not in unwanted]
+counts = collections.Counter(frozenset(letters))
+ids = torch.tensor([ord(letter) - 97 for letter, _ in counts.most_common(5)])
+for _ in range(3):
+    model(ids).square().sum().backward()
+"""
+
+
+@pytest.mark.slow
+def test_a_set_that_a_library_goes_through_gets_its_line(project):
+    checked = project.check(SET_IN_A_LIBRARY)
+    found = [(finding["code"], finding["line"]) for finding in checked.findings()]
+    assert (checked.exit_code, found) == (0, [("hash-order", project.line_of("Counter("))]), checked.stdout
+
+
 def test_the_fix_for_an_overridden_variable_has_the_specs_value(project):
     script = "import os\nos.environ['NCCL_ALGO'] = 'CollNet'\nprint('x 1')"
     checked = project.check(script, "script: train.py\nenv: {NCCL_ALGO: Tree}\nmetrics: {x: {pattern: 'x (.)'}}")

@@ -25,7 +25,7 @@ print(name, time.time() - began, file=sys.stderr)
 print("x", sum(index * value for index, value in enumerate(values, 1)))
 """
 LIBRARY = """
-import sqlite3
+import random, sqlite3
 import numpy as np
 
 class Lazy:
@@ -46,6 +46,10 @@ class Space:
 class Closed:
     def __init__(self):
         self.rng = np.random.default_rng()
+
+def two_streams():
+    seed = np.random.randint(2**31)
+    return random.Random(seed).random(), np.random.default_rng(seed).random()
 
 def shuffled(count):
     rows = " union all ".join(f"select {number}" for number in range(count))
@@ -71,6 +75,10 @@ CASES = {
     ),
     "no way to seed": ("values = noiselib.Closed().rng.random(4)", ("unseeded-rng", "Closed", "noiselib", None)),
     "never seeded": ("values = np.random.rand(4)", ("unseeded-rng", "rand(4)", None, "np.random.seed(args.seed)")),
+    "drawn seed": (
+        "values = noiselib.two_streams()",
+        ("unseeded-rng", "two_streams", "noiselib", "np.random.seed(args.seed)"),
+    ),
     "unknown source": (
         "rows = noiselib.shuffled(30)\nvalues = [row / 2 for row in rows]",
         ("varying-value", "noiselib.shuffled", "noiselib", None),
@@ -97,10 +105,17 @@ def test_the_line_is_found_and_a_patch_is_offered_only_if_it_works(project, tmp_
     assert (checked.exit_code, finding["code"], finding["line"]) == (1, code, project.line_of(line)), checked.stdout
     assert (finding["library"] or {}).get("package") == library
     assert (finding["fix"]["lines"], finding["fix"]["confirmed_by"]) == (([fix], 2) if fix else ([], 0))
-    assert ("No call that seeds" in checked.stdout) == (name == "never seeded")
+    assert ("No call that seeds" in checked.stdout) == (name in ("never seeded", "drawn seed"))
     assert ("in another order" in finding["message"]) == (name == "unknown source")
     assert judge_again(checked.out) == read_report(checked.out)
     assert project.cli("fix").exit_code == (0 if fix else 2)
     if fix:
         words, env = [sys.executable, "train.py"], {"PYTHONPATH": str(installed)}
         assert len({subprocess.check_output(words, cwd=project.root, env=env) for _ in range(3)}) == 1
+
+
+def test_two_rngs_on_one_line_are_two_findings(project):
+    checked = project.check(
+        START.replace("import noiselib", "") + "values = [random.random(), np.random.rand()]" + END, SPEC
+    )
+    assert [finding["line"] for finding in checked.findings()] == [project.line_of("values = ")] * 2, checked.stdout

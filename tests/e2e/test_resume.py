@@ -302,6 +302,13 @@ def test_an_output_with_the_name_of_a_checkpoint_in_another_folder_is_compared(p
     assert "best.npy" not in {item["what"] for item in checked.case["not_compared"]}
 
 
+def test_a_file_that_is_saved_under_a_temporary_name_is_compared_after_resuming(project):
+    last = 'torch.save(state["average"], name := os.urandom(4).hex()), os.rename(name, "average.pt")\n'
+    script = OWN_STATE.replace("(model.state_dict(), state,", '(model.state_dict(), state | {"average": 0},') + last
+    checked = project.check(script, SPEC, {"FORGET": "average"})
+    assert checked.exit_code == 1 and list(losses(checked)) == ["weights"], checked.stdout
+
+
 def test_every_other_value_and_a_file_that_only_the_unbroken_run_saves_are_listed(project):
     last = 'torch.save({"first": first, "twice": 2 * first}, "log.pt")\nfirst == 1 and torch.save(0, "once.pt")\n'
     checked = project.check(SMALL + last, SMALL_SPEC)

@@ -48,11 +48,12 @@ def _in_saves(
         for name in dict.fromkeys(basename(save.name) for save in (*ours, *theirs) if save.step >= end):
             yield NotCompared(name, f"its version of step {end} was saved as we stopped the runs")
         ours, theirs = ([save for save in side if save.step < end] for side in (ours, theirs))
+    renamed = _under_other_names(ours, theirs)
     for save in {(save.rank, save.name): save for save in ours if save.step > from_step}.values():
-        if _counterpart(save, theirs) is None:
+        if _counterpart(save, theirs) is None and save not in renamed.values():
             yield NotCompared(basename(save.name), "only the unbroken run saves it after the checkpoint")
     for save in {(save.rank, save.name): save for save in theirs}.values():
-        if (own := _counterpart(save, ours)) is None:
+        if (own := _counterpart(save, ours) or renamed.get(save)) is None:
             yield NotCompared(basename(save.name), "the two runs do not save it at the same steps")
         elif save.exact_step is None and unbroken.stopped:
             yield NotCompared(basename(save.name), "we stopped the runs while they saved it in the background")
@@ -68,6 +69,12 @@ def _counterpart(save: Save, others: Sequence[Save]) -> Save | None:
     same_file = (other for other in same_rank if other.line.file and other.name == save.name)
     same_step = (other for other in same_rank if (other.step, basename(other.name)) == (save.step, basename(save.name)))
     return next(same_file, None) or next(same_step, None)
+
+
+def _under_other_names(ours: Sequence[Save], theirs: Sequence[Save]) -> dict[Save, Save]:
+    """Map their saves to ours of the same step, where no name matches, as with temporary files that are renamed."""
+    alone = ([one for one in own if not _counterpart(one, other)] for own, other in ((theirs, ours), (ours, theirs)))
+    return dict(pair_files(next(alone), next(alone), lambda save: (save.rank, save.step))[0])
 
 
 def _in_outputs(

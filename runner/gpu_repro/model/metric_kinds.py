@@ -80,7 +80,7 @@ def why_no_result(name: str) -> str | None:
 def _kind_of(key: list[str], below: list[str]) -> str | None:
     """Classify the words of one key together with those of the keys below it."""
     words = key + below
-    text = " ".join(words)
+    text, own = " ".join(words), " ".join(key)
     if _has_word(words, MODELLED):
         return None
     if TIMING_SUFFIX.search(text) and not RESULT.fullmatch(text.partition(" per ")[0].rpartition(" ")[2]):
@@ -89,8 +89,8 @@ def _kind_of(key: list[str], below: list[str]) -> str | None:
         return None
     for kind, pattern in UNAMBIGUOUS.items():
         # All that `layer_timings` holds is timings, whereas `runtime_info` or `timestamp_encoder` can hold anything.
-        ends = [match.end() for match in pattern.finditer(text)]
-        if ends and (_is_context(" ".join(key)[ends[-1] :].split()) or _is_context(below)):
+        ends = [match.end() for match in pattern.finditer(text) if match.start() < len(own)]
+        if ends and (_is_context(own[ends[-1] :].split()) or _is_context(below)):
             return kind
     kinds = [kind for kind, pattern in AMBIGUOUS.items() if pattern.search(text)]
     for pattern in AMBIGUOUS.values():

@@ -132,12 +132,12 @@ def _add(fields: Any, more: Mapping[str, object]) -> None:
 
 
 def _settled(findings: Iterable[Finding], allow: Sequence[Allowance]) -> list[Finding]:
-    """Keep one finding for each code, op and line, most severe first. Those that the spec allows become notes."""
+    """Keep one finding for each op or cause on a line, most severe first. Those that the spec allows become notes."""
     unique: dict[object, Finding] = {}
     for finding in sorted(findings, key=lambda finding: finding.severity.rank):
         if allowance := allowance_for(finding, allow):
             finding = replace(finding, severity=Severity.NOTE, allowed=allowance.reason)
-        unique.setdefault((finding.code, finding.op, finding.site, finding.state), finding)
+        unique.setdefault((finding.code, finding.site, finding.op or finding.state or finding.message), finding)
     return sorted(unique.values(), key=lambda finding: finding.severity.rank)
 
 

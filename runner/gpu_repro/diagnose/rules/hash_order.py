@@ -1,13 +1,15 @@
 """`hash-order`: the result depends on the order of a set, which goes by Python's hash seed or by addresses."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from gpu_repro.compare.line_values import Origin
+from gpu_repro.compare.line_values import Origin, find_origins
 from gpu_repro.diagnose.ablation import provoke
+from gpu_repro.diagnose.experiments import Setup
 from gpu_repro.diagnose.rule import Area, Cause, Divergence, Rule
 from gpu_repro.diagnose.rules.varying_value import finding_at
 from gpu_repro.model.codes import Code
-from gpu_repro.model.finding import Fix
+from gpu_repro.model.finding import Finding, Fix
 from gpu_repro.patch.changes import KeepInsertionOrder, SortSet
 from gpu_repro.plan.recipe_lines import export_line
 from gpu_repro.probe.protocol.events import HashCall, SetIteration
@@ -15,7 +17,10 @@ from gpu_repro.probe.protocol.settings import HASH_SEED, Edit, Instruments, Inte
 from gpu_repro.recording.run_folder import Recording, events_in
 
 OTHER_SEEDS = 4  # a small set keeps its order under many
+SETS = {"set", "frozenset"}
 SORTED = "With this set sorted, the hash seed no longer matters."
+FIRST_LINE = "This is the first line whose value changes with it and reaches the result."
+ONLY_CALL = "This is the only call of `hash()` in your code, and sorting its sets did not help."
 
 
 def investigate(divergence: Divergence) -> list[Cause]:
@@ -28,7 +33,7 @@ def investigate(divergence: Divergence) -> list[Cause]:
         if shown := provoke(experiments, baseline, divergence.experiment(other, f"hash seed {seed}"), _sets_in):
             evidence = f"With only {HASH_SEED} changed, runs diverge {shown[0].where()}."
             sets = [cause.with_evidence(evidence, SORTED) for cause in shown[1]]
-            return sets or [_fix_the_seed(events_in(experiments.made, HashCall), evidence)]
+            return sets or [_fix_the_seed(divergence, other, evidence)]
     return []
 
 
@@ -43,20 +48,33 @@ def _sets_in(recording: Recording) -> list[Cause]:
     return suspects
 
 
-def _fix_the_seed(calls: list[HashCall], evidence: str) -> Cause:
-    """The cause where sorting did not help. It has a line only if the user's code calls `hash()` in one place."""
-    is_one = len({call.site for call in calls}) == 1
-    only_call = ["This is the only call of `hash()` in your code, and sorting its sets did not help."] * is_one
+def _fix_the_seed(divergence: Divergence, other: Setup, evidence: str) -> Cause:
+    """The cause where sorting did not help. `other` has a hash seed that moves the result."""
     variables = {HASH_SEED: "0"}
     fix = Fix.shell("Set this before Python starts:", export_line(variables))
-    finding = RULE.finding(
-        "the result depends on Python's hash seed", fix, calls[0] if is_one else None, evidence, *only_call
-    )
-    return Cause(finding, Intervention(variables=variables), exports=variables)
+    finding = RULE.finding("the result depends on Python's hash seed", fix, None, evidence)
+    return Cause(_with_its_line(finding, divergence, other), Intervention(variables=variables), exports=variables)
+
+
+def _with_its_line(finding: Finding, divergence: Divergence, other: Setup) -> Finding:
+    """Place the finding at the first line whose value moves with the hash seed, or else at the only call of `hash()`.
+
+    A line that only makes a set is passed over: that set may serve only to test membership.
+    """
+    instruments = divergence.tracing(Instruments(trace_python=True)).instruments
+    sides = (side.recording(instruments) for side in (divergence.strictest, other))
+    pair = divergence.experiments.run(*(divergence.experiment(side, "follow the script's lines") for side in sides))
+    paths = [origin.path for origin in find_origins(*pair)] if pair else []
+    moved = [line for path in paths if any(one.uses_model for one in path) for line in path if not SETS & {*line.types}]
+    if first := min(moved, key=lambda line: line.clock, default=None):
+        return replace(finding.at(first.site), library=first.called, evidence=(*finding.evidence, FIRST_LINE))
+    if len(sites := {call.site for call in events_in(divergence.experiments.made, HashCall)}) == 1:
+        return replace(finding.at(*sites), evidence=(*finding.evidence, ONLY_CALL))
+    return finding
 
 
 def recognise(divergence: Divergence, origin: Origin) -> Iterator[Cause]:
-    if origin.reordered and {"set", "frozenset"} & set(origin.line.types):
+    if origin.reordered and SETS & {*origin.line.types}:
         message = "this set is ordered by its objects' addresses, which change from run to run whatever the hash seed"
         fix = Fix("Use `dict.fromkeys(...)` instead, which drops duplicates too and keeps the order.")
         finding = finding_at(RULE, divergence, origin, message, fix)
@@ -68,8 +86,8 @@ RULE = Rule(
     "The result depends on the order of a set, or on `hash()`. For strings that order goes by `PYTHONHASHSEED`, and "
     "for most other objects by their addresses.",
     "A reproducible run is repeated with another hash seed and nothing else changed. To find the line, `sorted()` "
-    "is put around one set after another, in the run's own copy of the code. A set of objects is found as the first "
-    "line whose value varies.",
+    "is put around one set after another, in the run's own copy of the code. A set of objects, or one that a library "
+    "goes through, is found as the first line whose value varies.",
     "Sort the set before using it, or use `dict.fromkeys`. For strings, you can also export `PYTHONHASHSEED=0` "
     "before Python starts.",
     recognise=recognise,

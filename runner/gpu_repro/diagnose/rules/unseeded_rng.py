@@ -52,10 +52,11 @@ Seeding = SeedCall | UnseededPrivateRng
 def suspects(traced: Sequence[Recording]) -> list[Cause]:
     """List the RNGs that the runs show, in the order in which to release them.
 
-    Raw entropy comes before the seeds that it may have fed, so that the call which takes the seed is reported.
+    Raw entropy comes before the seeds that it may have fed, so that the call which takes the seed is reported. But
+    those that no edit can fix come first: if a library draws its seed from an unseeded RNG, that is the one to seed.
     """
     kinds = (_os_entropy, _tensorflow, _unseeded_globals, _private_rngs, _varying_seeds)
-    return [suspect for kind in kinds for suspect in kind(traced)]
+    return sorted((suspect for kind in kinds for suspect in kind(traced)), key=lambda suspect: any(suspect.fixes))
 
 
 def _seed_of(traced: Sequence[Recording]) -> Seed:
