@@ -79,6 +79,10 @@ CASES = {
         "values = noiselib.two_streams()",
         ("unseeded-rng", "two_streams", "noiselib", "np.random.seed(args.seed)"),
     ),
+    "drawn default": (
+        "seed = random.randint(1, 10**6)\nnp.random.seed(seed)\nvalues = np.random.rand(4)",
+        ("unseeded-rng", "random.randint", None, "random.seed(args.seed)"),
+    ),
     "unknown source": (
         "rows = noiselib.shuffled(30)\nvalues = [row / 2 for row in rows]",
         ("varying-value", "noiselib.shuffled", "noiselib", None),

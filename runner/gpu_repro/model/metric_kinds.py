@@ -31,7 +31,8 @@ UNAMBIGUOUS = {
         r"(step|epoch|batch|iter|data|train|training|eval) ?(times?|durations?)|[fs]ps|[mh]fu|tflops)\b"
     ),
     A_MACHINE_FACT: re.compile(
-        r"\b(hostname|pid|uuid|vram|rss|([cg]pu|cuda) (mem|memory)|mem ([cg]pu|cuda)|git (commit|hash|sha|branch))\b"
+        r"\b(hostname|pid|uuid|vram|rss|([cg]pu|cuda) (mem|memory)|mem ([cg]pu|cuda)|git (commit|hash|sha|branch)|"
+        r"device stats monitor)\b"
     ),
 }
 # These excuse a name only if all its other words are in CONTEXT.
@@ -53,7 +54,7 @@ CONTEXT = re.compile(
     r"forward|backward|fwd|bwd|optim|optimizer|update|save|checkpoint|compile|model|preparation|preprocess|postprocess|"
     r"total|avg|average|mean|median|std|min|max|peak|last|current|cumulative|per|in|of|since|this|start|end|begin|"
     r"taken|spent|left|remaining|wall|real|process|perf|stats|system|log|charts?|speed|dt|s|mem|memory|ram|cuda|alloc|"
-    r"allocated|reserved|free|used|usage|util|utilization|percent|power|temp|temperature"
+    r"allocated|reserved|free|used|usage|util|utilization|percent|percentage|vm|swap|power|temp|temperature"
 )
 
 

@@ -34,6 +34,10 @@ GAP = re.compile(
 WORDS = re.compile(r"[^\W\d][\w/@.-]*(?: [^\W\d][\w/@.-]*)*")
 # Such a count is a part of a label, as in "Mean reward over 10 episodes: 94".
 COUNT_FOLLOWS = re.compile(r"\b(?:over|on|of|for|at|after|last)(?: [a-z]+)? $")
+# Words that say which value of a result follows, as in "accuracy mean 0.8 std 0.1" or "F1 on the test set 0.7".
+QUALIFIER = r"(?:mean|avg|median|std|min|max|low(?:er)?|high|upper|ci|m[ai]cro|train|val(?:idation)?|test|set|on|the)"
+QUALIFIERS_AT_END = re.compile(rf"(?: {QUALIFIER})+$", re.IGNORECASE)
+SAME_RESULT = re.compile(rf"\W*(?:±|\+/?-|{QUALIFIER}\b)\W*", re.IGNORECASE)  # all that stands between two numbers
 POSITION = re.compile(r"\b(?:\w*steps?|epoch|iter|iteration|batch|episode|update)\W{1,3}(\d+(?:\.\d+)?)", re.IGNORECASE)
 
 TQDM_BAR = re.compile(r".*\[\d[\d:]+[<,][^\]]*(?:/s|s/)[^\]]*\]")
@@ -87,14 +91,18 @@ def _without_progress_bar(line: str) -> str:
 
 
 def _results_in(line: str) -> Iterator[Printed]:
-    before, end, position = "", 0, None
+    before, end, position, label = "", 0, None, None
     for number in NUMBER.finditer(line):
         before = (before + line[end : number.start()])[-MAX_LABEL:]
         end = number.end()
-        if number[0].isdigit() and COUNT_FOLLOWS.search(before):
+        if number[0].isdigit() and (COUNT_FOLLOWS.search(before) or line.startswith("% CI", end)):
             before = before.rstrip()
             continue
-        if not number["no_result"] and (label := _result_label(before, "." in number[0])):
+        if number["no_result"]:
+            label = None
+        elif not (label and "." in number[0] and SAME_RESULT.fullmatch(before)):
+            label = _result_label(before, "." in number[0])
+        if label:
             position = tuple(POSITION.findall(line)) if position is None else position
             yield Printed(label, number[0], position, line, number.start())
         before = ""
@@ -112,5 +120,5 @@ def _result_label(before: str, has_decimals: bool) -> str | None:
     if not has_decimals and words[-1].lower() in ("error", "err"):  # a log level or a message, before some id
         return None
     # Without a sign, only the last word says what the number is, as in "reward model loaded in 3.2".
-    is_named = is_result(label) and (gap["sign"] or is_result(words[-1]))
+    is_named = is_result(label) and (gap["sign"] or is_result(QUALIFIERS_AT_END.sub("", label).split()[-1]))
     return label if is_named and not any(map(why_no_result, words)) else None

@@ -320,6 +320,7 @@ def test_a_name_excuses_a_value_only_if_it_can_mean_nothing_else():
         "train_mem_gpu_alloc_delta",
         "wall_clock",
         "layer_timings.conv1",
+        "DeviceStatsMonitor.on_train_batch_start/cpu_vm_percent",
         "timer_state.start",
         "gpu.memory.active_bytes",
     ]

@@ -52,10 +52,10 @@ Seeding = SeedCall | UnseededPrivateRng
 def suspects(traced: Sequence[Recording]) -> list[Cause]:
     """List the RNGs that the runs show, in the order in which to release them.
 
-    Raw entropy comes before the seeds that it may have fed, so that the call which takes the seed is reported. But
-    those that no edit can fix come first: if a library draws its seed from an unseeded RNG, that is the one to seed.
+    Where one RNG gives another its seed, the one released last is reported. That is the first RNG, since seeding it
+    leaves the script's seed option working, unless only the call that takes the seed can be edited.
     """
-    kinds = (_os_entropy, _tensorflow, _unseeded_globals, _private_rngs, _varying_seeds)
+    kinds = (_os_entropy, _varying_seeds, _tensorflow, _unseeded_globals, _private_rngs)
     return sorted((suspect for kind in kinds for suspect in kind(traced)), key=lambda suspect: any(suspect.fixes))
 
 
