@@ -17,7 +17,7 @@ def test_a_printed_result_that_differs_is_a_warning_until_the_entry_that_it_offe
     checked = project.check(SCRIPT)
     (finding,) = checked.findings()
     assert (checked.exit_code, finding["code"], finding["severity"]) == (0, "output-differs", "warning")
-    assert checked.stdout.startswith("PASS  A printed result differs between runs")
+    assert checked.stdout.startswith("PASS  An undeclared result differs between runs")
     logs = [log.read_text().splitlines() for log in checked.out.glob("runs/*/*/log.txt")]
     quoted = {line.partition(": ")[2] for line in finding["evidence"]}
     assert len(quoted) == 2 and quoted < {lines[-1] for lines in logs}
@@ -37,3 +37,36 @@ def test_a_change_that_moves_only_a_printed_result_is_listed_against_the_base(pr
         subprocess.run(["git", *command.split()], cwd=project.root, check=True)
     project.write("train.py", (project.root / "train.py").read_text().replace("0.5", "0.6"))
     assert project.cli("check", "--against", "HEAD").case["base"]["uncounted"] == "accuracy in the log"
+
+
+FILES = f"""
+import json, numpy, os, time
+{TRAINING}
+luck = os.getpid() / 7
+torch.save(model.state_dict(), "model.pt")
+numpy.save("same.npy", numpy.arange(4))
+numpy.save("step_times.npy", numpy.full(4, luck))
+open("train.log", "w").write(f"worker {{luck}}")
+json.dump({{"lr": 0.1, "elapsed": luck}}, open("config.json", "w"))
+print("sparsity", luck)
+"""
+
+
+def test_other_files_and_numbers_that_differ_are_listed(project):
+    checked = project.check(FILES)
+    listed = {item["what"] for item in checked.case["not_compared"]}
+    assert listed == {"step_times.npy", "train.log", "elapsed in config.json", "sparsity in the log"}
+    assert checked.findings() == [] and checked.stdout.startswith("PASS  Reproducible as written")
+
+
+def test_a_written_result_that_differs_is_a_warning_until_it_is_declared_or_ignored(project):
+    results = 'numpy.save("vectors.npy", numpy.full(4, luck))\nopen("test.csv", "w").write(f"id,prob\\n1,{luck}\\n")'
+    checked = project.check(FILES + results)
+    (finding,) = checked.findings()
+    assert (checked.exit_code, finding["code"]) == (0, "output-differs")
+    assert "test.csv (prob), vectors.npy" in finding["message"]
+    assert checked.stdout.startswith("PASS  An undeclared result differs between runs")
+
+    spec = "\n".join(["script: train.py", "budget: 0", *finding["fix"]["lines"]])
+    assert "test.csv" not in project.check(FILES + results, spec).findings()[0]["message"]
+    assert project.check(FILES + results, spec + "\noutputs: [vectors.npy]").exit_code == 1

@@ -69,12 +69,13 @@ def evidence_in_tensors(
 
 def _shared_tensors(*sides: Sequence[Part]) -> set[str]:
     """Name the arrays of several values that both sides have in one shape. A list of another length is a log."""
-    ours, theirs = ({(part.name, part.layout) for part in side if _is_array(part.layout)} for side in sides)
+    ours, theirs = ({(part.name, part.layout) for part in side if is_array(part.layout)} for side in sides)
     logs = {name.rpartition(".")[0] for name, _ in ours ^ theirs if name.rpartition(".")[2].isdigit()}
     return {name for name, _ in ours & theirs if name.rpartition(".")[0] not in logs}
 
 
-def _is_array(layout: str) -> bool:
+def is_array(layout: str) -> bool:
+    """Whether a part is an array of several values."""
     return layout.endswith("]") and not layout.endswith((" []", " [1]"))
 
 

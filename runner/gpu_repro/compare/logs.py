@@ -15,6 +15,7 @@ from gpu_repro.recording.run_folder import Recording
 
 THE_LOG = "the log"
 UNPAIRED = "it was printed at other steps in each run, or in lines that got mixed up"
+UNKNOWN_LABEL = "it differs, and counts only under `metrics`"
 STUCK_DIGITS = 6
 DISTINCTIVE_DECIMALS = 4  # with these, a number is unlikely to be a part of another by chance
 
@@ -43,13 +44,16 @@ def compare_logs(one: Recording, *others: Recording, policy: Policy) -> Iterator
             why = policy.why_ignored(label, THE_LOG)
             found = None if why else _example(label, ours, theirs, has_ranks=len(one.trainers) > 1)
             yield found or NotCompared(described(label, THE_LOG), why or UNPAIRED)
+        for label in ours.by_other_label:
+            if _unmatched(label, ours, theirs) and _unmatched(label, theirs, ours):
+                yield NotCompared(described(label, THE_LOG), policy.why_ignored(label, THE_LOG) or UNKNOWN_LABEL)
 
 
 def _unmatched(label: str, log: PrintedResults, other: PrintedResults) -> list[Printed]:
     """Return the numbers under a label that the other log lacks, in whatever order and under whatever label."""
-    ours, theirs = (Counter(printed.value for printed in side.by_label.get(label, ())) for side in (log, other))
+    ours, theirs = (Counter(printed.value for printed in side.under(label)) for side in (log, other))
     lacking = {value for value in ours - theirs if log.numbers[value] > other.numbers[value]}
-    return [printed for printed in log.by_label.get(label, ()) if printed.value in lacking]
+    return [printed for printed in log.under(label) if printed.value in lacking]
 
 
 def _example(label: str, ours: PrintedResults, theirs: PrintedResults, has_ranks: bool) -> PrintedDifference | None:

@@ -198,6 +198,7 @@ class ActiveRun:
         )
         recording = Recording.of(manifest, context.out / self._folder)
         recording = replace(recording, source_lines=self._collector.source_lines(recording))
+        recording = self._collector.with_other_files(recording)
         context.save_manifest(recording)
         warm_start.keep(context.workspace, recording, self.run_dir, self.started - CLOCK_SLACK)
         outcome = f"{recording.step_count} steps" if recording.failure is None else recording.failure.message

@@ -1,7 +1,9 @@
 """Collect what a run leaves besides its records: its metrics and its output files."""
 
+import contextlib
 import os
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +15,17 @@ from gpu_repro.execute.workspace.run_dirs import RunDir, Workspace
 from gpu_repro.probe.protocol.events import Event, StreamRace
 from gpu_repro.recording.artifacts.output_files import Output, OutputFile, read_parts
 from gpu_repro.recording.metrics.readings import Reading, files_written, find_metrics, read_metric
+from gpu_repro.recording.metrics.sources import is_well_known
 from gpu_repro.recording.run_folder import Recording
+from gpu_repro.recording.saves import saves_in
 from gpu_repro.recording.source_lines import SourceLine, read_source_line
-from gpu_repro.recording.written_files import matching, well_known_files, written
+from gpu_repro.recording.written_files import changed_since, matching, well_known_files, written
 from gpu_repro.spec.model import Metric, Spec
 from gpu_repro.spec.placeholders import fill
 
 MAX_OUTPUT_FILES = 10_000
+# Of the files that the spec does not name: how many are read, their bytes in all, and the largest to split by key.
+MAX_OTHER_FILES, MAX_OTHER_BYTES, MAX_OTHER_BYTES_BY_KEY = 100, 512 << 20, 1 << 18
 
 
 class Written(NamedTuple):
@@ -46,6 +52,7 @@ class Collector:
         self._notebook = (
             notebook_in(run_dir, self._path_in_run(spec.command.words[0], values)) if spec.is_script else None
         )
+        self._copied = time.time_ns()
         self._before = dict(well_known_files([run_dir.project]))
         for pattern in filter(None, [*(metric.file for metric in self._metrics), *self._outputs.values()]):
             self._before |= matching(pattern, run_dir.cwd)
@@ -60,6 +67,26 @@ class Collector:
         undeclared = {name: reading for name, reading in found.items() if name not in declared}
         outputs = {entry: self._read_output(pattern) for entry, pattern in self._outputs.items()}
         return Written(readings, undeclared, unread, outputs)
+
+    def with_other_files(self, recording: Recording) -> Recording:
+        """Add the digests of what else a compared run wrote, as far as that takes little time."""
+        if not (recording.ok and recording.run.is_planned):
+            return recording
+        run_dir, saved = self._run_dir, {os.path.normpath(save.name) for save in saves_in(recording)}
+        patterns = filter(None, [*(metric.file for metric in self._metrics), *self._outputs.values()])
+        declared = {os.path.normpath(path) for pattern in patterns for path in matching(pattern, run_dir.cwd)}
+        paths = [
+            path
+            for path in changed_since(self._copied, [run_dir.project, run_dir.out])
+            if not (is_well_known(path.name) or str(path) in declared or self._names_of(path)[1] in saved)
+        ]
+        files, total = [], 0
+        for path in paths[:MAX_OTHER_FILES]:
+            with contextlib.suppress(Unreadable, OSError):
+                if total + (size := path.stat().st_size) <= MAX_OTHER_BYTES:
+                    total += size
+                    files.append(self._read_file(path, by_key=size <= MAX_OTHER_BYTES_BY_KEY))
+        return replace(recording, other_files=tuple(files), unread_files=len(paths) - len(files))
 
     def source_lines(self, recording: Recording) -> tuple[SourceLine, ...]:
         """Read every line of the user's code at which the run's events and traced ops took place."""
@@ -85,19 +112,23 @@ class Collector:
             return Output(missing=f"{files[0].name} holds nothing to compare")
         return Output(files)
 
-    def _read_file(self, path: Path) -> OutputFile:
-        """Take one file's digests, and give it a name that is the same in every run."""
+    def _read_file(self, path: Path, by_key: bool = True) -> OutputFile:
+        """Take one file's digests."""
+        name, from_root = self._names_of(path)
+        try:
+            return OutputFile(name, read_parts(path, self._run_dir.folder, by_key), from_root)
+        except Unreadable as error:
+            raise Unreadable(f"{name} {error}") from None
+
+    def _names_of(self, path: Path) -> tuple[str, str]:
+        """Return a file's `name` and `path`, which are the same in every run."""
         run_dir = self._run_dir
         if path.is_relative_to(run_dir.out):
             name = f"{{out}}/{path.relative_to(run_dir.out)}"
         else:
             name = os.path.relpath(path, run_dir.cwd) if path.is_relative_to(run_dir.folder) else str(path)
-        try:
-            parts = read_parts(path, run_dir.folder)
-        except Unreadable as error:
-            raise Unreadable(f"{name} {error}") from None
         real, project = path.resolve(), run_dir.project.resolve()
-        return OutputFile(name, parts, str(real.relative_to(project)) if real.is_relative_to(project) else name)
+        return name, str(real.relative_to(project)) if real.is_relative_to(project) else name
 
     def _path_in_run(self, text: str, values: Mapping[str, str]) -> str:
         """Fill in a path's placeholders, and redirect it into the run's copy of the project."""

@@ -14,8 +14,10 @@ RESULT = re.compile(
     r"loss(es)?|acc(uracy)?\d*|top\d+|f1|fscore|fbeta|precision|recall|sensitivity|specificity|auc|auroc|auprc|mcc|"
     r"r?mse|mae|mape|r2|err(or)?|nll|elbo|crossentropy|perplexity|ppl|bpc|bpb|(sacre)?bleu\d*|rouge\d*|meteor|wer|cer|"
     r"m?iou|dice|m?ap\d+|ndcg\d*|mrr|psnr|ssim|lpips|fid|pearsonr?|spearmanr?|correlation|scores?|"
-    r"rew(ards?)?|returns?"
+    r"rew(ards?)?|returns?|nmi|ari|kappa|silhouette|jaccard|chrf|cider|pesq|stoi|eer|ece|brier|smape|mase|crps"
 )
+AT_K = re.compile(r"[^\W\d]@\d")  # as in HR@10 and pass@1
+PREDICTION = re.compile(r"pred(s|icted|ictions?)?|prob(s|as?|abilit(y|ies))?|logits?|forecasts?|submission|generations")
 # With one of these, "loss" or "precision" names an option.
 SETTING = re.compile(r"config|cfg|args|hp|h?params|hyper\w*|scale|weight|coef\w*|threshold|patience|mixed|count")
 # With one of these, a time is what the model predicts, or the name of a layer.
@@ -106,11 +108,18 @@ def _is_context(words: list[str]) -> bool:
 def is_result(name: str) -> bool:
     """Return whether a name looks like a measure of the model's quality, such as a loss or an accuracy."""
     words = words_in(name)
-    if _has_word(words, SETTING) or not (_has_word(words, RESULT) or "mAP" in name or "exact" in words):
+    is_named = _has_word(words, RESULT) or "mAP" in name or "exact" in words or AT_K.search(name)
+    if _has_word(words, SETTING) or not is_named:
         return False
     # In `loss_time` and `bleu_speed`, the result only says what was timed.
     after = " ".join(words[max((n + 1 for n, word in enumerate(words) if RESULT.fullmatch(word)), default=0) :])
     return after != "speed" and why_no_result(after) is None
+
+
+def is_prediction(name: str) -> bool:
+    """Return whether a column or a file is named like a model's predictions."""
+    words = words_in(name)
+    return _has_word(words, PREDICTION) and not any(map(why_no_result, words))
 
 
 def loosely(name: str) -> str:

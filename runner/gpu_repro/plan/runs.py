@@ -1,5 +1,6 @@
 """The cases of a spec, and the runs that each starts with."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -47,6 +48,11 @@ class Run:
     def is_repeat_of(self, other: "Run") -> bool:
         """Whether the two have the same settings and the same seed, and so should give the same result."""
         return self.is_compared_with(other) and self.seed == other.seed
+
+    @property
+    def is_planned(self) -> bool:
+        """Whether it is one of the compared runs, and no follow-up."""
+        return re.fullmatch(r"run \d+", self.purpose.partition(",")[0]) is not None
 
     @property
     def is_first_deterministic(self) -> bool:

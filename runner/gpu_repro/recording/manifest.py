@@ -11,7 +11,7 @@ from gpu_repro.gpu.telemetry import GpuLog
 from gpu_repro.model.finding import Problem
 from gpu_repro.plan.request import Request
 from gpu_repro.plan.runs import Run
-from gpu_repro.recording.artifacts.output_files import Output
+from gpu_repro.recording.artifacts.output_files import Output, OutputFile
 from gpu_repro.recording.metrics.readings import Reading
 from gpu_repro.recording.source_lines import SourceLine
 from gpu_repro.util.text import shorten
@@ -58,6 +58,8 @@ class Manifest:
     undeclared: Mapping[str, Reading] = field(default_factory=dict)  # every number in the well-known files
     unread: Mapping[str, str] = field(default_factory=dict)  # why, for those of them that could not be read
     outputs: Mapping[str, Output] = field(default_factory=dict)
+    other_files: tuple[OutputFile, ...] = ()  # what else a compared run wrote, apart from its saves
+    unread_files: int = 0  # how many more there are
     source_lines: tuple[SourceLine, ...] = ()
     gpu_log: GpuLog = field(default_factory=GpuLog)
     changed_data: tuple[str, ...] = ()  # in a case's last run: the shared data that changed during the case

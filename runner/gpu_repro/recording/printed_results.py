@@ -12,6 +12,7 @@ from gpu_repro.util.text import ESCAPE_SEQUENCE
 
 MAX_BYTES = 4 << 20  # from the end of a log, where its results are
 MAX_LABEL = 120  # characters before a number, in which its label is looked for
+OTHER_LABEL_WORDS, NO_LABEL = 3, "a number without a label"
 EXCERPT = 80  # characters that are quoted on each side of a number
 
 # A number that stands by itself, unlike the 1 in `f1` or `top-1`. What follows it may show that it is no result.
@@ -71,9 +72,13 @@ class PrintedResults:
         lines = [line for drawn in text.split("\n") if (line := _without_progress_bar(drawn))]
         self.text = "\n".join(lines)
         self.by_label: dict[str, list[Printed]] = {}
+        self.by_other_label: dict[str, list[Printed]] = {}  # decimals that may or may not be results
         for line in lines:
-            for printed in _results_in(line):
-                self.by_label.setdefault(printed.label, []).append(printed)
+            for printed, is_a_result in _numbers_in(line):
+                (self.by_label if is_a_result else self.by_other_label).setdefault(printed.label, []).append(printed)
+
+    def under(self, label: str) -> list[Printed]:
+        return self.by_label.get(label) or self.by_other_label.get(label, [])
 
     @functools.cached_property
     def numbers(self) -> Counter[str]:
@@ -90,7 +95,8 @@ def _without_progress_bar(line: str) -> str:
     return "" if is_redrawn or OTHER_BAR.search(last) else last
 
 
-def _results_in(line: str) -> Iterator[Printed]:
+def _numbers_in(line: str) -> Iterator[tuple[Printed, bool]]:
+    """Yield the numbers that could be results, each with whether its label says so."""
     before, end, position, label = "", 0, None, None
     for number in NUMBER.finditer(line):
         before = (before + line[end : number.start()])[-MAX_LABEL:]
@@ -104,8 +110,17 @@ def _results_in(line: str) -> Iterator[Printed]:
             label = _result_label(before, "." in number[0])
         if label:
             position = tuple(POSITION.findall(line)) if position is None else position
-            yield Printed(label, number[0], position, line, number.start())
+            yield Printed(label, number[0], position, line, number.start()), True
+        elif "." in number[0] and not number["no_result"] and (other := _other_label(before)):
+            yield Printed(other, number[0], (), line, number.start()), False
         before = ""
+
+
+@functools.lru_cache(4096)
+def _other_label(before: str) -> str | None:
+    """Return the last words before a number, unless one of them names a timing or a fact about the machine."""
+    words = "".join(WORDS.findall(before)[-1:]).split()[-OTHER_LABEL_WORDS:]
+    return None if any(map(why_no_result, [*words, " ".join(words)])) else " ".join(words) or NO_LABEL
 
 
 @functools.lru_cache(4096)

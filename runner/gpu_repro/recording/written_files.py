@@ -1,5 +1,6 @@
 """Find the files that a run wrote, in an order that does not depend on what the run was called."""
 
+import contextlib
 import glob
 import os
 import re
@@ -44,6 +45,18 @@ def matching(pattern: str, cwd: Path) -> FileStates:
 def well_known_files(folders: Iterable[Path]) -> FileStates:
     """Return the state of the metric files under these folders that are read without an entry in the spec."""
     return _states(path for folder in folders for path in _files_under(folder, is_well_known))
+
+
+def changed_since(nanoseconds: int, folders: Iterable[Path]) -> list[Path]:
+    """Return the files under these folders that were written after then, outermost first, without hidden ones."""
+    found = []
+    for folder in folders:
+        for path in _files_under(folder):
+            with contextlib.suppress(OSError):
+                status = path.lstat()
+                is_new = stat.S_ISREG(status.st_mode) and status.st_ctime_ns > nanoseconds
+                found += [path] if is_new and "/." not in f"/{path.relative_to(folder)}" else []
+    return sorted(found, key=lambda path: (len(path.parts), path_sort_key(path), path))
 
 
 def written(now: FileStates, before: FileStates) -> list[Path]:

@@ -72,7 +72,7 @@ def _count_cases(cases: Sequence[CaseReport], verdicts: Sequence[Verdict]) -> st
         if len(summaries) == 1:
             return f"All {len(cases)} cases pass. {cases[0].summary}"
         doubted = sum(output_differs(case.findings) for case in cases)
-        doubt = f", but a printed result differs in {doubted} of them" if doubted else ""
+        doubt = f", but an undeclared result differs in {doubted} of them" if doubted else ""
         return f"All {len(cases)} cases pass{doubt}."
     parts = [f"{counts[verdict]} {outcome}" for verdict, outcome in OUTCOMES.items() if counts[verdict]]
     return f"Of {len(verdicts)} cases, {', '.join(parts)}."
@@ -92,7 +92,7 @@ def case_summary(
 
 
 def output_differs(findings: Sequence[Finding]) -> bool:
-    """Whether the logs contradict a pass, and the spec does not allow that."""
+    """Whether the logs or other files contradict a pass, and the spec does not allow that."""
     return any(finding.code == Code.OUTPUT_DIFFERS and not finding.allowed for finding in findings)
 
 
@@ -119,7 +119,7 @@ def _pass(require: Mode, modes: Mapping[Mode, ModeReport], findings: Sequence[Fi
     required, written = modes[require], modes[Mode.AS_WRITTEN]
     if output_differs(findings):
         where = f" {_in(require)}" if written.agreement != Agreement.BITWISE else ""
-        return f"A printed result differs between runs, although all that we compared is identical{where}."
+        return f"An undeclared result differs between runs, although all that we compared is identical{where}."
     how = "Reproducible" if required.agreement == Agreement.BITWISE else "Reproducible within tolerance"
     if require == Mode.AS_WRITTEN:
         return f"{how} as written."

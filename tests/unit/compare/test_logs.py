@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpu_repro.compare.logs import UNPAIRED, compare_logs
+from gpu_repro.compare.logs import UNKNOWN_LABEL, UNPAIRED, compare_logs
 from gpu_repro.compare.policy import Policy
 from gpu_repro.model.report import NotCompared
 from gpu_repro.recording import printed_results
@@ -45,6 +45,7 @@ def compare(tmp_path):
         ("Mean reward over 10 episodes: #", "Mean reward over episodes"),
         ("Accuracy of the network on the 10000 test images: # %", "Accuracy of the network on the test images"),
         ("took 3s loss #", "loss"),
+        ("HR@10: #", "HR@10"),
         ("F1 on the test set #", "F1 on the test set"),
         ("accuracy mean 0.8 std #", "accuracy mean"),
         ("accuracy 0.8, 95% CI [#, 0.9]", "accuracy"),
@@ -57,7 +58,8 @@ def compare(tmp_path):
 )
 @pytest.mark.parametrize("values", [("0.5", "0.55"), ("0.12345", "0.12346"), ("94.0", "75.0")])
 def test_a_printed_result_that_differs_is_found(compare, line, label, values):
-    ((ours, theirs),) = compare(*(f"start\n{line.replace('#', value)}\nend\n" for value in values))
+    evidence = compare(*(f"start\n{line.replace('#', value)}\nend\n" for value in values))
+    ((ours, theirs),) = (item for item in evidence if not isinstance(item, NotCompared))
     assert (ours.label, ours.value.lstrip("-"), theirs.value.lstrip("-")) == (label, *values)
 
 
@@ -89,7 +91,8 @@ def test_a_printed_result_that_differs_is_found(compare, line, label, values):
     ],
 )
 def test_timings_ids_and_progress_bars_are_no_evidence(compare, line):
-    assert compare(*(f"{line.replace('#', value)}\n" for value in ("17", "42"))) == []
+    evidence = compare(*(f"{line.replace('#', value)}\n" for value in ("17", "42")))
+    assert all(isinstance(item, NotCompared) and item.why == UNKNOWN_LABEL for item in evidence)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +138,8 @@ def test_the_two_lines_are_of_one_step_and_hold_the_number(compare):
 def test_what_does_not_count_is_listed(compare, monkeypatch):
     by_the_clock = "step 3 loss 0.7\nstep 8 loss 0.2\n", "step 4 loss 0.6\nstep 9 loss 0.1\n"
     assert compare(*by_the_clock) == [NotCompared("loss in the log", UNPAIRED)]
+    unknown = (f"time {n}.5 sparsity 0.{n} | 0.0{n}" for n in (1, 2))
+    assert [item.what for item in compare(*unknown)] == ["sparsity in the log", "a number without a label in the log"]
     for name in ("sample_*", "sample_acc in the log", "the log"):
         assert compare("sample_acc=0.5", "sample_acc=0.6", ignore=(Ignored(name, "a preview"),)) == [
             NotCompared("sample_acc in the log", "ignored by the spec: a preview")

@@ -146,7 +146,7 @@ def test_a_pass_that_moves_the_numbers_says_so_in_its_heading_and_is_not_green(s
 def test_the_heading_of_a_matrix_says_that_a_printed_result_differs():
     cases = clean(), clean(summary="It differs.", findings=(reports.finding(code="output-differs"),))
     summary = check_summary(cases, [Verdict.PASS] * 2, None)
-    assert summary == "All 2 cases pass, but a printed result differs in 1 of them."
+    assert summary == "All 2 cases pass, but an undeclared result differs in 1 of them."
     assert render_markdown(reports.report(cases=cases)).startswith("### 🟡 PASS")
 
 

@@ -29,11 +29,14 @@ class Output:
     missing: str = ""
 
 
-def read_parts(path: Path, run_folder: Path) -> tuple[Part, ...]:
-    """Return the parts of an output file, or raise Unreadable. `run_folder` is masked wherever the file names it."""
+def read_parts(path: Path, run_folder: Path, by_key: bool = True) -> tuple[Part, ...]:
+    """Return the parts of an output file, or raise Unreadable. `run_folder` is masked wherever the file names it.
+
+    Without `by_key`, JSON and tables are one part, which is much faster.
+    """
     masks = Masks(str(run_folder))
     try:
         with ONE_AT_A_TIME, explaining_errors(), path.open("rb") as file:
-            return parts_by_key(path, masks) or split_file(file, str(path), masks)
+            return (parts_by_key(path, masks) if by_key else ()) or split_file(file, str(path), masks)
     except CannotRead as error:
         raise Unreadable(str(error)) from None
