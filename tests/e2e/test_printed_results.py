@@ -57,6 +57,7 @@ def test_other_files_and_numbers_that_differ_are_listed(project):
     listed = {item["what"] for item in checked.case["not_compared"]}
     assert listed == {"step_times.npy", "train.log", "elapsed in config.json", "sparsity in the log"}
     assert checked.findings() == [] and checked.stdout.startswith("PASS  Reproducible as written")
+    assert not any("model.pt" in manifest.read_text() for manifest in checked.out.glob("runs/*/*/run.json"))
 
 
 def test_a_written_result_that_differs_is_a_warning_until_it_is_declared_or_ignored(project):

@@ -72,14 +72,13 @@ class Collector:
         """Add the digests of what else a compared run wrote, as far as that takes little time."""
         if not (recording.ok and recording.run.is_planned):
             return recording
-        run_dir, saved = self._run_dir, {os.path.normpath(save.name) for save in saves_in(recording)}
-        patterns = filter(None, [*(metric.file for metric in self._metrics), *self._outputs.values()])
-        declared = {os.path.normpath(path) for pattern in patterns for path in matching(pattern, run_dir.cwd)}
-        paths = [
-            path
-            for path in changed_since(self._copied, [run_dir.project, run_dir.out])
-            if not (is_well_known(path.name) or str(path) in declared or self._names_of(path)[1] in saved)
-        ]
+        run_dir = self._run_dir
+        known = [run_dir.project / save.name.replace("{out}", str(run_dir.out)) for save in saves_in(recording)]
+        for pattern in filter(None, [*(metric.file for metric in self._metrics), *self._outputs.values()]):
+            known += matching(pattern, run_dir.cwd)
+        compared = set(map(os.path.normpath, known))
+        changed = changed_since(self._copied, [run_dir.project, run_dir.out])
+        paths = [path for path in changed if not (is_well_known(path.name) or str(path) in compared)]
         files, total = [], 0
         for path in paths[:MAX_OTHER_FILES]:
             with contextlib.suppress(Unreadable, OSError):
@@ -113,22 +112,18 @@ class Collector:
         return Output(files)
 
     def _read_file(self, path: Path, by_key: bool = True) -> OutputFile:
-        """Take one file's digests."""
-        name, from_root = self._names_of(path)
-        try:
-            return OutputFile(name, read_parts(path, self._run_dir.folder, by_key), from_root)
-        except Unreadable as error:
-            raise Unreadable(f"{name} {error}") from None
-
-    def _names_of(self, path: Path) -> tuple[str, str]:
-        """Return a file's `name` and `path`, which are the same in every run."""
+        """Take one file's digests, and give it a name that is the same in every run."""
         run_dir = self._run_dir
         if path.is_relative_to(run_dir.out):
             name = f"{{out}}/{path.relative_to(run_dir.out)}"
         else:
             name = os.path.relpath(path, run_dir.cwd) if path.is_relative_to(run_dir.folder) else str(path)
+        try:
+            parts = read_parts(path, run_dir.folder, by_key)
+        except Unreadable as error:
+            raise Unreadable(f"{name} {error}") from None
         real, project = path.resolve(), run_dir.project.resolve()
-        return name, str(real.relative_to(project)) if real.is_relative_to(project) else name
+        return OutputFile(name, parts, str(real.relative_to(project)) if real.is_relative_to(project) else name)
 
     def _path_in_run(self, text: str, values: Mapping[str, str]) -> str:
         """Fill in a path's placeholders, and redirect it into the run's copy of the project."""
