@@ -67,3 +67,26 @@ def test_exec_warns_once_of_each_child_that_it_cannot_follow(project):
     done = project.cli("exec", "--", sys.executable, project.write("train.py", script))
     warnings = [line.split("`")[1] for line in done.stderr.splitlines() if "flags may not be enforced" in line]
     assert (done.exit_code, [text.split()[-1] for text in warnings]) == (0, ["-I", "PYTHONPATH=src"])
+
+
+# The main thread misses the signal here every time. In a real pool that takes a rare coincidence.
+WORKER_THAT_MISSES_SIGTERM = """
+import multiprocessing, signal, threading, time, torch
+def train(seed):
+    torch.manual_seed(seed)
+    torch.nn.Linear(4, 1)(torch.ones(4)).backward()
+    threading.Thread(target=time.sleep, args=[600]).start()
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    ready.set()
+    threading.Event().wait()
+ready = multiprocessing.Event()
+with multiprocessing.Pool(1) as pool:
+    pool.apply_async(train, [1])
+    ready.wait()
+    time.sleep(0.2)
+"""
+
+
+def test_a_waiting_worker_ends_when_its_pool_terminates_it(project):
+    checked = project.check(WORKER_THAT_MISSES_SIGTERM, "script: train.py\ntimeout: 60\nbudget: 0")
+    assert checked.exit_code == 0, checked.stdout

@@ -1,5 +1,6 @@
 """Stop a script at the step limit."""
 
+import _thread
 import contextlib
 import os
 import posix
@@ -7,6 +8,7 @@ import re
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -16,6 +18,7 @@ from ..user_code import calling_modules
 
 UNWIND_SECONDS = 10
 RETRY_SECONDS = 0.01
+WAKE_UPS, WAKE_SECONDS = 100, 0.1
 
 # A script may evaluate before it trains, and accumulate before it updates. So a count in a weaker unit
 # stops it only much later, if there are signs of a stronger one.
@@ -50,6 +53,30 @@ def finish_when_terminated(finish: Callable[[], None], is_busy: Callable[[], boo
 
     if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, terminated)
+        _wake_main_thread_after_signals()
+
+
+def _wake_main_thread_after_signals() -> None:
+    """Python runs a handler only in the main thread, and not if that begins to wait just as the signal comes.
+
+    An idle worker then waits forever, and its pool for it. So a thread interrupts the wait with a harmless signal.
+    """
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    main = threading.get_ident()
+
+    def wake() -> None:
+        with contextlib.suppress(OSError):  # the script may close every descriptor
+            while numbers := os.read(reader, 64):
+                for _ in range(WAKE_UPS if signal.SIGTERM in numbers else 0):
+                    time.sleep(WAKE_SECONDS)
+                    signal.pthread_kill(main, signal.SIGURG)
+
+    if (other := signal.set_wakeup_fd(writer, warn_on_full_buffer=False)) != -1:  # an event loop wakes it already
+        signal.set_wakeup_fd(other)
+    elif signal.getsignal(signal.SIGURG) == signal.SIG_DFL:
+        signal.signal(signal.SIGURG, lambda *_: None)
+        _thread.start_new_thread(wake, ())  # which `threading.enumerate` does not list
 
 
 def unwind(context: Context) -> NoReturn:
