@@ -23,6 +23,7 @@ NOT_OF_TORCH = {
     *(
         "_bootstrap_inner",
         "_exit",
+        "_thread",
         "_ns",
         "_pytest",
         "_replace",
