@@ -73,8 +73,10 @@ def _counterpart(save: Save, others: Sequence[Save]) -> Save | None:
 
 def _under_other_names(ours: Sequence[Save], theirs: Sequence[Save]) -> dict[Save, Save]:
     """Map their saves to ours of the same step, where no name matches, as with temporary files that are renamed."""
-    alone = ([one for one in own if not _counterpart(one, other)] for own, other in ((theirs, ours), (ours, theirs)))
-    return dict(pair_files(next(alone), next(alone), lambda save: (save.rank, save.step))[0])
+    only_theirs = [save for save in theirs if _counterpart(save, ours) is None]
+    only_ours = [save for save in ours if _counterpart(save, theirs) is None]
+    pairs, *_ = pair_files(only_theirs, only_ours, lambda save: (save.rank, save.step))
+    return dict(pairs)
 
 
 def _in_outputs(

@@ -19,7 +19,7 @@ IsEnough = Callable[[Sequence[Cause], Sequence[Cause]], bool]  # gets those that
 def fewest(suspects: Sequence[Cause], is_enough: IsEnough) -> list[Cause]:
     """Bisect for those that are needed, given that all are enough and none are not.
 
-    Earlier ones are released first and stay so. If A seeds B, only B is kept.
+    Earlier ones are released first and stay so. If controlling either of two is enough, the later is kept.
     """
     kept = list(suspects)
 

@@ -1,4 +1,4 @@
-"""Collect what a run leaves besides its records: its metrics and its output files."""
+"""Collect what a run leaves besides its records: its metrics, its output files, and whatever else it wrote."""
 
 import contextlib
 import os
@@ -52,9 +52,10 @@ class Collector:
         self._notebook = (
             notebook_in(run_dir, self._path_in_run(spec.command.words[0], values)) if spec.is_script else None
         )
-        self._copied = time.time_ns()
+        self._copied_at = time.time_ns()
         self._before = dict(well_known_files([run_dir.project]))
-        for pattern in filter(None, [*(metric.file for metric in self._metrics), *self._outputs.values()]):
+        self._declared_paths = list(filter(None, [*(metric.file for metric in self._metrics), *self._outputs.values()]))
+        for pattern in self._declared_paths:
             self._before |= matching(pattern, run_dir.cwd)
 
     def collect(self) -> Written:
@@ -74,10 +75,10 @@ class Collector:
             return recording
         run_dir = self._run_dir
         known = [run_dir.project / save.name.replace("{out}", str(run_dir.out)) for save in saves_in(recording)]
-        for pattern in filter(None, [*(metric.file for metric in self._metrics), *self._outputs.values()]):
+        for pattern in self._declared_paths:
             known += matching(pattern, run_dir.cwd)
         compared = set(map(os.path.normpath, known))
-        changed = changed_since(self._copied, [run_dir.project, run_dir.out])
+        changed = changed_since(self._copied_at, [run_dir.project, run_dir.out])
         paths = [path for path in changed if not (is_well_known(path.name) or str(path) in compared)]
         files, total = [], 0
         for path in paths[:MAX_OTHER_FILES]:

@@ -1,4 +1,7 @@
-"""Find the numbers in a run's log that are labelled like a result, such as `loss=0.5` or `| ep_rew_mean | 21.4 |`."""
+"""Find the numbers in a run's log that are labelled like a result, such as `loss=0.5` or `| ep_rew_mean | 21.4 |`.
+
+Other decimals are kept apart from them, so that the report can list those that differ.
+"""
 
 import functools
 import re
@@ -78,6 +81,7 @@ class PrintedResults:
                 (self.by_label if is_a_result else self.by_other_label).setdefault(printed.label, []).append(printed)
 
     def under(self, label: str) -> list[Printed]:
+        """Return the numbers with this label, whether or not it names a result."""
         return self.by_label.get(label) or self.by_other_label.get(label, [])
 
     @functools.cached_property

@@ -55,7 +55,8 @@ def changed_since(nanoseconds: int, folders: Iterable[Path]) -> list[Path]:
             with contextlib.suppress(OSError):
                 status = path.lstat()
                 is_new = stat.S_ISREG(status.st_mode) and status.st_ctime_ns > nanoseconds
-                found += [path] if is_new and "/." not in f"/{path.relative_to(folder)}" else []
+                if is_new and not any(part.startswith(".") for part in path.relative_to(folder).parts):
+                    found.append(path)
     return sorted(found, key=lambda path: (len(path.parts), path_sort_key(path), path))
 
 

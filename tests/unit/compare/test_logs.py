@@ -71,8 +71,6 @@ def test_a_printed_result_that_differs_is_found(compare, line, label, values):
         "loss_time=#, score_time: #, eval_samples_per_second: #",
         "Time to compute the loss: #",
         "accuracy took #",
-        "loss 0.5 time 0.2 avg 0.#",
-        "loss 0.5 | 0.# | train 1.#s",
         "computing the loss: #s",
         "scores: # samples/s",
         "reward model loaded in #",
@@ -91,8 +89,7 @@ def test_a_printed_result_that_differs_is_found(compare, line, label, values):
     ],
 )
 def test_timings_ids_and_progress_bars_are_no_evidence(compare, line):
-    evidence = compare(*(f"{line.replace('#', value)}\n" for value in ("17", "42")))
-    assert all(isinstance(item, NotCompared) and item.why == UNKNOWN_LABEL for item in evidence)
+    assert compare(*(f"{line.replace('#', value)}\n" for value in ("17", "42"))) == []
 
 
 @pytest.mark.parametrize(
@@ -121,6 +118,15 @@ def test_lines_that_ranks_mixed_up_are_no_evidence_and_their_whole_lines_are(com
         assert [type(item) for item in compare(*mixed_up, ranks=2)] == [NotCompared]
     ((ours, theirs),) = compare(f"{logs[0]}rank 0 acc 0.3\n", f"{logs[1]}rank 0 acc 0.25\n", ranks=2)[1:]
     assert (ours.value, theirs.value) == ("0.3", "0.25")
+
+
+@pytest.mark.parametrize(
+    ("line", "label"),
+    [("loss 0.5 time 0.2 avg 0.#", "avg"), ("loss 0.5 | 0.# | train 1.#s", "a number without a label")],
+)
+def test_another_number_on_a_results_line_is_only_listed(compare, line, label):
+    logs = (f"{line.replace('#', value)}\n" for value in ("17", "42"))
+    assert compare(*logs) == [NotCompared(f"{label} in the log", UNKNOWN_LABEL)]
 
 
 def test_whole_numbers_are_results_too(compare):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from gpu_repro.compare.line_values import Origin, find_origins
 from gpu_repro.diagnose.ablation import provoke
 from gpu_repro.diagnose.experiments import Setup
+from gpu_repro.diagnose.python_sources import trace
 from gpu_repro.diagnose.rule import Area, Cause, Divergence, Rule
 from gpu_repro.diagnose.rules.varying_value import finding_at
 from gpu_repro.model.codes import Code
@@ -61,9 +62,8 @@ def _with_its_line(finding: Finding, divergence: Divergence, other: Setup) -> Fi
 
     A line that only makes a set is passed over: that set may serve only to test membership.
     """
-    instruments = divergence.tracing(Instruments(trace_python=True)).instruments
-    sides = (side.recording(instruments) for side in (divergence.strictest, other))
-    pair = divergence.experiments.run(*(divergence.experiment(side, "follow the script's lines") for side in sides))
+    traces = (trace(replace(divergence, setup=side)) for side in (divergence.strictest, other))
+    pair = divergence.experiments.run(*(one._replace(runs=1) for one in traces))
     paths = [origin.path for origin in find_origins(*pair)] if pair else []
     moved = [line for path in paths if any(one.uses_model for one in path) for line in path if not SETS & {*line.types}]
     if first := min(moved, key=lambda line: line.clock, default=None):

@@ -52,8 +52,8 @@ Seeding = SeedCall | UnseededPrivateRng
 def suspects(traced: Sequence[Recording]) -> list[Cause]:
     """List the RNGs that the runs show, in the order in which to release them.
 
-    Where one RNG gives another its seed, the one released last is reported. That is the first RNG, since seeding it
-    leaves the script's seed option working, unless only the call that takes the seed can be edited.
+    If a seed is drawn from an unseeded RNG, controlling either is enough, and the one released last is reported. That
+    is the unseeded RNG, as its fix leaves the script's seed option working, unless only the seeding call can be edited.
     """
     kinds = (_os_entropy, _varying_seeds, _tensorflow, _unseeded_globals, _private_rngs)
     return sorted((suspect for kind in kinds for suspect in kind(traced)), key=lambda suspect: any(suspect.fixes))

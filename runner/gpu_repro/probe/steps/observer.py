@@ -20,7 +20,7 @@ from ..protocol.events import UnseenBackward
 from ..protocol.record import Flags, ProcessEnd, ProcessState, Reseeded, Tensors, Versions, WorkloadSummary
 from ..protocol.settings import StepUnit
 from ..record_writer import RecordWriter
-from . import process_info, step_limit
+from . import process_info, sigterm, step_limit
 from .model_inputs import ModelInputs, sample
 from .model_outputs import Call, ModelOutputs
 from .record_queue import RecordQueue
@@ -400,7 +400,7 @@ class Observer:
         self._set_limit(unit)
         role = process_info.role(self._context.settings.project, None if self is self._group.main else self.thread)
         if role.pooled:
-            step_limit.finish_when_terminated(self._group.at_exit, lambda: self.busy)
+            sigterm.finish_when_terminated(self._group.at_exit, lambda: self.busy)
         self._queue.add_line(role)
         self._describe_process()
 

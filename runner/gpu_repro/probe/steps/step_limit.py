@@ -1,15 +1,11 @@
 """Stop a script at the step limit."""
 
-import _thread
 import contextlib
 import os
 import posix
 import re
-import signal
 import sys
 import threading
-import time
-from collections.abc import Callable
 from typing import NoReturn
 
 from ..context import Context
@@ -17,8 +13,6 @@ from ..protocol.settings import StepUnit
 from ..user_code import calling_modules
 
 UNWIND_SECONDS = 10
-RETRY_SECONDS = 0.01
-WAKE_UPS, WAKE_SECONDS = 100, 0.1
 
 # A script may evaluate before it trains, and accumulate before it updates. So a count in a weaker unit
 # stops it only much later, if there are signs of a stronger one.
@@ -34,49 +28,6 @@ def limit_for(context: Context, steps: int | None, unit: StepUnit, has_optimizer
     sources = context.sites.loaded_sources().values() if unit == StepUnit.FORWARD else ()
     more_to_come = has_optimizer or any(TRAINING_SIGNS.search(COMMENTS.sub(b"", source)) for source in sources)
     return steps + EXTRA_STEPS[unit] if more_to_come else steps
-
-
-def finish_when_terminated(finish: Callable[[], None], is_busy: Callable[[], bool]) -> None:
-    """Call `finish` on SIGTERM, and then die of the signal.
-
-    A pool ends its idle workers with SIGTERM, often just as they have begun to exit by themselves.
-    """
-
-    def terminated(number: int, frame: object) -> None:
-        if is_busy():  # we are in the middle of the record
-            signal.signal(signal.SIGALRM, lambda *_: terminated(number, None))
-            signal.setitimer(signal.ITIMER_REAL, RETRY_SECONDS)
-            return
-        finish()
-        signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
-
-    if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, terminated)
-        _wake_main_thread_after_signals()
-
-
-def _wake_main_thread_after_signals() -> None:
-    """Python runs a handler only in the main thread, and not if that begins to wait just as the signal comes.
-
-    An idle worker then waits forever, and its pool for it. So a thread interrupts the wait with a harmless signal.
-    """
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
-    main = threading.get_ident()
-
-    def wake() -> None:
-        with contextlib.suppress(OSError):  # the script may close every descriptor
-            while numbers := os.read(reader, 64):
-                for _ in range(WAKE_UPS if signal.SIGTERM in numbers else 0):
-                    time.sleep(WAKE_SECONDS)
-                    signal.pthread_kill(main, signal.SIGURG)
-
-    if (other := signal.set_wakeup_fd(writer, warn_on_full_buffer=False)) != -1:  # an event loop wakes it already
-        signal.set_wakeup_fd(other)
-    elif signal.getsignal(signal.SIGURG) == signal.SIG_DFL:
-        signal.signal(signal.SIGURG, lambda *_: None)
-        _thread.start_new_thread(wake, ())  # which `threading.enumerate` does not list
 
 
 def unwind(context: Context) -> NoReturn:
