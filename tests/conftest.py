@@ -16,6 +16,8 @@ settings.load_profile("quick")
 
 # Runs find `python` on PATH, and it must be the one that has torch.
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+STARTUP = str(Path(__file__).parent / "support" / "startup")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
 
 
 @functools.cache

@@ -113,7 +113,8 @@ def test_runs_that_would_disturb_each_other_start_again_alone(project, tmp_path,
     assert checked.exit_code == 0, checked.stdout
     assert reason in checked.stderr
     assert len(checked.case["runs"]) == len(list(checked.out.glob("runs/case-1/*"))) == 4
-    assert outside.read_text() in ("", "xxxx"), "the first start left nothing behind"
+    whole_runs = 4 + checked.stderr.count("repeating a run")  # on a busy machine, two may end within one second
+    assert outside.read_text() in ("", "x" * whole_runs), "the first start left nothing behind"
 
 
 def test_evaluating_and_saving_are_no_part_of_a_step(project):

@@ -19,7 +19,7 @@ for step in range(STEPS):
     strict = not torch.is_deterministic_algorithms_warn_only_enabled()
     print("state", os.environ.get("RANK", 0), step, strict, torch.are_deterministic_algorithms_enabled(), end="\\n" * 2)
     time.sleep(0.09 if strict else 0.06)
-    model(torch.randn(8, 4)).square().mean().backward()
+    model(torch.randn(4 if strict else 8, 4)).square().mean().backward()
 """
 
 
@@ -36,6 +36,9 @@ def test_one_run_prices_the_mode_and_gives_the_script_its_own_switches_back(proj
         line.split()[3:] for line in (checked.out / timing["folder"] / "log.txt").read_text().splitlines() if line
     ]
     assert states.count(["True", "True"]) == 20 and states.count(["False", "True"]) == 25
+    speeds = [mode["speed"] for mode in checked.case["modes"].values()]
+    one, other = (speed["samples_per_second"] / speed["steps_per_second"] for speed in speeds)
+    assert one == pytest.approx(other, rel=0.01), "the short batches that one mode gets do not lower its rate"
 
 
 def test_replacements_are_installed_only_while_a_strict_mode_is_timed(project):
