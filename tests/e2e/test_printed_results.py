@@ -30,13 +30,32 @@ def test_a_printed_result_that_differs_is_a_warning_until_the_entry_that_it_offe
     assert "Not compared: 1 timing (train_runtime)." in excused.stdout
 
 
-def test_a_change_that_moves_only_a_printed_result_is_listed_against_the_base(project):
-    project.write("train.py", "print('accuracy 0.5')\nopen('results.json', 'w').write('{\"f1\": 1}')")
+UNDECLARED = """
+import os
+open("results.json", "w").write('{"f1": 1}')
+print("accuracy", SCORE)
+open("test.csv", "w").write(f"id,prob\\n1,{SCORE}\\n")
+open("train.log", "w").write(f"worker {os.getpid()}")
+"""
+
+
+def test_a_change_that_moves_only_undeclared_results_lists_them_against_the_base(project):
+    project.write("train.py", UNDECLARED.replace("SCORE", "0.5"))
     project.write("gpu-repro.yml", "script: train.py")
     for command in ("init -q", "add .", "-c user.name=a -c user.email=a@example.com commit -qm base"):
         subprocess.run(["git", *command.split()], cwd=project.root, check=True)
     project.write("train.py", (project.root / "train.py").read_text().replace("0.5", "0.6"))
-    assert project.cli("check", "--against", "HEAD").case["base"]["uncounted"] == "accuracy in the log"
+    assert project.cli("check", "--against", "HEAD").case["base"]["uncounted"] == "accuracy in the log, test.csv (prob)"
+
+
+def test_undeclared_results_that_differ_between_cases_that_must_agree_are_listed(project):
+    spec = "script: train.py\nenv: {WORKERS: '{workers}'}\nmatrix: {workers: [1, 2]}\nmust_agree: workers"
+    second = project.check(UNDECLARED.replace("SCORE", "int(os.environ['WORKERS']) / 4"), spec).report["cases"][1]
+    assert {item["what"] for item in second["not_compared"]} == {
+        "train.log",
+        "accuracy in the log, against workers=1",
+        "test.csv (prob), against workers=1",
+    }
 
 
 FILES = f"""
@@ -62,12 +81,13 @@ def test_other_files_and_numbers_that_differ_are_listed(project):
 
 def test_a_written_result_that_differs_is_a_warning_until_it_is_declared_or_ignored(project):
     results = 'numpy.save("vectors.npy", numpy.full(4, luck))\nopen("test.csv", "w").write(f"id,prob\\n1,{luck}\\n")'
-    checked = project.check(FILES + results)
+    script = UNDECLARED.replace("SCORE", "1") + f"import numpy\nluck = os.getpid() / 7\n{results}"
+    checked = project.check(script)
     (finding,) = checked.findings()
     assert (checked.exit_code, finding["code"]) == (0, "output-differs")
     assert "test.csv (prob), vectors.npy" in finding["message"]
     assert checked.stdout.startswith("PASS  An undeclared result differs between runs")
 
     spec = "\n".join(["script: train.py", "budget: 0", *finding["fix"]["lines"]])
-    assert "test.csv" not in project.check(FILES + results, spec).findings()[0]["message"]
-    assert project.check(FILES + results, spec + "\noutputs: [vectors.npy]").exit_code == 1
+    assert "test.csv" not in project.check(script, spec).findings()[0]["message"]
+    assert project.check(script, spec + "\noutputs: [vectors.npy]").exit_code == 1

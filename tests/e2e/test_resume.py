@@ -294,6 +294,14 @@ def test_declared_outputs_and_metrics_are_compared_after_resuming(project, write
     assert checked.case["resume"]["agreement"] == ("diverged" if lost else "bitwise")
 
 
+def test_undeclared_files_and_printed_results_that_differ_after_resuming_are_listed(project):
+    early = 'fresh = not state["epoch"]\nfresh and open("settings.txt", "w").close()\nfor epoch in'
+    script = NUMPY_RESULTS.replace("for epoch in", early) + 'fresh and open("late.txt", "w").close()'
+    checked = project.check(script, SPEC, {"WRITES": "array score"})
+    listed = {item["what"] for item in checked.case["not_compared"]}
+    assert listed >= {"mean.npy", "score in the log", "late.txt"} and "settings.txt" not in listed, checked.stdout
+
+
 def test_an_output_with_the_name_of_a_checkpoint_in_another_folder_is_compared(project):
     script = NUMPY_RESULTS.replace('numpy.save("mean.npy"', 'os.mkdir("means"), numpy.save("means/best.npy"')
     spec = SPEC + "outputs: [means/best.npy, best.npy]"

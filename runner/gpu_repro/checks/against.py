@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, Outcome
+from gpu_repro.compare import undeclared
 from gpu_repro.compare.agreement import RunsAgreement, agreement_of
-from gpu_repro.compare.logs import compare_logs
 from gpu_repro.compare.metric_gaps import last_values
 from gpu_repro.compare.policy import Policy
 from gpu_repro.compare.seed_noise import change_between
@@ -141,8 +141,8 @@ def _judged(
     varying = {item.what for side in own for item in side.not_compared}
     uncounted = [item.what for item in between.not_compared]
     if between.level == Agreement.BITWISE:
-        varying |= {item.what for item in compare_logs(*by_seed(new)[old[0].run.seed], policy=policy)}
-        uncounted += [item.what for item in compare_logs(old[0], new[0], policy=policy)]
+        for seed, at_base in by_seed(old).items():
+            uncounted += [item.what for item in undeclared.differences_from(at_base[0], by_seed(new)[seed], policy)]
     listed = some([what for what in dict.fromkeys(uncounted) if what not in varying]) or None
     if between.level == Agreement.BITWISE:
         return replace(report, agreement=Agreement.BITWISE, uncounted=listed)

@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import replace
 
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, Outcome
+from gpu_repro.compare import undeclared
 from gpu_repro.compare.agreement import RunsAgreement, agreement_of
 from gpu_repro.compare.difference import Aspect, Difference
 from gpu_repro.compare.likely_line import likely_line
@@ -39,7 +40,11 @@ class CasesAgree(Check):
         policy = Policy(spec.ignore, sides_differ=True, across_cases=True)
         agreement = agreement_of(spec, [one for pair in pairs.values() for one in pair], policy)
         own = [item for one in (case, other) for item in one.compared.agreements[spec.require].not_compared]
-        left_out = [NotCompared(f"{i.what}, against {name}", i.why) for i in agreement.not_compared if i not in own]
+        listed = list(agreement.not_compared)
+        if agreement.level == Agreement.BITWISE:
+            for seed, repeats in _runs(case).items():
+                listed += undeclared.differences_from(pairs[seed][1], repeats, policy)
+        left_out = [NotCompared(f"{i.what}, against {name}", i.why) for i in dict.fromkeys(listed) if i not in own]
         if agreement.level == Agreement.ERROR:
             message = f"This case could not be compared with {name}. {agreement.problems[0].message}"
             return Outcome(problems=[Problem(message, agreement.problems[0].advice)])

@@ -13,7 +13,7 @@ from gpu_repro.model.report import NotCompared
 from gpu_repro.recording.printed_results import MAX_BYTES, Printed, PrintedResults
 from gpu_repro.recording.run_folder import Recording
 
-THE_LOG = "the log"
+THE_LOG, WORDS = "the log", "words"
 UNPAIRED = "it was printed at other steps in each run, or in lines that got mixed up"
 UNKNOWN_LABEL = "it differs, and counts only under `metrics`"
 STUCK_DIGITS = 6
@@ -38,22 +38,30 @@ def compare_logs(one: Recording, *others: Recording, policy: Policy) -> Iterator
         if not (ours.is_whole and theirs.is_whole):
             yield NotCompared(f"the start of {THE_LOG}", f"we read only the last {MAX_BYTES >> 20} MiB")
         for label in ours.by_label:
-            # One log may go further than the other, as when we stop the script. So each must have a number of its own.
-            if not (_unmatched(label, ours, theirs) and _unmatched(label, theirs, ours)):
+            if not _differs(label, ours, theirs, is_result=True):
                 continue
             why = policy.why_ignored(label, THE_LOG)
             found = None if why else _example(label, ours, theirs, has_ranks=len(one.trainers) > 1)
             yield found or NotCompared(described(label, THE_LOG), why or UNPAIRED)
         for label in ours.by_other_label:
-            if _unmatched(label, ours, theirs) and _unmatched(label, theirs, ours):
+            if _differs(label, ours, theirs, is_result=False):
                 yield NotCompared(described(label, THE_LOG), policy.why_ignored(label, THE_LOG) or UNKNOWN_LABEL)
+        # Another commit, another case or a resumed run has messages of its own.
+        if not policy.sides_differ and (own := ours.words - theirs.words) and (other := theirs.words - ours.words):
+            example = f"they differ, such as '{next(iter(own))}' and '{next(iter(other))}'"
+            yield NotCompared(described(WORDS, THE_LOG), policy.why_ignored(WORDS, THE_LOG) or example)
 
 
-def _unmatched(label: str, log: PrintedResults, other: PrintedResults) -> list[Printed]:
+def _differs(label: str, ours: PrintedResults, theirs: PrintedResults, is_result: bool) -> bool:
+    """One log may go further than the other, as when we stop the script. So each must have a number of its own."""
+    return bool(_unmatched(label, ours, theirs, is_result) and _unmatched(label, theirs, ours, is_result))
+
+
+def _unmatched(label: str, log: PrintedResults, other: PrintedResults, is_result: bool = True) -> list[Printed]:
     """Return the numbers under a label that the other log lacks, in whatever order and under whatever label."""
-    ours, theirs = (Counter(printed.value for printed in side.under(label)) for side in (log, other))
+    ours, theirs = (Counter(printed.value for printed in side.under(label, is_result)) for side in (log, other))
     lacking = {value for value in ours - theirs if log.numbers[value] > other.numbers[value]}
-    return [printed for printed in log.under(label) if printed.value in lacking]
+    return [printed for printed in log.under(label, is_result) if printed.value in lacking]
 
 
 def _example(label: str, ours: PrintedResults, theirs: PrintedResults, has_ranks: bool) -> PrintedDifference | None:

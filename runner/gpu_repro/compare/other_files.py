@@ -29,13 +29,15 @@ class WrittenDifference(NamedTuple):
     description: str  # with the key or column
 
 
-def compare_files(one: Recording, *others: Recording, policy: Policy) -> Iterator[WrittenDifference | NotCompared]:
-    """Yield each file that is not the same in one run and another."""
-    if one.unread_files:
-        yield NotCompared(f"{one.unread_files} of the files that the script writes", NOT_READ)
+def compare_files(
+    one: Recording, *others: Recording, policy: Policy, since: float = 0
+) -> Iterator[WrittenDifference | NotCompared]:
+    """Yield each file that is not the same in one run and another. The others may lack what it wrote before `since`."""
+    if unread := max(run.unread_files for run in (one, *others)):
+        yield NotCompared(f"{unread} of the files that the script writes", NOT_READ)
     for other in others:
-        pairs, *single = pair_files(one.other_files, other.other_files)
-        for file in (*single[0], *single[1]):
+        pairs, only_ours, only_theirs = pair_files(one.other_files, other.other_files)
+        for file in (*(file for file in only_ours if file.clock >= since), *only_theirs):
             yield NotCompared(basename(file.name), "only one run wrote it")
         for ours, theirs in pairs:
             yield from _in_file(ours, theirs, one.stopped or other.stopped, policy)

@@ -48,12 +48,14 @@ def _in_saves(
         for name in dict.fromkeys(basename(save.name) for save in (*ours, *theirs) if save.step >= end):
             yield NotCompared(name, f"its version of step {end} was saved as we stopped the runs")
         ours, theirs = ([save for save in side if save.step < end] for side in (ours, theirs))
-    renamed = _under_other_names(ours, theirs)
+    in_theirs, in_ours = _counterparts(ours, theirs), _counterparts(theirs, ours)
+    renamed = _at_one_step([save for save in theirs if save not in in_ours], [s for s in ours if s not in in_theirs])
+    paired = {*in_theirs, *renamed.values()}
     for save in {(save.rank, save.name): save for save in ours if save.step > from_step}.values():
-        if _counterpart(save, theirs) is None and save not in renamed.values():
+        if save not in paired:
             yield NotCompared(basename(save.name), "only the unbroken run saves it after the checkpoint")
     for save in {(save.rank, save.name): save for save in theirs}.values():
-        if (own := _counterpart(save, ours) or renamed.get(save)) is None:
+        if (own := in_ours.get(save) or renamed.get(save)) is None:
             yield NotCompared(basename(save.name), "the two runs do not save it at the same steps")
         elif save.exact_step is None and unbroken.stopped:
             yield NotCompared(basename(save.name), "we stopped the runs while they saved it in the background")
@@ -63,19 +65,20 @@ def _in_saves(
                 yield item if isinstance(item, NotCompared) else OtherResult(save.name, item, own.step)
 
 
-def _counterpart(save: Save, others: Sequence[Save]) -> Save | None:
-    """Return the last save of the same file. A buffer, or a file in a folder of its own run, goes by its step."""
-    same_rank = [other for other in reversed(others) if other.rank == save.rank]
-    same_file = (other for other in same_rank if other.line.file and other.name == save.name)
-    same_step = (other for other in same_rank if (other.step, basename(other.name)) == (save.step, basename(save.name)))
-    return next(same_file, None) or next(same_step, None)
+def _counterparts(saves: Sequence[Save], others: Sequence[Save]) -> dict[Save, Save]:
+    """Map saves to the last of the same file. A buffer, or a file in a folder of its own run, goes by its step."""
+    by_name = {(other.rank, other.name): other for other in others if other.line.file}
+    by_step = {(other.rank, other.step, basename(other.name)): other for other in others}
+    return {
+        save: other
+        for save in saves
+        if (other := by_name.get((save.rank, save.name)) or by_step.get((save.rank, save.step, basename(save.name))))
+    }
 
 
-def _under_other_names(ours: Sequence[Save], theirs: Sequence[Save]) -> dict[Save, Save]:
-    """Map their saves to ours of the same step, where no name matches, as with temporary files that are renamed."""
-    only_theirs = [save for save in theirs if _counterpart(save, ours) is None]
-    only_ours = [save for save in ours if _counterpart(save, theirs) is None]
-    pairs, *_ = pair_files(only_theirs, only_ours, lambda save: (save.rank, save.step))
+def _at_one_step(saves: Sequence[Save], others: Sequence[Save]) -> dict[Save, Save]:
+    """Pair saves by their step alone, as is needed for temporary files that are renamed."""
+    pairs, *_ = pair_files(saves, others, lambda save: (save.rank, save.step))
     return dict(pairs)
 
 

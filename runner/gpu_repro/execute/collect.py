@@ -71,7 +71,7 @@ class Collector:
 
     def with_other_files(self, recording: Recording) -> Recording:
         """Add the digests of what else a compared run wrote, as far as that takes little time."""
-        if not (recording.ok and recording.run.is_planned):
+        if not (recording.ok and recording.run.has_final_results):
             return recording
         run_dir = self._run_dir
         known = [run_dir.project / save.name.replace("{out}", str(run_dir.out)) for save in saves_in(recording)]
@@ -124,7 +124,8 @@ class Collector:
         except Unreadable as error:
             raise Unreadable(f"{name} {error}") from None
         real, project = path.resolve(), run_dir.project.resolve()
-        return OutputFile(name, parts, str(real.relative_to(project)) if real.is_relative_to(project) else name)
+        from_root = str(real.relative_to(project)) if real.is_relative_to(project) else name
+        return OutputFile(name, parts, from_root, path.stat().st_ctime)
 
     def _path_in_run(self, text: str, values: Mapping[str, str]) -> str:
         """Fill in a path's placeholders, and redirect it into the run's copy of the project."""

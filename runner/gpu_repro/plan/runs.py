@@ -50,9 +50,10 @@ class Run:
         return self.is_compared_with(other) and self.seed == other.seed
 
     @property
-    def is_planned(self) -> bool:
-        """Whether it is one of the compared runs, and no follow-up."""
-        return re.fullmatch(r"run \d+", self.purpose.partition(",")[0]) is not None
+    def has_final_results(self) -> bool:
+        """Whether all that it writes is compared: it is a planned run, the base's counterpart of one, or resumed."""
+        is_resumed = self.resume is not None and not self.resume.keeps_state
+        return is_resumed or re.fullmatch(rf"run \d+|{BASE_PURPOSE}", self.purpose.partition(",")[0]) is not None
 
     @property
     def is_first_deterministic(self) -> bool:

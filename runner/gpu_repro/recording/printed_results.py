@@ -1,6 +1,6 @@
 """Find the numbers in a run's log that are labelled like a result, such as `loss=0.5` or `| ep_rew_mean | 21.4 |`.
 
-Other decimals are kept apart from them, so that the report can list those that differ.
+Other numbers, and the words, are kept apart from them, so that the report can list those that differ.
 """
 
 import functools
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_repro.model.metric_kinds import is_result, why_no_result
+from gpu_repro.model.metric_kinds import is_result, why_no_result, words_in
 from gpu_repro.util.text import ESCAPE_SEQUENCE
 
 MAX_BYTES = 4 << 20  # from the end of a log, where its results are
@@ -36,6 +36,7 @@ GAP = re.compile(
     r"""(?:['"\[]|[\w.]*(?:tensor|array|float\d*)\(\[?)?$"""
 )
 WORDS = re.compile(r"[^\W\d][\w/@.-]*(?: [^\W\d][\w/@.-]*)*")
+PLAIN_WORD = re.compile(r"""(?<![^\s'"(\[])[^\W\d_]{3,}(?=['")\].,:;!?]*(?:\s|$))""")
 # Such a count is a part of a label, as in "Mean reward over 10 episodes: 94".
 COUNT_FOLLOWS = re.compile(r"\b(?:over|on|of|for|at|after|last)(?: [a-z]+)? $")
 # Words that say which value of a result follows, as in "accuracy mean 0.8 std 0.1" or "F1 on the test set 0.7".
@@ -75,14 +76,19 @@ class PrintedResults:
         lines = [line for drawn in text.split("\n") if (line := _without_progress_bar(drawn))]
         self.text = "\n".join(lines)
         self.by_label: dict[str, list[Printed]] = {}
-        self.by_other_label: dict[str, list[Printed]] = {}  # decimals that may or may not be results
+        self.by_other_label: dict[str, list[Printed]] = {}  # numbers that may or may not be results
         for line in lines:
             for printed, is_a_result in _numbers_in(line):
                 (self.by_label if is_a_result else self.by_other_label).setdefault(printed.label, []).append(printed)
 
-    def under(self, label: str) -> list[Printed]:
-        """Return the numbers with this label, whether or not it names a result."""
-        return self.by_label.get(label) or self.by_other_label.get(label, [])
+    def under(self, label: str, is_result: bool) -> list[Printed]:
+        """Return the numbers with this label that were read as results, or those that were not."""
+        return (self.by_label if is_result else self.by_other_label).get(label, [])
+
+    @functools.cached_property
+    def words(self) -> Counter[str]:
+        """How often each word was printed by itself, and not as a part of a path, an id or a unit."""
+        return Counter(PLAIN_WORD.findall(self.text))
 
     @functools.cached_property
     def numbers(self) -> Counter[str]:
@@ -115,15 +121,23 @@ def _numbers_in(line: str) -> Iterator[tuple[Printed, bool]]:
         if label:
             position = tuple(POSITION.findall(line)) if position is None else position
             yield Printed(label, number[0], position, line, number.start()), True
-        elif "." in number[0] and not number["no_result"] and (other := _other_label(before)):
+        elif not number["no_result"] and (other := _other_label(before, "." in number[0])):
             yield Printed(other, number[0], (), line, number.start()), False
         before = ""
 
 
 @functools.lru_cache(4096)
-def _other_label(before: str) -> str | None:
-    """Return the last words before a number, unless one of them names a timing or a fact about the machine."""
+def _other_label(before: str, has_decimals: bool) -> str | None:
+    """Return the last words before a number, unless one of them names a timing or a fact about the machine.
+
+    A whole number counts only in a form like `correct: 98`. Any other is mostly a position or an id, and one whose
+    label holds a result's name, as `loss_time` does, has been judged already.
+    """
     words = "".join(WORDS.findall(before)[-1:]).split()[-OTHER_LABEL_WORDS:]
+    if not has_decimals:
+        gap = GAP.search(before)
+        if not (gap and gap["sign"] and words) or any(map(is_result, words_in(" ".join(words)))):
+            return None
     return None if any(map(why_no_result, [*words, " ".join(words)])) else " ".join(words) or NO_LABEL
 
 

@@ -129,6 +129,26 @@ def test_another_number_on_a_results_line_is_only_listed(compare, line, label):
     assert compare(*logs) == [NotCompared(f"{label} in the log", UNKNOWN_LABEL)]
 
 
+@pytest.mark.parametrize(
+    ("line", "what"),
+    [
+        ("Correct: #/100", "Correct in the log"),
+        ("{'clusters': #}", "clusters in the log"),
+        ("loss: 0.5\nloss -> 0.#", "loss in the log"),
+    ],
+)
+def test_a_count_and_a_result_in_another_form_are_listed(compare, line, what):
+    assert compare(*(line.replace("#", value) for value in ("17", "42"))) == [NotCompared(what, UNKNOWN_LABEL)]
+
+
+def test_words_that_differ_are_listed_unless_they_are_in_paths_or_one_log_only_has_more(compare):
+    assert compare("The best is 'forest'.", "The best is 'ridge'.") == [
+        NotCompared("words in the log", "they differ, such as 'forest' and 'ridge'")
+    ]
+    assert compare("run lucky-dawn-3 in /tmp/tmpabc, 3 ms", "run calm-sun-4 in /tmp/tmpxyz, 1 s") == []
+    assert compare("Downloading\ntrain done", "done train") == []
+
+
 def test_whole_numbers_are_results_too(compare):
     ((ours, theirs),) = compare("10:00:41 reward 94\n", "10:00:43 reward 41\n")
     assert (ours.excerpt(), theirs.excerpt()) == ("10:00:41 reward 94", "10:00:43 reward 41")

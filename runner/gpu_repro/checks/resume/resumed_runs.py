@@ -1,9 +1,10 @@
 """Start runs from the checkpoint that an unbroken run has copied, and compare them with that run."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gpu_repro.checks.interface import CaseContext
-from gpu_repro.compare import resumed_results
+from gpu_repro.compare import resumed_results, undeclared
 from gpu_repro.compare.agreement import RunsAgreement, agreement_of
 from gpu_repro.compare.policy import Policy
 from gpu_repro.compare.resumed import lined_up, step_with_its_weights
@@ -13,7 +14,7 @@ from gpu_repro.model.enums import Agreement, Mode
 from gpu_repro.model.report import NotCompared
 from gpu_repro.probe.protocol.events import CheckpointCopied, CheckpointOpened
 from gpu_repro.probe.protocol.resume import Resumption, State
-from gpu_repro.recording.run_folder import Recording
+from gpu_repro.recording.run_folder import Recording, by_seed
 from gpu_repro.recording.saves import saves_in
 
 HOW_TO_RESUME = (
@@ -110,10 +111,17 @@ class Checkpoint:
         policy = Policy(spec.ignore, sides_differ=True)
         agreement = agreement_of(spec, rests, policy)
         is_identical = agreement.level == Agreement.BITWISE
-        in_results = resumed_results.evidence_in(self.unbroken, recording, from_step, policy) if is_identical else ()
+        in_results = self._in_results(recording, from_step, policy) if is_identical else ()
         resumed = Resumed(recording, from_step, has_its_weights, rests, agreement, tuple(in_results))
         self.identical = resumed if is_identical else self.identical
         return resumed
+
+    def _in_results(self, recording: Recording, from_step: int, policy: Policy) -> Iterator[OtherResult | NotCompared]:
+        unbroken = self.unbroken
+        yield from resumed_results.evidence_in(unbroken, recording, from_step, policy)
+        repeats = by_seed(self._case.compared.usable(Mode.DETERMINISTIC))[unbroken.run.seed][1:]
+        copied_at = unbroken.trainer.series.clock[self.copied.step - 1]
+        yield from undeclared.differences_from(recording, [unbroken, *repeats], policy, since=copied_at)
 
     def _step_of_saving(self) -> int:
         steps = (save.step for save in saves_in(self.unbroken) if save.step < self.copied.step)

@@ -1,6 +1,6 @@
 """Split an output file into parts with a digest each, so that runs can be compared after their files are gone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpu_repro.errors import Unreadable
@@ -19,6 +19,7 @@ class OutputFile:
     name: str
     parts: tuple[Part, ...]
     path: str = ""  # as a save names it: from the project's root, where `name` starts from the working folder
+    clock: float = field(default=0, compare=False)  # when it was last written
 
 
 @dataclass(frozen=True)
