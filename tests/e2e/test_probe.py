@@ -365,10 +365,10 @@ def test_a_pool_may_deal_its_tasks_in_any_way_and_its_parent_counts_too(project)
     assert compare(one, third).first.describe() == "the output of Linear after the last step"
 
 
-def test_training_inside_torch_func_cannot_pass_unseen(project):
-    body = """
-        model = nn.Linear(1, 1)
-        model(torch.ones(1))
+@pytest.mark.parametrize("before", ["nn.Linear(1, 1)(torch.ones(1))", ""], ids=["after a model's call", "alone"])
+def test_training_inside_torch_func_cannot_pass_unseen(project, before):
+    body = f"""
+        {before}
         torch.func.grad(torch.sin)(torch.ones(()))
     """
     assert "torch.func" in project.run(script(body)).failure.message

@@ -265,6 +265,38 @@ def test_state_in_the_scripts_own_variables(project, forget, lost, words):
     assert checked.exit_code == bool(lost) and words in " ".join(checked.stdout.split())
 
 
+# An epoch has three batches and an update takes two, so the first checkpoint falls between updates.
+ACCUMULATES = """
+import os, torch
+torch.manual_seed(0)
+data, model, first = torch.randn(24, 4), torch.nn.Linear(4, 1), 0
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+if os.path.exists("last.pt"):
+    weights, first = torch.load("last.pt")
+    model.load_state_dict(weights)
+for epoch in range(first, 4):
+    for index, batch in enumerate(data.split(8), 3 * epoch + 1):
+        model(batch).square().mean().backward()
+        if index % 2 == 0:
+            optimizer.step(), optimizer.zero_grad()
+    torch.save((model.state_dict(), epoch + 1), "last.pt")
+"""
+STOPS_EARLY = ACCUMULATES.replace("index % 2 == 0", "True").replace("range(first, 4)", "range(first, first + 3)")
+
+
+@pytest.mark.parametrize(
+    ("script", "state", "words"),
+    [
+        (ACCUMULATES, "optimizer", "Step 2 sums 2 backward passes in the unbroken run, and 1 in this one."),
+        pytest.param(STOPS_EARLY, "data", "has lost what decides when it ends", marks=pytest.mark.slow),
+    ],
+    ids=["accumulated gradients", "early stopping"],
+)
+def test_what_no_state_dict_holds_is_named_and_fails(project, script, state, words):
+    checked = project.check(script, SPEC)
+    assert (checked.exit_code, list(losses(checked))) == (1, [state]) and words in checked.stdout, checked.stdout
+
+
 # It resumes exactly, but for what it keeps in NumPy and prints.
 NUMPY_RESULTS = (
     OWN_STATE.replace("import os", "import json, numpy, os").replace("log=[]", "log=[], total=0")

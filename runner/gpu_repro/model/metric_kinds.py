@@ -33,8 +33,8 @@ UNAMBIGUOUS = {
         r"(step|epoch|batch|iter|data|train|training|eval) ?(times?|durations?)|[fs]ps|[mh]fu|tflops)\b"
     ),
     A_MACHINE_FACT: re.compile(
-        r"\b(hostname|pid|uuid|vram|rss|([cg]pu|cuda) (mem|memory)|mem ([cg]pu|cuda)|git (commit|hash|sha|branch)|"
-        r"device stats monitor)\b"
+        r"\b(hostname|p?pid|(process|thread) id|uuid|vram|rss|([cg]pu|cuda) (mem|memory)|mem ([cg]pu|cuda)|"
+        r"git (commit|hash|sha|branch)|device stats monitor)\b"
     ),
 }
 # These excuse a name only if all its other words are in CONTEXT.
@@ -46,7 +46,7 @@ AMBIGUOUS = {
         r"(train|training|eval|inference) speed)\b"
     ),
     A_MACHINE_FACT: re.compile(
-        r"\b([kmg]i?b|[cg]pu\d*|host|port|(run|job) (id|name)|(max|peak) (mem|memory)|"
+        r"\b([kmg]i?b|[cg]pu\d*|host|port|(run|job) (id|name)|(max|peak|free) (mem|memory)|"
         r"(mem|memory) (alloc|allocated|reserved|usage|used|peak))\b"
     ),
 }

@@ -59,14 +59,14 @@ def failure_of(recording: "Recording") -> Problem | None:
         )
     if unfinished or crashed:
         return Problem(f"{name} had a training process that did not finish.", whole_log, recording.log_tail)
-    if not recording.has_steps:
-        why = _why_no_steps(recording)
-        if why is None:
-            return None
-        return Problem(f"{name} took no step that we could see.", why, recording.log_tail)
-    if recording.trainer.unit == StepUnit.FORWARD and any(recording.events(UnseenBackward)):
+    why = None if recording.has_steps else _why_no_steps(recording)
+    if recording.events(UnseenBackward) and (
+        recording.trainer.unit == StepUnit.FORWARD if recording.has_steps else why
+    ):
         advice = "Apply the gradients with a `torch.optim` optimizer, whose steps we can follow."
         return Problem(f"{name} takes gradients only inside torch.func, where we cannot see them.", advice)
+    if why:
+        return Problem(f"{name} took no step that we could see.", why, recording.log_tail)
     return None
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.timing.step_times import FEWEST_STEPS, RunTime, run_times, timed_steps
-from gpu_repro.timing.timings import TimedSteps, Timings
+from gpu_repro.timing.timings import TOO_FEW_TIMED, TimedSteps, Timings
 from gpu_repro.util.student_t import t_critical
 
 
@@ -24,7 +24,7 @@ def estimate(settings: Mapping[str, Sequence[Recording]], warmup: int) -> Timing
     }
     series = [recording.trainer.series for recordings in usable.values() for recording in recordings]
     if not series or len(steps := timed_steps(series, warmup)) < FEWEST_STEPS:
-        return Timings()
+        return Timings(why_untimed=TOO_FEW_TIMED) if series else Timings()
     in_order = iter(run_times(series, steps))
     times = {name: [next(in_order) for _ in recordings] for name, recordings in usable.items()}
     groups = [*itertools.combinations(times, 1), *itertools.combinations(times, 2)]

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from gpu_repro.model.report import Cost
 from gpu_repro.recording.run_folder import Recording
 
+TOO_FEW_TIMED = "the timing runs had too few undisturbed steps"
+
 
 class TimedSteps(NamedTuple):
     """The steps of one run that were timed under one setting. They count from 0."""

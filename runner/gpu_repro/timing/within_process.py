@@ -13,7 +13,7 @@ from gpu_repro.probe.protocol.timing import Schedule
 from gpu_repro.recording.process_record import StepSeries
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.timing.step_times import cycle_length, phases_of, without_stalls
-from gpu_repro.timing.timings import TimedSteps, Timings
+from gpu_repro.timing.timings import TOO_FEW_TIMED, TimedSteps, Timings
 from gpu_repro.util.student_t import t_critical
 
 FEWEST_ROUNDS = 3
@@ -38,7 +38,7 @@ def estimate(recordings: Sequence[Recording]) -> Timings:
                 steps.setdefault(setting.name, []).append(TimedSteps(recording, own))
     rounds = [one for found in by_run for one in found]
     if len(rounds) < FEWEST_ROUNDS:
-        return Timings()
+        return Timings(why_untimed=TOO_FEW_TIMED) if by_run else Timings()
     first, *_ = names = list(steps)
     level = _trimmed([one[first] for one in rounds])[0]
     margins = {frozenset(pair): _margin(by_run, *pair) for pair in itertools.combinations(names, 2)}
@@ -52,11 +52,14 @@ def estimate(recordings: Sequence[Recording]) -> Timings:
 def typical_times(series: StepSeries, schedule: Schedule) -> dict[int, float]:
     """Return the milliseconds of each timed step, scaled as if it were an average one of its cycle.
 
-    Stalls are left out, and so are steps that follow an evaluation or a checkpoint, unless most steps do.
+    Stalls are left out. So are steps that follow an evaluation or a checkpoint, unless that takes too many rounds away,
+    as when one falls in every round.
     """
-    timed = _usable_steps(series.milliseconds, schedule)
-    plain = [step for step in timed if not series.aside[step]]
-    times = {step: series.milliseconds[step] for step in (plain if 3 * len(plain) >= len(timed) else timed)}
+    times = {step: series.milliseconds[step] for step in _usable_steps(series.milliseconds, schedule)}
+    plain = {step: ms for step, ms in times.items() if not series.aside[step]}
+    with_all, without = (len(list(_rounds(steps, schedule))) for steps in (times, plain))
+    if without >= max(with_all / 3, FEWEST_ROUNDS):
+        times = plain
     shape: dict[int, float] = {}
     for setting in schedule.settings:
         own = [step for step in times if schedule.setting_at(step) == setting]

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpu_repro.checks.cost.check import TOO_UNEVEN, _timing
+from gpu_repro.checks.cost.check import TOO_UNEVEN, _samples_per_step, _timing
 from gpu_repro.checks.cost.timing_notes import has_kernels
 from gpu_repro.model.enums import Mode
 from gpu_repro.probe.protocol.settings import Intervention
@@ -43,11 +43,11 @@ def timings(**settings):
     return between_processes.estimate({name: list(map(recording, runs)) for name, runs in settings.items()}, 5)
 
 
-def switching(plain, schedule, slow=1.1):
+def switching(plain, schedule, slow=1.1, aside=()):
     """Make a timing run from the step times that the script has as written."""
     factors = (slow if (one := schedule.setting_at(step)) and one.name == "slow" else 1 for step in range(len(plain)))
     times = [ms * factor for ms, factor in zip(plain, factors, strict=True)]
-    return recording(series(times), SimpleNamespace(schedule=schedule))
+    return recording(series(times, aside), SimpleNamespace(schedule=schedule))
 
 
 def noisy(rng, ms, steps=50):
@@ -132,6 +132,14 @@ def test_a_cycle_of_uneven_steps_favours_no_setting(cycle):
     assert found.cost("slow", "plain")[0].ratio == pytest.approx(1.1, abs=0.01)
 
 
+@pytest.mark.parametrize("every", [2, 3, 4, 6, 8])
+def test_an_evaluation_that_falls_in_every_round_leaves_a_cost(every):
+    plain = [10, 13] * 20  # the first step of each block is unlike the second, so only the second is timed
+    schedule = schedule_for([SETTINGS[0], SETTINGS[2]], recording(series(plain)), 0)
+    found = within_process.estimate([switching(plain, schedule, aside=range(0, 40, every))])
+    assert found.cost("slow", "plain")[0].ratio == pytest.approx(1.1, abs=0.01)
+
+
 @pytest.mark.parametrize(
     ("noise", "options", "fewest", "most"),
     [(0.002, {}, 1, 1), (0.04, {}, 2, 8), (0.3, {}, 8, 8), (0.3, {"budget": 30}, 1, 1), (0.3, {"on_gpu": False}, 1, 1)],
@@ -158,6 +166,14 @@ def test_runs_that_wait_beside_each_other_use_the_budget_once():
     settings = [Setting(mode, Intervention(), mode) for mode in Mode]
     Timer(recording(series([10] * 40), budget=150), execute).in_separate_processes(settings)
     assert len(started) == 3 * 6  # three batches of 20 s each
+
+
+@pytest.mark.parametrize(("rows", "usual"), [([16, 8, 8, 8], 8), ([8, 0, 0, 0], 2), ([0] * 4, 0)])
+def test_samples_count_once_with_a_loader_that_fetches_ahead_and_with_several_optimizers(rows, usual):
+    steps = series([10] * 8)
+    steps.rows.extend(rows * 2)
+    trainer = SimpleNamespace(series=steps, step_count=8, role=SimpleNamespace(rank=None))
+    assert _samples_per_step(SimpleNamespace(trainer=trainer, main_trainers=[trainer]), range(8)) == usual
 
 
 def test_an_interval_that_says_nothing_is_not_given_as_a_cost():

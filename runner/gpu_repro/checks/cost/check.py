@@ -113,10 +113,14 @@ def _timing(mode: Mode, recordings: Sequence[Recording], timings: Timings, telem
 
 
 def _samples_per_step(recording: Recording, steps: Sequence[int]) -> float:
-    """Return the mean number of samples in those steps, summed over all ranks."""
+    """Return the usual number of samples in those steps, summed over all ranks.
+
+    A mean would be too high for a loader that fetches ahead, as Accelerate's does: an epoch's first step loads twice.
+    """
     ranks = [process for process in recording.main_trainers if process.role.rank is not None] or [recording.trainer]
-    total = sum(process.series.rows[step] for process in ranks for step in steps if step < process.step_count)
-    return total / len(steps)
+    samples = (sum(one.series.rows[step] for one in ranks if step < one.step_count) for step in steps)
+    with_data = list(filter(None, samples))  # a second optimizer's step may have none
+    return statistics.median(with_data or [0]) * len(with_data) / len(steps)
 
 
 COST_EXCEEDED = Explanation(

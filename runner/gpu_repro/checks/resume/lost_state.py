@@ -55,6 +55,10 @@ FIXES = {
         "under which it keeps one order, at some cost in speed."
     ),
 }
+AFTER_UPDATE = Fix("Save just after an update. If you save by epoch, also update after each epoch's last batch.")
+WHEN_TO_END = Fix(
+    "Start the loop at the epoch or step after the saved one. With early stopping, save its best score and count too."
+)
 GENERATOR_LINES = {
     TORCH: 'torch.set_rng_state(checkpoint["rng"])  # from torch.get_rng_state()',
     CUDA: 'torch.cuda.set_rng_state(checkpoint["cuda_rng"])  # from torch.cuda.get_rng_state()',
@@ -75,6 +79,8 @@ class Loss:
     evidence: str = ""
     is_confirmed: bool = False
     only_in_a_metric: bool = False  # which may be as harmless as an epoch's mean loss
+    name: str = ""  # these two say more than the state's own name and fix
+    fix: Fix | None = None
 
 
 def find_losses(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
@@ -97,10 +103,14 @@ def find_losses(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
         return lost or [_other_loss(resumed, "Our run that put the generators back failed.")]
     if second.is_identical:
         return _confirmed([*lost, generator], second)
+    if gradients := _accumulated_gradients(second):
+        return [*lost, gradients]
+    if length := _only_in_length(second):
+        return [*lost, *[generator] * (not _only_in_length(first)), length]
     if how := _how_the_data_moved(second, resumed):
         return _with_data(checkpoint, resumed, [*lost, Loss(State.DATA, how)], generator)
-    if any(_data_of(a)[:1] != _data_of(b)[:1] for a, b in _step_pairs(second)):
-        also = IN_WORKERS if second.recording.events(SameSamples) else ""
+    also = IN_WORKERS if second.recording.events(SameSamples) else ""
+    if (generator.evidence or also) and any(_data_of(a)[:1] != _data_of(b)[:1] for a, b in _step_pairs(second)):
         return [*lost, replace(generator, evidence=f"{generator.evidence} {also}".strip())]
     rest = _other_loss(second, "It still differs with its weights, optimizer, rates, scaler and generators put back.")
     return lost if rest.state in seen and rest.state != State.GENERATOR else [*lost, rest]
@@ -148,13 +158,38 @@ def _data_of(step: Step) -> list[str]:
     return [*step.loader[-1:], *step.digests(Tensors.BATCH)[:1]]
 
 
+def _accumulated_gradients(trial: Resumed) -> Loss | None:
+    """Return the loss of a run whose first update has fewer backward passes. The others came before the save."""
+    for pair in _step_pairs(trial)[:1]:
+        ours, theirs = (sum(entry.value is not None for entry in step.entries) for step in pair)
+        if ours > theirs > 0:
+            how = (
+                f"Step {trial.from_step + 1} sums {ours} backward passes in the unbroken run, and {theirs} in this one."
+            )
+            return Loss(State.OPTIMIZER, how, name="the gradients accumulated since the last update", fix=AFTER_UPDATE)
+    return None
+
+
+def _only_in_length(trial: Resumed) -> Loss | None:
+    """Return the loss of a run that trains alike, and ends at another step."""
+    first = trial.agreement.comparison.first
+    if first is None or first.part != Aspect.LENGTH:
+        return None
+    how = f"It trains alike, and takes {_other_length(trial)}."
+    return Loss(State.DATA, how, name="what decides when it ends", fix=WHEN_TO_END)
+
+
+def _other_length(trial: Resumed) -> str | None:
+    ours, theirs = (rest.trainer.step_count for rest in trial.rests)
+    return None if ours == theirs else f"{'more' if theirs > ours else 'fewer'} steps than the {ours} that were left"
+
+
 def _how_the_data_moved(trial: Resumed, resumed: Resumed) -> str | None:
     """Say how a run with the right generators takes other samples, if it does. Its first batch may be an old draw."""
     if how := _differences(trial).get(State.DATA):
         return how
-    ours, theirs = (rest.trainer.step_count for rest in trial.rests)
-    if ours != theirs:
-        return f"It takes {'more' if theirs > ours else 'fewer'} steps than the {ours} that were left."
+    if length := _other_length(trial):
+        return f"It takes {length}."
     pairs = [] if trial.recording.events(SameSamples) else _step_pairs(trial)
     moved = (number for number, (a, b) in enumerate(pairs, 1) if number > 1 and _data_of(a)[:1] != _data_of(b)[:1])
     step = next(moved, None)
@@ -192,6 +227,8 @@ def _other_loss(trial: Resumed, evidence: str) -> Loss:
 
 
 def _fix_for(loss: Loss) -> Fix:
+    if loss.fix:
+        return loss.fix
     if loss.state != State.GENERATOR:
         return FIXES[loss.state] if loss.state else Fix(RESUME_DIFFERS.remedy)
     first = "Seed each sample's draws from the epoch and its index. " if IN_WORKERS in loss.evidence else ""
@@ -208,7 +245,7 @@ def finding_for(loss: Loss, checkpoint: Checkpoint, resumed: Resumed, severity: 
         f"{checkpoint.name} is saved at {saved}{', and loaded here' if opened else ''}." if saved else "",
         "Confirmed: with what it lost put back from outside, it is identical." if loss.is_confirmed else "",
     )
-    what = NAMES[loss.state] if loss.state else "some state that we cannot name"
+    what = loss.name or (NAMES[loss.state] if loss.state else "some state that we cannot name")
     finding = Finding(
         Code.RESUME_DIFFERS,
         severity,

@@ -43,6 +43,7 @@ class Weights:
     def __init__(self, on_deleted: Callable[[], None]) -> None:
         """`on_deleted` is called when a model, a layer or an optimizer that has weights is garbage collected."""
         self._on_deleted = on_deleted
+        self._is_finalizing = sys.is_finalizing  # a model may be freed after Python has cleared our globals
         self._holders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._changed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._leaves: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()  # in no module
@@ -187,7 +188,7 @@ class Weights:
         key = id(holder)
 
         def on_collected(_: object) -> None:
-            if (owner := self._owners.pop(key, None)) is not None:
+            if not self._is_finalizing() and (owner := self._owners.pop(key, None)) is not None:
                 slots = owner.slots()
                 owner.layers.clear()
                 self._release(slots)
@@ -199,7 +200,7 @@ class Weights:
         key = id(layer)
 
         def on_collected(_: object) -> None:
-            owner = self._owners.get(owner_key)
+            owner = None if self._is_finalizing() else self._owners.get(owner_key)
             if owner is not None and owner.ref() is not None and key in owner.layers:
                 self._release(owner.layers.pop(key)[1])
 
