@@ -209,6 +209,11 @@ def patch_next_index(wrapper: Function) -> None:
     around(LoaderIterator, "_next_index", wrapper)
 
 
+def patch_fetch(wrapper: Function) -> None:
+    """Route through `wrapper` the call that reads a batch's samples by their indices, and collates them."""
+    around(_find("torch.utils.data._utils.fetch._MapDatasetFetcher"), "fetch", wrapper)
+
+
 # Tensors
 
 

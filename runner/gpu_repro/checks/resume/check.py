@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, Outcome
-from gpu_repro.checks.resume.lost_state import Loss, find_losses, finding_for
+from gpu_repro.checks.resume.findings import Loss, finding_for
+from gpu_repro.checks.resume.lost_state import find_losses
 from gpu_repro.checks.resume.resumed_runs import Checkpoint, Crashed, Resumed
 from gpu_repro.compare.divergence import compare
 from gpu_repro.compare.policy import Policy

@@ -1,5 +1,6 @@
 """Start runs from the checkpoint that an unbroken run has copied, and compare them with that run."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,7 @@ from gpu_repro.compare.resumed_results import OtherResult
 from gpu_repro.errors import UserError
 from gpu_repro.model.enums import Agreement, Mode
 from gpu_repro.model.report import NotCompared
-from gpu_repro.probe.protocol.events import CheckpointCopied, CheckpointOpened
+from gpu_repro.probe.protocol.events import CheckpointCopied, CheckpointOpened, DataSetDrew
 from gpu_repro.probe.protocol.resume import Resumption, State
 from gpu_repro.recording.run_folder import Recording, by_seed
 from gpu_repro.recording.saves import saves_in
@@ -56,6 +57,12 @@ class Resumed:
         """Whether it trains as the unbroken run does."""
         return self.agreement.level == Agreement.BITWISE
 
+    @property
+    def alike_until(self) -> tuple[float, int]:
+        """A sort key, by which the run that stays like the unbroken one for longest comes last."""
+        first = self.agreement.comparison.first
+        return first.order if first else (math.inf if self.is_identical else -1, 0)
+
 
 class Checkpoint:
     """The checkpoint of one unbroken run. Its methods raise a UserError that says why it cannot be resumed."""
@@ -64,6 +71,7 @@ class Checkpoint:
         self._case, self.unbroken = case, unbroken
         self.copied = _copy_in(unbroken, case)
         self.identical: Resumed | None = None  # the latest run that trained alike, with or without state put back
+        self._draws: set[str] = set()  # of the unbroken run's data sets, after the checkpoint
         # The run's copy of the project is p/NAME.
         folder, _, rest = self.copied.checkpoint.partition("/")
         self.name = rest.partition("/")[2] or "." if folder == "p" else f"{{out}}/{rest}" if folder == "out" else rest
@@ -88,11 +96,22 @@ class Checkpoint:
         """Run the script unbroken again, and keep its state after the checkpoint. Returns whether that worked."""
         wanted = replace(self._resumption_after(resumed), keeps_state=True)
         run = replace(self.unbroken.run, purpose="keep the state at the checkpoint", resume=wanted)
-        return all(recording.ok for recording in self._case.execute([run]))
+        (recording,) = self._case.execute([run])
+        if recording.ok:  # a resumed run whose generators start afresh repeats the earlier draws
+            since = max(recording.trainer.series.clock[: resumed.from_step], default=0)
+            self._draws = {event.states for event in recording.events(DataSetDrew) if event.clock > since}
+        return recording.ok
 
-    def resume_with(self, resumed: Resumed, put_back: tuple[State, ...], purpose: str) -> Resumed | None:
+    def data_set_draws_otherwise(self, trial: Resumed) -> bool:
+        """Whether a run with state put back has random draws in its data set that the unbroken run has not."""
+        return any(event.states not in self._draws for event in trial.recording.events(DataSetDrew))
+
+    def resume_with(
+        self, resumed: Resumed, put_back: tuple[State, ...], purpose: str, after_loading: bool = True
+    ) -> Resumed | None:
         """Resume again, with some of the kept state put back. Returns None if the script does not stand that."""
-        recording = self._run(purpose, replace(self._resumption_after(resumed), put_back=put_back))
+        wanted = replace(self._resumption_after(resumed), put_back=put_back, after_loading=after_loading)
+        recording = self._run(purpose, wanted)
         return self._compared(recording, resumed.from_step, True) if recording.ok else None
 
     def _resumption_after(self, resumed: Resumed) -> Resumption:

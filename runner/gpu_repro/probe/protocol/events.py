@@ -343,6 +343,14 @@ class SameSamples(Event, kind="same-samples"):
     """A resumed run's DataLoader gave the indices that the unbroken one's did."""
 
 
+@dataclass(frozen=True)
+class DataSetDrew(Event, kind="data-set-drew", what="states"):
+    """A data set drew random numbers for a batch."""
+
+    states: str  # a checksum of the generators that it used, afterwards
+    clock: float
+
+
 # Files
 
 

@@ -14,6 +14,7 @@ class State(StrEnum):
     SCALER = "scaler"
     GENERATOR = "generator"
     DATA = "data"  # the position in it
+    MODE = "mode"  # `module.training`
     SAVING = "saving"  # whatever decides when a file is saved, such as the best score so far
     BUCKETS = "buckets"  # how DistributedDataParallel groups the gradients that it sums
 
@@ -41,3 +42,4 @@ class Resumption:
     step: int = 0  # after which the state is kept
     unit: str = ""  # the `StepUnit` in which that is counted
     put_back: tuple[State, ...] = ()  # from the kept state. Unless it is empty, all of that is also compared.
+    after_loading: bool = True  # generators are put back as soon as it has loaded, and not only when it begins to train

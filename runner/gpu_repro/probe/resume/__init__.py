@@ -3,7 +3,7 @@
 from ..context import Context
 from ..steps.epochs import Loaders
 from ..steps.threads import Observers
-from . import copy_files, loading, transfer
+from . import copy_files, data_draws, loading, transfer
 
 
 def install(context: Context, observers: Observers, loaders: Loaders) -> None:
@@ -14,3 +14,4 @@ def install(context: Context, observers: Observers, loaders: Loaders) -> None:
     after_opening = [] if resume.keeps_state else loading.install(context, resume)
     if resume.keeps_state or resume.put_back:
         transfer.install(context, observers, loaders, after_opening)
+        data_draws.install(context)

@@ -23,6 +23,7 @@ from ..protocol.resume import State
 from ..steps import process_info
 from ..steps.epochs import Epoch, Indices, Loaders, samplers_of
 from ..steps.threads import Observers
+from ..steps.weights import layers_of
 from ..user_code import frames_outside_probe
 from . import values
 from .values import Slot
@@ -75,6 +76,7 @@ class _Transfer:
         self._has_called = self._has_scaled = False
         self.has_buckets = False
         self._updates = 0
+        self._modes: dict[str, bool] = {}  # whether each layer was training, in the first step's latest call of it
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._kinds: weakref.WeakKeyDictionary[Epoch, tuple[object, bool]] = weakref.WeakKeyDictionary()
         self._places: weakref.WeakKeyDictionary[Epoch, str] = weakref.WeakKeyDictionary()
@@ -143,7 +145,8 @@ class _Transfer:
         """What a script draws between loading and its loop, such as an order, follows from the state at the save."""
         if not self._keeps and self._steps == 0 and not self._updates and self._knows_rank():
             self._has_called = False  # that was a trial
-            self._visit(State.GENERATOR, AT_SAVE, self._generators(), reports=False)
+            if self._resume.after_loading:
+                self._visit(State.GENERATOR, AT_SAVE, self._generators(), reports=False)
 
     def _knows_rank(self) -> bool:
         return os.getpid() == self._process and (self._kept is not None or os.path.exists(self._path))
@@ -167,6 +170,7 @@ class _Transfer:
             holders = (epoch.loader(), *samplers_of(epoch.loader()))
             own = (getattr(holder, "__dict__", {}).get("generator") for holder in holders)
             named = [(f"the loader's generator {number}", one) for number, one in enumerate(own)]
+            named += values.generators_in([*map(getattr(holders[0], "__dict__", {}).get, ("dataset", "collate_fn"))])
             key = moment, self._steps, self._steps == 0 and self._has_called, self._kinds[epoch]
             # An evaluation's loader may look like the training's. Beside the checkpoint, only one run may use it.
             self._visits[key] += self._steps > 0
@@ -179,7 +183,10 @@ class _Transfer:
             if self._keeps and (self._steps == 0 or epoch in self._batches):
                 self._batches.setdefault(epoch, []).append(indices)
 
-    def before_training_call(self, module: object, inputs: object) -> None:
+    def before_training_call(self, module: Any, inputs: object) -> None:
+        if self._steps == 0:
+            model = self._observers.lead.weights.name_of_module(module)
+            self._modes |= {f"{model}.{path}".rstrip("."): layer.training for path, layer in layers_of(module)}
         if not self._is_before_the_call:
             return
         self._has_called = True
@@ -230,6 +237,8 @@ class _Transfer:
         if self._observers.lead.unit != self._resume.unit:
             return
         (epoch, indices), self._batch = self._batch or (None, None), None
+        if self._steps == 0:  # not put back, as we know only now which of the calls trained
+            self._visit(State.MODE, AT_CALL, {name: values.of_constant(on) for name, on in self._modes.items()})
         if self._keeps and self._steps == 0 and epoch:
             self.kept[State.DATA] = self._kinds[epoch], self._batches[epoch]
             self._batches = {epoch: self._batches[epoch]}
@@ -260,6 +269,8 @@ def _describe(state: State, names: list[str], now: Any, kept: Any) -> str:
         return "its gradients differ by rounding: DDP sums them in another order in the first step of a process"
     if state == State.SCHEDULER:
         return f"{names[0]} is {now}, and not {kept}"
+    if state == State.MODE:
+        return f"{names[0]} is in {'training' if now else 'evaluation'} mode, and was not in the unbroken run"
     if state == State.SCALER:
         key = next(key for key in kept if now.get(key) != kept[key])
         return f"its {key.strip('_').replace('_', ' ')} is {now.get(key)}, and not {kept[key]}"
