@@ -110,6 +110,20 @@ def test_each_lost_state_is_named_and_confirmed(project, env, lost):
         assert f"saved at train.py:{project.line_of('torch.save(')}" in " ".join(finding["evidence"])
 
 
+@pytest.mark.parametrize(
+    ("scheduler", "forget", "warns"),
+    [
+        ("MultiStepLR(optimizer, [1000])", "scheduler", True),
+        pytest.param("MultiStepLR(optimizer, [1000])", "", False, marks=pytest.mark.slow),
+        pytest.param("ExponentialLR(optimizer, 1)", "scheduler", False, marks=pytest.mark.slow),
+    ],
+)
+def test_a_scheduler_that_lost_count_is_named_before_its_first_milestone(project, scheduler, forget, warns):
+    checked = project.check(SCRIPT.replace("StepLR(optimizer, 9)", scheduler), SPEC, {"FORGET": forget})
+    assert (checked.exit_code, losses(checked)) == (0, {"scheduler": ("warning", False)} if warns else {})
+    assert ("At step 5, its MultiStepLR has counted to 0, and not 4." in checked.stdout) == warns
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("require", "exit_code"), [("", 0), (", require: bitwise", 1)])
 def test_a_lost_generator_fails_only_on_request(project, require, exit_code):

@@ -73,7 +73,7 @@ def _check(case: CaseContext) -> Outcome:
 
 def _severity(case: CaseContext, loss: Loss, resumed: Resumed) -> Severity:
     is_tolerated = loss.state is None and resumed.agreement.level.agrees
-    is_mild = loss.state in (State.GENERATOR, State.BUCKETS) or loss.only_in_a_metric or is_tolerated
+    is_mild = loss.state in (State.GENERATOR, State.BUCKETS) or loss.is_mild or is_tolerated
     return Severity.WARNING if is_mild and case.spec.resume and not case.spec.resume.bitwise else Severity.ERROR
 
 

@@ -74,7 +74,7 @@ class Loss:
     state: State | None  # None if it is none that we know
     evidence: str = ""
     is_confirmed: bool = False
-    only_in_a_metric: bool = False  # which may be as harmless as an epoch's mean loss
+    is_mild: bool = False  # training is alike, and it may be as harmless as an epoch's mean loss
     name: str = ""  # these two say more than the state's own name and fix
     fix: Fix | None = None
 
@@ -114,8 +114,8 @@ def finding_for(loss: Loss, checkpoint: Checkpoint, resumed: Resumed, severity: 
 RESUME_DIFFERS = Explanation(
     Code.RESUME_DIFFERS,
     "A run that resumes from a checkpoint does not go on as the unbroken run did. `state` says what it lost. A lost "
-    "generator, DDP's rounding and a metric that alone differs are warnings unless the spec has `resume.require: "
-    "bitwise`, and the rest are errors. "
+    "generator, DDP's rounding, and a metric or a scheduler's count that alone differs are warnings unless the spec "
+    "has `resume.require: bitwise`, and the rest are errors. "
     "With `--against`, it also means that this code cannot go on from the base's checkpoint.",
     "A deterministic run's files are copied when a checkpoint is whole, and a fresh process starts from the copy. If "
     "the two differ, further resumed runs get the unbroken run's state from outside, until they are identical.",

@@ -6,10 +6,11 @@ from gpu_repro.checks.resume.findings import AFTER_UPDATE, DATA_SET_DRAWS, SAME_
 from gpu_repro.checks.resume.resumed_runs import Checkpoint, Resumed
 from gpu_repro.compare.difference import Aspect
 from gpu_repro.compare.loss_gap import loss_gap
-from gpu_repro.probe.protocol.events import SameSamples, StateDiffers
+from gpu_repro.probe.protocol.events import SameSamples, SchedulersAt, StateDiffers
 from gpu_repro.probe.protocol.record import Tensors
 from gpu_repro.probe.protocol.resume import State
 from gpu_repro.recording.process_record import Step
+from gpu_repro.recording.run_folder import Recording
 from gpu_repro.util.text import some
 
 # These are compared value by value. A generator that differs may never be drawn from, so only a run can convict it.
@@ -18,6 +19,35 @@ COMPARED = (State.WEIGHTS, State.OPTIMIZER, State.SCHEDULER, State.SCALER, State
 
 def find_losses(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
     """Return what a resumed run lost: at least one loss, unless it trains and saves as the unbroken run does."""
+    losses = _in_compared_steps(checkpoint, resumed)
+    if any(loss.state in (State.SCHEDULER, State.DATA) for loss in losses):  # either explains another count
+        return losses
+    return [*losses, *_in_schedulers(checkpoint, resumed)[:1]]
+
+
+def _in_schedulers(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
+    """Name the schedulers that have lost count, and will so change the rate at another step."""
+
+    def counts(run: Recording, step: int) -> list[tuple[str, int]]:
+        found = [event for event in run.trainer.events if isinstance(event, SchedulersAt) and event.step == step]
+        return list(found[-1].counts) if found and resumed.has_its_weights else []
+
+    step = checkpoint.copied.step
+    ours, theirs = counts(checkpoint.unbroken, step), counts(resumed.recording, step - resumed.from_step)
+    later = "So it can change the rate at other steps, also after those that we compared."
+    return [
+        Loss(
+            State.SCHEDULER,
+            f"At step {step}, its {name} has counted to {other}, and not {count}. {later}",
+            is_mild=True,
+        )
+        for name, count in ours
+        for kind, other in theirs
+        if kind == name and (name, count) not in theirs
+    ]
+
+
+def _in_compared_steps(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
     if resumed.is_identical:
         return _in_results(resumed)
     first = (
@@ -110,7 +140,7 @@ def _in_results(identical: Resumed) -> list[Loss]:
             losses.setdefault(State.SAVING, Loss(State.SAVING, how))
     if metrics:
         how = f"It trains alike, and its last {some(metrics)}, as when a best score or a running mean is lost."
-        losses[None] = Loss(None, how, only_in_a_metric=True)
+        losses[None] = Loss(None, how, is_mild=True)
     return list(losses.values())
 
 

@@ -339,6 +339,13 @@ class StateDiffers(Event, kind="state-differs", what="state"):
 
 
 @dataclass(frozen=True)
+class SchedulersAt(Event, kind="schedulers"):
+    """At the end of the step in which a checkpoint is copied, and of a resumed run's first steps."""
+
+    counts: tuple[tuple[str, int], ...]  # each scheduler's class, and its `last_epoch`
+
+
+@dataclass(frozen=True)
 class SameSamples(Event, kind="same-samples"):
     """A resumed run's DataLoader gave the indices that the unbroken one's did."""
 

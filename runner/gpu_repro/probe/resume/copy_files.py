@@ -11,7 +11,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ..context import Context
@@ -43,16 +43,17 @@ def _now() -> float:
     return time.clock_gettime(CLOCK_REALTIME_COARSE)
 
 
-def install(context: Context, observers: Observers) -> None:
-    copier = _Copier(context, observers)
+def install(context: Context, observers: Observers, after_copy: Callable[[], None]) -> None:
+    copier = _Copier(context, observers, after_copy)
     context.on_saving.append(context.record.safely(copier.announce))
     context.after_step.append(copier.after_step)
 
 
 class _Copier:
-    def __init__(self, context: Context, observers: Observers) -> None:
+    def __init__(self, context: Context, observers: Observers, after_copy: Callable[[], None]) -> None:
         assert context.settings.checkpoints is not None
         self._context, self._observers, self._wanted = context, observers, context.settings.checkpoints
+        self._after_copy = after_copy
         self._root = os.path.dirname(context.settings.records)
         path = os.path.join(context.settings.records, ANNOUNCEMENTS)
         self._announcements = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o644)
@@ -160,6 +161,7 @@ class _Copier:
             record.event(CheckpointCopied(error=error.strerror or str(error), site=site))
         else:
             record.event(CheckpointCopied(copy, checkpoint, tuple(sorted(written)[:MOST_FILES]), site=site))
+            self._after_copy()
 
 
 def _last_change(path: str) -> float:
