@@ -1,5 +1,9 @@
 import subprocess
 
+from gpu_repro.compare.other_files import OUTSIDE, compare_files
+from gpu_repro.compare.policy import Policy
+from gpu_repro.model.report import NotCompared
+from gpu_repro.plan.runs import cases_of, runs_of
 from helpers import TRAINING
 
 SCRIPT = f"""
@@ -56,6 +60,29 @@ def test_undeclared_results_that_differ_between_cases_that_must_agree_are_listed
         "accuracy in the log, against workers=1",
         "test.csv (prob), against workers=1",
     }
+
+
+def test_a_result_in_a_log_file_is_a_warning_and_its_time_stamps_are_not(project):
+    script = """
+        import logging, os
+        open("results.json", "w").write('{"f1": 1}')
+        logging.basicConfig(filename="train.log", level="INFO", format="%(asctime)s %(process)d %(message)s")
+        logging.info("epoch 1 loss 0.5")
+        logging.info("Test accuracy: %s", os.getpid() / 1000)
+    """
+    (finding,) = project.check(script).findings()
+    assert "different numbers for Test accuracy in train.log," in finding["message"]
+    excused = project.check(script, "\n".join(["script: train.py", *finding["fix"]["lines"]]))
+    assert excused.findings() == [] and "Test accuracy in train.log (ignored by the spec" in excused.stdout
+
+
+def test_a_file_that_is_written_outside_the_project_is_listed_unless_it_is_compared(project, tmp_path):
+    writes = "".join(f"open('{tmp_path}/{name}', 'w').write('1')\n" for name in ("scores.txt", "named.txt", ".hidden"))
+    project.write("train.py", f"open('{tmp_path}/cache.txt', 'w').close(){TRAINING}{writes}")
+    spec = project.spec(f"script: train.py\noutputs: {tmp_path}/named.txt")
+    with project.executor(spec) as executor:
+        (recording,) = executor.execute(runs_of(spec, cases_of(spec)[0])[:1])
+    assert list(compare_files(recording, policy=Policy())) == [NotCompared("scores.txt", OUTSIDE)]
 
 
 FILES = f"""

@@ -10,6 +10,7 @@ random.seed("." * 170 + key)
 {TRAINING}
 json.dump({{"." * 30 + key: 1.0, "accuracy": "." * 10 + key}}, open("results.json", "w"))
 torch.save({{"." * 50 + key: random.SystemRandom().random()}}, "last.pt")
+open("train.log", "w").write(f"{{key}} accuracy 0.5 {{key!r}}")
 json.dump({{"." * 10 + key: random.SystemRandom().random()}}, open("scores.json", "w"))
 """
 SPEC = """

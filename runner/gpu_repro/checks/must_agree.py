@@ -21,9 +21,13 @@ from gpu_repro.recording.run_folder import Recording, by_seed
 
 OTHER_DATA = (
     "Give each DataLoader a `generator` of its own, as each pass over one draws from the global generator. Seed each "
-    "sample's random draws from its index and the epoch, and not from its worker."
+    "sample's random draws from its index and the epoch, and not from its worker. An IterableDataset's order "
+    "depends on the number of workers, and each of them gives all of it unless you split it."
 )
-SAME_LOSSES = "The losses are identical, so it is in something that training does not read, such as running statistics."
+SAME_LOSSES = (
+    "The losses are identical, so it is in something that training does not read, such as running statistics or an "
+    "evaluation."
+)
 ROUNDING = "Keep the setting fixed where bits matter, or give the spec a `tolerance`."
 
 

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from gpu_repro.compare.policy import Policy, described
 from gpu_repro.model.report import NotCompared
-from gpu_repro.recording.printed_results import MAX_BYTES, Printed, PrintedResults
+from gpu_repro.recording.printed_results import Printed, PrintedResults
 from gpu_repro.recording.run_folder import Recording
 
+MAX_BYTES = 4 << 20  # from the end of a log, where its results are
 THE_LOG, WORDS = "the log", "words"
 UNPAIRED = "it was printed at other steps in each run, or in lines that got mixed up"
 UNKNOWN_LABEL = "it differs, and counts only under `metrics`"
@@ -25,24 +26,20 @@ class PrintedDifference(NamedTuple):
 
     ours: Printed
     theirs: Printed
+    source: str = THE_LOG  # or a file's name
 
     @property
     def what(self) -> str:
-        return described(self.ours.label, THE_LOG)
+        return described(self.ours.label, self.source)
 
 
 def compare_logs(one: Recording, *others: Recording, policy: Policy) -> Iterator[PrintedDifference | NotCompared]:
     """Yield each label whose numbers differ between one run and another."""
-    ours = PrintedResults(one.path / "log.txt")
-    for theirs in (PrintedResults(other.path / "log.txt") for other in others):
+    ours = _log_of(one)
+    for theirs in map(_log_of, others):
         if not (ours.is_whole and theirs.is_whole):
             yield NotCompared(f"the start of {THE_LOG}", f"we read only the last {MAX_BYTES >> 20} MiB")
-        for label in ours.by_label:
-            if not _differs(label, ours, theirs, is_result=True):
-                continue
-            why = policy.why_ignored(label, THE_LOG)
-            found = None if why else _example(label, ours, theirs, has_ranks=len(one.trainers) > 1)
-            yield found or NotCompared(described(label, THE_LOG), why or UNPAIRED)
+        yield from compare_results(ours, theirs, THE_LOG, len(one.trainers) > 1, policy)
         for label in ours.by_other_label:
             if _differs(label, ours, theirs, is_result=False):
                 yield NotCompared(described(label, THE_LOG), policy.why_ignored(label, THE_LOG) or UNKNOWN_LABEL)
@@ -50,6 +47,21 @@ def compare_logs(one: Recording, *others: Recording, policy: Policy) -> Iterator
         if not policy.sides_differ and (own := ours.words - theirs.words) and (other := theirs.words - ours.words):
             example = f"they differ, such as '{next(iter(own))}' and '{next(iter(other))}'"
             yield NotCompared(described(WORDS, THE_LOG), policy.why_ignored(WORDS, THE_LOG) or example)
+
+
+def _log_of(recording: Recording) -> PrintedResults:
+    return PrintedResults.in_file(recording.path / "log.txt", MAX_BYTES)
+
+
+def compare_results(
+    ours: PrintedResults, theirs: PrintedResults, source: str, has_ranks: bool, policy: Policy
+) -> Iterator[PrintedDifference | NotCompared]:
+    """Compare the numbers that are labelled like results, in the log or in a text file."""
+    for label in ours.by_label:
+        if _differs(label, ours, theirs, is_result=True):
+            why = policy.why_ignored(label, source) or policy.why_ignored(label, THE_LOG)  # a file may repeat the log
+            found = None if why else _example(label, ours, theirs, has_ranks)
+            yield found._replace(source=source) if found else NotCompared(described(label, source), why or UNPAIRED)
 
 
 def _differs(label: str, ours: PrintedResults, theirs: PrintedResults, is_result: bool) -> bool:

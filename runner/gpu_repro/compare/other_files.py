@@ -11,14 +11,17 @@ from typing import NamedTuple
 from gpu_repro.compare import file_contents
 from gpu_repro.compare.difference import Aspect, Difference
 from gpu_repro.compare.file_pairs import pair_files
+from gpu_repro.compare.logs import PrintedDifference, compare_results
 from gpu_repro.compare.policy import Policy
 from gpu_repro.model.metric_kinds import is_prediction, is_result, why_no_result
 from gpu_repro.model.report import NotCompared
 from gpu_repro.probe.checkpoints.parts import Part
 from gpu_repro.recording.artifacts.output_files import OutputFile
+from gpu_repro.recording.printed_results import PrintedResults
 from gpu_repro.recording.run_folder import Recording
 
 UNDECLARED = "it differs, and counts only under `outputs`"
+OUTSIDE = "it lies outside the project, and is read only under `outputs` or `metrics`"
 NOT_READ = "we read only so many files and bytes unless they are under `outputs`"
 
 
@@ -31,16 +34,31 @@ class WrittenDifference(NamedTuple):
 
 def compare_files(
     one: Recording, *others: Recording, policy: Policy, since: float = 0
-) -> Iterator[WrittenDifference | NotCompared]:
+) -> Iterator[WrittenDifference | PrintedDifference | NotCompared]:
     """Yield each file that is not the same in one run and another. The others may lack what it wrote before `since`."""
     if unread := max(run.unread_files for run in (one, *others)):
         yield NotCompared(f"{unread} of the files that the script writes", NOT_READ)
+    for path in one.outside_files:
+        yield NotCompared(basename(path), policy.why_ignored("", path) or OUTSIDE)
     for other in others:
         pairs, only_ours, only_theirs = pair_files(one.other_files, other.other_files)
         for file in (*(file for file in only_ours if file.clock >= since), *only_theirs):
             yield NotCompared(basename(file.name), "only one run wrote it")
         for ours, theirs in pairs:
-            yield from _in_file(ours, theirs, one.stopped or other.stopped, policy)
+            if in_lines := _in_lines(ours, theirs, len(one.trainers) > 1, policy):
+                yield from in_lines
+            else:
+                yield from _in_file(ours, theirs, one.stopped or other.stopped, policy)
+
+
+def _in_lines(
+    ours: OutputFile, theirs: OutputFile, has_ranks: bool, policy: Policy
+) -> list[PrintedDifference | NotCompared]:
+    """Read a text file like the log. Its bytes say little, as it usually holds time stamps."""
+    if ours.result_lines == theirs.result_lines or policy.why_ignored("", ours.name):
+        return []
+    sides = PrintedResults(ours.result_lines), PrintedResults(theirs.result_lines)
+    return list(compare_results(*sides, basename(ours.name), has_ranks, policy))
 
 
 def _in_file(

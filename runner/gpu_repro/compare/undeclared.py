@@ -25,7 +25,8 @@ def differences_from(
 
 
 def _listed(runs: Sequence[Recording], policy: Policy, since: float) -> Iterator[NotCompared]:
-    for printed in compare_logs(*runs, policy=policy):
-        yield NotCompared(printed.what, UNKNOWN_LABEL) if isinstance(printed, PrintedDifference) else printed
-    for written in compare_files(*runs, policy=policy, since=since):
-        yield NotCompared(written.description, UNDECLARED) if isinstance(written, WrittenDifference) else written
+    for item in (*compare_logs(*runs, policy=policy), *compare_files(*runs, policy=policy, since=since)):
+        if isinstance(item, PrintedDifference):
+            yield NotCompared(item.what, UNKNOWN_LABEL)
+        else:
+            yield NotCompared(item.description, UNDECLARED) if isinstance(item, WrittenDifference) else item

@@ -12,10 +12,11 @@ from typing import NamedTuple
 from gpu_repro.errors import Unreadable
 from gpu_repro.execute.script_command import notebook_in
 from gpu_repro.execute.workspace.run_dirs import RunDir, Workspace
-from gpu_repro.probe.protocol.events import Event, StreamRace
+from gpu_repro.probe.protocol.events import Event, StreamRace, WroteOutside
 from gpu_repro.recording.artifacts.output_files import Output, OutputFile, read_parts
 from gpu_repro.recording.metrics.readings import Reading, files_written, find_metrics, read_metric
 from gpu_repro.recording.metrics.sources import is_well_known
+from gpu_repro.recording.printed_results import PrintedResults
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.recording.saves import saves_in
 from gpu_repro.recording.source_lines import SourceLine, read_source_line
@@ -26,6 +27,7 @@ from gpu_repro.spec.placeholders import fill
 MAX_OUTPUT_FILES = 10_000
 # Of the files that the spec does not name: how many are read, their bytes in all, and the largest to split by key.
 MAX_OTHER_FILES, MAX_OTHER_BYTES, MAX_OTHER_BYTES_BY_KEY = 100, 512 << 20, 1 << 18
+TEXT_SUFFIXES, MAX_TEXT_BYTES = (".log", ".txt", ".out", ".yaml", ".yml", ".md"), 1 << 16  # read like the log
 
 
 class Written(NamedTuple):
@@ -85,8 +87,12 @@ class Collector:
             with contextlib.suppress(Unreadable, OSError):
                 if total + (size := path.stat().st_size) <= MAX_OTHER_BYTES:
                     total += size
-                    files.append(self._read_file(path, by_key=size <= MAX_OTHER_BYTES_BY_KEY))
-        return replace(recording, other_files=tuple(files), unread_files=len(paths) - len(files))
+                    file = self._read_file(path, by_key=size <= MAX_OTHER_BYTES_BY_KEY)
+                    files.append(replace(file, result_lines=_result_lines(path)))
+        outside = dict.fromkeys(event.path for event in recording.events(WroteOutside) if event.path not in compared)
+        return replace(
+            recording, other_files=tuple(files), unread_files=len(paths) - len(files), outside_files=tuple(outside)
+        )
 
     def source_lines(self, recording: Recording) -> tuple[SourceLine, ...]:
         """Read every line of the user's code at which the run's events and traced ops took place."""
@@ -140,3 +146,7 @@ class Collector:
         if metric.key:
             metric = replace(metric, key=fill(metric.key, values))
         return metric
+
+
+def _result_lines(path: Path) -> str:
+    return PrintedResults.in_file(path, MAX_TEXT_BYTES).result_lines() if path.suffix in TEXT_SUFFIXES else ""

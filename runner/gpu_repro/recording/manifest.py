@@ -60,6 +60,7 @@ class Manifest:
     outputs: Mapping[str, Output] = field(default_factory=dict)
     other_files: tuple[OutputFile, ...] = ()  # what else a compared run wrote, apart from its saves
     unread_files: int = 0  # how many more there are
+    outside_files: tuple[str, ...] = ()  # that it wrote outside its copy once it trained, and that nothing compares
     source_lines: tuple[SourceLine, ...] = ()
     gpu_log: GpuLog = field(default_factory=GpuLog)
     changed_data: tuple[str, ...] = ()  # in a case's last run: the shared data that changed during the case

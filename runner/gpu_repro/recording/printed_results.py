@@ -13,7 +13,6 @@ from typing import NamedTuple
 from gpu_repro.model.metric_kinds import is_result, why_no_result, words_in
 from gpu_repro.util.text import ESCAPE_SEQUENCE
 
-MAX_BYTES = 4 << 20  # from the end of a log, where its results are
 MAX_LABEL = 120  # characters before a number, in which its label is looked for
 OTHER_LABEL_WORDS, NO_LABEL = 3, "a number without a label"
 EXCERPT = 80  # characters that are quoted on each side of a number
@@ -65,14 +64,19 @@ class Printed(NamedTuple):
 
 
 class PrintedResults:
-    """What a stored log, whose secrets are redacted, says about results."""
+    """What a log says about results."""
 
-    def __init__(self, log: Path) -> None:
+    @classmethod
+    def in_file(cls, log: Path, most_bytes: int) -> "PrintedResults":
+        """Read the whole lines at the end of a file."""
         with log.open("rb") as file:
-            self.is_whole = not file.seek(max(log.stat().st_size - MAX_BYTES, 0))
-            if not self.is_whole:
+            is_whole = not file.seek(max(log.stat().st_size - most_bytes, 0))
+            if not is_whole:
                 file.readline()
-            text = ESCAPE_SEQUENCE.sub("", file.read().decode(errors="replace"))
+            return cls(ESCAPE_SEQUENCE.sub("", file.read().decode(errors="replace")), is_whole)
+
+    def __init__(self, text: str, is_whole: bool = True) -> None:
+        self.is_whole = is_whole
         lines = [line for drawn in text.split("\n") if (line := _without_progress_bar(drawn))]
         self.text = "\n".join(lines)
         self.by_label: dict[str, list[Printed]] = {}
@@ -80,6 +84,11 @@ class PrintedResults:
         for line in lines:
             for printed, is_a_result in _numbers_in(line):
                 (self.by_label if is_a_result else self.by_other_label).setdefault(printed.label, []).append(printed)
+
+    def result_lines(self) -> str:
+        """Return only the lines that hold a result."""
+        wanted = {printed.line for found in self.by_label.values() for printed in found}
+        return "\n".join(line for line in self.text.split("\n") if line in wanted)
 
     def under(self, label: str, is_result: bool) -> list[Printed]:
         """Return the numbers with this label that were read as results, or those that were not."""

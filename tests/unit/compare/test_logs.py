@@ -5,7 +5,6 @@ import pytest
 from gpu_repro.compare.logs import UNKNOWN_LABEL, UNPAIRED, compare_logs
 from gpu_repro.compare.policy import Policy
 from gpu_repro.model.report import NotCompared
-from gpu_repro.recording import printed_results
 from gpu_repro.spec.model import Ignored
 
 BAR = "\r 50%|█████     | 5/10 [00:01<00:01, 4.20it/s, loss=0.3]"
@@ -59,7 +58,7 @@ def compare(tmp_path):
 @pytest.mark.parametrize("values", [("0.5", "0.55"), ("0.12345", "0.12346"), ("94.0", "75.0")])
 def test_a_printed_result_that_differs_is_found(compare, line, label, values):
     evidence = compare(*(f"start\n{line.replace('#', value)}\nend\n" for value in values))
-    ((ours, theirs),) = (item for item in evidence if not isinstance(item, NotCompared))
+    ((ours, theirs, _),) = (item for item in evidence if not isinstance(item, NotCompared))
     assert (ours.label, ours.value.lstrip("-"), theirs.value.lstrip("-")) == (label, *values)
 
 
@@ -116,7 +115,7 @@ def test_lines_that_ranks_mixed_up_are_no_evidence_and_their_whole_lines_are(com
     time_after_label = "loss 0.6 loss 1798.5\n", "loss 0.6 loss 1799.7\n"
     for mixed_up in (stuck, time_after_label):
         assert [type(item) for item in compare(*mixed_up, ranks=2)] == [NotCompared]
-    ((ours, theirs),) = compare(f"{logs[0]}rank 0 acc 0.3\n", f"{logs[1]}rank 0 acc 0.25\n", ranks=2)[1:]
+    ((ours, theirs, _),) = compare(f"{logs[0]}rank 0 acc 0.3\n", f"{logs[1]}rank 0 acc 0.25\n", ranks=2)[1:]
     assert (ours.value, theirs.value) == ("0.3", "0.25")
 
 
@@ -150,14 +149,14 @@ def test_words_that_differ_are_listed_unless_they_are_in_paths_or_one_log_only_h
 
 
 def test_whole_numbers_are_results_too(compare):
-    ((ours, theirs),) = compare("10:00:41 reward 94\n", "10:00:43 reward 41\n")
+    ((ours, theirs, _),) = compare("10:00:41 reward 94\n", "10:00:43 reward 41\n")
     assert (ours.excerpt(), theirs.excerpt()) == ("10:00:41 reward 94", "10:00:43 reward 41")
 
 
 def test_the_two_lines_are_of_one_step_and_hold_the_number(compare):
     padding = "x " * 200
     logs = [f"step 1 acc 0.1\nstep {n} acc 0.{n}\nstep 9 {padding}, acc 0.9{n} {padding}\n" for n in (3, 4)]
-    ((ours, theirs),) = compare(*logs)
+    ((ours, theirs, _),) = compare(*logs)
     assert "acc 0.93" in ours.excerpt() and "acc 0.94" in theirs.excerpt() and len(ours.excerpt()) < 200
 
 
@@ -170,5 +169,5 @@ def test_what_does_not_count_is_listed(compare, monkeypatch):
         assert compare("sample_acc=0.5", "sample_acc=0.6", ignore=(Ignored(name, "a preview"),)) == [
             NotCompared("sample_acc in the log", "ignored by the spec: a preview")
         ]
-    monkeypatch.setattr(printed_results, "MAX_BYTES", 20)
+    monkeypatch.setattr("gpu_repro.compare.logs.MAX_BYTES", 20)
     assert [item.what for item in compare("loss 0.1\n" * 5, "loss 0.1\n" * 6)] == ["the start of the log"]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpu_repro.compare.agreement import ComparedRuns
-from gpu_repro.compare.logs import PrintedDifference, compare_logs
+from gpu_repro.compare.logs import THE_LOG, PrintedDifference, compare_logs
 from gpu_repro.compare.other_files import WrittenDifference, compare_files
 from gpu_repro.compare.policy import Policy
 from gpu_repro.diagnose.rule import Rule
@@ -31,9 +31,10 @@ def investigate(spec: Spec, compared: ComparedRuns) -> tuple[list[Finding], list
         seeds, policy = by_seed(compared.usable(mode)).values(), Policy(spec.ignore)
         in_logs = [item for repeats in seeds for item in compare_logs(*repeats, policy=policy)]
         in_files = [item for repeats in seeds for item in compare_files(*repeats, policy=policy)]
-        not_compared += [item for item in (*in_logs, *in_files) if isinstance(item, NotCompared)]
+        listed = {item.what: item for item in (*in_logs, *in_files, *not_compared) if isinstance(item, NotCompared)}
+        not_compared = list(listed.values())
         runs = "runs as written" if mode == Mode.AS_WRITTEN else f"runs in {mode} mode"
-        printed = [item for item in in_logs if isinstance(item, PrintedDifference)]
+        printed = [item for item in (*in_logs, *in_files) if isinstance(item, PrintedDifference)]
         written = [item for item in in_files if isinstance(item, WrittenDifference)]
         if printed or written:
             findings = [_printed(runs, printed)] if printed else []
@@ -42,15 +43,16 @@ def investigate(spec: Spec, compared: ComparedRuns) -> tuple[list[Finding], list
 
 
 def _printed(runs: str, differences: Sequence[PrintedDifference]) -> Finding:
-    ours, theirs = differences[0]
-    labels = list(dict.fromkeys(difference.ours.label for difference in differences))
-    message = f"{runs} print different numbers for {some(labels)}, and nothing that we compare differs"
+    ours, theirs, source = differences[0]
+    where, keys = ("", "a `pattern`") if source == THE_LOG else (f" in {source}", "a `file` and a `pattern`")
+    labels = list(dict.fromkeys(difference.ours.label for difference in differences if difference.source == source))
+    message = f"{runs} print different numbers for {some(labels)}{where}, and nothing that we compare differs"
     return Finding(
         Code.OUTPUT_DIFFERS,
         Severity.WARNING,
         message,
         evidence=(f"One run: {ours.excerpt()}", f"Another: {theirs.excerpt()}"),
-        fix=Fix.ignore(ADVICE.format("`metrics` with a `pattern`"), differences[0].what),
+        fix=Fix.ignore(ADVICE.format(f"`metrics` with {keys}"), differences[0].what),
     )
 
 
@@ -68,7 +70,8 @@ RULE = Rule(
     "predictions. A warning, because a label or a name is only a guess.",
     "The logs of identical runs are searched for numbers that are labelled like a loss, an accuracy, a reward or "
     "another result. Timings, progress bars and the order of lines do not count, nor does a log that only goes "
-    "further. Their files are searched for arrays, and for values that are named like results or predictions.",
+    "further. Text files are read in the same way. Other files are searched for arrays, and for values that are named "
+    "like results or predictions.",
     "Declare it under `metrics` or `outputs`, so that it counts and its cause is looked for. If it is no result, name "
     "its label or its file under `ignore`.",
 )

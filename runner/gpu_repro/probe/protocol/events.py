@@ -362,6 +362,13 @@ class DataSetDrew(Event, kind="data-set-drew", what="states"):
 
 
 @dataclass(frozen=True)
+class WroteOutside(Event, kind="wrote-outside", value="path"):
+    """After its first step, the run opened a file outside the project for writing."""
+
+    path: str
+
+
+@dataclass(frozen=True)
 class OutsideFileRead(Event, kind="outside-file", value="path"):
     """The run read a file outside the project that an earlier run of this check had written."""
 

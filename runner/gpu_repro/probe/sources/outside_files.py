@@ -7,6 +7,7 @@ from typing import Any
 
 from ..context import Context
 from ..patching import Function, around
+from ..protocol.events import WroteOutside
 from ..protocol.settings import ProbeSettings
 from ..protocol.sharing import SerialReason
 from ..user_code import SYSTEM_FOLDERS, calling_modules
@@ -46,22 +47,31 @@ def _is_system_path(path: str) -> bool:
 
 def install(context: Context) -> None:
     """Patch the ways to write a file. Writing a binary one also calls `Context.on_saving`."""
-    settings, own = context.settings, Places(context.settings).own
+    settings, places = context.settings, Places(context.settings)
 
     @context.record.safely
     def check_write(name: object) -> None:
         """Ask to run alone before a write to an outside file, since runs that overlap must not write to one file."""
         if settings.shares and isinstance(name, str | bytes | os.PathLike):
             path = os.path.realpath(os.fsdecode(name))
-            is_private = f"{path}/".startswith(own) or _is_system_path(path)
+            is_private = f"{path}/".startswith(places.own) or _is_system_path(path)
             if not (is_private or any(part in path for part in SHARED if part != "/torch/hub/")):
                 context.gate.run_alone(SerialReason.OUTSIDE_FILE, ascii(path))
+
+    @context.record.safely
+    def record_write(name: object) -> None:
+        """Before the first step, and in a hidden folder, a file is most likely a cache."""
+        if context.record.steps and isinstance(name, str | bytes | os.PathLike):
+            path = os.path.abspath(os.fsdecode(name))
+            if "/." not in path and places.is_outside(path):
+                context.record.event(WroteOutside(path))
 
     def open_file(original: Function, file: object, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if mode.strip("rbt"):  # it may write
             may_be_checkpoint = "b" in mode and "a" not in mode
             for callback in context.on_saving if may_be_checkpoint else [check_write]:
                 callback(file)
+            record_write(file)
         return original(file, mode, *args, **kwargs)
 
     def open_descriptor(original: Function, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:

@@ -20,6 +20,7 @@ class OutputFile:
     parts: tuple[Part, ...]
     path: str = ""  # as a save names it: from the project's root, where `name` starts from the working folder
     clock: float = field(default=0, compare=False)  # when it was last written
+    result_lines: str = ""  # of an undeclared text file: those with a number that is labelled like a result
 
 
 @dataclass(frozen=True)
