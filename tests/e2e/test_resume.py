@@ -97,6 +97,7 @@ def test_a_folder_that_is_rotated_away_is_resumed_in_one_more_run(project):
         ({"FORGET": "average optimizer scaler"}, ["weights", "optimizer", "scaler"]),
         ({"FORGET": "scheduler generator"}, ["scheduler", "generator"]),
         ({"EVERY": "6"}, ["data"]),
+        ({"EVERY": "3"}, ["data"]),  # one batch of the epoch is left
     ],
 )
 def test_each_lost_state_is_named_and_confirmed(project, env, lost):

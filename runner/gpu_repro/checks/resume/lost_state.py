@@ -1,5 +1,6 @@
 """Find which state a resumed run lost, by putting the unbroken run's state back a part at a time."""
 
+import itertools
 from dataclasses import replace
 
 from gpu_repro.checks.resume.findings import AFTER_UPDATE, DATA_SET_DRAWS, SAME_DATA_SET, WHEN_TO_END, Loss
@@ -22,11 +23,11 @@ def find_losses(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
     losses = _in_compared_steps(checkpoint, resumed)
     if any(loss.state in (State.SCHEDULER, State.DATA) for loss in losses):  # either explains another count
         return losses
-    return [*losses, *_in_schedulers(checkpoint, resumed)[:1]]
+    return [*losses, *filter(None, [_in_a_scheduler(checkpoint, resumed)])]
 
 
-def _in_schedulers(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
-    """Name the schedulers that have lost count, and will so change the rate at another step."""
+def _in_a_scheduler(checkpoint: Checkpoint, resumed: Resumed) -> Loss | None:
+    """Name a scheduler that has lost count, and will so change the rate at another step."""
 
     def counts(run: Recording, step: int) -> list[tuple[str, int]]:
         found = [event for event in run.trainer.events if isinstance(event, SchedulersAt) and event.step == step]
@@ -34,20 +35,15 @@ def _in_schedulers(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
 
     step = checkpoint.copied.step
     ours, theirs = counts(checkpoint.unbroken, step), counts(resumed.recording, step - resumed.from_step)
-    later = "So it can change the rate at other steps, also after those that we compared."
-    return [
-        Loss(
-            State.SCHEDULER,
-            f"At step {step}, its {name} has counted to {other}, and not {count}. {later}",
-            is_mild=True,
-        )
-        for name, count in ours
-        for kind, other in theirs
-        if kind == name and (name, count) not in theirs
-    ]
+    for (name, count), (kind, other) in itertools.product(ours, theirs):
+        if kind == name and (name, count) not in theirs:
+            how = f"At step {step}, its {name} has counted to {other}, and not {count}."
+            return Loss(State.SCHEDULER, f"{how} That can change the rate after the steps compared.", is_mild=True)
+    return None
 
 
 def _in_compared_steps(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
+    """Put back the state that can be compared, then the generators, and explain whatever still differs."""
     if resumed.is_identical:
         return _in_results(resumed)
     first = (
@@ -65,7 +61,9 @@ def _in_compared_steps(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
         return lost or [_other_loss(resumed, "Our runs that put the generators back failed.")]
     in_data_set = DATA_SET_DRAWS if checkpoint.data_set_draws_otherwise(first) else ""
     generator = Loss(State.GENERATOR, seen.get(State.GENERATOR, in_data_set))
-    if second.is_identical:
+    # The first batch is put back with the generators. That hides a lost position if it is the last of its epoch.
+    has_moved = State.DATA in _differences(second) and _differs_first_in(first, Aspect.BATCH)
+    if second.is_identical and not has_moved:
         return _confirmed([*lost, generator], second)
     if in_first_step := _accumulated_gradients(second) or _training_mode(second):
         return [*lost, in_first_step]
@@ -98,8 +96,8 @@ def _draws_out_of_reach(checkpoint: Checkpoint, trial: Resumed, seen: dict[State
 
     A lost generator only warns. So there must be evidence of it, and the batches must be the first thing to differ.
     """
-    first, differs = trial.agreement.comparison.first, seen.get(State.GENERATOR, "")
-    if first is None or first.part != Aspect.BATCH:
+    differs = seen.get(State.GENERATOR, "")
+    if not _differs_first_in(trial, Aspect.BATCH):
         return None
     if checkpoint.data_set_draws_otherwise(trial):
         return Loss(State.GENERATOR, f"{differs} {DATA_SET_DRAWS}".strip())
@@ -108,8 +106,7 @@ def _draws_out_of_reach(checkpoint: Checkpoint, trial: Resumed, seen: dict[State
 
 def _in_the_data_set(trial: Resumed) -> Loss | None:
     """Return the loss of a run whose loader gives other samples for the same indices, with no random draw to blame."""
-    first = trial.agreement.comparison.first
-    if first and first.part == Aspect.BATCH and trial.recording.events(SameSamples) and _steps_with_other_data(trial):
+    if _differs_first_in(trial, Aspect.BATCH) and trial.recording.events(SameSamples) and _steps_with_other_data(trial):
         how = "Its DataLoader gives other samples for the same indices, and no random draw explains that."
         return Loss(State.DATA, how, name="the state of its data set", fix=SAME_DATA_SET)
     return None
@@ -148,6 +145,11 @@ def _differences(trial: Resumed) -> dict[State, str]:
     return {State(event.state): event.how for event in reversed(trial.recording.events(StateDiffers))}
 
 
+def _differs_first_in(trial: Resumed, part: Aspect) -> bool:
+    first = trial.agreement.comparison.first
+    return first is not None and first.part == part
+
+
 def _step_pairs(trial: Resumed) -> list[tuple[Step, Step]]:
     pairs = zip(*(rest.trainer.steps() for rest in trial.rests), strict=False)
     return [(a, b) for a, b in pairs if a.end and b.end]
@@ -182,8 +184,7 @@ def _training_mode(trial: Resumed) -> Loss | None:
 
 def _only_in_length(trial: Resumed) -> Loss | None:
     """Return the loss of a run that trains alike, and ends at another step."""
-    first = trial.agreement.comparison.first
-    if first is None or first.part != Aspect.LENGTH:
+    if not _differs_first_in(trial, Aspect.LENGTH):
         return None
     how = f"It trains alike, and takes {_other_length(trial)}."
     return Loss(State.DATA, how, name="what decides when it ends", fix=WHEN_TO_END)
