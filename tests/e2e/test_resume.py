@@ -206,6 +206,20 @@ def test_fsdp2_with_a_distributed_checkpoint(project, variant, lost):
 
 
 @pytest.mark.slow
+def test_running_statistics_that_ddp_overwrites_are_no_lost_weights(project):
+    ddp = """
+torch.distributed.init_process_group("gloo")
+model = nn.parallel.DistributedDataParallel(model.insert(1, nn.BatchNorm1d(16)))
+data += torch.distributed.get_rank()
+average = nn.Identity()"""
+    script = SCRIPT.replace("\naverage = copy.deepcopy(model).requires_grad_(False)", ddp)
+    script = script.replace("            save(states", "            torch.distributed.get_rank() or save(states")
+    spec = SPEC.replace("script:", "command: torchrun --nproc-per-node=2 --local-addr=127.0.0.1")
+    checked = project.check(script, spec, {"FORGET": "generator"})
+    assert (checked.exit_code, losses(checked)) == (0, {"generator": ("warning", True)}), checked.stdout
+
+
+@pytest.mark.slow
 def test_persistent_workers_that_draw_their_seeds_anew_are_a_generator_and_no_position(project):
     loaders = """
 train, held_out = (

@@ -10,8 +10,7 @@ from gpu_repro.compare.loss_gap import loss_gap
 from gpu_repro.probe.protocol.events import SameSamples, SchedulersAt, StateDiffers
 from gpu_repro.probe.protocol.record import Tensors
 from gpu_repro.probe.protocol.resume import State
-from gpu_repro.recording.process_record import Step
-from gpu_repro.recording.run_folder import Recording
+from gpu_repro.recording.process_record import Process, Step
 from gpu_repro.util.text import some
 
 # These are compared value by value. A generator that differs may never be drawn from, so only a run can convict it.
@@ -29,16 +28,17 @@ def find_losses(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
 def _in_a_scheduler(checkpoint: Checkpoint, resumed: Resumed) -> Loss | None:
     """Name a scheduler that has lost count, and will so change the rate at another step."""
 
-    def counts(run: Recording, step: int) -> list[tuple[str, int]]:
-        found = [event for event in run.trainer.events if isinstance(event, SchedulersAt) and event.step == step]
-        return list(found[-1].counts) if found and resumed.has_its_weights else []
+    def counts(process: Process, step: int) -> tuple[tuple[str, int], ...]:
+        found = [event for event in process.events if isinstance(event, SchedulersAt) and event.step == step]
+        return found[-1].counts if found and resumed.has_its_weights else ()
 
     step = checkpoint.copied.step
-    ours, theirs = counts(checkpoint.unbroken, step), counts(resumed.recording, step - resumed.from_step)
-    for (name, count), (kind, other) in itertools.product(ours, theirs):
-        if kind == name and (name, count) not in theirs:
-            how = f"At step {step}, its {name} has counted to {other}, and not {count}."
-            return Loss(State.SCHEDULER, f"{how} That can change the rate after the steps compared.", is_mild=True)
+    ours = counts(checkpoint.unbroken.trainer, step)
+    for theirs in (counts(rank, step - resumed.from_step) for rank in resumed.recording.main_trainers):
+        for (name, count), (kind, other) in itertools.product(ours, theirs):
+            if kind == name and (name, count) not in theirs:
+                how = f"At step {step}, its {name} has counted to {other}, and not {count}."
+                return Loss(State.SCHEDULER, f"{how} That can change the rate after the steps compared.", is_mild=True)
     return None
 
 

@@ -47,7 +47,7 @@ def install(context: Context, observers: Observers, loaders: Loaders, after_open
 
     def wrap(original: Function, wrapper: Any, *args: Any, **kwargs: Any) -> None:
         original(wrapper, *args, **kwargs)
-        transfer.has_buckets |= wrapper.process_group.size() > 2  # a sum of two has no order
+        transfer.replicas.add(wrapper)
 
     around(torch.nn.parallel.DistributedDataParallel, "__init__", wrap)
     around(torch.nn.Module, "load_state_dict", load_state_dict)
@@ -74,7 +74,7 @@ class _Transfer:
         self._kept: dict[object, Any] | None = {} if self._keeps else None
         self._reported: set[State] = set()
         self._has_called = self._has_scaled = False
-        self.has_buckets = False
+        self.replicas: weakref.WeakSet[Any] = weakref.WeakSet()  # under DistributedDataParallel
         self._updates = 0
         self._modes: dict[str, bool] = {}  # whether each layer was training, in the first step's latest call of it
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -170,7 +170,8 @@ class _Transfer:
             holders = (epoch.loader(), *samplers_of(epoch.loader()))
             own = (getattr(holder, "__dict__", {}).get("generator") for holder in holders)
             named = [(f"the loader's generator {number}", one) for number, one in enumerate(own)]
-            named += values.generators_in([*map(getattr(holders[0], "__dict__", {}).get, ("dataset", "collate_fn"))])
+            parts = map(getattr(holders[0], "__dict__", {}).get, ("dataset", "collate_fn"))
+            named += values.generators_in([*parts, *holders[1:]])
             key = moment, self._steps, self._steps == 0 and self._has_called, self._kinds[epoch]
             # An evaluation's loader may look like the training's. Beside the checkpoint, only one run may use it.
             self._visits[key] += self._steps > 0
@@ -190,8 +191,12 @@ class _Transfer:
         if not self._is_before_the_call:
             return
         self._has_called = True
-        names, tensors = self._observers.lead.weights.current()
-        self._visit(State.WEIGHTS, AT_CALL, dict(zip(names, map(values.of_tensor, tensors), strict=True)))
+        # DDP is about to overwrite the other ranks' buffers with the first's, so no checkpoint needs them.
+        copies = [one for one in self.replicas if one.process_group.rank() and one.will_sync_module_buffers()]
+        overwritten = {id(buffer) for one in copies for buffer in one.modules_buffers}
+        weights = zip(*self._observers.lead.weights.current(), strict=True)
+        slots = {name: values.of_tensor(tensor) for name, tensor in weights if id(tensor) not in overwritten}
+        self._visit(State.WEIGHTS, AT_CALL, slots)
         self._visit(State.GENERATOR, AT_CALL, self._generators())
         # The batch may have been drawn before the save. One that is a view would change the data set with it.
         batch = [tensor for tensor in tensors_in(inputs) if not (tensor.requires_grad or torch_compat.is_view(tensor))]
@@ -212,7 +217,7 @@ class _Transfer:
             }
             self._visit(State.OPTIMIZER, self._updates, slots)
             self._optimizers.add(optimizer)
-            if self.has_buckets:
+            if any(one.process_group.size() > 2 for one in self.replicas):  # a sum of two has no order
                 self._visit_gradients([one.grad for one in parameters if one.grad is not None])
         settings = {
             key if len(optimizer.param_groups) == 1 else f"{key} of group {number}": values.of_setting(group, key)

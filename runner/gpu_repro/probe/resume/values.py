@@ -117,7 +117,7 @@ def of_constant(value: object) -> Slot:
 
 
 def generators_in(holder: object) -> list[tuple[str, object]]:
-    """Find and name the CPU's generators that a data set holds, at any depth. It calls none of the user's code."""
+    """Find and name the CPU's generators that a data set or a sampler holds, at any depth. It calls none of the user's code."""
     numpy = sys.modules.get("numpy.random")
     kinds = (torch.Generator, random.Random, *((numpy.RandomState, numpy.Generator) if numpy else ()))
     objects, seen = [holder], {id(holder)}
@@ -128,7 +128,7 @@ def generators_in(holder: object) -> list[tuple[str, object]]:
             seen |= new.keys()
     found: list[Any] = [one for one in objects if type(one) in kinds]
     on_cpu = [one for one in found if type(one) is not torch.Generator or one.device.type == "cpu"]
-    return [(f"the data set's {type(one).__name__} {number}", one) for number, one in enumerate(on_cpu)]
+    return [(f"the loader's {type(one).__name__} {number}", one) for number, one in enumerate(on_cpu)]
 
 
 def of_generators(named: Iterable[tuple[str, object]], on_gpu: bool = True) -> dict[str, Slot]:
