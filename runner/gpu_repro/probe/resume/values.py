@@ -117,7 +117,10 @@ def of_constant(value: object) -> Slot:
 
 
 def generators_in(holder: object) -> list[tuple[str, object]]:
-    """Find and name the CPU's generators that a data set or a sampler holds, at any depth. It calls none of the user's code."""
+    """Find and name the CPU's generators that a data set or a sampler holds, at any depth.
+
+    It calls none of the user's code.
+    """
     numpy = sys.modules.get("numpy.random")
     kinds = (torch.Generator, random.Random, *((numpy.RandomState, numpy.Generator) if numpy else ()))
     objects, seen = [holder], {id(holder)}
