@@ -19,6 +19,7 @@ SAMPLES = {
     int | None: 3,
     tuple[int, ...]: (1, 2),
     tuple[str, ...]: ("a", "b"),
+    tuple[tuple[str, int], ...]: (("StepLR", 4),),
     tuple[SeedOption, ...]: (SeedOption(Site("train.py", 2), "Compose", "seed"),),
     Site | None: Site("train.py", 3),
     LibraryFrame | None: LibraryFrame("gym", "gym/spaces.py", 9, "Box.sample"),
