@@ -7,6 +7,8 @@ import sys
 import pytest
 
 from gpu_repro.probe.protocol import sharing
+from gpu_repro.probe.protocol.record import Tensors
+from gpu_repro.recording.process_record import read_processes
 
 # A step sleeps longer in strict mode, and says what is in force.
 SCRIPT = """
@@ -39,6 +41,9 @@ def test_one_run_prices_the_mode_and_gives_the_script_its_own_switches_back(proj
     speeds = [mode["speed"] for mode in checked.case["modes"].values()]
     one, other = (speed["samples_per_second"] / speed["steps_per_second"] for speed in speeds)
     assert one == pytest.approx(other, rel=0.01), "the short batches that one mode gets do not lower its rate"
+    (process,) = read_processes(next((checked.out / timing["folder"]).rglob("*.jsonl")).parent)
+    hashed = [number for number, step in enumerate(process.steps()) if step.of_kind(Tensors.GRADIENTS)]
+    assert hashed == [1, 2], "hashing between timed steps would change their times"
 
 
 def test_replacements_are_installed_only_while_a_strict_mode_is_timed(project):
@@ -69,12 +74,47 @@ Gate(ProbeSettings(project="", records={str(tmp_path)!r})).wait_for_plan()
     assert subprocess.run([sys.executable, "-c", script], timeout=30).returncode == os.EX_TEMPFAIL
 
 
-@pytest.mark.slow
-def test_compiled_code_is_timed_in_separate_processes_and_the_report_says_so(project):
-    checked, timing = checked_with(project, 20, "import torch._inductor.compile_fx")
-    assert [run["mode"] for run in timing] == ["as-written", "deterministic", "deterministic", "as-written"]
+def test_a_script_that_cannot_bear_switching_is_timed_in_separate_processes_and_the_report_says_so(project):
+    before = """
+seen = set()
+def print(*words, end):
+    seen.add(words[3])
+    assert len(seen) == 1
+"""
+    checked, timing = checked_with(project, 20, before)
+    assert [run["mode"] for run in timing[1:]] == ["as-written", "deterministic", "deterministic", "as-written"]
     assert checked.case["modes"]["deterministic"]["cost"]["ratio"] == pytest.approx(1.5, abs=0.12)
-    assert "processes of its own, because compiled code is built for one mode" in checked.stdout
+    assert "processes of its own, because a run that switched between them failed" in checked.stdout
+
+
+COMPILED = """
+import time, torch, torch._inductor.compile_fx
+from torch._inductor import config
+torch._dynamo.config.cache_size_limit = 1
+torch.manual_seed(0)
+
+def backend(graph, inputs):
+    built_for = torch.are_deterministic_algorithms_enabled()
+    assert getattr(config, "deterministic", built_for) == built_for
+    time.sleep(1)
+    def run(*args):
+        assert built_for == torch.are_deterministic_algorithms_enabled()
+        time.sleep(0.09 if built_for else 0.06)
+        return graph(*args)
+    return run
+
+model = torch.nn.Linear(4, 1)
+loss_of = torch.compile(lambda batch: model(batch).square().mean(), backend=backend)
+for step in range(45):
+    loss_of(torch.randn(8, 4)).backward()
+"""
+
+
+@pytest.mark.slow
+def test_one_run_times_the_code_that_is_compiled_for_each_mode(project):
+    checked = project.check(COMPILED)
+    assert [run["purpose"] for run in checked.case["runs"]].count("timing") == 1 and not checked.case["timed_apart"]
+    assert checked.case["modes"]["deterministic"]["cost"]["ratio"] == pytest.approx(1.5, abs=0.12)
 
 
 @pytest.mark.slow

@@ -74,7 +74,7 @@ class ActiveRun:
         context, run, launcher = self._context, self.run, self._context.target.launcher
         defaults: dict[str, str] = {}
         if shares_compile_cache:
-            name = f"compiled-{run.case.number}-{run.mode}{'-base' * run.base}"
+            name = f"compiled-{run.case.number}{'-base' * run.base}"
             defaults |= compile_caches_in(context.workspace.scratch / name)
         if not run.timed:  # threads that spin as they wait make a run many times slower where cores are shared
             defaults["OMP_WAIT_POLICY"] = os.environ.get("OMP_WAIT_POLICY", "PASSIVE")

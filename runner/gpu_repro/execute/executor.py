@@ -200,7 +200,7 @@ class LiveExecutor:
         latest_repeat = max((one.started for one in self._started if run.is_repeat_of(one.run)), default=0)
         beside = sum(abs(one.started - latest_repeat) < 1 for one in self._started) if self._monitor.uuids else 0
         if run.timed or time.time() > latest_repeat + START_GAP_SECONDS + beside * CUDA_START_SECONDS:
-            # A run that confirms nothing by agreeing with another may use what the first of its mode has compiled.
+            # Repeats compile for themselves, or they would agree on what the first one's autotuning chose.
             confirms_nothing = bool(
                 run.timed or run.resume or run.instruments.replay_ops or run.instruments.check_streams
             )

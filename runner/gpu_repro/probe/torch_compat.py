@@ -279,6 +279,13 @@ def skip_code(code: object) -> None:
     torch._dynamo.eval_frame.skip_code(code)
 
 
+def multiply_recompile_limit(factor: int) -> None:
+    """Let Dynamo keep that many times more versions of a function. Only call it once `DYNAMO` is imported."""
+    config = torch._dynamo.config
+    name = "recompile_limit" if hasattr(config, "recompile_limit") else "cache_size_limit"  # the second before 2.7
+    setattr(config, name, getattr(config, name) * factor)
+
+
 def graph_cache_bypass(reason: str) -> Any:
     """Return the exception by which a graph is compiled without its cache. Only call it while Inductor compiles."""
     return torch._inductor.codecache.BypassFxGraphCache(reason)

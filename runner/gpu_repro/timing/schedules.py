@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpu_repro.model.enums import Mode
 from gpu_repro.plan.modes import with_replacements_of
-from gpu_repro.probe.protocol.events import CompilerImported, GraphCaptured, SwitchSet
+from gpu_repro.probe.protocol.events import GraphCaptured, SwitchSet
 from gpu_repro.probe.protocol.settings import CUBLAS, Intervention, needs_cublas_variable
 from gpu_repro.probe.protocol.timing import FEWEST_WARMUP_STEPS, Schedule, Switches
 from gpu_repro.recording.run_folder import Recording, events_in
@@ -33,8 +33,6 @@ class Setting(NamedTuple):
 def why_not_switch(settings: Sequence[Setting], compared: Sequence[Recording]) -> str | None:
     """Say why one process cannot time these settings, or would mislead. `compared` are usable runs with steps."""
     sample = compared[0]
-    if events_in(compared, CompilerImported):
-        return "compiled code is built for one mode"
     if events_in(compared, GraphCaptured):
         return "a CUDA graph keeps the kernels that it was captured with"
     if any(setting.intervention.allowed_ops for setting in settings):

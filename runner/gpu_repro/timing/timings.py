@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gpu_repro.model.report import Cost
 from gpu_repro.recording.run_folder import Recording
 
+RUNS_FAILED = "the timing runs failed"
 TOO_FEW_TIMED = "the timing runs had too few undisturbed steps"
 
 
@@ -25,7 +26,7 @@ class Timings:
     ms: Mapping[str, float] = field(default_factory=dict)
     margins: Mapping[frozenset[str], float] = field(default_factory=dict)  # of one setting's time, or of a pair's ratio
     steps: Mapping[str, Sequence[TimedSteps]] = field(default_factory=dict)
-    why_untimed: str = "the timing runs failed"  # for a setting that has no time
+    why_untimed: str = RUNS_FAILED  # for a setting that has no time
     unfinished: bool = False  # timing runs were wanted, and not made
 
     def margin(self, *settings: str) -> float:

@@ -86,8 +86,7 @@ def _usable_steps(times: Sequence[float], schedule: Schedule) -> list[int]:
     ratios = [math.log(times[first] / statistics.median(times[step] for step in rest)) for first, *rest in blocks]
     excess, margin = _trimmed(ratios) if ratios else (0, 0)
     are_alike = abs(excess) < min(margin, LARGEST_FIRST_EXCESS)
-    first_round = schedule.first + schedule.length * len(schedule.settings)
-    return [step for steps in blocks for step in (steps if are_alike and steps[0] >= first_round else steps[1:])]
+    return [step for own in blocks for step in (own if are_alike and own[0] >= schedule.second_round else own[1:])]
 
 
 def _rounds(times: dict[int, float], schedule: Schedule) -> Iterator[Round]:

@@ -29,7 +29,7 @@ def run(began=0.0, waited=0.0, **facts):
     )
     workload = {"uuid": "a", "precision": "bfloat16", "capability": [9, 0], "architectures": ["sm_90"]} | facts
     return SimpleNamespace(
-        run=SimpleNamespace(mode="one", schedule=True),
+        run=SimpleNamespace(mode="one", schedule=SimpleNamespace(second_round=1)),
         trainer=SimpleNamespace(series=series, workload=WorkloadFacts(**workload)),
     )
 
@@ -85,6 +85,8 @@ def test_modes_that_take_quick_turns_share_the_readings_and_say_so():
     assert telemetry_by_mode(quick, log) == {"one": shared, "other": shared}
     slow = telemetry_by_mode({"one": [(recording, range(1, 10))], "other": [(recording, range(11, 20))]}, log)
     assert [(mode.watts, mode.unknown) for mode in slow.values()] == [(15, None), (23.5, None)]
+    recording.run.schedule.second_round = 9
+    assert telemetry_by_mode(quick, log)["one"].watts == 24, "the first round, which may compile, is left out"
 
 
 def test_samples_follow_the_gpu_when_the_host_runs_ahead_of_it():

@@ -75,11 +75,14 @@ def _timed_stretches(recording: Recording, timed: set[int]) -> Iterator[tuple[fl
 
 
 def telemetry_by_mode(modes: Mapping[Mode, Sequence[TimedSteps]], log: GpuLog) -> dict[Mode, Telemetry]:
-    """Return each mode's telemetry. If blocks were too short to sample, all get that of the whole timing run."""
+    """Return each mode's telemetry. If blocks were too short to sample, all get that of the whole timing run.
+
+    That is from its second round on, as a setting's first step may compile for seconds.
+    """
     timed: dict[int, tuple[Recording, list[int]]] = {}
     for recording, steps in itertools.chain(*modes.values()):
-        if recording.run.schedule:
-            timed.setdefault(id(recording), (recording, []))[1].extend(steps)
+        if schedule := recording.run.schedule:
+            timed.setdefault(id(recording), (recording, []))[1].extend(s for s in steps if s >= schedule.second_round)
     spans = [TimedSteps(recording, range(min(steps), max(steps) + 1)) for recording, steps in timed.values() if steps]
     (together,) = samples_during({Mode.AS_WRITTEN: spans}, log).values()
     own = samples_during(modes, log)

@@ -9,7 +9,7 @@ from gpu_repro.model.report import SwitchCost
 from gpu_repro.probe.protocol.settings import BENCHMARK, CUBLAS, CUBLAS_VALUES, FILL, STRICT, TF32, Intervention
 from gpu_repro.timing.measure import Timer
 from gpu_repro.timing.schedules import Setting, why_not_switch
-from gpu_repro.timing.timings import Timings
+from gpu_repro.timing.timings import RUNS_FAILED, Timings
 
 WRITTEN = Setting(Mode.AS_WRITTEN, Intervention())
 STRICT_ONLY = Setting("strict algorithms", Intervention(flags={STRICT: True, FILL: False}))
@@ -52,6 +52,8 @@ def time_modes(case: CaseContext) -> Timed:
     if not why_apart and not timer.can_switch(settings) and (pairs or spec.max_cost is not None):
         why_apart = "the script has too few steps to switch between them"
     timings = timer.in_separate_processes(settings) if why_apart else timer.in_one_process(settings)
+    if not (why_apart or timings.ms) and timings.why_untimed == RUNS_FAILED:
+        why_apart, timings = "a run that switched between them failed", timer.in_separate_processes(settings)
     costs = [_cost(timings, *pair) for pair in pairs]
     return Timed(timings, why_apart, (*costs, *(_autotuning(timer) if pairs and sample.on_gpu else ())))
 

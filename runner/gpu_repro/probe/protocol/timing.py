@@ -30,6 +30,10 @@ class Schedule:
     def end(self) -> int:
         return self.first + self.length * len(self.order)
 
+    @property
+    def second_round(self) -> int:
+        return self.first + self.length * len(self.settings)
+
     def setting_at(self, step: int) -> Switches | None:
         return self.settings[self.order[(step - self.first) // self.length]] if self.first <= step < self.end else None
 

@@ -19,6 +19,7 @@ from ..no_tracing import compiling, tracing, without_tracing
 from ..protocol.events import UnseenBackward
 from ..protocol.record import Flags, ProcessEnd, ProcessState, Reseeded, Tensors, Versions, WorkloadSummary
 from ..protocol.settings import StepUnit
+from ..protocol.timing import STEPS_BESIDE_OTHERS
 from ..record_writer import RecordWriter
 from . import process_info, sigterm, step_limit
 from .model_inputs import ModelInputs, sample
@@ -306,8 +307,9 @@ class Observer:
         elapsed = self._timer.stop()
         self._weights_due = False
         self._record_deleted()
-        self._queue.add_named(Tensors.GRADIENTS, _gradients(*self.weights.notice_optimizer(optimizer)))
-        self._queue.add_named(Tensors.WEIGHTS, self.weights.current())
+        if self._queue.hashes:
+            self._queue.add_named(Tensors.GRADIENTS, _gradients(*self.weights.notice_optimizer(optimizer)))
+            self._queue.add_named(Tensors.WEIGHTS, self.weights.current())
         self._close_step(OPTIMIZER, elapsed)
         self._stop_if_due()
 
@@ -387,6 +389,7 @@ class Observer:
         timing_run = self._group.timing_run
         limit = timing_run.step_limit
         timing_run.before_step(self._steps)
+        self._queue.hashes = self._steps < STEPS_BESIDE_OTHERS  # by then, hashing has shown which GPU is in use
         if timing_run.step_limit != limit:
             self._set_limit(unit)
 

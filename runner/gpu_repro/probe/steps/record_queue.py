@@ -34,9 +34,13 @@ class RecordQueue:
 
     Each `add_` method starts the hashing at once, and queues a function that makes the line from the result. `flush`
     handles several steps at a time, so that the CPU need not wait for the GPU.
+
+    A timing run turns `hashes` off. Nothing compares its tensors, and hashing between steps would let the GPU catch up
+    with the CPU, so that a step would be charged for GPU work that the next one normally hides.
     """
 
     def __init__(self, record: RecordWriter, log: str, fingerprinter: Fingerprinter) -> None:
+        self.hashes = True
         self._record = record
         self._log = log
         self._fingerprinter = fingerprinter
@@ -59,7 +63,9 @@ class RecordQueue:
 
         The line is left out if `unless` is true at the end of the step.
         """
-        if not tensors:
+        if not (tensors and self.hashes):
+            if tags.get("rows"):
+                self.add_line(Fingerprint(kind, "", **tags))
             return
         shapes = [(tensor.dtype, None if tensor.is_nested else tuple(tensor.shape)) for tensor in tensors]
         taken = list(map(self._fingerprinter.one, tensors))
@@ -78,7 +84,7 @@ class RecordQueue:
     def add_named(self, kind: Tensors, named: Named, **tags: Any) -> None:
         """Queue a digest of weights or gradients, and a fingerprint of each for the .bin file."""
         names, tensors = named
-        if not tensors:
+        if not (tensors and self.hashes):
             return
         if kind == Tensors.INITIAL:
             self._trained.update(name for name, tensor in zip(*named, strict=True) if tensor.requires_grad)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from .. import op_overrides, torch_compat
 from ..context import Context
+from ..patching import is_imported
 from ..protocol.settings import BENCHMARK, CUDNN_DETERMINISTIC, FILL, STRICT, TF32
 from ..protocol.timing import STEPS_BESIDE_OTHERS, Switches, TimingPlan
 from . import process_info
@@ -30,12 +32,12 @@ class TimingRun:
     def before_first_step(self) -> None:
         """Wait already now if cuDNN is to time its kernels, as it would choose badly on a busy GPU."""
         if self._context.settings.timed and torch_compat.get_cudnn_benchmark() and torch_compat.cuda_started():
-            self._plan = self._plan or self._context.gate.wait_for_plan()
+            self._wait_for_plan()
 
     def before_step(self, done: int) -> None:
         """Put in force what the next step is to be timed with."""
         if done >= STEPS_BESIDE_OTHERS:
-            self._plan = self._plan or self._context.gate.wait_for_plan()
+            self._wait_for_plan()
         schedule = self._plan and self._plan.schedule
         if not schedule:
             return
@@ -43,6 +45,13 @@ class TimingRun:
             torch.cuda.synchronize()  # work that one setting has queued would hide the next one's time on the CPU
         if (setting := schedule.setting_at(done)) is not self._in_force:
             self._switch_to(setting)
+
+    def _wait_for_plan(self) -> None:
+        """Dynamo keeps a version of compiled code for each setting. Beyond its limit, it would run the code eagerly."""
+        if self._plan is None:
+            self._plan = self._context.gate.wait_for_plan()
+            if self._plan.schedule and is_imported(torch_compat.DYNAMO):
+                torch_compat.multiply_recompile_limit(len(self._plan.schedule.settings))
 
     def _switch_to(self, setting: Switches | None) -> None:
         """Restore what the script had set, and put the setting on top of that."""
@@ -70,6 +79,9 @@ def _setters_of(flag: str) -> list[tuple[Callable[[Any], object], object]]:
         CUDNN_DETERMINISTIC: [(torch_compat.set_cudnn_deterministic, now[CUDNN_DETERMINISTIC])],
         TF32: [(torch_compat.set_cublas_tf32, now["matmul.tf32"]), (torch_compat.set_cudnn_tf32, now["cudnn.tf32"])],
     }
+    inductor: Any = sys.modules.get(torch_compat.INDUCTOR_CONFIG)
+    if hasattr(inductor, "deterministic"):  # which torch's own setter changes too
+        setters[STRICT].append((functools.partial(setattr, inductor, "deterministic"), inductor.deterministic))
     return setters[flag]
 
 
