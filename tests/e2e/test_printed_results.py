@@ -1,4 +1,5 @@
 import subprocess
+from dataclasses import replace
 
 from gpu_repro.compare.other_files import OUTSIDE, compare_files
 from gpu_repro.compare.policy import Policy
@@ -83,6 +84,8 @@ def test_a_file_that_is_written_outside_the_project_is_listed_unless_it_is_compa
     with project.executor(spec) as executor:
         (recording,) = executor.execute(runs_of(spec, cases_of(spec)[0])[:1])
     assert list(compare_files(recording, policy=Policy())) == [NotCompared("scores.txt", OUTSIDE)]
+    first = replace(recording, outside_files=())
+    assert list(compare_files(first, recording, policy=Policy())) == [NotCompared("scores.txt", OUTSIDE)]
 
 
 FILES = f"""

@@ -38,7 +38,7 @@ def compare_files(
     """Yield each file that is not the same in one run and another. The others may lack what it wrote before `since`."""
     if unread := max(run.unread_files for run in (one, *others)):
         yield NotCompared(f"{unread} of the files that the script writes", NOT_READ)
-    for path in one.outside_files:
+    for path in dict.fromkeys(path for run in (one, *others) for path in run.outside_files):
         yield NotCompared(basename(path), policy.why_ignored("", path) or OUTSIDE)
     for other in others:
         pairs, only_ours, only_theirs = pair_files(one.other_files, other.other_files)
