@@ -123,3 +123,12 @@ def test_two_rngs_on_one_line_are_two_findings(project):
         START.replace("import noiselib", "") + "values = [random.random(), np.random.rand()]" + END, SPEC
     )
     assert [finding["line"] for finding in checked.findings()] == [project.line_of("values = ")] * 2, checked.stdout
+
+
+def test_a_seed_that_comes_too_late_is_named(project):
+    project.write("noiselib.py", LIBRARY)
+    body = "def set_seed():\n    random.seed(args.seed)\nvalues = [random.random()]\nset_seed()  # late\n"
+    (finding,) = project.check(START + body + END, SPEC).findings("unseeded-rng")
+    call, caller = project.line_of("random.seed("), project.line_of("# late")
+    assert finding["line"] == project.line_of("values = ")
+    assert f"only later, at train.py:{call}, called from train.py:{caller}." in " ".join(finding["evidence"])

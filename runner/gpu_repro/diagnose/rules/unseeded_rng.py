@@ -95,13 +95,23 @@ def _unseeded_globals(traced: Sequence[Recording]) -> Iterator[Cause]:
     for rng, (draw, process) in first_draws.items():
         where = _which_process(process, traced[0])
         advice = "Seed it at the start of each process." if rng == AFTER_FORK else "Seed it at the top of the script."
+        evidence = [FIRST_USE] if is_any_seeded else [NEVER_SEEDED, FIRST_USE]
+        if late := _seeded_after(draw, process):
+            called = f", called from {late.caller}" if late.caller not in (None, late.site) else ""
+            evidence.append(f"The script seeds it only later, at {late.site}{called}.")
+            advice = "Seed it before this line, with the value of the later call, so that one seed decides the run."
         fix = Fix(f"{advice} {OWN_NUMBERS}" if where or rng == AFTER_FORK else advice)
-        evidence = (FIRST_USE,) if is_any_seeded else (NEVER_SEEDED, FIRST_USE)
         finding = RULE.finding(f"{GLOBAL_RNGS[rng]} is used{where} before it is seeded", fix, draw, *evidence)
         # One seed for all would make each worker or rank draw the same numbers.
         can_edit = not where and rng != AFTER_FORK
         changes = (SeedGlobals(draw.site, rng, _seed_of(traced), traced[0].script),) if draw.site and can_edit else ()
         yield Cause.of(Source.GLOBAL_RNG, rng, finding, changes)
+
+
+def _seeded_after(draw: UnseededDraw, process: Process) -> SeedCall | None:
+    """Find the call that seeds this RNG too late, which makes the script look seeded to its author."""
+    later = process.events[process.events.index(draw) :]
+    return next((call for call in later if isinstance(call, SeedCall) and call.rng == draw.rng and call.site), None)
 
 
 def _which_process(process: Process, recording: Recording) -> str:
