@@ -31,7 +31,7 @@ def estimate(recordings: Sequence[Recording]) -> Timings:
     steps: dict[str, list[TimedSteps]] = {}
     for recording in recordings:
         if (schedule := recording.run.schedule) and recording.ok and recording.has_steps:
-            times = typical_times(recording.trainer.series, schedule)
+            times = typical_times(recording.trainer.series, schedule, recording.on_gpu)
             by_run.append(list(_rounds(times, schedule)))
             for setting in schedule.settings:
                 own = [step for step in times if schedule.setting_at(step) == setting]
@@ -49,13 +49,13 @@ def estimate(recordings: Sequence[Recording]) -> Timings:
     )
 
 
-def typical_times(series: StepSeries, schedule: Schedule) -> dict[int, float]:
+def typical_times(series: StepSeries, schedule: Schedule, on_gpu: bool) -> dict[int, float]:
     """Return the milliseconds of each timed step, scaled as if it were an average one of its cycle.
 
     Stalls are left out. So are steps that follow an evaluation or a checkpoint, unless that takes too many rounds away,
     as when one falls in every round.
     """
-    times = {step: series.milliseconds[step] for step in _usable_steps(series.milliseconds, schedule)}
+    times = {step: series.milliseconds[step] for step in _usable_steps(series.milliseconds, schedule, on_gpu)}
     plain = {step: ms for step, ms in times.items() if not series.aside[step]}
     with_all, without = (len(list(_rounds(steps, schedule))) for steps in (times, plain))
     if without >= max(with_all / 3, FEWEST_ROUNDS):
@@ -76,16 +76,16 @@ def typical_times(series: StepSeries, schedule: Schedule) -> dict[int, float]:
     return dict(sorted(scaled.items()))
 
 
-def _usable_steps(times: Sequence[float], schedule: Schedule) -> list[int]:
-    """A block's first step counts only if such steps are like the others, as they are where the CPU bounds a step.
+def _usable_steps(times: Sequence[float], schedule: Schedule, on_gpu: bool) -> list[int]:
+    """On a GPU, a block's first step counts only if such steps are like the others, as where the CPU bounds a step.
 
-    A setting's very first step never does, as it may load and choose kernels.
+    A setting's very first step never counts, as it may load and choose kernels.
     """
     blocks = [schedule.steps_of(block) for block in range(len(schedule.order))]
     blocks = [steps for steps in blocks if steps[-1] < len(times) and all(times[step] > 0 for step in steps)]
     ratios = [math.log(times[first] / statistics.median(times[step] for step in rest)) for first, *rest in blocks]
     excess, margin = _trimmed(ratios) if ratios else (0, 0)
-    are_alike = abs(excess) < min(margin, LARGEST_FIRST_EXCESS)
+    are_alike = not on_gpu or abs(excess) < min(margin, LARGEST_FIRST_EXCESS)
     return [step for own in blocks for step in (own if are_alike and own[0] >= schedule.second_round else own[1:])]
 
 

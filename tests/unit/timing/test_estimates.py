@@ -193,3 +193,11 @@ def test_too_few_steps_start_no_run_and_the_reason_says_how_many_are_needed():
 )  # fmt: skip
 def test_which_builds_have_kernels_for_a_gpu(built, capability, runs):
     assert has_kernels(built.split(), *capability) == runs
+
+
+@pytest.mark.parametrize("on_gpu", [True, False])
+def test_slow_first_steps_of_blocks_count_only_on_a_cpu(on_gpu):
+    schedule = schedule_for(SETTINGS, recording(series([10] * 40)), 0)
+    firsts = {schedule.steps_of(block)[0] for block in range(len(schedule.order))}
+    timed = within_process.typical_times(series([12 if step in firsts else 10 for step in range(40)]), schedule, on_gpu)
+    assert bool(firsts & timed.keys()) != on_gpu
