@@ -61,6 +61,15 @@ def test_a_lost_generator_fails_only_on_request(project, require, exit_code):
     checked = project.check(script, SMALL_SPEC.replace("'}\n", f"'{require}}}\nsteps: 8\n"))
     assert (checked.exit_code, losses(checked)) == (exit_code, {"generator": ("error" if require else "warning", True)})
     assert checked.case["resume"]["first_step"] == 4 and "resuming changes the result" in checked.report["summary"]
+    assert ("resume.require" in " ".join(checked.findings()[0]["evidence"])) == (not require)
+
+
+@pytest.mark.slow
+def test_a_lost_generator_is_named_if_its_last_draw_comes_before_the_first_step(project):
+    script = SMALL.replace("    torch.set_rng_state(rng)\n", "").replace("model(torch.randn(8, 4))", "model(batch)")
+    script = script.replace("13):\n", "13):\n    if step in (1, 4):\n        batch = torch.randn(8, 4)\n")
+    (finding,) = project.check(script, SMALL_SPEC).findings("resume-differs")
+    assert finding["state"] == "generator" and "torch.set_rng_state" in str(finding["fix"])
 
 
 @pytest.mark.slow

@@ -99,6 +99,6 @@ SMALL_SPEC = "script: train.py\nargs: '{out}'\nbudget: 0\nresume: {args: '{check
 
 def losses(checked):
     return {
-        finding["state"]: (finding["severity"], "Confirmed" in finding["evidence"][-1])
+        finding["state"]: (finding["severity"], "Confirmed" in " ".join(finding["evidence"]))
         for finding in checked.findings("resume-differs")
     }

@@ -52,7 +52,8 @@ FIXES = {
 }
 AFTER_UPDATE = Fix("Save just after an update. If you save by epoch, also update after each epoch's last batch.")
 WHEN_TO_END = Fix(
-    "Start the loop at the epoch or step after the saved one. With early stopping, save its best score and count too."
+    "Start the loop at the epoch or step after the saved one, which also corrects a rate that follows the epoch. "
+    "With early stopping, save its best score and count too."
 )
 SAME_DATA_SET = Fix(
     "Build and split the data set before you restore the generators. Save what training changes in it, or set that "
@@ -97,6 +98,7 @@ def finding_for(loss: Loss, checkpoint: Checkpoint, resumed: Resumed, severity: 
         loss.evidence,
         f"{checkpoint.name} is saved at {saved}{', and loaded here' if opened else ''}." if saved else "",
         "Confirmed: with what it lost put back from outside, it is identical." if loss.is_confirmed else "",
+        "To make this an error, set `resume.require: bitwise`." if severity == Severity.WARNING else "",
     )
     what = loss.name or (NAMES[loss.state] if loss.state else "some state that we cannot name")
     finding = Finding(

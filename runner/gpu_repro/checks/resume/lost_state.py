@@ -74,7 +74,10 @@ def _in_compared_steps(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
     still = "It still differs with its weights, optimizer, rates, scaler and generators put back."
     rest = _only_in_length(second) or _in_the_data_set(second) or _other_loss(second, still)
     lost += [generator] if generator.evidence and second.alike_until > first.alike_until else []
-    return lost if rest.state in {loss.state for loss in lost} else [*lost, rest]
+    if rest.state in {loss.state for loss in lost}:
+        return lost
+    # A loop that starts at the wrong epoch also sets that epoch's rate, so it comes before the other losses.
+    return [rest, *lost] if rest.fix == WHEN_TO_END else [*lost, rest]
 
 
 def _with_generators(checkpoint: Checkpoint, resumed: Resumed) -> Resumed | None:
@@ -186,7 +189,7 @@ def _only_in_length(trial: Resumed) -> Loss | None:
     """Return the loss of a run that trains alike, and ends at another step."""
     if not _differs_first_in(trial, Aspect.LENGTH):
         return None
-    how = f"It trains alike, and takes {_other_length(trial)}."
+    how = f"Even with its state put back, it takes {_other_length(trial)}."
     return Loss(State.DATA, how, name="what decides when it ends", fix=WHEN_TO_END)
 
 

@@ -99,9 +99,10 @@ class _Transfer:
 
     def write(self) -> None:
         if self._keeps and self._steps > 0 and os.getpid() == self._process:
-            at_call = self.kept.get((State.GENERATOR, AT_CALL), {})
+            at_save, at_call = (self.kept.get((State.GENERATOR, moment), {}) for moment in (AT_SAVE, AT_CALL))
             for name, slot in values.of_generators(()).items():  # one that nothing draws from is often unseeded
-                if name in at_call and values.are_equal(slot.read(), at_call[name]):
+                states = slot.read(), at_save.get(name, at_call.get(name))
+                if name in at_call and all(values.are_equal(state, at_call[name]) for state in states):
                     del at_call[name]
             with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "wb") as file:
                 without_tracing(pickle.dump, self._kept, file)
