@@ -173,3 +173,17 @@ def test_a_gigabyte_of_output_takes_no_memory(project, temp, way, line):
         log.unlink()
     assert (checked.exit_code, sizes) == (0, [2**30 + 5] * 4)
     assert peak < 300e6
+
+
+@pytest.mark.parametrize(
+    ("ending", "warns"),
+    [
+        ("try:\n    1 / 0\nexcept Exception:\n    logging.exception('training failed')\n", True),
+        ("class Loader:\n    def __del__(self):\n        1 / 0\nLoader()\n", False),
+    ],
+    ids=["caught", "in a finalizer"],
+)
+def test_a_crash_that_the_script_catches_is_a_warning(project, ending, warns):
+    spec = "script: train.py\nbudget: 0\nmetrics: {x: {pattern: 'x (.+)'}}"
+    checked = project.check(f"import logging\nprint('x 1.5')\n{ending}", spec)
+    assert (checked.exit_code, "its log has a traceback" in checked.stdout) == (0, warns)

@@ -1,5 +1,6 @@
 """Do two runs with one seed give the same result?"""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -15,6 +16,8 @@ from gpu_repro.recording.run_folder import Recording
 from gpu_repro.spec.model import Spec
 
 LISTED_FILES = 20
+# Python's own "Exception ignored in" comes from a finalizer, and interrupts nothing.
+TRACEBACK = re.compile(r"^(Exception ignored .*\n)?.*Traceback \(most recent call last\):$", re.MULTILINE)
 
 
 class Repeatability(Check):
@@ -78,12 +81,23 @@ def _problems(spec: Spec, compared: ComparedRuns) -> Iterator[Problem]:
     required, usable = compared.agreements[spec.require], compared.usable(spec.require)
     yield from required.problems
     yield from _lean_problems(compared)
+    yield from _caught_errors(usable)
     if spec.steps and usable and not any(recording.has_steps for recording in usable):
         message = "`steps` had no effect: we see only PyTorch's steps, so the script ran to its end."
         yield Problem(message, "Shorten it with its own option, and remove `steps`.", severity=Severity.WARNING)
     if not required.problems:  # else the other mode nearly always has the same
         others = (compared.agreements[mode] for mode in DECIDING_MODES if mode != spec.require)
         yield from (replace(problem, severity=Severity.WARNING) for other in others for problem in other.problems)
+
+
+def _caught_errors(recordings: Sequence[Recording]) -> Iterator[Problem]:
+    """Warn of a script that may catch its own crash. Two runs that crash alike would pass for whole ones."""
+    for recording in recordings:
+        if not recording.stopped and not all(match[1] for match in TRACEBACK.finditer(recording.log_tail)):
+            message = "The script exited with code 0, but the end of its log has a traceback."
+            advice = "If it caught an error and gave up, only the steps before that error were compared."
+            yield Problem(message, advice, recording.log_tail, severity=Severity.WARNING)
+            return
 
 
 def _lean_problems(compared: ComparedRuns) -> Iterator[Problem]:
