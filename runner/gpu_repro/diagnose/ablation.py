@@ -43,7 +43,7 @@ def ablate(divergence: Divergence, suspects: Sequence[Cause], instruments: Instr
     def controlling(group: Sequence[Cause], purpose: str, runs: int = 1) -> Experiment:
         return divergence.experiment(divergence.setup.plus(*(one.control for one in group)), purpose, runs)
 
-    control_all = controlling(suspects, "control all suspects", runs=2)
+    control_all = controlling(suspects, "all possible causes removed", runs=2)
     steady = experiments.run(control_all._replace(setup=control_all.setup.recording(instruments or Instruments())))
     if not steady or (until := _shown_until(experiments, steady)) <= divergence.first.order:
         return []
@@ -52,7 +52,7 @@ def ablate(divergence: Divergence, suspects: Sequence[Cause], instruments: Instr
 
     def is_enough(rest: Sequence[Cause], released: Sequence[Cause]) -> bool:
         nonlocal steady
-        experiment = controlling(rest, f"ablation of {some([suspect.label for suspect in released], 1)}")
+        experiment = controlling(rest, f"testing {some([suspect.label for suspect in released], 1)}")
         runs = [*steady, *one] if (one := experiments.run(experiment)) else []
         if runs and experiments.agree_until(runs) < until:  # it may be steady at a value that is not ours
             runs = experiments.run(experiment._replace(runs=2))
@@ -63,7 +63,7 @@ def ablate(divergence: Divergence, suspects: Sequence[Cause], instruments: Instr
         return False
 
     kept, causes = fewest(suspects, is_enough), []
-    controlled = _Group(experiments, controlling(kept, "control run"), steady)
+    controlled = _Group(experiments, controlling(kept, "confirming the cause"), steady)
     if len(kept) == 1:
         without[id(kept[0])] = _Group(experiments, controlling([], "repeat the difference"), earlier)
     for suspect in kept:
@@ -98,7 +98,7 @@ def provoke(
     sides = (Setup.of(baseline[0].run), replace(change.setup, instruments=baseline[0].run.instruments))
 
     def is_enough(group: Sequence[Cause], released: Sequence[Cause] = ()) -> bool:
-        purpose = f"control {some([suspect.label for suspect in group], 1)}"
+        purpose = f"testing {some([suspect.label for suspect in group], 1)}"
         controls = [suspect.control for suspect in group]
         pair = experiments.run(*(Experiment(side.plus(*controls), purpose, change.steps) for side in sides))
         return bool(pair) and experiments.agree_until(pair) >= until

@@ -38,6 +38,7 @@ from gpu_repro.recording.run_folder import CLOCK_SLACK, Recording
 from gpu_repro.spec.placeholders import CHECKPOINT, fill
 from gpu_repro.util.progress import Progress
 from gpu_repro.util.redaction import redacted
+from gpu_repro.util.text import plural
 
 log = logging.getLogger(__name__)
 
@@ -201,7 +202,7 @@ class ActiveRun:
         recording = self._collector.with_other_files(recording)
         context.save_manifest(recording)
         warm_start.keep(context.workspace, recording, self.run_dir, self.started - CLOCK_SLACK)
-        outcome = f"{recording.step_count} steps" if recording.failure is None else recording.failure.message
+        outcome = plural(recording.step_count, "step") if recording.failure is None else recording.failure.message
         log.info("%s: exit code %s after %.1f s: %s", self._folder, ending.code, seconds, outcome)
         self._recording = recording
         return recording
@@ -229,7 +230,7 @@ class ActiveRun:
             self._line.end(None)
         else:
             failed = kept.exit.timed_out or kept.exit.escaped or (bool(kept.exit.code) and not kept.stopped)
-            steps = f"{kept.step_count} steps"
+            steps = plural(kept.step_count, "step")
             self._line.end(f"failed after {steps}" if failed else steps)
 
 

@@ -95,8 +95,9 @@ def _why_no_steps(recording: "Recording") -> str | None:
     """
     if any(recording.events(TorchImported)) and not {JAX, TENSORFLOW} & recording.versions.keys():
         return (
-            "It imported torch, but called no module, backward pass or optimizer. If it resumed from a "
-            "finished checkpoint, give it an empty output folder with {out}."
+            "It imported torch, but called no module, backward pass or optimizer. If the file only defines "
+            "things, check the one that starts the training. If it resumed from a finished checkpoint, give it an "
+            "empty output folder with {out}."
         )
     if not any(recording.events(RanWithoutTorch)):
         return f"Either it is not a Python script, or the probe was not loaded. {KEEP_THE_PROBE}"

@@ -88,7 +88,10 @@ def _command_notes(command: Sequence[str]) -> Iterator[str]:
 
 def _spec_notes(guess: Guess) -> Iterator[str]:
     """Yield what the user should check or fill in, in a new spec."""
-    yield f"It checks {guess.script}." if guess.script else "No training script was found: fill in `script`."
+    if guess.script:
+        yield f"It checks {guess.script}. That is a guess: if another file starts the training, change `script`."
+    else:
+        yield "No training script was found: fill in `script`."
     if missing := [name for name in guess.required if not OUTPUT_OPTION.fullmatch(name)]:
         yield f"The script also needs {', '.join(missing)}: give their values under `args`."
 
@@ -186,6 +189,10 @@ steps: 200
 # The loss is always compared. For other numbers, say where the script prints or writes them.
 # metrics:
 #   accuracy: {{pattern: 'accuracy: (\\S+)'}}
+
+# Also check that a run which resumes from a checkpoint goes on as if it had never stopped.
+# resume:
+#   args: --resume-from {{checkpoint}}
 
 # With this section the runs start in a container. `--backend local` uses your own Python instead.
 {_comment_unless(guess.requirements)}environment:
