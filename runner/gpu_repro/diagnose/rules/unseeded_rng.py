@@ -26,6 +26,7 @@ NEVER_SEEDED = (
     "No call that seeds a global RNG ran at all. If the script has one, its seed option may be unset: try adding "
     "`--seed {seed}` to the command. Or `if seed:` may have skipped a seed of 0."
 )
+MOVE_THE_CALL = "If a seed option feeds that call, move it up: a constant seed here would ignore the option."
 OWN_NUMBERS = "Where each worker, rank or sample should draw other numbers, add its number to the seed."
 ENTROPY_CALLS = re.compile(r"random|secrets|uuid|token|choice|shuffle|sample", re.IGNORECASE)
 GLOBAL_RNGS = {
@@ -98,8 +99,7 @@ def _unseeded_globals(traced: Sequence[Recording]) -> Iterator[Cause]:
         evidence = [FIRST_USE] if is_any_seeded else [NEVER_SEEDED, FIRST_USE]
         if late := _seeded_after(draw, process):
             called = f", called from {late.caller}" if late.caller not in (None, late.site) else ""
-            evidence.append(f"The script seeds it only later, at {late.site}{called}.")
-            advice = "Seed it before this line, with the value of the later call, so that one seed decides the run."
+            evidence.append(f"The script seeds it only later, at {late.site}{called}. {MOVE_THE_CALL}")
         fix = Fix(f"{advice} {OWN_NUMBERS}" if where or rng == AFTER_FORK else advice)
         finding = RULE.finding(f"{GLOBAL_RNGS[rng]} is used{where} before it is seeded", fix, draw, *evidence)
         # One seed for all would make each worker or rank draw the same numbers.
