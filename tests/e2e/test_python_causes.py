@@ -125,10 +125,19 @@ def test_two_rngs_on_one_line_are_two_findings(project):
     assert [finding["line"] for finding in checked.findings()] == [project.line_of("values = ")] * 2, checked.stdout
 
 
-def test_a_seed_that_comes_too_late_is_named(project):
+def test_a_seed_that_comes_too_late_is_named_and_the_patch_follows_the_seed_option(project):
     project.write("noiselib.py", LIBRARY)
-    body = "def set_seed():\n    random.seed(args.seed)\nvalues = [random.random()]\nset_seed()  # late\n"
+    project.write("tools.py", "import random\ndef set_seed(seed):\n    random.seed(seed)\n")
+    body = (
+        "from tools import set_seed\n"
+        "def prepare(cfg):\n    rows = [random.random()]\n    set_seed(cfg['start'])\n    return rows\n"
+        "values = prepare({'start': args.seed})\n"
+    )
     (finding,) = project.check(START + body + END, SPEC).findings("unseeded-rng")
-    call, caller = project.line_of("random.seed("), project.line_of("# late")
-    assert finding["line"] == project.line_of("values = ")
-    assert f"only later, at train.py:{call}, called from train.py:{caller}." in " ".join(finding["evidence"])
+    assert finding["line"] == project.line_of("rows = ")
+    late = f"only later, at tools.py:3, called from train.py:{project.line_of('set_seed(cfg')}."
+    assert late in " ".join(finding["evidence"])
+    assert (finding["fix"]["lines"], finding["fix"]["confirmed_by"]) == (["set_seed(cfg['start'])"], 2)
+    assert project.cli("fix").exit_code == 0
+    outputs = [subprocess.check_output([sys.executable, "train.py", "--seed", n], cwd=project.root) for n in "112"]
+    assert outputs[0] == outputs[1] != outputs[2]

@@ -11,6 +11,7 @@ from gpu_repro.patch.diff import new_lines, unified_diff
 from gpu_repro.patch.editors.arguments import set_argument
 from gpu_repro.patch.editors.completion_order import take_in_order
 from gpu_repro.patch.editors.global_seeds import seed_globals
+from gpu_repro.patch.editors.late_seed import seed_earlier
 from gpu_repro.patch.editors.listings import sort_listing
 from gpu_repro.patch.editors.seed_method import call_seed_method
 from gpu_repro.patch.editors.sets import keep_insertion_order, sort_set
@@ -55,6 +56,8 @@ def _replacements(project: Project, change: Change) -> list[Replacement]:
     """What one change replaces, all in one file."""
     if isinstance(change, kinds.SeedGlobals):
         return seed_globals(project, change)
+    if isinstance(change, kinds.SeedEarlier):
+        return seed_earlier(project, change)
     if isinstance(change, kinds.AddSwitches):
         return add_switches(project.file(change.file), change)
     file = project.file(change.site.file)

@@ -35,6 +35,14 @@ class SeedGlobals:
 
 
 @dataclass(frozen=True)
+class SeedEarlier:
+    """Repeat the seeding call at `site` earlier in its block, or the call of the helper that it is in, at `caller`."""
+
+    site: Site
+    caller: Site | None
+
+
+@dataclass(frozen=True)
 class SetArgument:
     """Replace an argument that a call has by `keyword` or at `position`, or else add it."""
 
@@ -96,6 +104,7 @@ class SetSwitch:
 Change = (
     AddSwitches
     | SeedGlobals
+    | SeedEarlier
     | SetArgument
     | CallSeedMethod
     | SortSet

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpu_repro.diagnose.rule import Cause, Changes, Rule, by_site
 from gpu_repro.model.codes import Code
 from gpu_repro.model.finding import Fix
-from gpu_repro.patch.changes import AddSwitches, CallSeedMethod, Seed, SeedGlobals, SetArgument
+from gpu_repro.patch.changes import AddSwitches, CallSeedMethod, Seed, SeedEarlier, SeedGlobals, SetArgument
 from gpu_repro.probe.protocol.events import (
     OsEntropyRead,
     SeedCall,
@@ -26,7 +26,6 @@ NEVER_SEEDED = (
     "No call that seeds a global RNG ran at all. If the script has one, its seed option may be unset: try adding "
     "`--seed {seed}` to the command. Or `if seed:` may have skipped a seed of 0."
 )
-MOVE_THE_CALL = "If a seed option feeds that call, move it up: a constant seed here would ignore the option."
 OWN_NUMBERS = "Where each worker, rank or sample should draw other numbers, add its number to the seed."
 ENTROPY_CALLS = re.compile(r"random|secrets|uuid|token|choice|shuffle|sample", re.IGNORECASE)
 GLOBAL_RNGS = {
@@ -97,21 +96,29 @@ def _unseeded_globals(traced: Sequence[Recording]) -> Iterator[Cause]:
         where = _which_process(process, traced[0])
         advice = "Seed it at the start of each process." if rng == AFTER_FORK else "Seed it at the top of the script."
         evidence = [FIRST_USE] if is_any_seeded else [NEVER_SEEDED, FIRST_USE]
+        fixes: list[Changes] = []
         if late := _seeded_after(draw, process):
             called = f", called from {late.caller}" if late.caller not in (None, late.site) else ""
-            evidence.append(f"The script seeds it only later, at {late.site}{called}. {MOVE_THE_CALL}")
+            evidence.append(f"The script seeds it only later, at {late.site}{called}.")
+            if late.site and _is_same_in_every_run(late, traced):
+                advice = "Seed it before this line, with the seed that the later call uses."
+                fixes.append((SeedEarlier(late.site, late.caller),))
         fix = Fix(f"{advice} {OWN_NUMBERS}" if where or rng == AFTER_FORK else advice)
         finding = RULE.finding(f"{GLOBAL_RNGS[rng]} is used{where} before it is seeded", fix, draw, *evidence)
-        # One seed for all would make each worker or rank draw the same numbers.
-        can_edit = not where and rng != AFTER_FORK
-        changes = (SeedGlobals(draw.site, rng, _seed_of(traced), traced[0].script),) if draw.site and can_edit else ()
-        yield Cause.of(Source.GLOBAL_RNG, rng, finding, changes)
+        if draw.site and not where and rng != AFTER_FORK:  # or each worker or rank would draw the same numbers
+            fixes.append((SeedGlobals(draw.site, rng, _seed_of(traced), traced[0].script),))
+        yield Cause.of(Source.GLOBAL_RNG, rng, finding, *fixes)
 
 
 def _seeded_after(draw: UnseededDraw, process: Process) -> SeedCall | None:
     """Find the call that seeds this RNG too late, which makes the script look seeded to its author."""
     later = process.events[process.events.index(draw) :]
     return next((call for call in later if isinstance(call, SeedCall) and call.rng == draw.rng and call.site), None)
+
+
+def _is_same_in_every_run(call: SeedCall, traced: Sequence[Recording]) -> bool:
+    seeds = ({other.seed for other in run.events(SeedCall) if other.site == call.site} for run in traced)
+    return call.seed != repr(None) and all(call.seed in of_run for of_run in seeds)
 
 
 def _which_process(process: Process, recording: Recording) -> str:
