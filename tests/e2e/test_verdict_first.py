@@ -50,6 +50,7 @@ def test_a_spent_budget_leaves_the_verdict_and_a_folder_that_can_be_judged_again
     checked = project.cli("check", *options)
     assert (checked.exit_code, len(checked.case["runs"]), checked.case["findings"]) == (1, 4, [])
     assert unfinished(checked.case) == ["The explanation is unfinished: the `budget` for follow-up runs is spent."]
+    assert 'Next to run: "' in checked.stdout
     assert judge_again(checked.out) == read_report(checked.out)
 
 

@@ -72,7 +72,8 @@ class CaseContext:
         self._executor = executor
         self._recordings: list[Recording] = []
         self.may_run = True  # false while the case is judged by its compared runs alone
-        self.wanted_runs = self.budget_spent = False
+        self.wanted_runs = False
+        self.over_budget: list[Run] = []  # the follow-up runs that were asked for after the budget was spent
 
     @cached_property
     def compared(self) -> ComparedRuns:
@@ -102,7 +103,7 @@ class CaseContext:
         try:
             recordings = self._executor.execute(runs, budgeted, next_timed) if runs else []
         except BudgetSpent:
-            self.budget_spent = True
+            self.over_budget += runs
             raise
         self._recordings += recordings
         return recordings

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpu_repro.compare.policy import Policy, described
 from gpu_repro.model.report import NotCompared
-from gpu_repro.recording.printed_results import Printed, PrintedResults
+from gpu_repro.recording.printed_results import NO_LABEL, NUMBER, Printed, PrintedResults
 from gpu_repro.recording.run_folder import Recording
 
 MAX_BYTES = 4 << 20  # from the end of a log, where its results are
@@ -42,11 +42,19 @@ def compare_logs(one: Recording, *others: Recording, policy: Policy) -> Iterator
         yield from compare_results(ours, theirs, THE_LOG, len(one.trainers) > 1, policy)
         for label in ours.by_other_label:
             if _differs(label, ours, theirs, is_result=False):
-                yield NotCompared(described(label, THE_LOG), policy.why_ignored(label, THE_LOG) or UNKNOWN_LABEL)
+                yield _listed(_unmatched(label, ours, theirs, is_result=False)[0], policy)
         # Another commit, another case or a resumed run has messages of its own.
         if not policy.sides_differ and (own := ours.words - theirs.words) and (other := theirs.words - ours.words):
             example = f"they differ, such as '{next(iter(own))}' and '{next(iter(other))}'"
             yield NotCompared(described(WORDS, THE_LOG), policy.why_ignored(WORDS, THE_LOG) or example)
+
+
+def _listed(printed: Printed, policy: Policy) -> NotCompared:
+    """Name a number that may be no result. One without a label is shown by its line, with `#` for each number."""
+    why = policy.why_ignored(printed.label, THE_LOG)
+    if printed.label == NO_LABEL and not why:
+        why = f"{UNKNOWN_LABEL}; its line is like '{NUMBER.sub('#', printed.excerpt())}'"
+    return NotCompared(described(printed.label, THE_LOG), why or UNKNOWN_LABEL)
 
 
 def _log_of(recording: Recording) -> PrintedResults:

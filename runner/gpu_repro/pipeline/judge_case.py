@@ -21,6 +21,7 @@ from gpu_repro.recording.source_lines import SourceLine
 from gpu_repro.report.build import case_summary
 from gpu_repro.spec.allowed_findings import allowance_for
 from gpu_repro.spec.model import Allowance
+from gpu_repro.util.text import some
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,6 @@ def _unfinished(why: str, advice: str, details: str = "") -> Outcome:
 
 IN_PROGRESS = _unfinished("its runs had not ended when this was written", "If the check has ended, run it again.")
 INTERRUPTED = _unfinished("the check was interrupted", "Run it again to get the rest.")
-BUDGET_SPENT = _unfinished(str(BudgetSpent()), "Raise `budget` in the spec, or with --budget.")
 
 
 def judge_case(case: CaseContext, on_verdict: Callable[[CaseReport], None] = lambda report: None) -> CaseReport:
@@ -68,7 +68,13 @@ def judge_case(case: CaseContext, on_verdict: Callable[[CaseReport], None] = lam
             raise
         except Exception as error:  # the verdict stands, whatever went wrong in explaining it
             faults.append(_fault(error))
-    return case_report(case, [*outcomes.values(), *faults, *([BUDGET_SPENT] if case.budget_spent else [])])
+    return case_report(case, [*outcomes.values(), *faults, *_budget_warning(case)])
+
+
+def _budget_warning(case: CaseContext) -> list[Outcome]:
+    purposes = list(dict.fromkeys(f'"{run.purpose}"' for run in case.over_budget))
+    advice = f"Raise `budget` in the spec, or with --budget. Next to run: {some(purposes)}."
+    return [_unfinished(str(BudgetSpent()), advice)] if purposes else []
 
 
 def _fault(error: Exception) -> Outcome:

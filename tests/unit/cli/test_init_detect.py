@@ -5,6 +5,7 @@ import pytest
 from gpu_repro.cli.init.detect import guess_project
 from gpu_repro.cli.init.write_files import init_project
 from gpu_repro.spec.load import Overrides, load_spec
+from rig import commit_all
 
 
 @pytest.mark.parametrize("option", ["--seed", "-seed", "--manualSeed", "--random_seed", "--randomseed", "--rng-seed"])
@@ -47,3 +48,35 @@ def test_a_hydra_script_gets_its_seed_as_an_override(project, body, config, args
     project.write("conf/base.yaml", config)
     list(init_project(project.root))
     assert load_spec(project.root, Overrides()).command.words == ("train.py", *args)
+
+
+TRAINING = '"""Training."""\nlog = get_logger()\ndef train(cfg):\n    loss.backward()\n'
+STARTS_IT = "from {} import train\nif __name__ == '__main__':\n    train(1)\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"nmt/training.py": TRAINING, "nmt/__main__.py": STARTS_IT.format("nmt.training")}, "python -m nmt"),
+        (
+            {"training.py": TRAINING, "a.py": STARTS_IT.format("training"), "main.py": "import training\ngo()"},
+            "main.py",
+        ),
+        ({"training.py": f"{TRAINING}train(1)", "main.py": STARTS_IT.format("training")}, "training.py"),
+        ({"training.py": TRAINING, "tools.py": "import training"}, "training.py"),
+    ],
+)
+def test_a_file_that_only_defines_the_training_gives_way_to_the_script_that_imports_it(project, files, words):
+    for name, text in files.items():
+        project.write(name, text)
+    list(init_project(project.root))
+    assert load_spec(project.root, Overrides()).command.words == tuple(words.split())
+
+
+@pytest.mark.parametrize(("ignored", "is_named"), [("data/", True), ("*.png", True), ("__pycache__/", False)])
+def test_data_that_ci_will_not_have_is_named(project, ignored, is_named):
+    for name in ("train.py", "data/images/1.png", "data/load.py", "data/__pycache__/load.pyc"):
+        project.write(name, "")
+    project.write(".gitignore", ignored)
+    commit_all(project.root)
+    assert ("git ignores files in data" in " ".join(init_project(project.root))) == is_named

@@ -120,12 +120,15 @@ def test_lines_that_ranks_mixed_up_are_no_evidence_and_their_whole_lines_are(com
 
 
 @pytest.mark.parametrize(
-    ("line", "label"),
-    [("loss 0.5 time 0.2 avg 0.#", "avg"), ("loss 0.5 | 0.# | train 1.#s", "a number without a label")],
+    ("line", "label", "example"),
+    [
+        ("loss 0.5 time 0.2 avg 0.#", "avg", ""),
+        ("loss 0.5 | 0.# | train 1.#s", "a number without a label", "; its line is like 'loss # | # | train #'"),
+    ],
 )
-def test_another_number_on_a_results_line_is_only_listed(compare, line, label):
+def test_another_number_on_a_results_line_is_only_listed(compare, line, label, example):
     logs = (f"{line.replace('#', value)}\n" for value in ("17", "42"))
-    assert compare(*logs) == [NotCompared(f"{label} in the log", UNKNOWN_LABEL)]
+    assert compare(*logs) == [NotCompared(f"{label} in the log", UNKNOWN_LABEL + example)]
 
 
 @pytest.mark.parametrize(

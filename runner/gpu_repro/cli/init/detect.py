@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gpu_repro.execute.workspace.project_copy import ENVIRONMENT_MARKERS
 from gpu_repro.notebook.cells import BadNotebook, is_notebook, read_cells
+from gpu_repro.util.git import git
 
 MAX_DEPTH = 3
 MAX_FILES = 2000
@@ -20,6 +21,7 @@ SEED_OPTION = re.compile(r"""["'](--?(?:(?:random|manual|rng|global)[-_]?)?seed)
 SEED_KEY = r"(?:(?:random|manual|rng|global)_)?seed"
 HYDRA_SEED = re.compile(rf"(?<![\w.])(?:cfg|config|conf)\.((?:\w+\.)*{SEED_KEY})\b(?!\()")
 NO_SCRIPT = re.compile(r"__init__|setup|conftest|noxfile|test_.*")
+ENTRY_NAME = re.compile(r"main|train|run")
 REQUIREMENTS_FILES = ("uv.lock", "poetry.lock", "requirements.txt")
 
 
@@ -32,6 +34,7 @@ class Guess:
     requirements: str | None
     has_dockerfile: bool
     data: tuple[str, ...]
+    ignored_data: tuple[str, ...]  # those that git ignores, and that a checkout in CI therefore lacks
     required: tuple[str, ...]  # the script's other options that have no default
 
 
@@ -43,12 +46,14 @@ def guess_project(folder: Path) -> Guess:
     seed_option = seed_match[1] if seed_match else None
     if script and "hydra.main" in code:  # which refuses every option but its own
         seed_option = _hydra_seed(script, code)
+    data = tuple(name for name in ("data", "datasets") if (folder / name).is_dir())
     return Guess(
         script=str(script.relative_to(folder)) if script else None,
         seed_option=seed_option,
         requirements=_requirements_file(folder),
         has_dockerfile=(folder / "Dockerfile").is_file(),
-        data=tuple(name for name in ("data", "datasets") if (folder / name).is_dir()),
+        data=data,
+        ignored_data=tuple(name for name in data if _has_ignored_data(folder, name)),
         required=tuple(name for name in _required_options(code) if name != seed_option),
     )
 
@@ -58,11 +63,41 @@ def _training_script(folder: Path) -> Path | None:
     files = list(_python_files(folder))
     scores = {path: _score(path.relative_to(folder), _source_code(path)) for path in files}
     if candidates := [path for path, score in scores.items() if score > 0]:
-        return max(candidates, key=lambda path: scores[path])
+        return _entry_point(max(candidates, key=lambda path: scores[path]), files)
     scripts = [path for path in files if not NO_SCRIPT.fullmatch(path.stem)]
     if len(scripts) > 1:
         scripts = [path for path in scripts if "__main__" in _source_code(path)]
     return scripts[0] if len(scripts) == 1 else None
+
+
+def _entry_point(trainer: Path, files: list[Path]) -> Path:
+    """Return the script that imports a file, if the file itself only defines things. Running that would do nothing."""
+    if is_notebook(trainer.name) or _runs_something(trainer):
+        return trainer
+    imports_it = re.compile(rf"^\s*(?:from|import) .*\b{re.escape(trainer.stem)}\b", re.MULTILINE)
+    scripts = [path for path in files if not NO_SCRIPT.fullmatch(path.stem) and imports_it.search(_source_code(path))]
+    by_preference = sorted(scripts, key=lambda path: (not ENTRY_NAME.search(path.stem), len(path.parts)))
+    return next(filter(_runs_something, by_preference), trainer)
+
+
+def _runs_something(path: Path) -> bool:
+    """Whether a file has a main guard, a loop or a bare call at its top level."""
+    code = _source_code(path)
+    return "__main__" in code or any(
+        isinstance(node, ast.For | ast.While | ast.With)
+        or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
+        for node in _parsed(code).body
+    )
+
+
+def _parsed(code: str) -> ast.Module:
+    """Parse a file's code. What is no valid Python counts as empty."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])
 
 
 def _hydra_seed(script: Path, code: str) -> str | None:
@@ -77,6 +112,11 @@ def _hydra_seed(script: Path, code: str) -> str | None:
     return None
 
 
+def _has_ignored_data(folder: Path, name: str) -> bool:
+    listing = ("ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "--", name)
+    return any("__pycache__" not in line for line in (git(folder, *listing) or "").splitlines())
+
+
 def _requirements_file(folder: Path) -> str | None:
     """Return the name of the file that lists the project's dependencies, preferring a lock file."""
     for name in REQUIREMENTS_FILES:
@@ -88,12 +128,7 @@ def _requirements_file(folder: Path) -> str | None:
 
 def _required_options(text: str) -> Iterator[str]:
     """Yield the longest name of each option that a script declares with `required=True`."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            calls = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
-    except (SyntaxError, ValueError, RecursionError):
-        return
+    calls = [node for node in ast.walk(_parsed(text)) if isinstance(node, ast.Call)]
     for call in sorted(calls, key=lambda call: call.lineno):
         names = [str(arg.value) for arg in call.args if isinstance(arg, ast.Constant)]
         is_required = any(ast.unparse(keyword) == "required=True" for keyword in call.keywords)

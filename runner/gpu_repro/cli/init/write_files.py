@@ -36,7 +36,8 @@ def init_project(folder: Path, command: Sequence[str] = ()) -> Iterator[str]:
     listed = spec_input(existing)
     name = _free_name(folder, root, named_specs(listed or [], root))
     text = _spec_text(guess, command, name, folder.relative_to(root))
-    yield from _write(spec, text, _command_notes(command) if command else _spec_notes(guess))
+    notes = _command_notes(command) if command else _spec_notes(guess)
+    yield from _write(spec, text, [*notes, *_data_notes(guess)])
     if os.path.lexists(workflow):
         yield _extend(workflow, existing, listed, spec, root)
     else:
@@ -88,12 +89,22 @@ def _command_notes(command: Sequence[str]) -> Iterator[str]:
 
 def _spec_notes(guess: Guess) -> Iterator[str]:
     """Yield what the user should check or fill in, in a new spec."""
-    if guess.script:
+    if module := _module_of(guess):
+        yield f"It checks `python -m {module}`. That is a guess: give it the `args` that start the training."
+    elif guess.script:
         yield f"It checks {guess.script}. That is a guess: if another file starts the training, change `script`."
     else:
         yield "No training script was found: fill in `script`."
     if missing := [name for name in guess.required if not OUTPUT_OPTION.fullmatch(name)]:
         yield f"The script also needs {', '.join(missing)}: give their values under `args`."
+
+
+def _data_notes(guess: Guess) -> Iterator[str]:
+    if guess.ignored_data:
+        yield (
+            f"git ignores files in {' and '.join(guess.ignored_data)}, so CI will not have them. "
+            "Fetch them in `setup`, or keep them on the runner and list that folder under `data`."
+        )
 
 
 def _workflow_notes(workflow: str) -> Iterator[str]:
@@ -134,13 +145,23 @@ def _comment_unless(found: object) -> str:
     return "" if found else "# "
 
 
+def _module_of(guess: Guess) -> str | None:
+    """The package to run with `-m`, if the script is its `__main__.py`. Run as a file, that could not import it."""
+    *packages, name = Path(guess.script or "train.py").parts
+    is_package = name == "__main__.py" and packages and all(map(str.isidentifier, packages))
+    return ".".join(packages).removeprefix("src.") if is_package else None
+
+
 def _script_lines(guess: Guess) -> str:
     option = guess.seed_option
     args = [f"{option}{'' if option.endswith('=') else ' '}{{seed}}"] if option else []
     args += [f"{name} {{out}}" for name in guess.required if OUTPUT_OPTION.fullmatch(name)]
+    script = _yaml_scalar(guess.script or "train.py")
+    start = f"# For torchrun, accelerate or a shell script, use `command:` instead.\nscript: {script}"
+    if module := _module_of(guess):
+        start = f"command: python -m {module}"
     return f"""\
-# For torchrun, accelerate or a shell script, use `command:` instead.
-script: {_yaml_scalar(guess.script or "train.py")}
+{start}
 
 {PLACEHOLDERS}
 {_comment_unless(args)}args: {" ".join(args) or "--seed {seed}"}"""

@@ -23,8 +23,8 @@ from gpu_repro.util.text import some
 
 FIRST_USE = "This is its first use. The draw that reaches the model may be a later one."
 NEVER_SEEDED = (
-    "No call that seeds a global RNG ran at all. If the script has one, its seed option may be unset: try adding "
-    "`--seed {seed}` to the command. Or `if seed:` may have skipped a seed of 0."
+    "No call that seeds a global RNG ran at all. If the script has one, it was skipped: its seed option may be "
+    "unset (pass `{seed}` to it), or `if seed:` may have skipped a seed of 0."
 )
 OWN_NUMBERS = "Where each worker, rank or sample should draw other numbers, add its number to the seed."
 ENTROPY_CALLS = re.compile(r"random|secrets|uuid|token|choice|shuffle|sample", re.IGNORECASE)
