@@ -274,7 +274,8 @@ def _describe(state: State, names: list[str], now: Any, kept: Any) -> str:
     if state == State.BUCKETS:
         return "its gradients differ by rounding: DDP sums them in another order in the first step of a process"
     if state == State.SCHEDULER:
-        return f"{names[0]} is {now}, and not {kept}"
+        ours, theirs = (f"{value:.6g}" if isinstance(value, float) else value for value in (now, kept))
+        return f"{names[0]} is {ours}, and not {theirs}" if ours != theirs else f"{names[0]} is {now}, and not {kept}"
     if state == State.MODE:
         return f"{names[0]} is in {'training' if now else 'evaluation'} mode, and was not in the unbroken run"
     if state == State.SCALER:
