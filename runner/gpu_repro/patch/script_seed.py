@@ -60,6 +60,11 @@ def is_seeding_call(file: SourceFile, node: ast.AST) -> bool:
     return full_name(file, node.func) in GLOBAL_SEEDERS or bool(SEEDING_HELPER.fullmatch(called_name(file, node)))
 
 
+def is_about_seed(condition: ast.expr) -> bool:
+    """Whether a condition mentions a seed, as `args.seed is not None` does. Seeding under it is optional."""
+    return "seed" in ast.unparse(condition).lower()
+
+
 def option_at(file: SourceFile, place: Place) -> ast.expr | None:
     """Return `args.seed` if argparse gives it a number, and the parsed arguments are in scope at this place."""
     if (option := _seed_option(file)) is None:
@@ -112,7 +117,7 @@ def _holds_at(file: SourceFile, seed: ast.expr, place: Place) -> bool:
     statement = file.statement_of(seed)
     has_run = statement in earlier_statements(file, place, scopes_around(file, statement)[0])
     for outer in file.ancestors(seed):
-        is_optional = isinstance(outer, ast.If | ast.IfExp) and "seed" in ast.unparse(outer.test).lower()
+        is_optional = isinstance(outer, ast.If | ast.IfExp) and is_about_seed(outer.test)
         if not has_run and (is_optional or isinstance(outer, Loop)) and _variables(seed):
             return False  # the seed may be None, or belong to one epoch
     for name in _variables(seed):

@@ -3,13 +3,13 @@
 import ast
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_repro.execute.workspace.project_copy import ENVIRONMENT_MARKERS
 from gpu_repro.notebook.cells import BadNotebook, is_notebook, read_cells
+from gpu_repro.patch.syntax import parse
 from gpu_repro.util.git import git
 
 MAX_DEPTH = 3
@@ -93,9 +93,7 @@ def _runs_something(path: Path) -> bool:
 def _parsed(code: str) -> ast.Module:
     """Parse a file's code. What is no valid Python counts as empty."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(code)
+        return parse(code)
     except (SyntaxError, ValueError, RecursionError):
         return ast.Module([], [])
 

@@ -8,7 +8,7 @@ import ast
 from gpu_repro.patch.changes import SeedEarlier
 from gpu_repro.patch.names import Definition, Function, Import, bound_within, dotted, statements_in
 from gpu_repro.patch.replacements import Place, Replacement, add_line
-from gpu_repro.patch.script_seed import is_seeding_call
+from gpu_repro.patch.script_seed import is_about_seed, is_seeding_call
 from gpu_repro.patch.source_file import CannotEdit, Project, SourceFile
 
 
@@ -16,7 +16,7 @@ def seed_earlier(project: Project, change: SeedEarlier) -> list[Replacement]:
     file, statement, call = _seeding_statement(project, change)
     text, needed = file.text_of(statement), _names_read_by(file, call)
     outer = file.parents[statement]
-    if isinstance(outer, ast.If) and statement in outer.body and "seed" in ast.unparse(outer.test).lower():
+    if isinstance(outer, ast.If) and statement in outer.body and is_about_seed(outer.test):
         if any(_may_change(earlier, needed, call) for earlier in outer.body[: outer.body.index(statement)]):
             raise CannotEdit("the seed is computed under a condition")
         text = file.text[file.begin(outer) : file.begin(outer.body[0])] + text
