@@ -65,7 +65,7 @@ def notes(checks, names):
             with subprocess.Popen([sys.executable, "-c", OTHER_PROCESS], stdout=subprocess.PIPE) as other_process:
                 try:
                     other_process.stdout.readline()
-                    case = checks.run(name, "train.py", "resnet50", "--steps", "10")
+                    case = checks.run(name, "train.py", "resnet50", "--steps", "25", "--strict")
                 finally:
                     other_process.kill()
         else:
@@ -77,7 +77,7 @@ def memory(checks, names):
     """Print the GPU memory that torch reserves for a model of a billion parameters, with and without a check."""
     (checks.project / "billion.py").write_text(BILLION)
     plain = int(subprocess.check_output([sys.executable, "billion.py"], cwd=checks.project))
-    for run in checks.run("billion", "billion.py")["runs"]:
+    for run in checks.run("billion", "billion.py", options=["--budget", "0"])["runs"]:
         checked = int((checks.out / "billion" / run["folder"] / "log.txt").read_text().split()[-1])
         print(f"{run['mode']:14}{checked >> 20} MiB for {plain >> 20}: {checked / plain - 1:+.2%}")
 

@@ -22,8 +22,8 @@ def debug_mode():
 
 
 def trace_every_step_in_full():
-    """Lift the tracers' limits. They trace less as a run goes on, and we time the steps in which they do the most."""
-    for module, limit in (("op_replay", "FIRST_STEPS"), ("op_hashes", "MAX_OPS")):
+    """Lift the tracers' limits. They trace less as a run goes on, and we time what they do in its first steps."""
+    for module, limit in (("replay_schedule", "FIRST_STEPS"), ("op_hashes", "MAX_OPS")):
         if loaded := sys.modules.get(f"_gpu_repro_probe.trace.{module}"):
             assert hasattr(loaded, limit)
             setattr(loaded, limit, math.inf)
