@@ -87,6 +87,36 @@ def test_a_race_is_not_blamed_on_what_an_experiment_changed(project, tmp_path, i
     assert line in (project.line_of("noise = "), project.line_of("os.mkdir"))  # both vary, and reach the model
 
 
+# Outside strict mode, an op is off in one call of 90. Only the first such run is sure to meet one.
+RARE_RACE = """
+import itertools, os, torch
+torch.manual_seed(0)
+strict = torch.are_deterministic_algorithms_enabled
+calls = itertools.count(1 if strict() or os.path.isdir(os.environ["MET"]) else os.mkdir(os.environ["MET"]) or 89)
+library = torch.library.Library("planted", "DEF")
+library.define("add_up(Tensor x) -> Tensor")
+library.impl("add_up", lambda x: x + (not strict() and next(calls) % 90 == 0), "CPU")
+class AddUp(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.clone())
+    backward = staticmethod(lambda _, gradient: torch.ops.planted.add_up(gradient))
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for step in range(6):
+    output = AddUp.apply(model(torch.randn(8, 4)))
+    optimizer.zero_grad()
+    output.square().mean().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.slow
+def test_a_race_that_spares_nearly_every_run_is_named(project, tmp_path):
+    project.write("train.py", RARE_RACE)
+    checked = project.cli("check", "--no-overlap", "--", "python", "train.py", env={"MET": str(tmp_path / "met")})
+    found = [(f["op"], f["line"], f["fix"]["confirmed_by"]) for f in checked.findings("nondeterministic-op")]
+    assert found == [("planted::add_up", project.line_of("planted.add_up"), 2)], checked.stdout + checked.stderr
+
+
 REFUSED = TRAINING.replace(
     "    loss.backward()\n",
     """    try:

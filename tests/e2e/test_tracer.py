@@ -9,6 +9,7 @@ import pytest
 from gpu_repro.compare.divergence import compare
 from gpu_repro.compare.traced_ops import EntryKind, find_entry
 from gpu_repro.probe.protocol.events import OpDiffered, OpRefused, TracerFailed
+from gpu_repro.probe.protocol.settings import EVERY_OP
 from probing import DEVICES, printed, script, sound
 
 PLAIN = os.environ | {"GPU_REPRO_SEED": "1"}
@@ -109,6 +110,7 @@ RARE = """
         (20, {"focus": 6}, True),
         (90, {"focus": 6}, False),
         (90, {"focus": 100, "suspect_op": "planted::rare"}, True),
+        (90, {"focus": 6, "suspect_op": EVERY_OP}, True),
     ],
 )
 def test_a_rare_race_is_found_around_the_focus_and_a_rarer_one_in_the_suspect(project, period, instruments, found):

@@ -83,6 +83,11 @@ class Op(Part):
 
 class RareOp(Op):
     def events(self, run):
+        return super().events(run) if run.instruments.suspect_op else []
+
+
+class UnseenOp(Op):
+    def events(self, run):
         return []
 
 
@@ -196,8 +201,15 @@ def test_on_a_gpu_an_op_is_named_and_its_patch_confirmed_in_one_batch_of_runs():
     assert [len(batch) for batch in script.batches] == [3]
 
 
-def test_strict_mode_is_confirmed_even_if_no_op_can_be_named():
+def test_a_race_that_two_calls_do_not_show_is_named_after_one_more_run():
     script = Script(RareOp(4), on_gpu=True)
+    search = script.search()
+    assert (blamed(search), search.patch.confirmed_by) == ([("nondeterministic-op", 4)], 2)
+    assert [len(batch) for batch in script.batches] == [3, 1]
+
+
+def test_strict_mode_is_confirmed_even_if_no_op_can_be_named():
+    script = Script(UnseenOp(4), on_gpu=True)
     search = script.search()
     assert (blamed(search), search.patch.confirmed_by) == ([("nondeterministic-op", None)], 2)
     assert not any(run.instruments.trace_python or run.instruments.list_sets for runs in script.batches for run in runs)

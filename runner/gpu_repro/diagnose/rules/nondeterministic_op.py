@@ -16,6 +16,7 @@ from gpu_repro.probe.protocol.events import OpDiffered, OpRefused, ReplacementUs
 from gpu_repro.probe.protocol.settings import (
     CUBLAS,
     CUBLAS_VALUES,
+    EVERY_OP,
     FILL,
     STRICT,
     TENSORFLOW,
@@ -50,6 +51,11 @@ def replay(divergence: Divergence, suspect_op: str = "") -> list[Cause]:
     replayed = divergence.experiments.attempt(next(likely_experiments(divergence, suspect_op)))
     differed = {(event.op, event.site): event for event in events_in(replayed, OpDiffered)[::-1]}  # the first of each
     return [cause_for(event, divergence) for event in reversed(differed.values())]
+
+
+def rare_races(divergence: Divergence) -> list[Cause]:
+    """Run every op many times. One such run has more chances to show a race than many runs compared op by op."""
+    return replay(divergence, EVERY_OP)
 
 
 def refused_and_varying(recordings: Sequence[Recording]) -> Iterator[Cause]:
@@ -125,8 +131,9 @@ RULE = Rule(
     Code.NONDETERMINISTIC_OP,
     "An op, a Triton kernel or a compiled region gives different outputs on equal inputs, usually because it adds "
     "with atomics. For a backward op, the line is the forward line that created it.",
-    "Ops and kernels are run again on equal inputs, and every bit of the outputs is compared. If none differs, two "
-    "runs are compared op by op, and the first op that differs is run many more times.",
+    "Ops and kernels are run again on equal inputs, and every bit of the outputs is compared. If none differs "
+    "although strict mode makes the runs agree, each is run 50 times. Last, two runs are compared op by op, and the "
+    "first op that differs is run many more times.",
     "Call `torch.use_deterministic_algorithms(True)`. If it differs even then, compute it another way: PyTorch's "
     "flag does not reach custom kernels, and misses a few ops of its own.",
     recognise=recognise,

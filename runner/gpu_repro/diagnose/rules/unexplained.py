@@ -33,13 +33,16 @@ def investigate(divergence: Divergence) -> list[Cause]:
     if not divergence.sample.has_steps:
         advice = "Look for threads, for an RNG in compiled code, and for a timing or a date in what is compared."
         return [Cause(finding(first, [WITHOUT_STEPS, *doubts], advice), survives_strict=divergence.is_strict)]
+    is_cured = not divergence.is_strictest and divergence.is_cured_by([nondeterministic_op.unnamed(divergence)])
+    if is_cured and (races := nondeterministic_op.rare_races(divergence)):
+        return races
     entry = _entry_point(divergence)
     if entry and entry.kind == EntryKind.OUTPUT and not entry.random:
         op = entry.op
         seen_once = OpDiffered(op.name, op.module, op.backward, site=op.site)
         return nondeterministic_op.replay(divergence, op.name) or [nondeterministic_op.cause_for(seen_once, divergence)]
-    if not divergence.is_strictest and divergence.is_cured_by([unnamed := nondeterministic_op.unnamed(divergence)]):
-        return [unnamed]
+    if is_cured:
+        return [nondeterministic_op.unnamed(divergence)]
     evidence = [*(_describe(entry) if entry else ["Comparing two more runs op by op showed no entry point."]), *doubts]
     if is_reordered:
         fix = Fix("Find what feeds this line in the order of finishing, such as threads or a parallel query.")

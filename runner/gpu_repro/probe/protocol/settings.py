@@ -19,6 +19,7 @@ PROBE_MARK = "gpu-repro-probe.mark"  # an empty file beside the records, mapped 
 MAX_SEED = 2**32 - 1  # NumPy takes no larger one
 FIXED_SEED = 42  # the seed of a controlled RNG
 PROFILED_STEPS = 3
+EVERY_OP = "every op"  # in place of an op's name
 
 # The determinism switches, as `Intervention.flags` and the report name them.
 STRICT = "strict"
@@ -151,7 +152,7 @@ class Instruments:
     trace_python: bool = False  # follow the user's lines: their RNGs, their use of the clock, and their values
     list_sets: bool = False  # find where the user's code iterates over a set
     replay_ops: bool = False  # run ops twice on equal inputs, and compare
-    suspect_op: str = ""  # with `replay_ops`: run this op many more times, as its race may be rare
+    suspect_op: str = ""  # with `replay_ops`: run this op, or `EVERY_OP`, many more times, as its race may be rare
     check_streams: bool = False  # find CUDA streams that use a tensor without waiting for each other
     hash_ops: bool = False  # fingerprint every op's inputs and outputs, from the focus step on
     profile: bool = False  # time each op

@@ -8,6 +8,7 @@ import operator
 import torch
 
 from ..context import Context
+from ..protocol.settings import EVERY_OP
 from .op_origins import COMPILED, Origin
 
 FIRST_STEPS = 4  # a call is tried in its first steps, then ever more rarely, and around the focus
@@ -67,7 +68,7 @@ class ReplaySchedule:
         state[2] += 1
         _, steps, calls = state
         in_focus = abs(self._record.steps + 1 - self._focus) <= 1 and calls <= FOCUS_CALLS
-        if self.is_suspect(op) and (in_focus or self._suspect_calls < SUSPECT_CALLS):
+        if self._suspect in (EVERY_OP, _base_name(op)) and (in_focus or self._suspect_calls < SUSPECT_CALLS):
             self._suspect_calls += 1
             return SUSPECT_RUNS
         if in_focus:
