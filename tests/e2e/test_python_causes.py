@@ -141,3 +141,22 @@ def test_a_seed_that_comes_too_late_is_named_and_the_patch_follows_the_seed_opti
     assert project.cli("fix").exit_code == 0
     outputs = [subprocess.check_output([sys.executable, "train.py", "--seed", n], cwd=project.root) for n in "112"]
     assert outputs[0] == outputs[1] != outputs[2]
+
+
+WORKERS = """
+import multiprocessing, numpy as np
+def work(worker):
+    rows = np.random.rand(4)
+    np.random.seed(SEED)
+    print("x", rows.sum(), flush=True)
+if __name__ == "__main__":
+    for number in range(2):
+        process = multiprocessing.get_context("spawn").Process(target=work, args=(number,))
+        process.start(), process.join()
+"""
+
+
+@pytest.mark.parametrize(("seed", "lines"), [("worker", ["np.random.seed(worker)"]), ("7", [])])
+def test_a_late_seed_is_not_set_earlier_if_every_worker_would_then_draw_alike(project, seed, lines):
+    (finding,) = project.check(WORKERS.replace("SEED", seed), SPEC).findings("unseeded-rng")
+    assert (finding["line"], finding["fix"]["lines"]) == (project.line_of("rows = "), lines)

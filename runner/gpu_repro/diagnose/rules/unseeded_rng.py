@@ -93,14 +93,14 @@ def _unseeded_globals(traced: Sequence[Recording]) -> Iterator[Cause]:
                     first_draws.setdefault(event.rng, (event, process))
     is_any_seeded = any(call.rng in GLOBAL_RNGS and call.site for call in events_in(traced, SeedCall))
     for rng, (draw, process) in first_draws.items():
-        where = _which_process(process, traced[0])
+        where = _which_process(draw, process, traced[0])
         advice = "Seed it at the start of each process." if rng == AFTER_FORK else "Seed it at the top of the script."
         evidence = [FIRST_USE] if is_any_seeded else [NEVER_SEEDED, FIRST_USE]
         fixes: list[Changes] = []
         if late := _seeded_after(draw, process):
             called = f", called from {late.caller}" if late.caller not in (None, late.site) else ""
             evidence.append(f"The script seeds it only later, at {late.site}{called}.")
-            if late.site and _is_same_in_every_run(late, traced):
+            if late.site and _is_same_in_every_run(late, traced) and not _is_shared(late, traced[0]):
                 advice = "Seed it before this line, with the seed that the later call uses."
                 fixes.append((SeedEarlier(late.site, late.caller),))
         fix = Fix(f"{advice} {OWN_NUMBERS}" if where or rng == AFTER_FORK else advice)
@@ -121,10 +121,20 @@ def _is_same_in_every_run(call: SeedCall, traced: Sequence[Recording]) -> bool:
     return call.seed != repr(None) and all(call.seed in of_run for of_run in seeds)
 
 
-def _which_process(process: Process, recording: Recording) -> str:
+def _is_shared(call: SeedCall, recording: Recording) -> bool:
+    """Whether several ranks or workers get this seed. Set earlier, it would give them all the same draws."""
+    calls = ([one for one in process.events if isinstance(one, SeedCall)] for process in recording.processes)
+    return sum(any((one.site, one.seed) == (call.site, call.seed) for one in own) for own in calls) > 1
+
+
+def _which_process(draw: UnseededDraw, process: Process, recording: Recording) -> str:
+    """Without steps to show which process trains, it is a helper if others make the same draw."""
     if process.role.rank is not None:
         return f" on rank {process.role.rank}"
-    return "" if process.unit or not recording.has_steps else " in a helper process"
+    draws = ([one for one in other.events if isinstance(one, UnseededDraw)] for other in recording.processes)
+    alike = sum(any((one.site, one.rng) == (draw.site, draw.rng) for one in own) for own in draws)
+    is_helper = not process.unit if recording.has_steps else alike > 1
+    return " in a helper process" if is_helper else ""
 
 
 def _private_rngs(traced: Sequence[Recording]) -> Iterator[Cause]:
