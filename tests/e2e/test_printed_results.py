@@ -79,13 +79,14 @@ def test_a_result_in_a_log_file_is_a_warning_and_its_time_stamps_are_not(project
 
 def test_a_file_that_is_written_outside_the_project_is_listed_unless_it_is_compared(project, tmp_path):
     writes = "".join(f"open('{tmp_path}/{name}', 'w').write('1')\n" for name in ("scores.txt", "named.txt", ".hidden"))
-    project.write("train.py", f"open('{tmp_path}/cache.txt', 'w').close(){TRAINING}{writes}")
+    project.write("train.py", f"losses = open('{tmp_path}/losses.csv', 'w'){TRAINING}{writes}losses.write('1')")
     spec = project.spec(f"script: train.py\noutputs: {tmp_path}/named.txt")
     with project.executor(spec) as executor:
         (recording,) = executor.execute(runs_of(spec, cases_of(spec)[0])[:1])
-    assert list(compare_files(recording, policy=Policy())) == [NotCompared("scores.txt", OUTSIDE)]
+    listed = [NotCompared("losses.csv", OUTSIDE), NotCompared("scores.txt", OUTSIDE)]
+    assert list(compare_files(recording, policy=Policy())) == listed
     first = replace(recording, outside_files=())
-    assert list(compare_files(first, recording, policy=Policy())) == [NotCompared("scores.txt", OUTSIDE)]
+    assert list(compare_files(first, recording, policy=Policy())) == listed
 
 
 FILES = f"""

@@ -363,7 +363,7 @@ class DataSetDrew(Event, kind="data-set-drew", what="states"):
 
 @dataclass(frozen=True)
 class WroteOutside(Event, kind="wrote-outside", value="path"):
-    """After its first step, the run opened a file outside the project for writing."""
+    """The run opened a file outside the project for writing."""
 
     path: str
 

@@ -60,8 +60,8 @@ def install(context: Context) -> None:
 
     @context.record.safely
     def record_write(name: object) -> None:
-        """Before the first step, and in a hidden folder, a file is most likely a cache."""
-        if context.record.steps and isinstance(name, str | bytes | os.PathLike):
+        """Record a write to an outside file, which may hold a result. A hidden one is most likely a cache."""
+        if isinstance(name, str | bytes | os.PathLike):
             path = os.path.abspath(os.fsdecode(name))
             if "/." not in path and places.is_outside(path):
                 context.record.event(WroteOutside(path))
