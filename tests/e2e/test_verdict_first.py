@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from faults import TOGETHER, Check, spec_of, wait_for
+from faults import TOGETHER, Check, spec_of
 from gpu_repro.checks.interface import CaseContext
 from gpu_repro.errors import UserError
 from gpu_repro.pipeline.replay import judge_again
@@ -32,12 +32,11 @@ def test_the_verdict_is_stored_at_once_and_outlasts_a_cancellation(project, tmp_
     project.write("train.py", HANGS_WHEN_DIAGNOSED)
     project.write("gpu-repro.yml", spec_of(TOGETHER))
     check = Check(project, tmp_path)
-    wait_for((check.out / "junit.xml").exists)
-    assert read_report(check.out).verdict == "fail"
+    assert any("runs differ; finding the cause" in line for line in check.process.stderr)
+    assert read_report(check.out).verdict == "fail" and (check.out / "junit.xml").exists()
     check.process.send_signal(number)
-    stdout, stderr = check.process.communicate(timeout=30)
+    stdout, _ = check.process.communicate(timeout=30)
     assert (check.process.returncode, stdout.split()[0]) == (1, "FAIL")
-    assert "runs differ; finding the cause" in stderr
     report = json.loads((check.out / "report.json").read_text())
     assert unfinished(report["cases"][0]) == ["The explanation is unfinished: the check was interrupted."]
     assert report["problems"] == []
