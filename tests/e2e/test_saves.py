@@ -101,7 +101,8 @@ def test_a_commit_may_save_more_often_but_must_keep_the_same_save(runs):
 
 def test_what_does_not_count_is_listed(runs):
     listed = {item.what for item in saved_files.in_saves(*runs, Policy()) if isinstance(item, NotCompared)}
-    assert listed == {"cache.pt", "epoch_times in last.pt", "in in last.pt", "null", saved_files.OTHER_NAMES.what}
+    (temporary,) = (what for what in listed if what.startswith("the path of tmp"))
+    assert listed == {"cache.pt", "epoch_times in last.pt", "in in last.pt", "null", temporary}
 
 
 def test_the_spec_can_ignore_a_key_or_a_file(runs):

@@ -12,8 +12,9 @@ from gpu_repro.model.report import NotCompared
 from gpu_repro.recording.artifacts.output_files import Output
 from gpu_repro.recording.run_folder import Recording
 from gpu_repro.recording.saves import Save, saves_in
+from gpu_repro.util.text import some
 
-OTHER_NAMES = NotCompared("the names of some files", "they differ between the runs; their contents were compared")
+OTHER_PATH = "each run uses another; the contents were compared"
 
 
 def in_outputs(one: Recording, other: Recording, policy: Policy) -> Iterator[Evidence]:
@@ -26,9 +27,8 @@ def in_outputs(one: Recording, other: Recording, policy: Policy) -> Iterator[Evi
 
 def _in_output(ours: Output, theirs: Output, step: int, policy: Policy) -> Iterator[Evidence]:
     pairs, *single = pair_files(ours.files, theirs.files)
+    yield from _other_paths([a.name for a, b in pairs if a.name != b.name])
     for a, b in pairs:
-        if a.name != b.name:
-            yield OTHER_NAMES
         where = Difference(step, Aspect.FILE, f"the file {a.name}", after_last_step=True)
         yield from file_contents.evidence_in(a.parts, b.parts, a.name, where, policy)
     for file in (*single[0], *single[1]):
@@ -45,9 +45,8 @@ def in_saves(one: Recording, other: Recording, policy: Policy) -> Iterator[Evide
         [replace(s, exact_step=None) if s.name in by_chance else s for s in side] for side in (ours, theirs)
     )
     pairs, *single = pair_files(ours, theirs, lambda save: (save.rank, save.exact_step))
+    yield from _other_paths([a.name for a, b in pairs if a.name != b.name and a.line.file and b.line.file])
     for a, b in pairs:
-        if a.name != b.name and a.line.file and b.line.file:
-            yield OTHER_NAMES
         if why := a.line.unreadable or b.line.unreadable:
             yield NotCompared(basename(a.name), f"it {why}")
         elif (a.line.names, a.line.digest) == (b.line.names, b.line.digest):
@@ -63,6 +62,12 @@ def in_saves(one: Recording, other: Recording, policy: Policy) -> Iterator[Evide
         for save in unpaired:
             counts = not policy.sides_differ or (kept.get(save.name) is save and not policy.across_cases)
             yield _unpaired(save, counts, one, other, policy)
+
+
+def _other_paths(paths: list[str]) -> Iterator[NotCompared]:
+    """List in one item the files that were paired under other paths, as a folder named after the run may hold many."""
+    if paths:
+        yield NotCompared(f"the path of {some(list(dict.fromkeys(map(basename, paths))), 1)}", OTHER_PATH)
 
 
 def _in_save(save: Save, recording: Recording) -> Difference:
