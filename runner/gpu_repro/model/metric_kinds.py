@@ -25,12 +25,13 @@ MODELLED = re.compile(r"pred(s|icted|ictions?)?|forecasts?|actual|targets?|label
 
 # The patterns below are searched in a name's words, joined by spaces.
 # Trainers put these after the name of a task or a data set, whatever that is.
-TIMING_SUFFIX = re.compile(r"\b(runtime|per (s|sec|second))$")
+TIMING_SUFFIX = re.compile(r"(\bruntime|\bper (s|sec|second)|^(mean |std )?score time)$")
 # These excuse a name unless it also has a word for a result.
 UNAMBIGUOUS = {
     A_TIMING: re.compile(
-        r"\b(runtimes?|elapsed|time ?stamps?|datetime|wall ?(time|clock)|timers?|timings?|per (s|sec|second)|"
-        r"(step|epoch|batch|iter|data|train|training|eval) ?(times?|durations?)|[fs]ps|[mh]fu|tflops)\b"
+        r"\b(runtimes?|elapsed|time ?stamps?|datetime|unix ?time|wall ?(time|clock)|wct|timers?|timings?|"
+        r"per (s|sec|second)|(step|epoch|batch|iter|data|train|training|eval) ?(times?|durations?)|time metrics|"
+        r"[fs]ps|[mh]fu|tflops)\b"
     ),
     A_MACHINE_FACT: re.compile(
         r"\b(hostname|p?pid|(process|thread) id|uuid|vram|rss|([cg]pu|cuda) (mem|memory)|mem ([cg]pu|cuda)|"
@@ -40,14 +41,14 @@ UNAMBIGUOUS = {
 # These excuse a name only if all its other words are in CONTEXT.
 AMBIGUOUS = {
     A_TIMING: re.compile(
-        r"\b(times?|(milli|micro|nano)?sec(ond)?s?|[mun]s|minutes|hours|durations?|took|eta|latency|latencies|"
+        r"\b(times?|(milli|micro|nano)?sec(ond)?s?|[mun]s|minutes|hours|hrs?|dur(ations?)?|took|eta|latency|latencies|"
         r"throughput|date|clock|[itw]ps|(created|started|finished|saved|updated) at|"
         r"(it|iters?|steps?|samples|tokens|tok|img|imgs|images|batches|examples) s|"
-        r"(train|training|eval|inference) speed)\b"
+        r"(train|training|eval|val|inference|collect) speed)\b"
     ),
     A_MACHINE_FACT: re.compile(
-        r"\b([kmg]i?b|[cg]pu\d*|host|port|(run|job) (id|name)|(max|peak|free) (mem|memory)|"
-        r"(mem|memory) (alloc|allocated|reserved|usage|used|peak))\b"
+        r"\b([kmg]i?b|[cg]pu\d*|host|port|node ip|(run|job|trial) (id|name)|(max|peak|free) (mem|memory)|"
+        r"(mem|memory) (alloc|allocated|reserved|usage|used|peak|active)|(train|val|test) memory)\b"
     ),
 }
 CONTEXT = re.compile(
@@ -56,7 +57,9 @@ CONTEXT = re.compile(
     r"forward|backward|fwd|bwd|optim|optimizer|update|save|checkpoint|compile|model|preparation|preprocess|postprocess|"
     r"total|avg|average|mean|median|std|min|max|peak|last|current|cumulative|per|in|of|since|this|start|end|begin|"
     r"taken|spent|left|remaining|wall|real|process|perf|stats|system|log|charts?|speed|dt|s|mem|memory|ram|cuda|alloc|"
-    r"allocated|reserved|free|used|usage|util|utilization|percent|percentage|vm|swap|power|temp|temperature"
+    r"allocated|reserved|free|used|usage|util|utilization|percent|percentage|vm|swap|power|temp|temperature|active|cached|bytes|worker|"
+    r"exec|execution|compute|computation|infer|refit|learn|learning|collect|collection|"
+    r"restore|estimate|history|meter"
 )
 
 

@@ -323,6 +323,15 @@ def test_a_name_excuses_a_value_only_if_it_can_mean_nothing_else():
         "DeviceStatsMonitor.on_train_batch_start/cpu_vm_percent",
         "timer_state.start",
         "gpu.memory.active_bytes",
+        "dur",  # skorch
+        "message_hub.log_scalars.val/time._log_history",  # MMEngine
+        "message_hub.log_scalars.train/memory._log_history",
+        "mean_score_time",  # scikit-learn
+        "time_since_restore",  # Ray
+        "node_ip",
+        "gpu_max_cached_mem_GB",  # ESPnet
+        "time_metrics/end_to_end(s)",  # torchtitan
+        "execution_time",
     ]
     compared = [
         "callbacks.ModelCheckpoint{'train_time_interval': None}.kth_value",
@@ -344,6 +353,12 @@ def test_a_name_excuses_a_value_only_if_it_can_mean_nothing_else():
         "reward_per_second",
         "exact_match",
         "zeit",
+        "dur_loss",
+        "f1_score_time",
+        "best_time",
+        "sim_time",
+        "history",
+        "replay_memory",
         "s",
         "seed",
     ]
