@@ -1,6 +1,7 @@
-"""Updates that DeepSpeed splits into one optimizer call for each parameter group."""
+"""Updates that DeepSpeed and Pyro split into one optimizer call for each parameter group, or each parameter."""
 
 import importlib.util
+from dataclasses import replace
 
 import pytest
 
@@ -51,6 +52,41 @@ def test_the_parts_of_an_update_are_one_step_and_a_skipped_update_is_none(projec
     project.write("deepspeed/runtime/zero/stage3.py", STAND_IN)
     recording = project.run(WITH_STAND_IN, "script: train.py\nsteps: 4")
     assert (recording.failure, recording.step_count, recording.log_tail.splitlines()[-1]) == (None, 4, "done 3")
+
+
+# Pyro's order is that of a set. Here it follows the seed of the check, which changes nothing else.
+PYRO_STAND_IN = """
+import torch
+class PyroOptim:
+    def __init__(self):
+        self.optimizers = {}
+    def __call__(self, parameters):
+        for parameter in parameters:
+            self.optimizers.setdefault(parameter, torch.optim.Adam([parameter])).step()
+"""
+WITH_PYRO = """
+import os, torch
+from pyro.optim.optim import PyroOptim
+second = os.environ["GPU_REPRO_SEED"] == "2"
+store, update = [torch.full((3,), float(n), requires_grad=True) for n in (1, 2, 3)], PyroOptim()
+for step in range(4):
+    sum(one.square().sum() for one in store).backward()
+    if second and step == 3:
+        store[0].grad += SHIFT
+    update(store[::-1] if second else store)
+"""
+
+
+@pytest.mark.parametrize(("shift", "level", "step"), [("0", "bitwise", None), ("1", "diverged", 4)])
+def test_the_order_of_one_optimizer_for_each_parameter_does_not_count(project, shift, level, step):
+    project.write("pyro/__init__.py", "")
+    project.write("pyro/optim/optim.py", PYRO_STAND_IN)
+    project.write("train.py", WITH_PYRO.replace("SHIFT", shift))
+    spec = project.spec("script: train.py")
+    with project.runner(spec) as run:
+        first, second = run(seed=1), run(seed=2)
+    agreement = agreement_of(spec, [first, replace(second, run=first.run)])
+    assert (first.step_count, agreement.level, agreement.first_step) == (4, level, step)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Compare named tensors: weights, buffers and gradients."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -14,6 +15,8 @@ from gpu_repro.recording.process_record import Entry, Process
 UNTRAINED = "training does not change it"
 ONE_SIDED = "only one run has it"
 IN_MOTION = "another thread may be changing it"
+# The name of a tensor that only an optimizer holds ends in its place there, which may follow the order of a set.
+PLACE_IN_OPTIMIZER = re.compile(r"(?<=\.param_groups)\[\d+\]\[\d+\]$")
 
 Values = list[tuple[str, int]]  # names and fingerprints. At exit, a name may stand for several deleted layers.
 
@@ -86,9 +89,15 @@ def _values(process: Process, entries: Sequence[Entry]) -> Values:
 
 def _unmatched(ours: Values, theirs: Values, by_name: bool) -> Values:
     """Return the tensors for which the other side has no equal one: of the same name, or else of any name."""
-    surplus = Counter(ours)
-    surplus.subtract(theirs)
+    surplus = Counter(map(_identity, ours))
+    surplus.subtract(map(_identity, theirs))
+    unmatched = [tensor for tensor in ours if surplus[_identity(tensor)] > 0]
     if by_name:
-        return [(name, value) for name, value in ours if surplus[name, value] > 0]
+        return unmatched
     values = Counter(value for _, value in ours) - Counter(value for _, value in theirs)
-    return [(name, value) for name, value in ours if value in values and surplus[name, value] > 0]
+    return [(name, value) for name, value in unmatched if value in values]
+
+
+def _identity(tensor: tuple[str, int]) -> tuple[str, int]:
+    name, value = tensor
+    return PLACE_IN_OPTIMIZER.sub("", name), value
