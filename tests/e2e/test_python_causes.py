@@ -47,6 +47,18 @@ class Closed:
     def __init__(self):
         self.rng = np.random.default_rng()
 
+class Collector:
+    def __init__(self, space):
+        self.first = space.sample()
+    def seed(self, value):
+        pass
+
+class Study:
+    def __init__(self):
+        self.sampler = Lazy()
+    def suggest(self):
+        return self.sampler.draw()
+
 def two_streams():
     seed = np.random.randint(2**31)
     return random.Random(seed).random(), np.random.default_rng(seed).random()
@@ -72,6 +84,18 @@ CASES = {
     "seed method": (
         "space = noiselib.Space()\nvalues = [space.sample() for _ in range(4)]",
         ("unseeded-rng", "space.sample()", "noiselib", "space.seed(args.seed)"),
+    ),
+    "object handed to another": (
+        "space = noiselib.Space()\ncollector = noiselib.Collector(space)\nvalues = [collector.first]",
+        ("unseeded-rng", "Collector", "noiselib", "space.seed(args.seed)"),
+    ),
+    "seed method that comes too late": (
+        "collector = noiselib.Collector(noiselib.Space())\nvalues = [collector.first]",
+        ("unseeded-rng", "Collector", "noiselib", None),
+    ),
+    "object that the library makes": (
+        "study = noiselib.Study()\nvalues = [study.suggest()]",
+        ("unseeded-rng", "suggest", "noiselib", None),
     ),
     "no way to seed": ("values = noiselib.Closed().rng.random(4)", ("unseeded-rng", "Closed", "noiselib", None)),
     "never seeded": ("values = np.random.rand(4)", ("unseeded-rng", "rand(4)", None, "np.random.seed(args.seed)")),
@@ -111,6 +135,8 @@ def test_the_line_is_found_and_a_patch_is_offered_only_if_it_works(project, tmp_
     assert (finding["fix"]["lines"], finding["fix"]["confirmed_by"]) == (([fix], 2) if fix else ([], 0))
     assert ("No call that seeds" in checked.stdout) == (name in ("never seeded", "drawn seed"))
     assert ("in another order" in finding["message"]) == (name == "unknown source")
+    assert ("`collector.seed(args.seed)` was tried" in checked.stdout) == (name == "seed method that comes too late")
+    assert ("Pass `seed` to `Lazy`." in checked.stdout) == (name == "object that the library makes")
     assert judge_again(checked.out) == read_report(checked.out)
     assert project.cli("fix").exit_code == (0 if fix else 2)
     if fix:
@@ -160,3 +186,28 @@ if __name__ == "__main__":
 def test_a_late_seed_is_not_set_earlier_if_every_worker_would_then_draw_alike(project, seed, lines):
     (finding,) = project.check(WORKERS.replace("SEED", seed), SPEC).findings("unseeded-rng")
     assert (finding["line"], finding["fix"]["lines"]) == (project.line_of("rows = "), lines)
+
+
+# Like joblib's, these workers run none of the script. Which of them gets a task changes from run to run.
+POOL_LIBRARY = """
+import multiprocessing, random, sys, time
+import numpy as np
+def fold(number):
+    time.sleep(random.SystemRandom().random() / 20)
+    return np.random.rand()
+def cross_validate():
+    del sys.modules["__main__"].__file__
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        return pool.map(fold, range(24), chunksize=1)
+"""
+
+
+def test_a_worker_that_does_not_inherit_the_seed_is_named_at_the_line_that_starts_it(project, tmp_path):
+    installed = tmp_path / "site-packages"
+    installed.mkdir()
+    (installed / "noiselib.py").write_text(POOL_LIBRARY)
+    script = START + "np.random.seed(0)\nvalues = noiselib.cross_validate()" + END
+    (finding,) = project.check(script, SPEC, env={"PYTHONPATH": str(installed)}).findings()
+    assert (finding["code"], finding["line"]) == ("unseeded-rng", project.line_of("cross_validate"))
+    assert "in a helper process" in finding["message"] and "in one process" in finding["fix"]["advice"]
+    assert f"seeds it at train.py:{project.line_of('np.random.seed')}, which" in " ".join(finding["evidence"])

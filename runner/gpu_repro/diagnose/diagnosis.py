@@ -83,7 +83,8 @@ def diagnose(
     if one_off:
         search.causes, search.patch = [cause for cause in search.causes if not cause.only_by_fix], None
     found = [*_with_severities(spec, compared, search.causes, finished), *overrides]
-    causes += [replace(cause, finding=search.patch.settle(cause)) for cause in found] if search.patch else found
+    patch = search.patch
+    causes += [replace(one, finding=patch.settle(one)) if patch else patcher.with_failed_fixes(one) for one in found]
     hash_matters = any(cause.finding.code == Code.HASH_ORDER and cause.control for cause in search.causes)
     causes += map(Cause, late_variable.findings_in(every_run, hash_matters))
     return Diagnosis(causes, one_off, search.patch, not_compared, events_in(experiments.made, TracerFailed))

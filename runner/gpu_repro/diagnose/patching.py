@@ -14,6 +14,7 @@ from gpu_repro.patch.build import Patch, make_patch
 from gpu_repro.probe.protocol.events import NotebookRun
 from gpu_repro.probe.protocol.settings import Intervention
 from gpu_repro.recording.run_folder import Recording, events_in
+from gpu_repro.util.text import some
 
 TRY_PATCH = "try the patch"
 MOST_TRIES = 3
@@ -48,6 +49,7 @@ class Patcher:
     def __init__(self, experiments: Experiments, source_of: SourceOf, repeats: int) -> None:
         self._experiments = experiments
         self._repeats = repeats
+        self._failed: list[Attempt] = []
         notebooks = {
             event.file: event.code.encode(errors="replace") for event in events_in(experiments.made, NotebookRun)
         }
@@ -89,7 +91,20 @@ class Patcher:
             attempt = self.attempt(causes, choice)
             if attempt.confirmed_by or (attempt.runs and not attempt.is_complete):
                 return attempt
+            self._failed += [attempt] if attempt.runs and first_divergence(*attempt.runs) else []
         return None
+
+    def with_failed_fixes(self, cause: Cause) -> Cause:
+        """Add to a cause's evidence the lines that were tried for it in vain, as its advice may describe them."""
+        lines = (
+            attempt.patch.lines.get(change, ()) for attempt in self._failed for fix in cause.fixes for change in fix
+        )
+        tried = [f"`{line}`" for line in dict.fromkeys(line for edited in lines for line in edited)]
+        return (
+            cause.with_evidence(f"A patch with {some(tried)} was tried, and the runs still differed.")
+            if tried
+            else cause
+        )
 
     def _can_make(self, changes: Changes) -> bool:
         return bool(changes) and len(make_patch(changes, self._source_of).lines) == len(set(changes))

@@ -61,6 +61,7 @@ class CallSeedMethod:
     callee: str  # `__call__` if the object itself is called, and `__init__` if the statement makes it
     method: str
     seed: Seed
+    receiver: str = ""  # a variable to call it on instead
 
 
 @dataclass(frozen=True)

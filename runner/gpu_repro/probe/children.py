@@ -16,6 +16,7 @@ from typing import Any
 
 from .context import Context
 from .patching import Function, around
+from .protocol.events import ChildStarted
 from .protocol.hidden_probe import warning_for
 from .protocol.settings import PROBE_MARK
 from .user_code import PROBE
@@ -57,7 +58,10 @@ def install(context: Context) -> None:
         if (entries := args[FORK_EXEC_ENVIRONMENT]) is not None:
             given = dict(os.fsencode(entry).partition(b"=")[::2] for entry in entries)
             changed[FORK_EXEC_ENVIRONMENT] = [b"=".join(entry) for entry in with_probe(given).items()]
-        return original(*changed)
+        pid = original(*changed)
+        if context.settings.instruments.trace_python:
+            context.record.event(ChildStarted(pid, site=context.sites.here()))
+        return pid
 
     # `os.environ` writes through these two, and children that are given no environment inherit the result.
     around(os, "putenv", putenv)

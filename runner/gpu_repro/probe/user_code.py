@@ -14,6 +14,8 @@ STDLIB = os.path.dirname(os.__file__) + os.sep
 INSTALLED = "-packages/"  # in the path of every installed module
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/log/")
+# Which task a worker of these gets is a matter of chance.
+POOLS = ("multiprocessing.pool", "concurrent.futures.process", "loky.process_executor")
 
 
 def frames_outside_probe() -> Iterator[FrameType]:

@@ -143,6 +143,11 @@ class Process:
     spans: tuple[Span, ...] | None = None  # the lines to read, if not all
 
     @property
+    def pid(self) -> int:
+        """A record's name begins with the time and the process id."""
+        return int(self.path.stem.split("-")[1])
+
+    @property
     def step_count(self) -> int:
         return len(self.series.clock)
 

@@ -9,6 +9,7 @@ from gpu_repro.model.codes import Code
 from gpu_repro.model.finding import Fix
 from gpu_repro.patch.changes import AddSwitches, CallSeedMethod, Seed, SeedEarlier, SeedGlobals, SetArgument
 from gpu_repro.probe.protocol.events import (
+    ChildStarted,
     OsEntropyRead,
     SeedCall,
     SeedOption,
@@ -27,6 +28,8 @@ NEVER_SEEDED = (
     "unset (pass `{seed}` to it), or `if seed:` may have skipped a seed of 0."
 )
 OWN_NUMBERS = "Where each worker, rank or sample should draw other numbers, add its number to the seed."
+IN_EACH_TASK = "Seed it in that process, at the start of each task."
+IN_ONE_PROCESS = "Do this work in one process, as with `n_jobs=1`, or seed it at the start of each task."
 ENTROPY_CALLS = re.compile(r"random|secrets|uuid|token|choice|shuffle|sample", re.IGNORECASE)
 GLOBAL_RNGS = {
     "random": "Python's `random`",
@@ -103,6 +106,14 @@ def _unseeded_globals(traced: Sequence[Recording]) -> Iterator[Cause]:
             if late.site and _is_same_in_every_run(late, traced) and not _is_shared(late, traced[0]):
                 advice = "Seed it before this line, with the seed that the later call uses."
                 fixes.append((SeedEarlier(late.site, late.caller),))
+        elif rng != AFTER_FORK and (in_parent := _seeded_by_parent(rng, process, traced)):
+            evidence.append(f"The script seeds it at {in_parent.site}, which a new process does not inherit.")
+            advice = IN_EACH_TASK if draw.site else IN_ONE_PROCESS
+            where = where or (" in a helper process" if process.role.pooled or not draw.site else "")
+        if draw.site is None and (start := _start_of(process, traced)):
+            evidence.append("The process runs none of your lines before that. This is the line that starts it.")
+            draw = replace(draw, site=start.site)
+            where = where or " in a helper process"
         fix = Fix(f"{advice} {OWN_NUMBERS}" if where or rng == AFTER_FORK else advice)
         finding = RULE.finding(f"{GLOBAL_RNGS[rng]} is used{where} before it is seeded", fix, draw, *evidence)
         if draw.site and not where and rng != AFTER_FORK:  # or each worker or rank would draw the same numbers
@@ -114,6 +125,20 @@ def _seeded_after(draw: UnseededDraw, process: Process) -> SeedCall | None:
     """Find the call that seeds this RNG too late, which makes the script look seeded to its author."""
     later = process.events[process.events.index(draw) :]
     return next((call for call in later if isinstance(call, SeedCall) and call.rng == draw.rng and call.site), None)
+
+
+def _start_of(process: Process, traced: Sequence[Recording]) -> ChildStarted | None:
+    """Find where the script started a process."""
+    run = next(run for run in traced if any(one is process for one in run.processes))
+    return next((start for start in run.events(ChildStarted) if start.site and start.pid == process.pid), None)
+
+
+def _seeded_by_parent(rng: str, process: Process, traced: Sequence[Recording]) -> SeedCall | None:
+    """Find the call that seeds this RNG in the process that started this one."""
+    start = _start_of(process, traced)
+    parents = (one for run in traced for one in run.processes if start and start in one.events)
+    calls = (call for parent in parents for call in parent.events if isinstance(call, SeedCall))
+    return next((call for call in calls if call.rng == rng and call.site), None)
 
 
 def _is_same_in_every_run(call: SeedCall, traced: Sequence[Recording]) -> bool:
@@ -168,7 +193,8 @@ def _seeding_suspect(
 ) -> Cause:
     """Describe the seeding calls of one line. If a library makes them for an object, name the line that made that."""
     seed, event = _seed_of(traced), next((one for one in events if one.options), events[0])
-    options = sorted(dict.fromkeys(one for call in events for one in call.options), key=lambda one: not one.parameter)
+    options = list(dict.fromkeys(one for call in events for one in call.options))
+    options.sort(key=lambda one: (not one.parameter, not one.receiver))
     is_repeated = _is_repeated(traced[0], event.site)
     # A call that is repeated would draw the same numbers each time. A method is called once, outside any loop.
     usable = [one for one in options if one.method or one.site != event.site or not is_repeated]
@@ -176,8 +202,7 @@ def _seeding_suspect(
     if event.site and not event.frame and not is_repeated:
         fixes += [(SetArgument(event.site, callee, name, seed, 0),) for callee, name in SEEDING_CALLS[event.rng]]
     if options:
-        how = f"Pass `{options[0].parameter}` to `{options[0].callee}`." if options[0].parameter else ""
-        advice = how or f"Call its `{options[0].method}` method once, before its first use."
+        advice = _advice_for(options[0])
     # A helper that seeds is often fine, and its caller is what passes no seed or a bad one.
     callers = list(dict.fromkeys(str(call.caller) for call in events if call.caller not in (None, event.site)))
     fix = Fix(f"{advice} {OWN_NUMBERS}" if is_repeated and not usable else advice)
@@ -189,10 +214,17 @@ def _seeding_suspect(
     return Cause.of(source, event.site, finding, *fixes)
 
 
+def _advice_for(option: SeedOption) -> str:
+    if option.parameter:
+        return f"Pass `{option.parameter}` to `{option.callee}`."
+    method = f"`{option.receiver}.{option.method}`" if option.receiver else f"its `{option.method}` method"
+    return f"Call {method} once, before its first use."
+
+
 def _change_for(option: SeedOption, seed: Seed) -> Changes:
     if option.parameter:
         return (SetArgument(option.site, option.callee, option.parameter, seed),)
-    return (CallSeedMethod(option.site, option.callee, option.method, seed),)
+    return (CallSeedMethod(option.site, option.callee, option.method, seed, option.receiver),)
 
 
 def _is_repeated(recording: Recording, site: Site | None) -> bool:

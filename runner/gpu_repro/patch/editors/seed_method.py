@@ -28,6 +28,9 @@ def call_seed_method(file: SourceFile, change: CallSeedMethod) -> list[Replaceme
     reason = f"the statement does not call {change.callee} on a variable"
     for call in file.calls_at(change.site.line):
         statement = file.parents[call]
+        if change.receiver:
+            places[change.receiver] = _after_binding(file, change.receiver, call)
+            break
         if change.callee == "__init__" and isinstance(statement, ast.Assign) and not _repeats(file, statement):
             places.update({name: Place(statement, after=True) for name in map(dotted, statement.targets[:1]) if name})
         if (receiver := _receiver(call, change.callee)) and (name := _variable(receiver)):

@@ -89,6 +89,13 @@ class FirstStepTaken(Event, kind="first-step"):
 
 
 @dataclass(frozen=True)
+class ChildStarted(Event, kind="child"):
+    """The script started a process, such as a pool's worker, which may never run a line of the user's."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
 class Crashed(Event, kind="crash", what="exception"):
     exception: str
 
@@ -109,6 +116,7 @@ class SeedOption:
     callee: str
     parameter: str = ""
     method: str = ""
+    receiver: str = ""  # the variable whose method it is, if the call at `site` only uses that object
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from ..context import Context
 from ..patching import Function, PatchableClass, around
 from ..protocol.events import OsEntropyRead, SeedCall, UnseededPrivateRng
 from ..protocol.settings import AFTER_FORK, FIXED_SEED, MAX_SEED, Seeding, Source
-from ..user_code import calling_modules
+from ..user_code import POOLS, calling_modules
 from .rng_owners import RngOwners
 from .seeding_state import is_unrecorded, unrecorded
-from .unseeded_draws import UnseededDrawTracer
+from .unseeded_draws import ALSO_SEEDS, UnseededDrawTracer
 
 # Their seeds follow from another RNG's, name temporary files, or serve torch's compiler.
 IGNORED_CALLERS = ("torch.", "tempfile", "multiprocessing.", "sympy.")
@@ -39,6 +39,7 @@ class _SeedingHooks:
         self._draws = UnseededDrawTracer(context)
         self._pass_through: tuple[str, ...] = ENTROPY_MODULES  # modules that only pass a seeding call on
         self._streams: dict[object, random.Random] = {}
+        self._controlled: dict[str, Function] = {}  # how to seed each global RNG that only this experiment has seeded
 
     def install(self) -> None:
         """Patch `random` now, and NumPy and torch when the script imports them."""
@@ -46,7 +47,10 @@ class _SeedingHooks:
         self._patch_seeding(random, "seed", "random", "a")
         self._patch_seeding(random.Random, "seed", "random.Random", "a", private=True, at=1)
         if self._context.is_controlled(Source.GLOBAL_RNG, AFTER_FORK):
-            os.register_at_fork(after_in_child=lambda: unrecorded(random.seed, FIXED_SEED))
+            os.register_at_fork(after_in_child=lambda: self._control(AFTER_FORK, random.seed))
+        if self._settings.intervention.controls:
+            for queue in ("Queue", "SimpleQueue"):
+                self._context.patch("multiprocessing.queues", f"{queue}.get", self._next_task)
         if self._diagnosing:
             around(random, "_urandom", self._urandom)
             around(os, "urandom", self._urandom)
@@ -58,9 +62,21 @@ class _SeedingHooks:
         if self._settings.seeding != Seeding.SCRIPT:
             unrecorded(seed, self._settings.seed)
         elif self._context.is_controlled(Source.GLOBAL_RNG, rng):
-            unrecorded(seed, FIXED_SEED)
+            self._control(rng, seed)
         elif self._settings.instruments.trace_python:
             self._draws.watch(rng)
+
+    def _control(self, rng: str, seed: Function) -> None:
+        unrecorded(seed, FIXED_SEED)
+        self._controlled[rng] = seed
+
+    def _next_task(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        """Seed the controlled RNGs again for each task of a pool, or its draws would depend on the worker's last."""
+        task = original(*args, **kwargs)
+        if next(calling_modules(), "").endswith(POOLS) and sys.modules["multiprocessing"].parent_process():
+            for seed in list(self._controlled.values()):
+                unrecorded(seed, FIXED_SEED)
+        return task
 
     def _watch_numpy(self, numpy_random: ModuleType) -> None:
         """Prepare NumPy's global RNG, and patch the ways to seed it and its RNG objects."""
@@ -105,6 +121,8 @@ class _SeedingHooks:
                 return unrecorded(original, *args[:at], value, *args[at + 1 :], **kwargs)
             finally:
                 self._draws.seeded(rng, args[0] if at else None)
+                for covered in (rng, *ALSO_SEEDS.get(rng, ())):
+                    self._controlled.pop(covered, None)
                 if rng == "torch":
                     for callback in self._context.after_seeding:
                         callback()

@@ -1,6 +1,7 @@
 """Find how the user can seed an RNG that a library makes: by a parameter or a method of the object that owns it."""
 
 import inspect
+import itertools
 import re
 from collections.abc import Iterator
 from types import FrameType
@@ -38,7 +39,8 @@ class RngOwners:
         frames: list[FrameType] = []
         for frame in frames_outside_probe():
             if self._sites[frame.f_code.co_filename] is not None:
-                return tuple(dict.fromkeys(self._options(frames[::-1])))
+                options = (*self._options(frames[::-1]), *self._of_variables(frame, frames))
+                return tuple(dict.fromkeys(options or self._of_inner_class(frames)))
             frames.append(frame)
         return ()
 
@@ -48,20 +50,39 @@ class RngOwners:
         for owner in map(_self_of, frames):
             if made := self._made.get((id(owner), type(owner))):
                 yield made
-        for (
-            frame
-        ) in frames:  # in a pipeline, `dataset.shuffle(...)` passes its keywords to a `_shuffle` that runs later
+        # In a pipeline, `dataset.shuffle(...)` passes its keywords to a `_shuffle` that runs later.
+        for frame in frames:
             if (built := self._called.get(_name_of(frame))) and (parameter := _unset_seed(frame)):
                 yield SeedOption(built, _name_of(frame)[1], parameter=parameter)
         for frame in frames if site else ():
             owner, code = _self_of(frame), frame.f_code
             if site and code.co_name != "__init__" and (parameter := _unset_seed(frame)):
                 yield SeedOption(site, code.co_name, parameter=parameter)
-            methods = (name for name in SEED_METHODS if callable(inspect.getattr_static(type(owner), name, None)))
-            if site and (method := next(methods, None)):
+            if site and (method := _seed_method(owner)):
                 yield SeedOption(site, code.co_name, method=method)
             if not code.co_flags & inspect.CO_VARKEYWORDS:  # else it may be a decorator
                 return
+
+    def _of_variables(self, user: FrameType, frames: list[FrameType]) -> Iterator[SeedOption]:
+        """Offer the method of an object that the user has handed to another, as an environment to a collector."""
+        variables = {id(value): name for name, value in (user.f_globals | dict(user.f_locals)).items()}
+        for owner in map(_self_of, frames[:-1]):
+            if id(owner) in variables and (method := _seed_method(owner)) and (site := self._sites.innermost(user)):
+                yield SeedOption(site, "", method=method, receiver=variables[id(owner)])
+
+    def _of_inner_class(self, frames: list[FrameType]) -> Iterator[SeedOption]:
+        """Name the class to seed, if the library made the object itself, as a study does its default sampler.
+
+        From the RNG outwards, each object passes its seed on to the last. The outermost is the one that users know.
+        """
+        owners = (owner for owner in map(_self_of, frames) if owner is not None)
+        seeded = list(itertools.takewhile(_seed_of_class, map(type, owners)))
+        if seeded and (site := self._sites.here()):
+            yield SeedOption(site, seeded[-1].__name__, parameter=_seed_of_class(seeded[-1]))
+
+
+def _seed_method(owner: object) -> str:
+    return next((name for name in SEED_METHODS if callable(inspect.getattr_static(type(owner), name, None))), "")
 
 
 def _name_of(frame: FrameType) -> tuple[str, str]:
@@ -81,8 +102,12 @@ def _unset_seed(frame: FrameType) -> str:
 
 def _seed_of_base_classes(frame: FrameType) -> str:
     """Name a seed parameter to which this `__init__` may pass its keywords."""
-    if not frame.f_code.co_flags & inspect.CO_VARKEYWORDS:
-        return ""
-    codes = (getattr(vars(base).get("__init__"), "__code__", None) for base in type(_self_of(frame)).__mro__)
+    return _seed_of_class(type(_self_of(frame))) if frame.f_code.co_flags & inspect.CO_VARKEYWORDS else ""
+
+
+def _seed_of_class(kind: type) -> str:
+    """Name a seed parameter of a class's constructor, or of its bases'."""
+    constructors = (vars(base).get("__init__") for base in kind.__mro__)
+    codes = (getattr(inspect.unwrap(one), "__code__", None) for one in constructors if inspect.isfunction(one))
     names = (name for code in codes if code for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
     return next(filter(SEED_PARAMETER.fullmatch, names), "")

@@ -14,10 +14,7 @@ from .. import torch_compat
 from ..patching import Function
 from ..protocol.record import Role
 from ..protocol.settings import BENCHMARK, CUDNN_DETERMINISTIC, FILL, STRICT
-from ..user_code import calling_modules
-
-# Which task a worker of these gets is a matter of chance.
-POOLS = ("multiprocessing.pool", "concurrent.futures.process", "loky.process_executor")
+from ..user_code import POOLS, calling_modules
 
 
 def loaded_versions(gpu: int | None) -> dict[str, str]:
