@@ -41,7 +41,7 @@ UNAMBIGUOUS = {
 # These excuse a name only if all its other words are in CONTEXT.
 AMBIGUOUS = {
     A_TIMING: re.compile(
-        r"\b(times?|(milli|micro|nano)?sec(ond)?s?|[mun]s|minutes|hours|hrs?|dur(ations?)?|took|eta|latency|latencies|"
+        r"\b(times?|(milli|micro|nano)?sec(ond)?s?|[mun]s|minutes|hours|dur(ations?)?|took|eta|latency|latencies|"
         r"throughput|date|clock|[itw]ps|(created|started|finished|saved|updated) at|"
         r"(it|iters?|steps?|samples|tokens|tok|img|imgs|images|batches|examples) s|"
         r"(train|training|eval|val|inference|collect) speed)\b"
@@ -57,9 +57,9 @@ CONTEXT = re.compile(
     r"forward|backward|fwd|bwd|optim|optimizer|update|save|checkpoint|compile|model|preparation|preprocess|postprocess|"
     r"total|avg|average|mean|median|std|min|max|peak|last|current|cumulative|per|in|of|since|this|start|end|begin|"
     r"taken|spent|left|remaining|wall|real|process|perf|stats|system|log|charts?|speed|dt|s|mem|memory|ram|cuda|alloc|"
-    r"allocated|reserved|free|used|usage|util|utilization|percent|percentage|vm|swap|power|temp|temperature|active|cached|bytes|worker|"
-    r"exec|execution|compute|computation|infer|refit|learn|learning|collect|collection|"
-    r"restore|estimate|history|meter"
+    r"allocated|reserved|free|used|usage|util|utilization|percent|percentage|vm|swap|power|temp|temperature|active|"
+    r"cached|bytes|worker|exec|execution|compute|computation|infer|refit|learn|learning|collect|collection|restore|"
+    r"estimate|history|meter"
 )
 
 

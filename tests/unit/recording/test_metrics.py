@@ -354,6 +354,7 @@ def test_a_name_excuses_a_value_only_if_it_can_mean_nothing_else():
         "exact_match",
         "zeit",
         "dur_loss",
+        "hr",
         "f1_score_time",
         "best_time",
         "sim_time",
