@@ -6,6 +6,7 @@ import pickle
 import random
 import subprocess
 import sys
+import time
 import zipfile
 
 import pytest
@@ -204,13 +205,18 @@ def test_archives_in_a_row_are_all_compared(runs, tmp_path):
     [
         ("saved/net/1229_223530", "saved/net/1229_223541", False),
         ("runs/29-12-26_22-35/best.pt", "runs/29-12-26_22-36/best.pt", False),
+        ("NOW_model_run_4460", "NOW_model_run_4471", False),
+        ("logs/NOW_run_77/last.pt", "logs/NOW_run_78/last.pt", False),
+        ("model_run_4460", "model_run_4471", True),
+        ("NOW_acc_0.93", "NOW_acc_0.94", True),
+        ("logs/NOW/checkpoint-500", "logs/NOW/checkpoint-600", True),
         ("out/checkpoint-120000", "out/checkpoint-130000", True),
         ("out/epoch=12-0.873412.ckpt", "out/epoch=12-0.873413.ckpt", True),
     ],
 )
 def test_a_time_stamp_in_a_saved_path_is_no_difference_and_a_step_or_a_score_is(tmp_path, one, other, counts):
     for name, path in (("one.json", one), ("other.json", other)):
-        (tmp_path / name).write_text(f'{{"folder": "{path}"}}')
+        (tmp_path / name).write_text(f'{{"folder": "{path}"}}'.replace("NOW", time.strftime("%Y-%m-%d_%H_%M_%S")))
     (found,) = contents_evidence(*(read_parts(tmp_path / name, tmp_path) for name in ("one.json", "other.json")))
     assert isinstance(found, NotCompared) != counts
 

@@ -19,6 +19,8 @@ OF_THIS_RUN = r"""
     | (?<=\ at\ )0x[0-9a-fA-F]{8,16}                                                            # an address
     | (?:localhost|127\.0\.0\.1):\d+                                                            # the run's port
 """
+# A name that holds the present time often ends in the process id, as in "2026-03-01_09_53_32_run_4460".
+END_OF_RUN_NAME = re.compile(r"(\*[^\s/]*?[-_])\d+(?=/|$)")
 # These are made anew for a run, but could also be data, such as the id of an image.
 ANYWHERE = r"""
       [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}                        # a UUID
@@ -64,7 +66,8 @@ class Masks:
         """Return a text with fixed words in place of the run's folder and the present time."""
         for folder in self._folders:
             text = text.replace(folder, RUN_FOLDER)
-        return self._pattern.sub(self._replacement, text)
+        masked = self._pattern.sub(self._replacement, text)
+        return text if masked == text else END_OF_RUN_NAME.sub(r"\1*", masked)
 
     def _replacement(self, match: re.Match[str]) -> str:
         return match[0] if match["seconds"] and not self.is_time_stamp(int(match["seconds"])) else "*"
