@@ -28,7 +28,7 @@ NEVER_SEEDED = (
     "unset (pass `{seed}` to it), or `if seed:` may have skipped a seed of 0."
 )
 OWN_NUMBERS = "Where each worker, rank or sample should draw other numbers, add its number to the seed."
-IN_EACH_TASK = "Seed it in that process, at the start of each task."
+IN_EACH_TASK = "Seed it at the start of each process, or in a pool, of each task."
 IN_ONE_PROCESS = "Do this work in one process, as with `n_jobs=1`, or seed it at the start of each task."
 ENTROPY_CALLS = re.compile(r"random|secrets|uuid|token|choice|shuffle|sample", re.IGNORECASE)
 GLOBAL_RNGS = {
@@ -97,7 +97,7 @@ def _unseeded_globals(traced: Sequence[Recording]) -> Iterator[Cause]:
     is_any_seeded = any(call.rng in GLOBAL_RNGS and call.site for call in events_in(traced, SeedCall))
     for rng, (draw, process) in first_draws.items():
         where = _which_process(draw, process, traced[0])
-        advice = "Seed it at the start of each process." if rng == AFTER_FORK else "Seed it at the top of the script."
+        advice = IN_EACH_TASK if rng == AFTER_FORK else "Seed it at the top of the script."
         evidence = [FIRST_USE] if is_any_seeded else [NEVER_SEEDED, FIRST_USE]
         fixes: list[Changes] = []
         if late := _seeded_after(draw, process):
