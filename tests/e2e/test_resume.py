@@ -1,6 +1,7 @@
 """The resume check finds a checkpoint, and names what it loses of the state that torch holds."""
 
 import subprocess
+import textwrap
 
 import pytest
 
@@ -70,6 +71,25 @@ def test_a_lost_generator_is_named_if_its_last_draw_comes_before_the_first_step(
     script = script.replace("13):\n", "13):\n    if step in (1, 4):\n        batch = torch.randn(8, 4)\n")
     (finding,) = project.check(script, SMALL_SPEC).findings("resume-differs")
     assert finding["state"] == "generator" and "torch.set_rng_state" in str(finding["fix"])
+
+
+@pytest.mark.slow
+def test_a_log_that_is_larger_than_the_checkpoint_is_not_taken_for_it(project):
+    script = """
+        import sys, torch
+        torch.manual_seed(0)
+        model, first = torch.nn.Linear(4, 1), 0
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        if sys.argv[1:]:
+            weights, first = torch.load(sys.argv[1])
+            model.load_state_dict(weights)
+        for step in range(first, 6):
+            optimizer.zero_grad(), model(torch.ones(4)).square().sum().backward(), optimizer.step()
+            torch.save((model.state_dict(), step + 1), "model.pt")
+            print("saved " * 5000, file=open("train.log", "a"), flush=True)
+    """
+    checked = project.check(textwrap.dedent(script), "script: train.py\nresume: {args: '{checkpoint}'}")
+    assert (checked.exit_code, checked.case["resume"]["agreement"]) == (0, "bitwise"), checked.stdout
 
 
 @pytest.mark.slow

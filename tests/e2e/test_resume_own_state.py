@@ -78,6 +78,40 @@ def test_a_generator_which_only_warns_is_blamed_only_on_evidence(project, varian
     assert checked.exit_code == (FAILS in lost.values())
 
 
+# Its generators are in an object and in a running generator function. `unused` has another state in every run.
+IN_OBJECTS = """
+import os, random, types, numpy, torch
+def noise():
+    source = random.Random(0)
+    while True:
+        yield source.random()
+class Trainer:
+    def __init__(self):
+        torch.manual_seed(0)
+        self.data, self.model, self.first = torch.randn(8, 4), torch.nn.Linear(4, 1), 0
+        self.optimizer, self.noise = torch.optim.SGD(self.model.parameters(), 0.1), noise()
+        self.mixup = types.SimpleNamespace(rng=numpy.random.default_rng(0), unused=random.Random())
+        if os.path.exists("last.pt"):
+            weights, self.first = torch.load("last.pt")
+            self.model.load_state_dict(weights)
+    def fit(self):
+        for epoch in range(self.first, 3):
+            for _ in range(3):
+                self.optimizer.zero_grad()
+                self.model(self.data * self.mixup.rng.random() + next(self.noise)).square().mean().backward()
+                self.optimizer.step()
+            torch.save((self.model.state_dict(), epoch + 1), "last.pt")
+Trainer().fit()
+"""
+
+
+@pytest.mark.slow
+def test_a_lost_generator_inside_an_object_is_named_by_its_attributes(project):
+    checked = project.check(IN_OBJECTS, SPEC)
+    assert (checked.exit_code, losses(checked)) == (0, {"generator": ("warning", True)}), checked.stdout
+    assert checked.findings()[0]["evidence"][0] == "At step 4, it differs in `self.noise.source` and `self.mixup.rng`."
+
+
 # An epoch has three batches and an update takes two, so the first checkpoint falls between updates.
 ACCUMULATES = """
 import os, torch

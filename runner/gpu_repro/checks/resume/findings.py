@@ -121,5 +121,5 @@ RESUME_DIFFERS = Explanation(
     "With `--against`, it also means that this code cannot go on from the base's checkpoint.",
     "A deterministic run's files are copied when a checkpoint is whole, and a fresh process starts from the copy. If "
     "the two differ, further resumed runs get the unbroken run's state from outside, until they are identical.",
-    "Save and load all that training changes. Look for counters, running averages and generators inside your objects.",
+    "Save and load all that training changes. Look for counters, running averages and buffers inside your objects.",
 )

@@ -60,7 +60,7 @@ def _in_compared_steps(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
     if second is None:
         return lost or [_other_loss(resumed, "Our runs that put the generators back failed.")]
     in_data_set = DATA_SET_DRAWS if checkpoint.data_set_draws_otherwise(first) else ""
-    generator = Loss(State.GENERATOR, seen.get(State.GENERATOR, in_data_set))
+    generator = Loss(State.GENERATOR, f"{seen.get(State.GENERATOR, '')} {in_data_set}".strip())
     # The first batch is put back with the generators. That hides a lost position if it is the last of its epoch.
     has_moved = State.DATA in _differences(second) and _differs_first_in(first, Aspect.BATCH)
     if second.is_identical and not has_moved:
@@ -237,9 +237,7 @@ def _other_loss(trial: Resumed, evidence: str) -> Loss:
         causes = "loading replaces the tensors that the optimizer holds, or an epoch that it skips unfreezes a layer"
         return Loss(None, f"It never trains {frozen}, as when {causes}.")
     if any(_data_of(a) != _data_of(b) for a, b in _step_pairs(trial)):
-        evidence += (
-            " Its model gets other data, as from a replay buffer, running statistics or a generator inside an object."
-        )
+        evidence += " Its model gets other data, as from a replay buffer, running statistics or a generator in C."
     gap = loss_gap(*trial.rests)
     size = f" {replace(gap, step=trial.from_step + gap.step).sentence()}" if gap and gap.relative else ""
     return Loss(None, evidence + size)

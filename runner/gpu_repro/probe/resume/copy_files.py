@@ -8,6 +8,7 @@ import contextlib
 import glob
 import json
 import os
+import re
 import shutil
 import stat
 import time
@@ -28,6 +29,7 @@ LARGER = 1.5  # a later checkpoint takes the place of the first if it is so much
 QUIET_SECONDS = 0.3  # without a change, after a save in the background
 LONGEST_WAIT = 120.0
 MOST_FILES = 200
+LOG = re.compile(r"\.(log|out|txt|csv|jsonl)$|tfevents")  # it may outgrow a small model's checkpoint
 
 Files = dict[str, os.stat_result]  # by their paths within the run's folder
 
@@ -189,4 +191,5 @@ def _checkpoint_among(new: Files) -> str:
     for name in sorted(sizes):
         if os.path.basename(name) == ".metadata" or "optim" in os.path.basename(name):
             return os.path.dirname(name)
+    sizes = {name: size for name, size in sizes.items() if not LOG.search(name)} or sizes
     return max(sizes, key=lambda name: (sizes[name] > 0.9 * max(sizes.values()), "last" in name, "best" not in name))

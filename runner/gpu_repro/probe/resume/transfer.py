@@ -26,9 +26,11 @@ from ..steps.threads import Observers
 from ..steps.weights import layers_of
 from ..user_code import frames_outside_probe
 from . import values
+from .generators import generators_in, global_generators
 from .values import Slot
 
 AT_SAVE, AT_EPOCH, AT_ORDER, AT_CALL = "save", "epoch", "order", "call"
+MOST_NAMED = 6  # generators, in a finding
 
 
 def install(context: Context, observers: Observers, loaders: Loaders, after_opening: list[Callable[[], None]]) -> None:
@@ -76,6 +78,7 @@ class _Transfer:
         self._has_called = self._has_scaled = False
         self.replicas: weakref.WeakSet[Any] = weakref.WeakSet()  # under DistributedDataParallel
         self._updates = 0
+        self._generators_at_call: dict[str, Slot] = {}
         self._modes: dict[str, bool] = {}  # whether each layer was training, in the first step's latest call of it
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._kinds: weakref.WeakKeyDictionary[Epoch, tuple[object, bool]] = weakref.WeakKeyDictionary()
@@ -100,7 +103,7 @@ class _Transfer:
     def write(self) -> None:
         if self._keeps and self._steps > 0 and os.getpid() == self._process:
             at_save, at_call = (self.kept.get((State.GENERATOR, moment), {}) for moment in (AT_SAVE, AT_CALL))
-            for name, slot in values.of_generators(()).items():  # one that nothing draws from is often unseeded
+            for name, slot in self._generators_at_call.items():  # one that nothing draws from is often unseeded
                 states = slot.read(), at_save.get(name, at_call.get(name))
                 if name in at_call and all(values.are_equal(state, at_call[name]) for state in states):
                     del at_call[name]
@@ -125,13 +128,12 @@ class _Transfer:
             self._reported.add(state)
             self._context.record.event(StateDiffers(state, f"At step {self._resume.step + self._steps + 1}, {how}."))
 
-    def _generators(self, *more: tuple[str, object]) -> dict[str, Slot]:
-        """The global generators, and those in the variables of the script's running functions."""
+    def _generators(self) -> dict[str, Slot]:
+        """The global generators, and those that the variables of the script's running functions hold."""
         frames = [frame for frame in frames_outside_probe() if self._context.sites[frame.f_code.co_filename]]
         scopes = (scope for frame in frames for scope in (frame.f_globals, frame.f_locals))
-        return values.of_generators(
-            [*((f"`{name}`", one) for scope in scopes for name, one in list(scope.items())), *more]
-        )
+        variables = [(name, one) for scope in scopes for name, one in list(scope.items()) if name[:2] != "__"]
+        return global_generators() | generators_in(variables)
 
     @property
     def _is_before_the_call(self) -> bool:
@@ -168,15 +170,11 @@ class _Transfer:
     def _visit_loader(self, epoch: Epoch, moment: str) -> bool:
         """Later epochs count too: a loader that is used for the first time draws more than it did in the other run."""
         if is_due := self._steps >= 0 and (self._keeps or self._knows_rank()):
-            holders = (epoch.loader(), *samplers_of(epoch.loader()))
-            own = (getattr(holder, "__dict__", {}).get("generator") for holder in holders)
-            named = [(f"the loader's generator {number}", one) for number, one in enumerate(own)]
-            parts = map(getattr(holders[0], "__dict__", {}).get, ("dataset", "collate_fn"))
-            named += values.generators_in([*parts, *holders[1:]])
+            slots = self._generators() | generators_in([("the loader", epoch.loader())])
             key = moment, self._steps, self._steps == 0 and self._has_called, self._kinds[epoch]
             # An evaluation's loader may look like the training's. Beside the checkpoint, only one run may use it.
             self._visits[key] += self._steps > 0
-            self._visit(State.GENERATOR, (key, self._visits[key]), self._generators(*named), reports=False)
+            self._visit(State.GENERATOR, (key, self._visits[key]), slots, reports=False)
         return is_due
 
     def after_batch(self, epoch: Epoch, indices: Indices) -> None:
@@ -198,7 +196,8 @@ class _Transfer:
         weights = zip(*self._observers.lead.weights.current(), strict=True)
         slots = {name: values.of_tensor(tensor) for name, tensor in weights if id(tensor) not in overwritten}
         self._visit(State.WEIGHTS, AT_CALL, slots)
-        self._visit(State.GENERATOR, AT_CALL, self._generators())
+        self._generators_at_call = self._generators()
+        self._visit(State.GENERATOR, AT_CALL, self._generators_at_call)
         # The batch may have been drawn before the save. One that is a view would change the data set with it.
         batch = [tensor for tensor in tensors_in(inputs) if not (tensor.requires_grad or torch_compat.is_view(tensor))]
         self._visit(State.GENERATOR, "batch", {str(n): values.of_tensor(one) for n, one in enumerate(batch)}, False)
@@ -284,4 +283,6 @@ def _describe(state: State, names: list[str], now: Any, kept: Any) -> str:
     if state == State.OPTIMIZER:
         keys = [key for key in kept | now if key not in now or not values.are_equal(now[key], kept.get(key))]
         return f"it has {f'other values of {keys[-1]}' if now else 'none'} for {names[0]}{more}"
-    return f"it differs in {' and '.join(names) if state == State.GENERATOR else names[0] + more}"
+    if state == State.GENERATOR and len(names) <= MOST_NAMED:
+        return f"it differs in {' and '.join(names)}"
+    return f"it differs in {names[0]}{more}"

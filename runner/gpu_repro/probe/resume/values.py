@@ -1,22 +1,13 @@
 """Read the values that make up training state, compare them with kept ones, and write those back."""
 
-import functools
-import gc
-import random
-import sys
-import zlib
-from collections.abc import Callable, Iterable
-from types import FunctionType, ModuleType
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
-from .. import torch_compat
 from ..fingerprint.tensors import dense_pieces
-from ..protocol.resume import CUDA, NUMPY, PYTHON, TORCH
 
 ROUNDINGS = 8  # of a tensor's largest value
-MOST_OBJECTS, MOST_MEMBERS = 5000, 100  # that are searched for generators: in all, and of one object or list
 
 
 class Slot(NamedTuple):
@@ -40,16 +31,6 @@ def are_equal(one: Any, other: Any) -> bool:
     return bool(
         one.tobytes() == other.tobytes() if hasattr(one, "tobytes") and type(one) is type(other) else one == other
     )
-
-
-def checksum(value: Any) -> int:
-    """Return a number that stands for a generator's state, or for a list of such."""
-    if isinstance(value, dict):
-        return checksum(list(value.values()))
-    if isinstance(value, list | tuple):
-        plain = [one if isinstance(one, int) else checksum(one) for one in value]
-        return zlib.crc32(repr(plain).encode())
-    return zlib.crc32(repr(value.tolist() if hasattr(value, "tolist") else value).encode())
 
 
 def differ_by_rounding(one: list[torch.Tensor], other: list[torch.Tensor]) -> bool:
@@ -114,45 +95,3 @@ def of_setting(group: dict[str, Any], key: str) -> Slot:
 def of_constant(value: object) -> Slot:
     """A value that is only compared."""
     return Slot(lambda: value, lambda _: None)
-
-
-def generators_in(holder: object) -> list[tuple[str, object]]:
-    """Find and name the CPU's generators that a data set or a sampler holds, at any depth.
-
-    It calls none of the user's code.
-    """
-    numpy = sys.modules.get("numpy.random")
-    kinds = (torch.Generator, random.Random, *((numpy.RandomState, numpy.Generator) if numpy else ()))
-    objects, seen = [holder], {id(holder)}
-    for one in objects:
-        if len(objects) < MOST_OBJECTS and not issubclass(type(one), (*kinds, type, ModuleType, FunctionType)):
-            new = {id(member): member for member in gc.get_referents(one)[:MOST_MEMBERS] if id(member) not in seen}
-            objects += new.values()
-            seen |= new.keys()
-    found: list[Any] = [one for one in objects if type(one) in kinds]
-    on_cpu = [one for one in found if type(one) is not torch.Generator or one.device.type == "cpu"]
-    return [(f"the loader's {type(one).__name__} {number}", one) for number, one in enumerate(on_cpu)]
-
-
-def of_generators(named: Iterable[tuple[str, object]], on_gpu: bool = True) -> dict[str, Slot]:
-    """The global generators, and those among these objects. A forked worker must leave out the GPU's."""
-    numpy = sys.modules.get("numpy.random")
-    slots = {
-        TORCH: Slot(torch.default_generator.get_state, torch.default_generator.set_state),
-        PYTHON: Slot(random.getstate, random.setstate),
-    }
-    if on_gpu and torch_compat.cuda_started():
-        of_cuda = torch.cuda.default_generators[torch.cuda.current_device()]
-        slots[CUDA] = Slot(of_cuda.get_state, of_cuda.set_state)
-    if numpy:
-        slots[NUMPY] = Slot(numpy.get_state, numpy.set_state)
-    for name, value in named:
-        held: Any = value
-        if issubclass(type(value), torch.Generator) or (numpy and type(value) is numpy.RandomState):
-            slots[name] = Slot(held.get_state, held.set_state)
-        elif type(value) is random.Random:
-            slots[name] = Slot(held.getstate, held.setstate)
-        elif numpy and type(value) is numpy.Generator:
-            source = held.bit_generator
-            slots[name] = Slot(functools.partial(getattr, source, "state"), functools.partial(setattr, source, "state"))
-    return slots
