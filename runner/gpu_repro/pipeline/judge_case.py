@@ -54,21 +54,27 @@ def judge_case(case: CaseContext, on_verdict: Callable[[CaseReport], None] = lam
         unfinished += [check] if case.wanted_runs else []
     if not unfinished:
         return case_report(case, list(outcomes.values()))
-    on_verdict(case_report(case, [*outcomes.values(), IN_PROGRESS]))
+    try:
+        on_verdict(case_report(case, [*outcomes.values(), IN_PROGRESS]))
+        faults = _follow_up(case, outcomes, unfinished)
+    except KeyboardInterrupt:
+        on_verdict(case_report(case, [*outcomes.values(), INTERRUPTED]))
+        raise
+    return case_report(case, [*outcomes.values(), *faults, *_budget_warning(case)])
 
+
+def _follow_up(case: CaseContext, outcomes: dict[Check, Outcome], unfinished: list[Check]) -> list[Outcome]:
+    """Let the checks make their runs, and update `outcomes` as each ends. Returns what went wrong on the way."""
     case.may_run, faults = True, []
     for check in (check for check in outcomes if check in unfinished or check.reads_follow_ups):
         log.info("case %d: checking %s", case.case.number, type(check).__name__)
         try:
             outcomes[check] = check.run(case)
-        except KeyboardInterrupt:
-            on_verdict(case_report(case, [*outcomes.values(), INTERRUPTED]))
-            raise
         except NotStored:
             raise
         except Exception as error:  # the verdict stands, whatever went wrong in explaining it
             faults.append(_fault(error))
-    return case_report(case, [*outcomes.values(), *faults, *_budget_warning(case)])
+    return faults
 
 
 def _budget_warning(case: CaseContext) -> list[Outcome]:
