@@ -89,15 +89,14 @@ def _values(process: Process, entries: Sequence[Entry]) -> Values:
 
 def _unmatched(ours: Values, theirs: Values, by_name: bool) -> Values:
     """Return the tensors for which the other side has no equal one: of the same name, or else of any name."""
-    surplus = Counter(map(_identity, ours))
-    surplus.subtract(map(_identity, theirs))
-    unmatched = [tensor for tensor in ours if surplus[_identity(tensor)] > 0]
+    keys, their_keys = _without_places(ours), _without_places(theirs)
+    surplus = Counter(keys) - Counter(their_keys)
+    unmatched = [tensor for tensor, key in zip(ours, keys, strict=True) if key in surplus]
     if by_name:
         return unmatched
     values = Counter(value for _, value in ours) - Counter(value for _, value in theirs)
     return [(name, value) for name, value in unmatched if value in values]
 
 
-def _identity(tensor: tuple[str, int]) -> tuple[str, int]:
-    name, value = tensor
-    return PLACE_IN_OPTIMIZER.sub("", name), value
+def _without_places(values: Values) -> Values:
+    return [(PLACE_IN_OPTIMIZER.sub("", name), value) for name, value in values]

@@ -91,20 +91,18 @@ class Patcher:
             attempt = self.attempt(causes, choice)
             if attempt.confirmed_by or (attempt.runs and not attempt.is_complete):
                 return attempt
-            self._failed += [attempt] if attempt.runs and first_divergence(*attempt.runs) else []
+            if attempt.runs and first_divergence(*attempt.runs):
+                self._failed.append(attempt)
         return None
 
     def with_failed_fixes(self, cause: Cause) -> Cause:
         """Add to a cause's evidence the lines that were tried for it in vain, as its advice may describe them."""
-        lines = (
-            attempt.patch.lines.get(change, ()) for attempt in self._failed for fix in cause.fixes for change in fix
-        )
-        tried = [f"`{line}`" for line in dict.fromkeys(line for edited in lines for line in edited)]
-        return (
-            cause.with_evidence(f"A patch with {some(tried)} was tried, and the runs still differed.")
-            if tried
-            else cause
-        )
+        changes = [change for fix in cause.fixes for change in fix]
+        edits = (attempt.patch.lines.get(change, ()) for attempt in self._failed for change in changes)
+        tried = list(dict.fromkeys(f"`{line}`" for lines in edits for line in lines))
+        if not tried:
+            return cause
+        return cause.with_evidence(f"A patch with {some(tried)} was tried, and the runs still differed.")
 
     def _can_make(self, changes: Changes) -> bool:
         return bool(changes) and len(make_patch(changes, self._source_of).lines) == len(set(changes))

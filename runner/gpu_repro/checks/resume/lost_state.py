@@ -59,8 +59,7 @@ def _in_compared_steps(checkpoint: Checkpoint, resumed: Resumed) -> list[Loss]:
     second = _with_generators(checkpoint, resumed)
     if second is None:
         return lost or [_other_loss(resumed, "Our runs that put the generators back failed.")]
-    in_data_set = DATA_SET_DRAWS if checkpoint.data_set_draws_otherwise(first) else ""
-    generator = Loss(State.GENERATOR, f"{seen.get(State.GENERATOR, '')} {in_data_set}".strip())
+    generator = _generator_loss(seen, checkpoint.data_set_draws_otherwise(first))
     # The first batch is put back with the generators. That hides a lost position if it is the last of its epoch.
     has_moved = State.DATA in _differences(second) and _differs_first_in(first, Aspect.BATCH)
     if second.is_identical and not has_moved:
@@ -99,12 +98,17 @@ def _draws_out_of_reach(checkpoint: Checkpoint, trial: Resumed, seen: dict[State
 
     A lost generator only warns. So there must be evidence of it, and the batches must be the first thing to differ.
     """
-    differs = seen.get(State.GENERATOR, "")
     if not _differs_first_in(trial, Aspect.BATCH):
         return None
-    if checkpoint.data_set_draws_otherwise(trial):
-        return Loss(State.GENERATOR, f"{differs} {DATA_SET_DRAWS}".strip())
-    return Loss(State.GENERATOR, differs) if differs and _steps_with_other_data(trial) == [1] else None
+    in_data_set = checkpoint.data_set_draws_otherwise(trial)
+    loss = _generator_loss(seen, in_data_set)
+    return loss if in_data_set or (loss.evidence and _steps_with_other_data(trial) == [1]) else None
+
+
+def _generator_loss(seen: dict[State, str], in_data_set: bool) -> Loss:
+    """Describe a lost generator by the states that differed, and by whether the data set drew other numbers."""
+    evidence = (seen.get(State.GENERATOR), DATA_SET_DRAWS if in_data_set else None)
+    return Loss(State.GENERATOR, " ".join(filter(None, evidence)))
 
 
 def _in_the_data_set(trial: Resumed) -> Loss | None:
@@ -237,7 +241,7 @@ def _other_loss(trial: Resumed, evidence: str) -> Loss:
         causes = "loading replaces the tensors that the optimizer holds, or an epoch that it skips unfreezes a layer"
         return Loss(None, f"It never trains {frozen}, as when {causes}.")
     if any(_data_of(a) != _data_of(b) for a, b in _step_pairs(trial)):
-        evidence += " Its model gets other data, as from a replay buffer, running statistics or a generator in C."
+        evidence += " Its model gets other data, as from a replay buffer, running statistics or a C library's RNG."
     gap = loss_gap(*trial.rests)
     size = f" {replace(gap, step=trial.from_step + gap.step).sentence()}" if gap and gap.relative else ""
     return Loss(None, evidence + size)

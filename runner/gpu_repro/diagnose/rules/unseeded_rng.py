@@ -1,7 +1,7 @@
 """`unseeded-rng`: an RNG whose state differs between runs. Each one that a run used becomes a suspect."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gpu_repro.diagnose.rule import Cause, Changes, Rule, by_site
@@ -10,6 +10,7 @@ from gpu_repro.model.finding import Fix
 from gpu_repro.patch.changes import AddSwitches, CallSeedMethod, Seed, SeedEarlier, SeedGlobals, SetArgument
 from gpu_repro.probe.protocol.events import (
     ChildStarted,
+    Event,
     OsEntropyRead,
     SeedCall,
     SeedOption,
@@ -30,6 +31,7 @@ NEVER_SEEDED = (
 OWN_NUMBERS = "Where each worker, rank or sample should draw other numbers, add its number to the seed."
 IN_EACH_TASK = "Seed it at the start of each process, or in a pool, of each task."
 IN_ONE_PROCESS = "Do this work in one process, as with `n_jobs=1`, or seed it at the start of each task."
+IN_A_HELPER = " in a helper process"
 ENTROPY_CALLS = re.compile(r"random|secrets|uuid|token|choice|shuffle|sample", re.IGNORECASE)
 GLOBAL_RNGS = {
     "random": "Python's `random`",
@@ -88,15 +90,16 @@ def _tensorflow(traced: Sequence[Recording]) -> Iterator[Cause]:
 
 
 def _unseeded_globals(traced: Sequence[Recording]) -> Iterator[Cause]:
-    first_draws: dict[str, tuple[UnseededDraw, Process]] = {}
+    first_draws: dict[str, tuple[UnseededDraw, Process, Recording]] = {}
     for recording in traced:
         for process in (*recording.trainers, *recording.processes):  # a trainer's draw is the more telling
             for event in process.events:
                 if isinstance(event, UnseededDraw):
-                    first_draws.setdefault(event.rng, (event, process))
+                    first_draws.setdefault(event.rng, (event, process, recording))
     is_any_seeded = any(call.rng in GLOBAL_RNGS and call.site for call in events_in(traced, SeedCall))
-    for rng, (draw, process) in first_draws.items():
+    for rng, (draw, process, recording) in first_draws.items():
         where = _which_process(draw, process, traced[0])
+        start = next((one for one in recording.events(ChildStarted) if one.site and one.pid == process.pid), None)
         advice = IN_EACH_TASK if rng == AFTER_FORK else "Seed it at the top of the script."
         evidence = [FIRST_USE] if is_any_seeded else [NEVER_SEEDED, FIRST_USE]
         fixes: list[Changes] = []
@@ -106,14 +109,14 @@ def _unseeded_globals(traced: Sequence[Recording]) -> Iterator[Cause]:
             if late.site and _is_same_in_every_run(late, traced) and not _is_shared(late, traced[0]):
                 advice = "Seed it before this line, with the seed that the later call uses."
                 fixes.append((SeedEarlier(late.site, late.caller),))
-        elif rng != AFTER_FORK and (in_parent := _seeded_by_parent(rng, process, traced)):
+        elif start and rng != AFTER_FORK and (in_parent := _seeded_by_parent(rng, start, traced)):
             evidence.append(f"The script seeds it at {in_parent.site}, which a new process does not inherit.")
             advice = IN_EACH_TASK if draw.site else IN_ONE_PROCESS
-            where = where or (" in a helper process" if process.role.pooled or not draw.site else "")
-        if draw.site is None and (start := _start_of(process, traced)):
+            where = where or (IN_A_HELPER if process.role.pooled else "")
+        if start and draw.site is None:
             evidence.append("The process runs none of your lines before that. This is the line that starts it.")
             draw = replace(draw, site=start.site)
-            where = where or " in a helper process"
+            where = where or IN_A_HELPER
         fix = Fix(f"{advice} {OWN_NUMBERS}" if where or rng == AFTER_FORK else advice)
         finding = RULE.finding(f"{GLOBAL_RNGS[rng]} is used{where} before it is seeded", fix, draw, *evidence)
         if draw.site and not where and rng != AFTER_FORK:  # or each worker or rank would draw the same numbers
@@ -127,16 +130,9 @@ def _seeded_after(draw: UnseededDraw, process: Process) -> SeedCall | None:
     return next((call for call in later if isinstance(call, SeedCall) and call.rng == draw.rng and call.site), None)
 
 
-def _start_of(process: Process, traced: Sequence[Recording]) -> ChildStarted | None:
-    """Find where the script started a process."""
-    run = next(run for run in traced if any(one is process for one in run.processes))
-    return next((start for start in run.events(ChildStarted) if start.site and start.pid == process.pid), None)
-
-
-def _seeded_by_parent(rng: str, process: Process, traced: Sequence[Recording]) -> SeedCall | None:
-    """Find the call that seeds this RNG in the process that started this one."""
-    start = _start_of(process, traced)
-    parents = (one for run in traced for one in run.processes if start and start in one.events)
+def _seeded_by_parent(rng: str, start: ChildStarted, traced: Sequence[Recording]) -> SeedCall | None:
+    """Find the call that seeds this RNG in the process that started the child."""
+    parents = (one for run in traced for one in run.processes if start in one.events)
     calls = (call for parent in parents for call in parent.events if isinstance(call, SeedCall))
     return next((call for call in calls if call.rng == rng and call.site), None)
 
@@ -148,18 +144,25 @@ def _is_same_in_every_run(call: SeedCall, traced: Sequence[Recording]) -> bool:
 
 def _is_shared(call: SeedCall, recording: Recording) -> bool:
     """Whether several ranks or workers get this seed. Set earlier, it would give them all the same draws."""
-    calls = ([one for one in process.events if isinstance(one, SeedCall)] for process in recording.processes)
-    return sum(any((one.site, one.seed) == (call.site, call.seed) for one in own) for own in calls) > 1
+    return _in_several_processes(
+        recording, lambda one: isinstance(one, SeedCall) and (one.site, one.seed) == (call.site, call.seed)
+    )
+
+
+def _in_several_processes(recording: Recording, matches: Callable[[Event], bool]) -> bool:
+    return sum(any(map(matches, process.events)) for process in recording.processes) > 1
 
 
 def _which_process(draw: UnseededDraw, process: Process, recording: Recording) -> str:
     """Without steps to show which process trains, it is a helper if others make the same draw."""
     if process.role.rank is not None:
         return f" on rank {process.role.rank}"
-    draws = ([one for one in other.events if isinstance(one, UnseededDraw)] for other in recording.processes)
-    alike = sum(any((one.site, one.rng) == (draw.site, draw.rng) for one in own) for own in draws)
-    is_helper = not process.unit if recording.has_steps else alike > 1
-    return " in a helper process" if is_helper else ""
+    if recording.has_steps:
+        return "" if process.unit else IN_A_HELPER
+    is_helper = _in_several_processes(
+        recording, lambda one: isinstance(one, UnseededDraw) and (one.site, one.rng) == (draw.site, draw.rng)
+    )
+    return IN_A_HELPER if is_helper else ""
 
 
 def _private_rngs(traced: Sequence[Recording]) -> Iterator[Cause]:

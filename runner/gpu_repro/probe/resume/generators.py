@@ -25,7 +25,7 @@ Named = tuple[str, object]
 
 
 def global_generators(on_gpu: bool = True) -> dict[str, Slot]:
-    """A forked worker must leave out the GPU's."""
+    """Return the global generators of torch, Python and NumPy. A forked worker must leave out the GPU's."""
     slots = {
         TORCH: Slot(torch.default_generator.get_state, torch.default_generator.set_state),
         PYTHON: Slot(random.getstate, random.setstate),
@@ -53,8 +53,9 @@ def generators_in(variables: Iterable[Named], on_gpu: bool = True) -> dict[str, 
             found[f"`{name}`"] = slot
         elif id(value) not in seen and len(seen) < MOST_OBJECTS:
             members = [(name + suffix, member) for suffix, member in _members_of(value)]
-            seen.update([id(value)] if members else [])
-            queue += members
+            if members:  # a module has many empty dicts, which must not use up MOST_OBJECTS
+                seen.add(id(value))
+                queue += members
     return found
 
 

@@ -132,7 +132,7 @@ class _Transfer:
         """The global generators, and those that the variables of the script's running functions hold."""
         frames = [frame for frame in frames_outside_probe() if self._context.sites[frame.f_code.co_filename]]
         scopes = (scope for frame in frames for scope in (frame.f_globals, frame.f_locals))
-        variables = [(name, one) for scope in scopes for name, one in list(scope.items()) if name[:2] != "__"]
+        variables = [(name, one) for scope in scopes for name, one in list(scope.items()) if not name.startswith("__")]
         return global_generators() | generators_in(variables)
 
     @property
