@@ -87,6 +87,18 @@ def test_a_race_is_not_blamed_on_what_an_experiment_changed(project, tmp_path, i
     assert line in (project.line_of("noise = "), project.line_of("os.mkdir"))  # both vary, and reach the model
 
 
+@pytest.mark.slow
+def test_deterministic_runs_that_agreed_by_luck_do_not_pass(project, tmp_path):
+    (tmp_path / "runs").mkdir()
+    spared = "torch.are_deterministic_algorithms_enabled() and next(runs) < 2"
+    noisy = TRAINING.replace("(8, 4))", "(8, 4) + noise)")
+    script = f"{RACE}noise = os.getpid() % 1000 / 1000 * (not ({spared}))\n{noisy}"
+    checked = project.check(script, env={"RUNS": str(tmp_path / "runs")})
+    (finding,) = checked.findings()
+    assert (checked.exit_code, finding["severity"], finding["line"]) == (1, "error", project.line_of("noise = "))
+    assert "agreed by luck" in " ".join(finding["evidence"])
+
+
 # Outside strict mode, an op is off in one call of 90. Only the first such run is sure to meet one.
 RARE_RACE = """
 import itertools, os, torch

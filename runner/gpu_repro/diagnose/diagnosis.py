@@ -100,8 +100,9 @@ def _is_one_off(compared: ComparedRuns, search: Search, execute: Execute) -> boo
     seed = compared.agreements[Mode.AS_WRITTEN].seed
     if seed is None or not _only_as_written_diverges(compared):
         return False
-    if any(cause.finding.code != Code.UNEXPLAINED and not cause.only_by_fix for cause in search.causes):
-        return False
+    for cause in search.causes:
+        if cause.survives_strict or (cause.finding.code != Code.UNEXPLAINED and not cause.only_by_fix):
+            return False
     return not difference_comes_back(by_seed(compared.runs[Mode.AS_WRITTEN])[seed], execute)
 
 

@@ -6,6 +6,7 @@ else as written. Where they first differ decides which rules look first.
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from gpu_repro.compare.agreement import ComparedRuns
@@ -16,13 +17,14 @@ from gpu_repro.diagnose.patching import Attempt, Patcher
 from gpu_repro.diagnose.rule import Area, Cause, Divergence, Rule
 from gpu_repro.diagnose.rules import listing_order, nondeterministic_op, uninitialized_memory
 from gpu_repro.model.codes import Code
-from gpu_repro.model.enums import Mode
+from gpu_repro.model.enums import Agreement, Mode
 from gpu_repro.probe.protocol.events import StreamCreated
 from gpu_repro.recording.run_folder import Recording
 
 log = logging.getLogger(__name__)
 
 MOST_ROUNDS = 8
+RUNS_AGAINST_LUCK = 6  # in deterministic mode, the compared ones included
 AS_WRITTEN = Setup(Mode.AS_WRITTEN)
 
 
@@ -55,6 +57,7 @@ class Search:
         for _ in range(MOST_ROUNDS):
             if not self._explain(self._next_divergence()):
                 break
+        self._rule_out_lucky_agreement()
         if non_finite and all(cause.finding.code != Code.UNINITIALIZED_MEMORY for cause in self.causes):
             self._add(uninitialized_memory.find_reads(self._experiments, self._controlled(self._strictest)))
         self._name_ops_as_written()
@@ -68,6 +71,20 @@ class Search:
         found = next(filter(None, (self._new(look()) for look in ways)), [])
         self._add(found)
         return bool(found) and all(cause.control or cause.finding.op for cause in found)
+
+    def _rule_out_lucky_agreement(self) -> None:
+        """Add deterministic runs if theirs agree, but nothing shows that this mode removes what varies as written.
+
+        If they differ, a cause that was shown only against those runs, such as the hash seed, is dropped.
+        """
+        certain = [cause for cause in self.causes if cause.survives_strict or cause.only_by_fix or cause.finding.op]
+        doubtful = [cause for cause in self.causes if cause not in certain and not cause.control]
+        if not doubtful or self._compared.agreements[Mode.DETERMINISTIC].level != Agreement.BITWISE:
+            return
+        purpose = "see whether more deterministic runs agree"
+        if first := self._diverge(Experiment(self._steady(self._strictest), purpose, runs=RUNS_AGAINST_LUCK)):
+            evidence = f"The first deterministic runs agreed by luck. Further ones diverge {first.where()}."
+            self.causes = certain + [replace(cause.with_evidence(evidence), survives_strict=True) for cause in doubtful]
 
     def _made(self, setup: Setup) -> list[Recording]:
         return [run for run in self._experiments.made if Setup.of(run.run) == setup and run.ok and not run.run.warm]

@@ -26,6 +26,8 @@ ONLY_CALL = "This is the only call of `hash()` in your code, and sorting its set
 
 def investigate(divergence: Divergence) -> list[Cause]:
     """Try other hash seeds, and if one moves the result, find the sets that must be sorted."""
+    if HASH_SEED in divergence.setup.intervention.variables:  # these runs differ with one hash seed
+        return []
     experiments, steady = divergence.experiments, divergence.strictest
     baseline = experiments.run(divergence.experiment(steady, "with a fixed hash seed", runs=2))
     for offset in range(1, OTHER_SEEDS + 1) if baseline else ():
