@@ -129,6 +129,18 @@ def test_a_race_that_spares_nearly_every_run_is_named(project, tmp_path):
     assert found == [("planted::add_up", project.line_of("planted.add_up"), 2)], checked.stdout + checked.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("races", [True, False])
+def test_runs_that_agree_with_other_bits_than_in_strict_mode_are_searched_for_a_race(project, tmp_path, races):
+    script = RARE_RACE.replace("lambda x: x +", "lambda x: x * (1 + strict()) +")
+    met = {"MET": str(tmp_path)}  # so that no run of six calls meets the race
+    checked = project.check(script if races else script.replace("% 90 == 0", "< 0"), env=met)
+    assert (checked.exit_code, checked.agreement("as-written")) == (0, "bitwise")
+    found = [(f["op"], f["severity"], f["fix"]["confirmed_by"]) for f in checked.findings()]
+    assert found == [("planted::add_up", "warning", 2)] * races, checked.stdout + checked.stderr
+    assert ("Reproducible as written" in checked.stdout) != races
+
+
 REFUSED = TRAINING.replace(
     "    loss.backward()\n",
     """    try:

@@ -27,13 +27,13 @@ STRICT = LOOKUP.replace("torch.manual_seed(0)", "torch.manual_seed(0)\ntorch.use
 def test_exec_trains_to_the_bits_that_lean_mode_confirmed_with_an_allowed_op(project):
     script = LOOKUP.replace("EXTRA", "torch.histc(model[1].weight.detach())")
     allow = "allow: [{finding: no-deterministic-kernel, op: histc, reason: only logged}]"
-    checked = project.check(script, f"script: train.py\n{allow}")
+    checked = project.check(script, f"script: train.py\nbudget: 60s\n{allow}")
     assert (checked.exit_code, checked.agreement("lean")) == (0, "bitwise"), checked.stdout
     lean, recipe = checked.case["modes"]["lean"], checked.case["recipe"]
     assert (recipe["mode"], recipe["allowed_ops"], checked.case["precision"]) == ("lean", ["aten::histc"], "bfloat16")
     assert lean["flags"]["fill_uninitialized_memory"] is False
     assert lean["speed"]["peak_memory_bytes"] > 1 << 26
-    run = [run for run in checked.case["runs"] if run["mode"] == "lean"][-1]
+    run = [run for run in checked.case["runs"] if run["mode"] == "lean" and run["purpose"] != "timing"][-1]
     trained = project.cli("exec", "--", sys.executable, "train.py").stdout
     assert trained.startswith("weights")
     assert trained in (checked.out / run["folder"] / "log.txt").read_text()

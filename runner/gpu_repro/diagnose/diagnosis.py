@@ -47,8 +47,8 @@ def diagnose(
 ) -> Diagnosis:
     """Return all that explains the compared runs, refused ops included. `earlier` are all runs so far.
 
-    It starts no run for a script whose runs agree, stay finite, list no directory and fill no cache. If runs
-    cannot be made, it returns what it has.
+    It starts no run for a script whose runs all have the same bits, stay finite, list no directory and fill no cache.
+    If runs cannot be made, it returns what it has.
     """
     every_run = [recording for mode in DECIDING_MODES for recording in compared.runs[mode]]
     causes = [Cause(finding, survives_strict=True) for finding in compared.refused]

@@ -17,7 +17,7 @@ from gpu_repro.diagnose.patching import Attempt, Patcher
 from gpu_repro.diagnose.rule import Area, Cause, Divergence, Rule
 from gpu_repro.diagnose.rules import listing_order, nondeterministic_op, uninitialized_memory
 from gpu_repro.model.codes import Code
-from gpu_repro.model.enums import Agreement, Mode
+from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode
 from gpu_repro.probe.protocol.events import StreamCreated
 from gpu_repro.recording.run_folder import Recording
 
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 MOST_ROUNDS = 8
 RUNS_AGAINST_LUCK = 6  # in deterministic mode, the compared ones included
 AS_WRITTEN = Setup(Mode.AS_WRITTEN)
+RARE_RACE = "It showed only when we ran it many times. The compared runs agreed, but a longer one may not."
 
 
 class Search:
@@ -61,6 +62,7 @@ class Search:
         if non_finite and all(cause.finding.code != Code.UNINITIALIZED_MEMORY for cause in self.causes):
             self._add(uninitialized_memory.find_reads(self._experiments, self._controlled(self._strictest)))
         self._name_ops_as_written()
+        self._name_rare_races()
         steady = self._strictest if self._made(self._strictest) else AS_WRITTEN
         self._add(listing_order.find_reliance(self._experiments, self._steady(steady)))
         self.patch = self._patcher.best(self.causes)
@@ -197,3 +199,15 @@ class Search:
         first = first_divergence(*self._written) if self._written and uncontrolled else None
         if first and (self._written[0].on_gpu or self._experiments.only_inputs):
             self._add(nondeterministic_op.replay(self._divergence(self._controlled(AS_WRITTEN), self._written, first)))
+
+    def _name_rare_races(self) -> None:
+        """Run every op many times if the runs agree as written, but strict mode computes other bits.
+
+        It has then replaced a kernel that PyTorch does not trust, whose race may strike one run in ten.
+        """
+        levels = {self._compared.agreements[mode].level for mode in DECIDING_MODES}
+        if self.causes or levels != {Agreement.BITWISE} or not self._written[0].has_steps:
+            return
+        first = first_divergence(self._written[0], *self._made(self._strictest)[:1])
+        if first and (divergence := self._divergence(AS_WRITTEN, self._written, first)).may_be_an_op:
+            self._add(cause.with_evidence(RARE_RACE) for cause in nondeterministic_op.rare_races(divergence))

@@ -121,6 +121,10 @@ def _pass(require: Mode, modes: Mapping[Mode, ModeReport], findings: Sequence[Fi
         where = f" {_in(require)}" if written.agreement != Agreement.BITWISE else ""
         return f"An undeclared result differs between runs, although all that we compared is identical{where}."
     how = "Reproducible" if required.agreement == Agreement.BITWISE else "Reproducible within tolerance"
+    op_differs = any(finding.code == Code.NONDETERMINISTIC_OP and not finding.allowed for finding in findings)
+    if op_differs and written.agreement == Agreement.BITWISE:
+        rare_race = "As written, the runs agree, but an op can differ on equal inputs."
+        return rare_race if require == Mode.AS_WRITTEN else f"{how} {_in(require)}. {rare_race}"
     if require == Mode.AS_WRITTEN:
         return f"{how} as written."
     overrode = any(finding.code == Code.FLAG_OVERRIDDEN for finding in findings)
