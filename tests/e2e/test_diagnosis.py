@@ -99,6 +99,15 @@ def test_deterministic_runs_that_agreed_by_luck_do_not_pass(project, tmp_path):
     assert "agreed by luck" in " ".join(finding["evidence"])
 
 
+@pytest.mark.slow
+def test_two_modes_that_each_agreed_by_luck_on_another_result_do_not_pass(project, tmp_path):
+    (tmp_path / "runs").mkdir()
+    noisy = TRAINING.replace("(8, 4))", "(8, 4) + noise)")
+    noise = "torch.are_deterministic_algorithms_enabled() if next(runs) < 4 else os.getpid() % 1000 / 1000"
+    checked = project.check(f"{RACE}noise = {noise}\n{noisy}", env={"RUNS": str(tmp_path / "runs")})
+    assert (checked.exit_code, checked.agreement("as-written")) == (1, "diverged"), checked.stdout
+
+
 # Outside strict mode, an op is off in one call of 90. Only the first such run is sure to meet one.
 RARE_RACE = """
 import itertools, os, torch

@@ -50,7 +50,7 @@ def run_and_compare(spec: Spec, case: Case, execute: Execute, expects_gpu: bool)
         mode: RunsAgreement(Agreement.REFUSED) if blocked and mode == Mode.DETERMINISTIC else agreement_of(spec, found)
         for mode, found in runs.items()
     }
-    if uses_gpu and (more := _runs_against_luck(spec, runs, agreements)):
+    if more := _runs_against_luck(spec, runs, agreements):
         runs[Mode.AS_WRITTEN] += execute(more)
         agreements[Mode.AS_WRITTEN] = agreement_of(spec, runs[Mode.AS_WRITTEN])
     if lean and uses_gpu and agreements[Mode.DETERMINISTIC].level.agrees:
@@ -59,9 +59,10 @@ def run_and_compare(spec: Spec, case: Case, execute: Execute, expects_gpu: bool)
 
 
 def _runs_against_luck(spec: Spec, runs: ByMode, agreements: Mapping[Mode, RunsAgreement]) -> list[Run]:
-    """Plan more runs as written if theirs agree, although strict mode gives other bits.
+    """Plan more runs as written if theirs agree, although deterministic mode gives other bits.
 
-    The script then uses a kernel that PyTorch does not trust, and a rare race in it spares two runs quite often.
+    Either the script uses a kernel that PyTorch does not trust, whose rare race spares two runs quite often, or it has
+    only a few possible results, and each mode's runs met on one.
     """
     written, deterministic = (agreements[mode].level for mode in (Mode.AS_WRITTEN, Mode.DETERMINISTIC))
     if written != Agreement.BITWISE or not (spec.budget or spec.require == Mode.AS_WRITTEN):

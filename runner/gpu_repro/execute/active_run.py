@@ -231,7 +231,7 @@ class ActiveRun:
         else:
             failed = kept.exit.timed_out or kept.exit.escaped or (bool(kept.exit.code) and not kept.stopped)
             steps = plural(kept.step_count, "step")
-            self._line.end(f"failed after {steps}" if failed else steps)
+            self._line.end(f"failed after {steps}" if failed else steps, kept.seconds)
 
 
 def _describe(settings: Intervention | Instruments) -> str:

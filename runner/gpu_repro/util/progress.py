@@ -97,11 +97,14 @@ class Line:
             self._last_printed = time.monotonic()
             self._progress.say(self._text(state))
 
-    def end(self, outcome: str | None) -> None:
-        """Remove the live line, and print the outcome if there is one."""
+    def end(self, outcome: str | None, seconds: float | None = None) -> None:
+        """Remove the live line, and print the outcome if there is one.
+
+        `seconds` is how long the run took, as its line stays until those beside it have ended too.
+        """
         self._progress.remove(self)
         if outcome is not None:
-            self._progress.say(self._text(outcome))
+            self._progress.say(self._text(outcome, seconds))
 
-    def _text(self, state: str) -> str:
-        return f"{self._label}: {state} ({time.monotonic() - self._started:.0f} s)"
+    def _text(self, state: str, seconds: float | None = None) -> str:
+        return f"{self._label}: {state} ({seconds or time.monotonic() - self._started:.0f} s)"
