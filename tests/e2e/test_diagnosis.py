@@ -87,25 +87,36 @@ def test_a_race_is_not_blamed_on_what_an_experiment_changed(project, tmp_path, i
     assert line in (project.line_of("noise = "), project.line_of("os.mkdir"))  # both vary, and reach the model
 
 
+STRICT = "torch.are_deterministic_algorithms_enabled()"
+VARYING = "os.getpid() % 1000 / 1000"
+IN_BATCH, IN_LOSS = ("(8, 4))", "(8, 4) + noise)"), (".mean()", ".mean().add(noise)")
+# In each, the first two deterministic runs agree. They come first and last among the four.
+LUCKY = {
+    "the batches differ as written": (IN_BATCH, f"0 if {STRICT} and next(runs) < 2 else {VARYING}"),
+    "each mode meets on its own result": (IN_BATCH, f"{STRICT} if next(runs) < 4 else {VARYING}"),
+    "one run as written matches": (IN_LOSS, f"0 if (run := next(runs)) < 2 or {STRICT} and run < 4 else {VARYING}"),
+}
+
+
 @pytest.mark.slow
-def test_deterministic_runs_that_agreed_by_luck_do_not_pass(project, tmp_path):
+@pytest.mark.parametrize("sign", LUCKY)
+def test_a_sign_of_luck_adds_deterministic_runs_before_the_verdict(project, tmp_path, sign):
     (tmp_path / "runs").mkdir()
-    spared = "torch.are_deterministic_algorithms_enabled() and next(runs) < 2"
-    noisy = TRAINING.replace("(8, 4))", "(8, 4) + noise)")
-    script = f"{RACE}noise = os.getpid() % 1000 / 1000 * (not ({spared}))\n{noisy}"
+    place, noise = LUCKY[sign]
+    project.write("train.py", f"{RACE}noise = {noise}\n{TRAINING.replace(*place)}")
+    options = ("--no-overlap", "--budget", "0")
+    checked = project.cli("check", *options, "--", "python", "train.py", env={"RUNS": str(tmp_path / "runs")})
+    assert (checked.exit_code, checked.agreement("deterministic")) == (1, "diverged"), checked.stdout
+
+
+@pytest.mark.slow
+def test_a_cause_that_deterministic_mode_only_seemed_to_remove_is_an_error(project, tmp_path):
+    (tmp_path / "runs").mkdir()
+    script = f"{RACE}noise = 0 if {STRICT} and next(runs) < 2 else {VARYING}\n{TRAINING.replace(*IN_LOSS)}"
     checked = project.check(script, env={"RUNS": str(tmp_path / "runs")})
     (finding,) = checked.findings()
     assert (checked.exit_code, finding["severity"], finding["line"]) == (1, "error", project.line_of("noise = "))
     assert "agreed by luck" in " ".join(finding["evidence"])
-
-
-@pytest.mark.slow
-def test_two_modes_that_each_agreed_by_luck_on_another_result_do_not_pass(project, tmp_path):
-    (tmp_path / "runs").mkdir()
-    noisy = TRAINING.replace("(8, 4))", "(8, 4) + noise)")
-    noise = "torch.are_deterministic_algorithms_enabled() if next(runs) < 4 else os.getpid() % 1000 / 1000"
-    checked = project.check(f"{RACE}noise = {noise}\n{noisy}", env={"RUNS": str(tmp_path / "runs")})
-    assert (checked.exit_code, checked.agreement("as-written")) == (1, "diverged"), checked.stdout
 
 
 # Outside strict mode, an op is off in one call of 90. Only the first such run is sure to meet one.

@@ -1,11 +1,11 @@
 """The first stage of a case: run every seed several times in each mode, and see how well the repeats agree."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from gpu_repro.checks.lucky_runs import runs_against_luck
 from gpu_repro.compare.agreement import ComparedRuns, RunsAgreement, agreement_of
-from gpu_repro.compare.divergence import compare
 from gpu_repro.diagnose.rules import refused_op
 from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode, Severity
 from gpu_repro.plan.modes import nccl_settings_missing_from
@@ -16,7 +16,6 @@ from gpu_repro.spec.allowed_findings import allowance_for
 from gpu_repro.spec.model import Spec
 
 ByMode = dict[Mode, list[Recording]]
-RUNS_AGAINST_LUCK = 5  # as written, over all seeds
 
 
 class Execute(Protocol):
@@ -50,29 +49,13 @@ def run_and_compare(spec: Spec, case: Case, execute: Execute, expects_gpu: bool)
         mode: RunsAgreement(Agreement.REFUSED) if blocked and mode == Mode.DETERMINISTIC else agreement_of(spec, found)
         for mode, found in runs.items()
     }
-    if more := _runs_against_luck(spec, runs, agreements):
-        runs[Mode.AS_WRITTEN] += execute(more)
-        agreements[Mode.AS_WRITTEN] = agreement_of(spec, runs[Mode.AS_WRITTEN])
+    for mode in (Mode.AS_WRITTEN, Mode.DETERMINISTIC):
+        if more := runs_against_luck(mode, spec, runs, agreements):
+            runs[mode] += execute(more)
+            agreements[mode] = agreement_of(spec, runs[mode])
     if lean and uses_gpu and agreements[Mode.DETERMINISTIC].level.agrees:
         runs[Mode.LEAN], agreements[Mode.LEAN] = _judge_lean(spec, lean, runs[Mode.DETERMINISTIC], execute)
     return ComparedRuns(runs, agreements, tuple(refused), allowed_ops)
-
-
-def _runs_against_luck(spec: Spec, runs: ByMode, agreements: Mapping[Mode, RunsAgreement]) -> list[Run]:
-    """Plan more runs as written if theirs agree, although deterministic mode gives other bits.
-
-    Either the script uses a kernel that PyTorch does not trust, whose rare race spares two runs quite often, or it has
-    only a few possible results, and each mode's runs met on one.
-    """
-    written, deterministic = (agreements[mode].level for mode in (Mode.AS_WRITTEN, Mode.DETERMINISTIC))
-    if written != Agreement.BITWISE or not (spec.budget or spec.require == Mode.AS_WRITTEN):
-        return []
-    first = runs[Mode.AS_WRITTEN][0]
-    if deterministic != Agreement.BITWISE or not compare(first, runs[Mode.DETERMINISTIC][0]).first:
-        return []
-    planned = len(runs[Mode.AS_WRITTEN])
-    numbers = range(spec.repeats + 1, spec.repeats + 1 + RUNS_AGAINST_LUCK - planned)
-    return [replace(first.run, purpose=f"run {number}") for number in numbers]
 
 
 def _one_lean_run(runs: Sequence[Run]) -> list[Run]:

@@ -15,6 +15,7 @@ from gpu_repro.recording.run_folder import Recording, by_seed
 from gpu_repro.spec.model import LOGGED_LOSS, LOSS, Spec, Tolerance
 
 MACHINE_KEYS = ("device", "torch", "tensorflow", "jax")
+RUNS_AGAINST_LUCK = {Mode.AS_WRITTEN: 5, Mode.DETERMINISTIC: 6}  # of one seed, where agreement is in doubt
 SHOWN_UNDECLARED = 4  # undeclared metrics in a report; a logger may write hundreds
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from gpu_repro.compare.agreement import ComparedRuns
+from gpu_repro.compare.agreement import RUNS_AGAINST_LUCK, ComparedRuns
 from gpu_repro.compare.difference import Aspect, Difference
 from gpu_repro.diagnose import python_sources
 from gpu_repro.diagnose.experiments import Experiment, Experiments, Setup, first_divergence
@@ -24,7 +24,6 @@ from gpu_repro.recording.run_folder import Recording
 log = logging.getLogger(__name__)
 
 MOST_ROUNDS = 8
-RUNS_AGAINST_LUCK = 6  # in deterministic mode, the compared ones included
 AS_WRITTEN = Setup(Mode.AS_WRITTEN)
 RARE_RACE = "It showed only when we ran it many times. The compared runs agreed, but a longer one may not."
 
@@ -83,8 +82,8 @@ class Search:
         doubtful = [cause for cause in self.causes if cause not in certain and not cause.control]
         if not doubtful or self._compared.agreements[Mode.DETERMINISTIC].level != Agreement.BITWISE:
             return
-        purpose = "see whether more deterministic runs agree"
-        if first := self._diverge(Experiment(self._steady(self._strictest), purpose, runs=RUNS_AGAINST_LUCK)):
+        purpose, runs = "see whether more deterministic runs agree", RUNS_AGAINST_LUCK[Mode.DETERMINISTIC]
+        if first := self._diverge(Experiment(self._steady(self._strictest), purpose, runs=runs)):
             evidence = f"The first deterministic runs agreed by luck. Further ones diverge {first.where()}."
             self.causes = certain + [replace(cause.with_evidence(evidence), survives_strict=True) for cause in doubtful]
 
