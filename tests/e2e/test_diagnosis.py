@@ -117,6 +117,26 @@ def test_a_cause_that_deterministic_mode_only_seemed_to_remove_is_an_error(proje
     (finding,) = checked.findings()
     assert (checked.exit_code, finding["severity"], finding["line"]) == (1, "error", project.line_of("noise = "))
     assert "agreed by luck" in " ".join(finding["evidence"])
+    assert checked.agreement("deterministic") == "diverged"
+    assert "Not reproducible in deterministic mode: runs diverge at step 1." in checked.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("lines", "exit_code", "agreement"),
+    [
+        ("tolerance: 100", 0, "within-tolerance"),
+        ("allow: [{finding: varying-value, reason: known}]", 1, "diverged"),
+    ],
+)
+def test_runs_that_disprove_a_lucky_agreement_are_judged_like_the_first(project, tmp_path, lines, exit_code, agreement):
+    (tmp_path / "runs").mkdir()
+    noise = f"0 if {STRICT} and next(runs) < 2 else {VARYING}"
+    project.write("train.py", f"{RACE}noise = {noise}\n{TRAINING.replace(*IN_LOSS)}")
+    project.write("gpu-repro.yml", f"script: train.py\n{lines}\n")
+    checked = project.cli("check", env={"RUNS": str(tmp_path / "runs")})
+    assert (checked.exit_code, checked.agreement("deterministic")) == (exit_code, agreement), checked.stdout
+    assert not checked.report["cases"][0].get("recipe")
 
 
 # Outside strict mode, an op is off in one call of 90. Only the first such run is sure to meet one.
@@ -159,6 +179,15 @@ def test_runs_that_agree_with_other_bits_than_in_strict_mode_are_searched_for_a_
     found = [(f["op"], f["severity"], f["fix"]["confirmed_by"]) for f in checked.findings()]
     assert found == [("planted::add_up", "warning", 2)] * races, checked.stdout + checked.stderr
     assert ("Reproducible as written" in checked.stdout) != races
+
+
+@pytest.mark.slow
+def test_the_heading_for_a_rare_race_says_that_a_switch_was_overridden(project, tmp_path):
+    script = RARE_RACE.replace("lambda x: x +", "lambda x: x * (1 + strict()) +")
+    script = script.replace("calls =", "torch.use_deterministic_algorithms(False)\ncalls =")
+    summary = project.check(script, env={"MET": str(tmp_path)}).report["summary"]
+    assert "overrode a switch" in summary
+    assert "an op can differ" in summary
 
 
 REFUSED = TRAINING.replace(

@@ -35,8 +35,9 @@ class Causes(Check):
             [*[ONE_OFF] * bool(diagnosis.one_off), *_tracer_problems(diagnosis.tracer_faults)],
             CaseFields(patch=_report_on(case, diagnosis, attempt) if attempt else None),
             not_compared=diagnosis.not_compared,
-            voids_recipe=diagnosis.one_off is not False,
+            voids_recipe=diagnosis.one_off is not False or diagnosis.revised is not None,
             patch_costs_as=_mode_of(attempt) if attempt else None,
+            revised=diagnosis.revised,
         )
 
 

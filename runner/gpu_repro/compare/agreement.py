@@ -7,7 +7,7 @@ from gpu_repro.compare.difference import WRITTEN, Aspect
 from gpu_repro.compare.divergence import Comparison, compare
 from gpu_repro.compare.metric_gaps import Spread, metric_names, spread_of, summarise, tolerance_for
 from gpu_repro.compare.policy import Policy, described
-from gpu_repro.model.enums import Agreement, Mode
+from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode
 from gpu_repro.model.finding import Finding, Problem
 from gpu_repro.model.metric_kinds import loosely
 from gpu_repro.model.report import MetricReport, NotCompared
@@ -46,6 +46,20 @@ class ComparedRuns:
     def usable(self, mode: Mode) -> list[Recording]:
         """The runs of a mode that did not fail."""
         return [recording for recording in self.runs[mode] if recording.ok]
+
+
+def with_further_runs(spec: Spec, compared: ComparedRuns, recordings: Sequence[Recording]) -> ComparedRuns | None:
+    """Judge a mode again if its runs were identical, and later runs just like them are not. Else return None."""
+    runs, agreements = dict(compared.runs), dict(compared.agreements)
+    for mode in (mode for mode in DECIDING_MODES if agreements[mode].level == Agreement.BITWISE):
+        planned, folders = [replace(one.run, purpose="") for one in runs[mode]], {one.folder for one in runs[mode]}
+        repeats = [one for one in recordings if one.ok and replace(one.run, purpose="") in planned]
+        further = [one for one in repeats if one.folder not in folders]
+        if further and (again := agreement_of(spec, [*runs[mode], *further])).comparison.first:
+            runs[mode], agreements[mode] = [*runs[mode], *further], again
+            if mode == Mode.DETERMINISTIC and Mode.LEAN in runs:  # it was judged against those that agreed by luck
+                del runs[Mode.LEAN], agreements[Mode.LEAN]
+    return None if runs == compared.runs else replace(compared, runs=runs, agreements=agreements)
 
 
 def agreement_of(spec: Spec, recordings: Sequence[Recording], policy: Policy | None = None) -> RunsAgreement:

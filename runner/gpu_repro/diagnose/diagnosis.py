@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gpu_repro.compare.agreement import ComparedRuns
+from gpu_repro.compare.agreement import ComparedRuns, with_further_runs
 from gpu_repro.diagnose.experiments import Execute, Experiments, Setup
 from gpu_repro.diagnose.first_run import UnlikeRuns, difference_comes_back, find_unlike_runs
 from gpu_repro.diagnose.patching import Attempt, Patcher, SourceOf
@@ -40,6 +40,7 @@ class Diagnosis:
     patch: Attempt | None = None
     not_compared: Sequence[NotCompared] = ()
     tracer_faults: Sequence[TracerFailed] = ()
+    revised: ComparedRuns | None = None  # if its runs showed that the compared ones had agreed by luck
 
 
 def diagnose(
@@ -82,12 +83,13 @@ def diagnose(
         finished = True
     if one_off:
         search.causes, search.patch = [cause for cause in search.causes if not cause.only_by_fix], None
-    found = [*_with_severities(spec, compared, search.causes, finished), *overrides]
+    revised = with_further_runs(spec, compared, experiments.made)
+    found = [*_with_severities(spec, revised or compared, search.causes, finished), *overrides]
     patch = search.patch
     causes += [replace(one, finding=patch.settle(one)) if patch else patcher.with_failed_fixes(one) for one in found]
     hash_matters = any(cause.finding.code == Code.HASH_ORDER and cause.control for cause in search.causes)
     causes += map(Cause, late_variable.findings_in(every_run, hash_matters))
-    return Diagnosis(causes, one_off, search.patch, not_compared, events_in(experiments.made, TracerFailed))
+    return Diagnosis(causes, one_off, search.patch, not_compared, events_in(experiments.made, TracerFailed), revised)
 
 
 def _only_as_written_diverges(compared: ComparedRuns) -> bool:

@@ -20,6 +20,7 @@ from gpu_repro.model.codes import Code
 from gpu_repro.model.enums import DECIDING_MODES, Agreement, Mode
 from gpu_repro.probe.protocol.events import StreamCreated
 from gpu_repro.recording.run_folder import Recording
+from gpu_repro.util.text import some
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +85,10 @@ class Search:
             return
         purpose, runs = "see whether more deterministic runs agree", RUNS_AGAINST_LUCK[Mode.DETERMINISTIC]
         if first := self._diverge(Experiment(self._steady(self._strictest), purpose, runs=runs)):
-            evidence = f"The first deterministic runs agreed by luck. Further ones diverge {first.where()}."
-            self.causes = certain + [replace(cause.with_evidence(evidence), survives_strict=True) for cause in doubtful]
+            evidence = [f"The first deterministic runs agreed by luck. Further ones diverge {first.where()}."]
+            if dropped := [cause.label for cause in self.causes if cause not in (*certain, *doubtful)]:
+                evidence.append(f"We had also suspected {some(dropped)}, but only from those first runs.")
+            self.causes = certain + [replace(one.with_evidence(*evidence), survives_strict=True) for one in doubtful]
 
     def _made(self, setup: Setup) -> list[Recording]:
         return [run for run in self._experiments.made if Setup.of(run.run) == setup and run.ok and not run.run.warm]

@@ -3,6 +3,7 @@
 import logging
 import pkgutil
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,7 @@ from gpu_repro.checks.each_test import with_tests
 from gpu_repro.checks.interface import CaseContext, CaseFields, Check, ModeFields, Outcome
 from gpu_repro.errors import BudgetSpent, NotStored, UserError
 from gpu_repro.model.codes import SCRIPT_FAULTS, Code
-from gpu_repro.model.enums import Agreement, RunOutcome, Severity, Verdict
+from gpu_repro.model.enums import Agreement, Mode, RunOutcome, Severity, Verdict
 from gpu_repro.model.finding import Finding, Problem
 from gpu_repro.model.report import CaseReport, ModeReport, RunReport
 from gpu_repro.probe.protocol.settings import Site
@@ -66,14 +67,19 @@ def judge_case(case: CaseContext, on_verdict: Callable[[CaseReport], None] = lam
 def _follow_up(case: CaseContext, outcomes: dict[Check, Outcome], unfinished: list[Check]) -> list[Outcome]:
     """Let the checks make their runs, and update `outcomes` as each ends. Returns what went wrong on the way."""
     case.may_run, faults = True, []
-    for check in (check for check in outcomes if check in unfinished or check.reads_follow_ups):
+    waiting = [check for check in outcomes if check in unfinished or check.reads_follow_ups]
+    while waiting:
+        check = waiting.pop(0)
         log.info("case %d: checking %s", case.case.number, type(check).__name__)
         try:
-            outcomes[check] = check.run(case)
+            outcomes[check] = check.run(case) if check.applies(case) else Outcome()
         except NotStored:
             raise
         except Exception as error:  # the verdict stands, whatever went wrong in explaining it
             faults.append(_fault(error))
+        if revised := outcomes[check].revised:  # the checks that went by the compared runs alone must look again
+            case.compared = revised
+            waiting = [one for one in outcomes if one in waiting or one not in unfinished]
     return faults
 
 
@@ -101,7 +107,7 @@ def case_report(case: CaseContext, outcomes: Sequence[Outcome]) -> CaseReport:
     verdict = _verdict(agreements[spec.require].level, findings, problems)
 
     fields = CaseFields()
-    mode_fields = {mode: ModeFields() for mode in agreements}
+    mode_fields = defaultdict[Mode, ModeFields](lambda: ModeFields())
     for outcome in outcomes:
         _add(fields, outcome.fields)
         for mode, own in outcome.modes.items():

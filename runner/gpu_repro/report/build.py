@@ -121,14 +121,14 @@ def _pass(require: Mode, modes: Mapping[Mode, ModeReport], findings: Sequence[Fi
         where = f" {_in(require)}" if written.agreement != Agreement.BITWISE else ""
         return f"An undeclared result differs between runs, although all that we compared is identical{where}."
     how = "Reproducible" if required.agreement == Agreement.BITWISE else "Reproducible within tolerance"
+    overrode = any(finding.code == Code.FLAG_OVERRIDDEN for finding in findings)
+    caveat = ", which overrode a switch that the script sets" if overrode else ""
     op_differs = any(finding.code == Code.NONDETERMINISTIC_OP and not finding.allowed for finding in findings)
     if op_differs and written.agreement == Agreement.BITWISE:
         rare_race = "As written, the runs agree, but an op can differ on equal inputs."
-        return rare_race if require == Mode.AS_WRITTEN else f"{how} {_in(require)}. {rare_race}"
+        return rare_race if require == Mode.AS_WRITTEN else f"{how} {_in(require)}{caveat}. {rare_race}"
     if require == Mode.AS_WRITTEN:
         return f"{how} as written."
-    overrode = any(finding.code == Code.FLAG_OVERRIDDEN for finding in findings)
-    caveat = ", which overrode a switch that the script sets" if overrode else ""
     if required.agreement == written.agreement == Agreement.BITWISE:
         return f"Reproducible as written and in deterministic mode{caveat}."
     if written.agreement in (Agreement.WITHIN_TOLERANCE, Agreement.DIVERGED):
