@@ -182,6 +182,18 @@ def test_runs_that_agree_with_other_bits_than_in_strict_mode_are_searched_for_a_
 
 
 @pytest.mark.slow
+def test_a_rare_race_that_strikes_a_further_run_fails_the_script_as_written(project, tmp_path):
+    (tmp_path / "runs").mkdir()
+    script = RARE_RACE.replace("lambda x: x +", "lambda x: x * (1 + strict()) +")
+    start = "calls = itertools.count(89 if not strict() and next(runs) == 8 else 1)"
+    project.write("train.py", RACE + re.sub("calls = .*", start, script))
+    project.write("gpu-repro.yml", "script: train.py\nrequire: as-written\n")
+    checked = project.cli("check", env={"RUNS": str(tmp_path / "runs")})
+    assert (checked.exit_code, checked.agreement("as-written")) == (1, "diverged"), checked.stdout + checked.stderr
+    assert [(f["op"], f["severity"]) for f in checked.findings()] == [("planted::add_up", "error")]
+
+
+@pytest.mark.slow
 def test_the_heading_for_a_rare_race_says_that_a_switch_was_overridden(project, tmp_path):
     script = RARE_RACE.replace("lambda x: x +", "lambda x: x * (1 + strict()) +")
     script = script.replace("calls =", "torch.use_deterministic_algorithms(False)\ncalls =")

@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 
 MOST_ROUNDS = 8
 AS_WRITTEN = Setup(Mode.AS_WRITTEN)
-RARE_RACE = "It showed only when we ran it many times. The compared runs agreed, but a longer one may not."
+RARE_RACE_RUNS = (12, 20, 28)  # how many runs as written there are after each batch that looks for a rare race
+RARE_RACE_SECONDS = 400  # that those runs may take in sum
 
 
 class Search:
@@ -62,10 +63,14 @@ class Search:
         if non_finite and all(cause.finding.code != Code.UNINITIALIZED_MEMORY for cause in self.causes):
             self._add(uninitialized_memory.find_reads(self._experiments, self._controlled(self._strictest)))
         self._name_ops_as_written()
-        self._name_rare_races()
+        rare_races = self._find_rare_races()
+        self._add(rare_races)
         steady = self._strictest if self._made(self._strictest) else AS_WRITTEN
         self._add(listing_order.find_reliance(self._experiments, self._steady(steady)))
         self.patch = self._patcher.best(self.causes)
+        if rare_races:  # last, so that a short budget goes to the patch
+            evidence = self._provoke_rare_race()
+            self.causes = [cause.with_evidence(evidence) if cause in rare_races else cause for cause in self.causes]
 
     def _explain(self, divergence: Divergence | None) -> bool:
         """Add the causes that the first rule with an answer gives. Returns whether another round can tell more."""
@@ -202,14 +207,23 @@ class Search:
         if first and (self._written[0].on_gpu or self._experiments.only_inputs):
             self._add(nondeterministic_op.replay(self._divergence(self._controlled(AS_WRITTEN), self._written, first)))
 
-    def _name_rare_races(self) -> None:
+    def _find_rare_races(self) -> list[Cause]:
         """Run every op many times if the runs agree as written, but strict mode computes other bits.
 
         It has then replaced a kernel that PyTorch does not trust, whose race may strike one run in ten.
         """
         levels = {self._compared.agreements[mode].level for mode in DECIDING_MODES}
         if self.causes or levels != {Agreement.BITWISE} or not self._written[0].has_steps:
-            return
+            return []
         first = first_divergence(self._written[0], *self._made(self._strictest)[:1])
         if first and (divergence := self._divergence(AS_WRITTEN, self._written, first)).may_be_an_op:
-            self._add(cause.with_evidence(RARE_RACE) for cause in nondeterministic_op.rare_races(divergence))
+            return nondeterministic_op.rare_races(divergence)
+        return []
+
+    def _provoke_rare_race(self) -> str:
+        """Add runs as written until one differs, which shows that the race reaches the result. Says what they did."""
+        affordable = RARE_RACE_SECONDS / max(run.seconds for run in self._written)
+        for runs in (runs for runs in RARE_RACE_RUNS if runs <= affordable):
+            if self._diverge(Experiment(AS_WRITTEN, "see whether the race changes the result", runs=runs)):
+                return f"Its race is rare: it took up to {runs} runs as written for one to differ."
+        return f"Its race is rare: all {len(self._made(AS_WRITTEN))} runs as written agreed, but a longer one may not."
