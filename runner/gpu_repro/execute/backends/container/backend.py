@@ -102,7 +102,7 @@ class ContainerBackend(Backend):
         except NoGpu as error:
             if self.needs.gpu_required:
                 raise
-            say(f"- going on without a GPU. {error.cause}")
+            say(f"- going on without a GPU. {error.cause} {error.advice}")
             image = image or self._base_image(environment, ())
             return image, (), self._inspect(image, ())
 

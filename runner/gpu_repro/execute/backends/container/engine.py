@@ -209,10 +209,11 @@ class Engine:
 def _explain(reason: str) -> UserError:
     """Turn an error message of the engine into a cause and advice."""
     if any(text in reason.lower() for text in NO_RUNTIME):
-        return NoGpu(
-            f"The container engine has no NVIDIA runtime for these GPUs: {reason}.",
-            "Install the NVIDIA Container Toolkit and restart the engine. To check on the CPU, set `device: cpu`.",
-        )
+        advice = "Install the NVIDIA Container Toolkit and restart the engine."
+        if "unresolvable CDI" in reason:  # we ask by UUID, and a CDI file may know the GPUs only by number
+            advice += " If you have it, give --gpus a name from `nvidia-ctk cdi list`."
+        cause = f"The container engine has no NVIDIA runtime for these GPUs: {reason}."
+        return NoGpu(cause, f"{advice} To check on the CPU, set `device: cpu`.")
     if "unsatisfied condition: cuda" in reason:
         return NoGpu(f"The NVIDIA driver is too old for the image: {reason}.", "Update it, or use an older image.")
     if "nvidia-container" in reason and ("cgroup" in reason or "bpf_prog" in reason):
