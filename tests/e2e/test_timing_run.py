@@ -46,6 +46,23 @@ def test_one_run_prices_the_mode_and_gives_the_script_its_own_switches_back(proj
     assert hashed == [1, 2], "hashing between timed steps would change their times"
 
 
+def test_modes_switch_only_between_training_steps_in_a_script_that_evaluates_first(project):
+    """A compiled backward pass fails if strict mode has come on since its forward pass."""
+    before = """
+def checked(inputs, model=model):
+    was_lenient = torch.is_deterministic_algorithms_warn_only_enabled()
+    output = model(inputs)
+    assert torch.is_deterministic_algorithms_warn_only_enabled() == was_lenient
+    return output
+with torch.no_grad():
+    for _ in range(20):
+        checked(torch.randn(4))
+model = checked
+"""
+    checked, timing = checked_with(project, 20, before)
+    assert (len(timing), checked.case["timed_apart"]) == (1, None)
+
+
 def test_replacements_are_installed_only_while_a_strict_mode_is_timed(project):
     before = """
 def print(*words, end, show=print):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpu_repro.model.enums import Mode
 from gpu_repro.plan.modes import with_replacements_of
 from gpu_repro.probe.protocol.events import GraphCaptured, SwitchSet
-from gpu_repro.probe.protocol.settings import CUBLAS, Intervention, needs_cublas_variable
+from gpu_repro.probe.protocol.settings import CUBLAS, Intervention, StepUnit, needs_cublas_variable
 from gpu_repro.probe.protocol.timing import FEWEST_WARMUP_STEPS, Schedule, Switches
 from gpu_repro.recording.run_folder import Recording, events_in
 from gpu_repro.timing.within_process import FEWEST_ROUNDS
@@ -73,7 +73,8 @@ def schedule_for(settings: Sequence[Setting], sample: Recording, number: int) ->
     rounds = min(steps_each // length, max(affordable, USUAL_ROUNDS), MOST_ROUNDS)
     shuffler, indices = random.Random(number), range(len(settings))
     order = tuple(index for _ in range(rounds) for index in shuffler.sample(indices, len(indices)))
-    return Schedule(tuple(_switches_of(one, sample) for one in settings), order, first, length)
+    switches = tuple(_switches_of(one, sample) for one in settings)
+    return Schedule(switches, order, first, length, sample.trainer.unit or StepUnit.OPTIMIZER)
 
 
 def _switches_of(setting: Setting, sample: Recording) -> Switches:

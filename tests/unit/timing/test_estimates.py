@@ -33,7 +33,7 @@ def recording(steps, run=None, budget=900, on_gpu=True):
         seconds=20,
         exit=SimpleNamespace(clock=100),
         run=run or SimpleNamespace(case=None, seed=1),
-        trainer=SimpleNamespace(series=steps, step_count=len(steps.milliseconds)),
+        trainer=SimpleNamespace(series=steps, step_count=len(steps.milliseconds), unit=None),
         request=SimpleNamespace(spec=SimpleNamespace(warmup=5, replacements=False, budget=budget)),
         gpu_log=SimpleNamespace(samples=[SimpleNamespace(utilisation=1.0)]),
     )

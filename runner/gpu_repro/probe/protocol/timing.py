@@ -3,6 +3,8 @@
 import json
 from dataclasses import asdict, dataclass, field
 
+from .settings import StepUnit
+
 STEPS_BESIDE_OTHERS = 2  # they load kernels and compile, which takes long and is not timed
 FEWEST_WARMUP_STEPS = STEPS_BESIDE_OTHERS + 1  # the next one starts on an idle GPU
 
@@ -25,6 +27,7 @@ class Schedule:
     order: tuple[int, ...]  # the index of each block's setting
     first: int  # the step with which the first block begins
     length: int  # of a block. Its first step starts on an idle GPU.
+    unit: StepUnit  # of these steps. A script that evaluates first is counted in a weaker one until it trains.
 
     @property
     def end(self) -> int:

@@ -388,7 +388,7 @@ class Observer:
         """Switch to the next step's setting. The plan may come now, and bring another step limit."""
         timing_run = self._group.timing_run
         limit = timing_run.step_limit
-        timing_run.before_step(self._steps)
+        timing_run.before_step(self._steps, unit)
         self._queue.hashes = self._steps < STEPS_BESIDE_OTHERS  # by then, hashing has shown which GPU is in use
         if timing_run.step_limit != limit:
             self._set_limit(unit)

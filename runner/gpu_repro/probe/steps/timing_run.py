@@ -11,7 +11,7 @@ import torch
 from .. import op_overrides, torch_compat
 from ..context import Context
 from ..patching import is_imported
-from ..protocol.settings import BENCHMARK, CUDNN_DETERMINISTIC, FILL, STRICT, TF32
+from ..protocol.settings import BENCHMARK, CUDNN_DETERMINISTIC, FILL, STRICT, TF32, StepUnit
 from ..protocol.timing import STEPS_BESIDE_OTHERS, Switches, TimingPlan
 from . import process_info
 
@@ -34,12 +34,12 @@ class TimingRun:
         if self._context.settings.timed and torch_compat.get_cudnn_benchmark() and torch_compat.cuda_started():
             self._wait_for_plan()
 
-    def before_step(self, done: int) -> None:
+    def before_step(self, done: int, unit: StepUnit) -> None:
         """Put in force what the next step is to be timed with."""
         if done >= STEPS_BESIDE_OTHERS:
             self._wait_for_plan()
         schedule = self._plan and self._plan.schedule
-        if not schedule:
+        if not schedule or schedule.unit != unit:  # else a switch could come between a forward and a backward pass
             return
         if (done - schedule.first) % schedule.length == 0 and torch_compat.cuda_started():
             torch.cuda.synchronize()  # work that one setting has queued would hide the next one's time on the CPU
