@@ -109,11 +109,13 @@ def test_a_sign_of_luck_adds_deterministic_runs_before_the_verdict(project, tmp_
     assert (checked.exit_code, checked.agreement("deterministic")) == (1, "diverged"), checked.stdout
 
 
+LUCKY_LOSS = f"{RACE}noise = 0 if {STRICT} and next(runs) < 2 else {VARYING}\n{TRAINING.replace(*IN_LOSS)}"
+
+
 @pytest.mark.slow
 def test_a_cause_that_deterministic_mode_only_seemed_to_remove_is_an_error(project, tmp_path):
     (tmp_path / "runs").mkdir()
-    script = f"{RACE}noise = 0 if {STRICT} and next(runs) < 2 else {VARYING}\n{TRAINING.replace(*IN_LOSS)}"
-    checked = project.check(script, env={"RUNS": str(tmp_path / "runs")})
+    checked = project.check(LUCKY_LOSS, env={"RUNS": str(tmp_path / "runs")})
     (finding,) = checked.findings()
     assert (checked.exit_code, finding["severity"], finding["line"]) == (1, "error", project.line_of("noise = "))
     assert "agreed by luck" in " ".join(finding["evidence"])
@@ -131,8 +133,7 @@ def test_a_cause_that_deterministic_mode_only_seemed_to_remove_is_an_error(proje
 )
 def test_runs_that_disprove_a_lucky_agreement_are_judged_like_the_first(project, tmp_path, lines, exit_code, agreement):
     (tmp_path / "runs").mkdir()
-    noise = f"0 if {STRICT} and next(runs) < 2 else {VARYING}"
-    project.write("train.py", f"{RACE}noise = {noise}\n{TRAINING.replace(*IN_LOSS)}")
+    project.write("train.py", LUCKY_LOSS)
     project.write("gpu-repro.yml", f"script: train.py\n{lines}\n")
     checked = project.cli("check", env={"RUNS": str(tmp_path / "runs")})
     assert (checked.exit_code, checked.agreement("deterministic")) == (exit_code, agreement), checked.stdout
@@ -169,12 +170,14 @@ def test_a_race_that_spares_nearly_every_run_is_named(project, tmp_path):
     assert found == [("planted::add_up", project.line_of("planted.add_up"), 2)], checked.stdout + checked.stderr
 
 
+OTHER_BITS = RARE_RACE.replace("lambda x: x +", "lambda x: x * (1 + strict()) +")  # in strict mode
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("races", [True, False])
 def test_runs_that_agree_with_other_bits_than_in_strict_mode_are_searched_for_a_race(project, tmp_path, races):
-    script = RARE_RACE.replace("lambda x: x +", "lambda x: x * (1 + strict()) +")
     met = {"MET": str(tmp_path)}  # so that no run of six calls meets the race
-    checked = project.check(script if races else script.replace("% 90 == 0", "< 0"), env=met)
+    checked = project.check(OTHER_BITS if races else OTHER_BITS.replace("% 90 == 0", "< 0"), env=met)
     assert (checked.exit_code, checked.agreement("as-written")) == (0, "bitwise")
     found = [(f["op"], f["severity"], f["fix"]["confirmed_by"]) for f in checked.findings()]
     assert found == [("planted::add_up", "warning", 2)] * races, checked.stdout + checked.stderr
@@ -184,9 +187,8 @@ def test_runs_that_agree_with_other_bits_than_in_strict_mode_are_searched_for_a_
 @pytest.mark.slow
 def test_a_rare_race_that_strikes_a_further_run_fails_the_script_as_written(project, tmp_path):
     (tmp_path / "runs").mkdir()
-    script = RARE_RACE.replace("lambda x: x +", "lambda x: x * (1 + strict()) +")
     start = "calls = itertools.count(89 if not strict() and next(runs) == 8 else 1)"
-    project.write("train.py", RACE + re.sub("calls = .*", start, script))
+    project.write("train.py", RACE + re.sub("calls = .*", start, OTHER_BITS))
     project.write("gpu-repro.yml", "script: train.py\nrequire: as-written\n")
     checked = project.cli("check", env={"RUNS": str(tmp_path / "runs")})
     assert (checked.exit_code, checked.agreement("as-written")) == (1, "diverged"), checked.stdout + checked.stderr
@@ -195,8 +197,7 @@ def test_a_rare_race_that_strikes_a_further_run_fails_the_script_as_written(proj
 
 @pytest.mark.slow
 def test_the_heading_for_a_rare_race_says_that_a_switch_was_overridden(project, tmp_path):
-    script = RARE_RACE.replace("lambda x: x +", "lambda x: x * (1 + strict()) +")
-    script = script.replace("calls =", "torch.use_deterministic_algorithms(False)\ncalls =")
+    script = OTHER_BITS.replace("calls =", "torch.use_deterministic_algorithms(False)\ncalls =")
     summary = project.check(script, env={"MET": str(tmp_path)}).report["summary"]
     assert "overrode a switch" in summary
     assert "an op can differ" in summary

@@ -6,7 +6,7 @@ from gpu_repro.checks.interface import CaseContext, CaseFields, Check, Outcome
 from gpu_repro.diagnose.diagnosis import Diagnosis, diagnose
 from gpu_repro.diagnose.patching import Attempt
 from gpu_repro.diagnose.try_replacements import offer_replacements
-from gpu_repro.model.enums import Agreement, Mode, Severity
+from gpu_repro.model.enums import Mode, Severity
 from gpu_repro.model.finding import Problem
 from gpu_repro.model.report import Cost, PatchReport
 from gpu_repro.patch.changes import AddSwitches
@@ -30,13 +30,12 @@ class Causes(Check):
         diagnosis = diagnose(case.spec, case.compared, case.follow_up, case.source_of, case.recordings)
         findings = offer_replacements(case.spec, case.compared, diagnosis.causes, case.follow_up)
         attempt = diagnosis.patch if diagnosis.patch and diagnosis.patch.patch.diff else None
-        still_identical = (diagnosis.revised or case.compared).agreements[Mode.DETERMINISTIC].level == Agreement.BITWISE
         return Outcome(
             findings,
             [*[ONE_OFF] * bool(diagnosis.one_off), *_tracer_problems(diagnosis.tracer_faults)],
             CaseFields(patch=_report_on(case, diagnosis, attempt) if attempt else None),
             not_compared=diagnosis.not_compared,
-            voids_recipe=diagnosis.one_off is not False or not still_identical,
+            voids_recipe=diagnosis.one_off is not False,
             patch_costs_as=_mode_of(attempt) if attempt else None,
             revised=diagnosis.revised,
         )

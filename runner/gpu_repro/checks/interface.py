@@ -164,7 +164,7 @@ class Outcome:
     fields: CaseFields = field(default_factory=lambda: CaseFields())
     modes: Mapping[Mode, ModeFields] = field(default_factory=dict)
     not_compared: Sequence[NotCompared] = ()
-    voids_recipe: bool = False  # the runs would have been identical without a recipe too, or were so only by luck
+    voids_recipe: bool = False  # the runs would have been identical without a recipe too
     patch_costs_as: Mode | None = None  # the patch sets that mode's switches
     revised: ComparedRuns | None = None  # replaces the compared runs, which further ones have contradicted
 

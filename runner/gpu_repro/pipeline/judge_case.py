@@ -107,7 +107,7 @@ def case_report(case: CaseContext, outcomes: Sequence[Outcome]) -> CaseReport:
     verdict = _verdict(agreements[spec.require].level, findings, problems)
 
     fields = CaseFields()
-    mode_fields = defaultdict[Mode, ModeFields](lambda: ModeFields())
+    mode_fields = defaultdict[Mode, ModeFields](lambda: ModeFields())  # lean mode may be dropped after it was timed
     for outcome in outcomes:
         _add(fields, outcome.fields)
         for mode, own in outcome.modes.items():
@@ -117,7 +117,8 @@ def case_report(case: CaseContext, outcomes: Sequence[Outcome]) -> CaseReport:
     errors = {finding.code for finding in findings if finding.severity == Severity.ERROR}
     if verdict == Verdict.ERROR or errors - RECIPE_STILL_HOLDS:  # identical runs of a broken script confirm nothing
         fields["recipe"] = None
-    if any(outcome.voids_recipe for outcome in outcomes):
+    identical = agreements[Mode.DETERMINISTIC].level == Agreement.BITWISE  # further runs may have disproved that
+    if not identical or any(outcome.voids_recipe for outcome in outcomes):
         fields["recipe"] = None
     if any(finding.code in SCRIPT_FAULTS for finding in findings):
         fields["suggested_tolerance"] = {}
